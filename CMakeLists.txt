@@ -1,0 +1,27 @@
+cmake_minimum_required(VERSION 3.25)
+project(Muster VERSION 0.1.0 LANGUAGES C CXX)
+
+option(MUSTER_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(MUSTER_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
+
+include(cmake/Toolchain.cmake)
+include(cmake/Layers.cmake)
+
+find_package(absl REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+
+file(GLOB layer_files CONFIGURE_DEPENDS muster/*/CMakeLists.txt)
+
+# From the bottom up. A layer can include only the layers that it links.
+foreach(layer IN ITEMS base types values proto serialization engine kernels builder executors
+                       service learning tools)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/muster/${layer}/CMakeLists.txt)
+    add_subdirectory(muster/${layer})
+  endif()
+endforeach()
+
+if(MUSTER_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

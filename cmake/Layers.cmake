@@ -1,0 +1,17 @@
+# muster_layer(NAME [PUBLIC target...] [PRIVATE target...])
+#
+# Makes the library muster::NAME from every source below the current folder. Its include root holds
+# nothing but a link to that folder, so an include against the layers fails to compile.
+function(muster_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "PUBLIC;PRIVATE")
+  set(root ${PROJECT_BINARY_DIR}/include/${name})
+  file(MAKE_DIRECTORY ${root}/muster)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${root}/muster/${name} SYMBOLIC)
+
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+  add_library(muster_${name} STATIC ${sources})
+  add_library(muster::${name} ALIAS muster_${name})
+  target_compile_features(muster_${name} PUBLIC cxx_std_20)
+  target_include_directories(muster_${name} PUBLIC $<BUILD_INTERFACE:${root}>)
+  target_link_libraries(muster_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+endfunction()

@@ -1,0 +1,36 @@
+#include "muster/base/internal/timer.h"
+
+#include <algorithm>
+#include <thread>
+#include <utility>
+
+#include <boost/asio/executor_work_guard.hpp>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/steady_timer.hpp>
+
+namespace muster::internal {
+namespace {
+
+// Never destroyed, so that a timer may outlive main.
+boost::asio::io_context& TimerContext() {
+  static boost::asio::io_context* const context = [] {
+    auto* made = new boost::asio::io_context(1);
+    std::thread([made, guard = boost::asio::make_work_guard(*made)] { made->run(); }).detach();
+    return made;
+  }();
+  return *context;
+}
+
+}  // namespace
+
+Timer::Timer(absl::Duration delay, absl::AnyInvocable<void()> callback) {
+  const absl::Duration longest = absl::Hours(24 * 365 * 10);  // The clock counts nanoseconds.
+  auto timer = std::make_shared<boost::asio::steady_timer>(
+      TimerContext(), absl::ToChronoNanoseconds(std::min(delay, longest)));
+  timer->async_wait([callback = std::move(callback)](boost::system::error_code withdrawn) mutable {
+    if (!withdrawn) callback();
+  });
+  timer_ = std::move(timer);
+}
+
+}  // namespace muster::internal

@@ -1,0 +1,127 @@
+#include "muster/base/scheduler.h"
+
+#include <algorithm>
+#include <atomic>
+#include <exception>
+#include <mutex>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include <boost/asio/executor_work_guard.hpp>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/post.hpp>
+
+namespace muster {
+namespace {
+
+// Shared with the threads, which outlive a pool that is destroyed by one of its own tasks.
+struct Queue {
+  boost::asio::io_context tasks;
+  std::atomic<int> unfinished = 0;
+};
+
+class TileRun {
+ public:
+  TileRun(int64_t count, absl::FunctionRef<void(int64_t)> tile) : count_(count), tile_(tile) {}
+
+  // A helper that comes late finds no tile left, and so never touches the caller's function.
+  void TakeTiles() {
+    for (int64_t i = next_++; i < count_; i = next_++) {
+      try {
+        tile_(i);
+      } catch (...) {
+        if (!failed_.exchange(true)) failure_ = std::current_exception();
+      }
+      ++finished_;
+    }
+  }
+
+  // What remains is at most one tile a helper, already running.
+  void Finish() {
+    while (finished_ < count_) std::this_thread::yield();
+    if (failure_) std::rethrow_exception(failure_);
+  }
+
+ private:
+  const int64_t count_;
+  const absl::FunctionRef<void(int64_t)> tile_;
+  std::atomic<int64_t> next_ = 0;
+  std::atomic<int64_t> finished_ = 0;
+  std::atomic<bool> failed_ = false;
+  std::exception_ptr failure_;
+};
+
+}  // namespace
+
+class Scheduler::Pool {
+ public:
+  explicit Pool(int size) : size_(size) {}
+
+  void Stop(bool wait) {
+    keep_running_.reset();
+    for (std::thread& thread : threads_) wait ? thread.join() : thread.detach();
+  }
+
+  int size() const { return size_; }
+  int idle() const { return size_ - queue_->unfinished.load(std::memory_order_relaxed); }
+  bool RunsThisThread() const { return queue_->tasks.get_executor().running_in_this_thread(); }
+
+  void Post(Task task) {
+    const int wanted = std::min(size_, ++queue_->unfinished);
+    if (started_ < wanted) Grow(wanted);
+    boost::asio::post(queue_->tasks, [queue = queue_.get(), task = std::move(task)]() mutable {
+      std::exchange(task, nullptr)();
+      --queue->unfinished;
+    });
+  }
+
+ private:
+  void Grow(int wanted) {
+    const std::lock_guard lock(mutex_);
+    for (; started_ < wanted; ++started_) {
+      threads_.emplace_back([queue = queue_] { queue->tasks.run(); });
+    }
+  }
+
+  const int size_;
+  const std::shared_ptr<Queue> queue_ = std::make_shared<Queue>();
+  boost::asio::executor_work_guard<boost::asio::io_context::executor_type> keep_running_{
+      queue_->tasks.get_executor()};
+  std::mutex mutex_;
+  std::atomic<int> started_ = 0;
+  std::vector<std::thread> threads_;
+};
+
+Scheduler::Scheduler(int threads)
+    : compute_(std::make_unique<Pool>(threads > 0 ? threads : UsableCores())),
+      blocking_(std::make_unique<Pool>(kBlockingThreads)) {}
+
+Scheduler::~Scheduler() {
+  const bool wait = !compute_->RunsThisThread() && !blocking_->RunsThisThread();
+  blocking_->Stop(wait);
+  compute_->Stop(wait);
+}
+
+const std::shared_ptr<Scheduler>& Scheduler::Default() {
+  static const auto* const scheduler = new std::shared_ptr(std::make_shared<Scheduler>());
+  return *scheduler;
+}
+
+int Scheduler::threads() const { return compute_->size(); }
+void Scheduler::Post(Task task) { compute_->Post(std::move(task)); }
+void Scheduler::PostBlocking(Task task) { blocking_->Post(std::move(task)); }
+
+void Scheduler::ParallelFor(int64_t count, absl::FunctionRef<void(int64_t)> tile) {
+  const int64_t helpers = std::min<int64_t>({count - 1, compute_->idle(), threads() - 1});
+  if (helpers <= 0) {
+    for (int64_t i = 0; i < count; ++i) tile(i);
+    return;
+  }
+  const auto run = std::make_shared<TileRun>(count, tile);
+  for (int64_t i = 0; i < helpers; ++i) Post([run] { run->TakeTiles(); });
+  run->TakeTiles();
+  run->Finish();
+}
+
+}  // namespace muster

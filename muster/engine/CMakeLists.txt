@@ -1,0 +1,1 @@
+muster_layer(engine PUBLIC muster::values)

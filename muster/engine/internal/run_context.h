@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "absl/functional/function_ref.h"
+#include "muster/base/cancellation.h"
+#include "muster/base/random_key.h"
+#include "muster/base/status.h"
+#include "muster/values/tensor.h"
+
+namespace muster {
+class Scheduler;
+}  // namespace muster
+
+namespace muster::internal {
+
+class Engine;
+
+// The named state of a run: variables, tables, queues and iterators. Each call of a leaf has its
+// own, used by one thread. A resource tensor points straight at its object, so only the op that
+// makes a handle looks here.
+class Resources {
+ public:
+  // The object of that name, made by `make` if there is none. Fails if it is not a T.
+  template <typename T>
+  absl::StatusOr<std::shared_ptr<T>> FindOrCreate(std::string_view name,
+                                                  absl::FunctionRef<std::shared_ptr<T>()> make) {
+    auto found = objects_.find(name);
+    if (found == objects_.end()) found = objects_.emplace(name, make()).first;
+    if (auto typed = std::dynamic_pointer_cast<T>(found->second)) return typed;
+    return InvalidArgument("the resource ", Quote(name), " is of another kind");
+  }
+
+ private:
+  std::map<std::string, std::shared_ptr<Object>, std::less<>> objects_;
+};
+
+// What one call of a leaf shares among its plans, kernels and iterators, all on one thread. Objects
+// that can outlive the call must not keep it.
+struct RunContext {
+  RunContext(Engine& engine, const CancelToken& cancel, const RandomKey& key)
+      : engine(engine), cancel(cancel), key(key) {}
+
+  // A key that no other draw of this call, or of any other, is given.
+  RandomKey NextRandomKey() { return key.Derive(draws++); }
+
+  // Scheduler::ParallelFor on the engine's scheduler. Tiles must be fixed by shapes alone.
+  void ParallelFor(int64_t count, absl::FunctionRef<void(int64_t)> tile) const;
+
+  Engine& engine;
+  const CancelToken& cancel;
+  const RandomKey key;
+  Resources resources;
+  uint64_t draws = 0;
+  int depth = 0;  // Of plans that are running inside one another.
+};
+
+}  // namespace muster::internal

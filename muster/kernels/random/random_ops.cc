@@ -1,0 +1,7 @@
+#include "muster/kernels/internal/families.h"
+
+namespace muster::internal {
+
+void AddRandomOps(OpTable& /*ops*/) {}
+
+}  // namespace muster::internal

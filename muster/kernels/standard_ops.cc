@@ -1,0 +1,21 @@
+#include "muster/kernels/standard_ops.h"
+
+#include "muster/kernels/internal/families.h"
+
+namespace muster {
+
+const std::shared_ptr<const OpTable>& StandardOps() {
+  static const auto* const table = [] {
+    auto ops = std::make_shared<OpTable>();
+    for (const auto add : {internal::AddArrayOps, internal::AddControlOps, internal::AddDataOps,
+                           internal::AddFusionOps, internal::AddLinalgOps, internal::AddMathOps,
+                           internal::AddNnOps, internal::AddRandomOps, internal::AddSparseOps,
+                           internal::AddStateOps, internal::AddTextOps}) {
+      add(*ops);
+    }
+    return new std::shared_ptr<const OpTable>(std::move(ops));
+  }();
+  return *table;
+}
+
+}  // namespace muster

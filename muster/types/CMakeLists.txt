@@ -1,0 +1,1 @@
+muster_layer(types PUBLIC muster::base)

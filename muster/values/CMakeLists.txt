@@ -1,0 +1,1 @@
+muster_layer(values PUBLIC muster::types)

@@ -1,0 +1,175 @@
+#include "muster/values/internal/buffer_pool.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <deque>
+#include <mutex>
+#include <new>
+#include <utility>
+
+namespace muster::internal {
+namespace {
+
+constexpr size_t kLineBytes = 64;
+constexpr size_t kLargestSmallBlock = size_t{256} << 10;
+constexpr size_t kThreadCacheBytes = size_t{4} << 20;
+constexpr size_t kSharedCacheBytes = size_t{64} << 20;
+
+#ifdef __SANITIZE_ADDRESS__
+constexpr bool kPooled = false;  // Reuse would hide mistakes from AddressSanitizer.
+#else
+constexpr bool kPooled = true;
+#endif
+
+// Block sizes come in eight steps for each doubling, so under an eighth of a block is wasted.
+struct SizeClass {
+  explicit SizeClass(size_t wanted) {
+    const size_t last = std::max(wanted, 2 * kLineBytes) - 1;
+    const int shift = static_cast<int>(std::bit_width(last)) - 4;
+    const size_t steps = (last >> shift) + 1;
+    bytes = steps << shift;
+    index = static_cast<size_t>(shift) * 8 + steps - 9;
+  }
+  size_t bytes;
+  size_t index;
+};
+
+void* NewAligned(size_t bytes) { return ::operator new(bytes, std::align_val_t{kLineBytes}); }
+void DeleteAligned(void* block) { ::operator delete(block, std::align_val_t{kLineBytes}); }
+
+// Trivially destructible, so that tensors freed late in a thread's life still find it.
+class SmallBlocks {
+ public:
+  void* Take(SizeClass size) {
+    Link*& head = free_[size.index];
+    if (head == nullptr) return NewAligned(size.bytes);
+    bytes_ -= size.bytes;
+    return std::exchange(head, head->next);
+  }
+
+  void Give(void* block, SizeClass size) {
+    if (closed_) return DeleteAligned(block);
+    // Starting afresh makes room for the sizes that are in use now.
+    if (bytes_ + size.bytes > kThreadCacheBytes) Clear();
+    free_[size.index] = new (block) Link{free_[size.index]};
+    bytes_ += size.bytes;
+  }
+
+  void Close() {
+    Clear();
+    closed_ = true;
+  }
+
+ private:
+  struct Link {
+    Link* next;
+  };
+
+  void Clear() {
+    for (Link*& head : free_) {
+      while (head != nullptr) DeleteAligned(std::exchange(head, head->next));
+    }
+    bytes_ = 0;
+  }
+
+  std::array<Link*, 128> free_{};
+  size_t bytes_ = 0;
+  bool closed_ = false;
+};
+
+SmallBlocks& ThreadBlocks() {
+  thread_local constinit SmallBlocks blocks;
+  thread_local const struct Closer {
+    ~Closer() { blocks.Close(); }
+  } closer;
+  return blocks;
+}
+
+// Mapped directly, so that what the cache drops goes back to the system at once.
+class LargeBlocks {
+ public:
+  void* Take(size_t bytes) {
+    {
+      const std::lock_guard lock(mutex_);
+      if (const auto found = std::ranges::find(free_, bytes, &Block::bytes); found != free_.end()) {
+        void* const block = found->start;
+        free_.erase(found);
+        bytes_ -= bytes;
+        return block;
+      }
+    }
+    void* const block =
+        mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (block == MAP_FAILED) throw std::bad_alloc();
+    return block;
+  }
+
+  void Give(void* block, size_t bytes) {
+    if (bytes > kSharedCacheBytes) {
+      munmap(block, bytes);
+      return;
+    }
+    const std::lock_guard lock(mutex_);
+    free_.push_front({block, bytes});
+    for (bytes_ += bytes; bytes_ > kSharedCacheBytes; free_.pop_back()) {
+      munmap(free_.back().start, free_.back().bytes);
+      bytes_ -= free_.back().bytes;
+    }
+  }
+
+ private:
+  struct Block {
+    void* start;
+    size_t bytes;
+  };
+
+  std::mutex mutex_;
+  std::deque<Block> free_;  // The most recently freed comes first.
+  size_t bytes_ = 0;
+};
+
+LargeBlocks& SharedBlocks() {
+  static auto* const blocks = new LargeBlocks;
+  return *blocks;
+}
+
+template <typename T>
+struct PoolAllocator {
+  using value_type = T;
+
+  PoolAllocator() = default;
+  template <typename U>
+  explicit PoolAllocator(const PoolAllocator<U>& /*other*/) {}
+
+  T* allocate(size_t count) {
+    if (!kPooled) return static_cast<T*>(NewAligned(count * sizeof(T)));
+    const SizeClass size(count * sizeof(T));
+    return static_cast<T*>(size.bytes <= kLargestSmallBlock ? ThreadBlocks().Take(size)
+                                                            : SharedBlocks().Take(size.bytes));
+  }
+
+  void deallocate(T* block, size_t count) {
+    if (!kPooled) return DeleteAligned(block);
+    const SizeClass size(count * sizeof(T));
+    size.bytes <= kLargestSmallBlock ? ThreadBlocks().Give(block, size)
+                                     : SharedBlocks().Give(block, size.bytes);
+  }
+
+  friend bool operator==(const PoolAllocator&, const PoolAllocator&) = default;
+};
+
+struct alignas(kLineBytes) Line {
+  std::array<std::byte, kLineBytes> bytes;
+};
+
+}  // namespace
+
+std::shared_ptr<void> AllocateBuffer(size_t bytes) {
+  return std::allocate_shared_for_overwrite<Line[]>(PoolAllocator<Line>(),
+                                                    (bytes + kLineBytes - 1) / kLineBytes);
+}
+
+}  // namespace muster::internal

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+namespace muster::internal {
+
+// Unset memory, aligned to 64 bytes. Freed buffers are kept for reuse: up to 4 MiB of small ones a
+// thread, and 64 MiB of large ones a process. Throws std::bad_alloc.
+std::shared_ptr<void> AllocateBuffer(size_t bytes);
+
+}  // namespace muster::internal

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "muster/base/digest.h"
+#include "muster/values/graph.h"
+
+namespace muster::internal {
+
+void AddToDigest(const Attrs& attrs, Digester& digester);
+
+}  // namespace muster::internal
