@@ -82,7 +82,7 @@ template <> inline constexpr DType kDTypeOf<std::string> = DType::kString;
 // clang-format on
 
 template <typename T>
-concept TensorElement = kDTypeOf<T> != DType::kInvalid;
+concept TensorElement = static_cast<bool>(kDTypeOf<T>);
 
 constexpr bool IsSignedInteger(DType d) {
   return d == DType::kInt8 || d == DType::kInt16 || d == DType::kInt32 || d == DType::kInt64;
