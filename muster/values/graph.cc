@@ -53,21 +53,6 @@ void AddNodes(const std::vector<Node>& nodes, Digester& digester) {
   }
 }
 
-void AddFunction(const GraphFunction& function, Digester& digester) {
-  digester.AddText(function.name).AddNumber(function.stateful ? 1 : 0);
-  digester.AddNumber(function.parameters.size()).AddNumber(function.results.size());
-  for (const auto& parameter : function.parameters) {
-    digester.AddText(parameter.name).AddNumber(static_cast<uint64_t>(parameter.dtype));
-  }
-  for (const auto& result : function.results) {
-    digester.AddText(result.name).AddNumber(static_cast<uint64_t>(result.dtype));
-    digester.AddText(result.source);
-  }
-  AddNodes(function.nodes, digester);
-  AddTexts(function.effects, digester);
-  internal::AddToDigest(function.attrs, digester);
-}
-
 size_t AttrMemory(const Attr& attr) {
   size_t total = sizeof(Attr::Variant) + 100;  // With its name and its place in the map.
   if (const auto* tensor = attr.As<Tensor>()) total += tensor->MemorySize();
@@ -93,6 +78,21 @@ size_t NodesMemory(const std::vector<Node>& nodes) {
 void internal::AddToDigest(const Attrs& attrs, Digester& digester) {
   digester.AddNumber(attrs.size());
   for (const auto& [name, attr] : attrs) AddAttr(attr, digester.AddText(name));
+}
+
+void internal::AddToDigest(const GraphFunction& function, Digester& digester) {
+  digester.AddText(function.name).AddNumber(function.stateful ? 1 : 0);
+  digester.AddNumber(function.parameters.size()).AddNumber(function.results.size());
+  for (const auto& parameter : function.parameters) {
+    digester.AddText(parameter.name).AddNumber(static_cast<uint64_t>(parameter.dtype));
+  }
+  for (const auto& result : function.results) {
+    digester.AddText(result.name).AddNumber(static_cast<uint64_t>(result.dtype));
+    digester.AddText(result.source);
+  }
+  AddNodes(function.nodes, digester);
+  AddTexts(function.effects, digester);
+  AddToDigest(function.attrs, digester);
 }
 
 Attr::Attr() : Attr(std::vector<Attr>()) {}
@@ -128,7 +128,7 @@ Graph::Graph(std::vector<Node> nodes, std::vector<GraphFunction> functions, int 
   content->memory_size = sizeof(Content) + NodesMemory(content->nodes);
   for (const GraphFunction& function : content->functions) {
     content->by_name.emplace(function.name, &function);
-    AddFunction(function, digester);
+    internal::AddToDigest(function, digester);
     content->memory_size += sizeof(GraphFunction) + NodesMemory(function.nodes);
   }
   content->digest = digester.Finish();

@@ -6,5 +6,6 @@
 namespace muster::internal {
 
 void AddToDigest(const Attrs& attrs, Digester& digester);
+void AddToDigest(const GraphFunction& function, Digester& digester);
 
 }  // namespace muster::internal
