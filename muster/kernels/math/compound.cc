@@ -1,0 +1,61 @@
+// Elementwise ops that are made of others.
+#include <utility>
+
+#include "muster/kernels/internal/arguments.h"
+#include "muster/kernels/internal/broadcast.h"
+#include "muster/kernels/math/elementwise.h"
+#include "muster/kernels/math/math_ops.h"
+
+namespace muster::internal {
+namespace {
+
+absl::Status AddN(KernelContext& context) {
+  static const BinaryOp& add = *FindBinaryOp("AddV2");
+  if (context.num_inputs() == 0) return InvalidArgument("there is nothing to add");
+  Tensor sum = context.TakeInput(0);
+  for (int i = 1; i < context.num_inputs(); ++i) {
+    MUSTER_RETURN_IF_ERROR(ExpectSameShape(sum, context.input(i)));
+    MUSTER_ASSIGN_OR_RETURN(sum, Apply(add, std::move(sum), context.TakeInput(i)));
+  }
+  context.SetOutput(0, std::move(sum));
+  return absl::OkStatus();
+}
+
+absl::Status ClipByValue(KernelContext& context) {
+  static const BinaryOp& minimum = *FindBinaryOp("Minimum");
+  static const BinaryOp& maximum = *FindBinaryOp("Maximum");
+  Tensor x = context.TakeInput(0);
+  const Tensor& low = context.input(1);
+  const Tensor& high = context.input(2);
+  for (const Tensor* const bound : {&low, &high}) {
+    if (bound->rank() != 0 && bound->shape() != x.shape()) {
+      return InvalidArgument("a bound must be a scalar or have shape ", x.shape(),
+                             ", but has shape ", bound->shape());
+    }
+  }
+  MUSTER_ASSIGN_OR_RETURN(x, Apply(minimum, std::move(x), high));
+  return SetResult(context, Apply(maximum, std::move(x), low));
+}
+
+// Equal and NotEqual can be told to answer, not fail, when the shapes do not broadcast.
+Kernel MakeEquality(NodeInfo& node) {
+  return [op = FindBinaryOp(node.op()), if_incompatible = node.op() == "NotEqual",
+          strict = node.Get("incompatible_shape_error", true)](KernelContext& context) {
+    Tensor x = context.TakeInput(0);
+    if (!strict && !BroadcastShapes(x.shape(), context.input(1).shape()).ok()) {
+      return SetResult(context, Tensor::Scalar(if_incompatible));
+    }
+    return SetResult(context, Apply(*op, std::move(x), context.TakeInput(1)));
+  };
+}
+
+}  // namespace
+
+void AddCompoundOps(OpTable& ops) {
+  ops.Add("AddN", "inputs* -> sum", AddN);
+  ops.Add("ClipByValue", "t, clip_value_min, clip_value_max -> output", ClipByValue);
+  ops.Add("Equal", "x, y -> z", MakeEquality);
+  ops.Add("NotEqual", "x, y -> z", MakeEquality);
+}
+
+}  // namespace muster::internal

@@ -1,0 +1,141 @@
+// Quotients, remainders and powers: the ops for which some integers have no result.
+#include <algorithm>
+#include <cmath>
+#include <complex>
+#include <functional>
+
+#include "muster/kernels/math/elementwise_table.h"
+#include "muster/kernels/math/row_loops.h"
+#include "muster/kernels/math/scalar_ops.h"
+
+namespace muster::internal {
+namespace {
+
+absl::Status CheckDivisor(const Tensor& x, const Tensor& y) {
+  if (!IsInteger(y.dtype()) || x.size() == 0) return absl::OkStatus();
+  return Dispatch(kIntegers, y.dtype(), [&]<typename T>() {
+    return std::ranges::all_of(y.values<T>(), [](T divisor) { return divisor != 0; })
+               ? absl::OkStatus()
+               : InvalidArgument("integer division by zero");
+  });
+}
+
+absl::Status CheckExponent(const Tensor& x, const Tensor& y) {
+  if (!IsSignedInteger(y.dtype()) || x.size() == 0) return absl::OkStatus();
+  return Dispatch(kSignedIntegers, y.dtype(), [&]<typename T>() {
+    for (const int64_t exponent : y.values<T>()) {
+      if (exponent < 0) {
+        return InvalidArgument("an integer cannot be raised to the negative power ", exponent);
+      }
+    }
+    return absl::OkStatus();
+  });
+}
+
+// Dividing the lowest integer by -1 would trap.
+template <typename T>
+bool IsMinusOne(T y) {
+  return std::is_signed_v<T> && y == static_cast<T>(-1);
+}
+
+struct TruncatedQuotient {
+  template <typename T>
+  T operator()(T x, T y) const {
+    if constexpr (std::is_integral_v<T>) {
+      return IsMinusOne(y) ? Negative()(x) : x / y;
+    } else {
+      return std::trunc(x / y);
+    }
+  }
+};
+
+struct TruncatedRemainder {
+  template <typename T>
+  T operator()(T x, T y) const {
+    if constexpr (std::is_integral_v<T>) {
+      return IsMinusOne(y) ? 0 : x % y;
+    } else {
+      return std::fmod(x, y);
+    }
+  }
+};
+
+// Whether truncation rounded the quotient up.
+template <typename T>
+bool WasRoundedUp(T remainder, T y) {
+  if constexpr (std::is_signed_v<T>) {
+    return remainder != 0 && (remainder < 0) != (y < 0);
+  } else {
+    return false;
+  }
+}
+
+struct FlooredQuotient {
+  template <typename T>
+  T operator()(T x, T y) const {
+    if constexpr (std::is_integral_v<T>) {
+      return TruncatedQuotient()(x, y) - (WasRoundedUp(TruncatedRemainder()(x, y), y) ? 1 : 0);
+    } else {
+      return std::floor(x / y);
+    }
+  }
+};
+
+struct FlooredRemainder {
+  template <typename T>
+  T operator()(T x, T y) const {
+    const T remainder = TruncatedRemainder()(x, y);
+    return WasRoundedUp(remainder, y) ? remainder + y : remainder;
+  }
+};
+
+template <typename T>
+T Power(T base, T exponent) {
+  if constexpr (std::is_integral_v<T>) {
+    T result = 1;
+    for (; exponent > 0; exponent >>= 1, base = Times()(base, base)) {
+      if ((exponent & 1) != 0) result = Times()(result, base);
+    }
+    return result;
+  } else if constexpr (kIsComplex<T>) {
+    return exponent == T(0) ? T(1) : std::pow(base, exponent);
+  } else {
+    // Squares are by far the commonest powers, and a product rounds at least as well.
+    return exponent == 2 ? base * base : std::pow(base, exponent);
+  }
+}
+
+template <typename Function>
+void DefineIntegerDivision(BinaryOp& op, Function function) {
+  Define(op, kWideReals, function);
+  op.check = CheckDivisor;
+}
+
+}  // namespace
+
+void DefineDivision(ElementwiseTable& table) {
+  constexpr auto kOthers = kFloat64s | kComplex128s;
+  DefineHot(table.Binary("RealDiv"), kOthers, std::divides());
+  BinaryOp& div = table.Binary("Div") = table.Binary("RealDiv");
+  Define(div, kWideIntegers, TruncatedQuotient());
+  div.check = CheckDivisor;
+
+  DefineHot(table.Binary("DivNoNan"), kOthers,
+            []<typename T>(T x, T y) { return Choose(y == T(0), T(0), x / y); });
+  Define(table.Binary("Xdivy"), kFloat32s | kOthers,
+         []<typename T>(T x, T y) { return x == T(0) ? x : x / y; });
+  DefineHot(table.Unary("Reciprocal"), kOthers, []<typename T>(T x) { return T(1) / x; });
+  table.Unary("Inv") = table.Unary("Reciprocal");
+
+  DefineIntegerDivision(table.Binary("TruncateDiv"), TruncatedQuotient());
+  DefineIntegerDivision(table.Binary("TruncateMod"), TruncatedRemainder());
+  DefineIntegerDivision(table.Binary("FloorDiv"), FlooredQuotient());
+  DefineIntegerDivision(table.Binary("FloorMod"), FlooredRemainder());
+  table.Binary("Mod") = table.Binary("TruncateMod");
+
+  BinaryOp& pow = table.Binary("Pow");
+  Define(pow, kWideReals | kComplex128s, [](auto x, auto y) { return Power(x, y); });
+  pow.check = CheckExponent;
+}
+
+}  // namespace muster::internal

@@ -1,0 +1,15 @@
+// One function a file.
+#pragma once
+
+#include "muster/engine/op_table.h"
+
+namespace muster::internal {
+
+void AddCastOps(OpTable& ops);
+void AddCompoundOps(OpTable& ops);
+void AddElementwiseOps(OpTable& ops);
+void AddOrderingOps(OpTable& ops);
+void AddReductionOps(OpTable& ops);
+void AddSelectOps(OpTable& ops);
+
+}  // namespace muster::internal
