@@ -1,0 +1,1 @@
+muster_layer(builder PUBLIC muster::values PRIVATE muster::kernels)
