@@ -1,0 +1,1 @@
+muster_layer(serialization PUBLIC muster::values PRIVATE muster::proto)
