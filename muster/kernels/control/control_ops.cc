@@ -1,7 +1,14 @@
+#include "muster/kernels/control/control_ops.h"
+
+#include "muster/engine/internal/structural_ops.h"
 #include "muster/kernels/internal/families.h"
 
 namespace muster::internal {
 
-void AddControlOps(OpTable& /*ops*/) {}
+void AddControlOps(OpTable& ops) {
+  AddStructuralOps(ops);
+  AddCheckOps(ops);
+  AddFunctionalOps(ops);
+}
 
 }  // namespace muster::internal

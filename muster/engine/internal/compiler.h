@@ -1,0 +1,51 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "absl/container/flat_hash_map.h"
+#include "muster/engine/internal/engine.h"
+#include "muster/engine/internal/flow_graph.h"
+#include "muster/engine/op_table.h"
+
+namespace muster::internal {
+
+// Turns a graph, and the functions of its library, into plans. It lives for one load, on one thread.
+//
+// The steps are: import (prune and inline), lowerings, raising of loops, simplification,
+// optimisations, and emission.
+class Compiler {
+ public:
+  Compiler(Engine& engine, const Graph& graph) : engine_(engine), graph_(graph) {}
+
+  Engine& engine() const { return engine_; }
+  const Graph& graph() const { return graph_; }
+  const OpTable& ops() const { return *engine_.options().ops; }
+
+  absl::StatusOr<std::shared_ptr<const Plan>> CompileCut(const GraphCut& cut);
+
+  // Each function is compiled once. One that calls itself is refused.
+  absl::StatusOr<std::shared_ptr<const Plan>> CompileFunction(const std::string& name);
+
+  // The steps from the raising of loops onwards.
+  absl::StatusOr<std::shared_ptr<const Plan>> Finish(FlowGraph graph);
+
+  absl::StatusOr<Kernel> MakeKernel(const FlowNode& node);
+
+  // About how much memory all the plans made so far hold.
+  size_t plan_bytes() const { return plan_bytes_; }
+
+ private:
+  absl::StatusOr<std::shared_ptr<const Plan>> LowerAndFinish(FlowGraph graph);
+
+  Engine& engine_;
+  const Graph& graph_;
+  absl::flat_hash_map<std::string, std::shared_ptr<const Plan>> functions_;  // Null while under way.
+  int depth_ = 0;
+  size_t plan_bytes_ = 0;
+};
+
+// Adds the op and the node's name to an error.
+absl::Status AtNode(const absl::Status& status, const std::string& op, const std::string& node);
+
+}  // namespace muster::internal

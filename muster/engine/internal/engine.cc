@@ -1,0 +1,108 @@
+#include "muster/engine/internal/engine.h"
+
+#include <map>
+#include <utility>
+
+#include "muster/base/internal/lru_cache.h"
+#include "muster/base/scheduler.h"
+#include "muster/engine/internal/compiler.h"
+#include "muster/engine/internal/leaf_plan.h"
+
+namespace muster::internal {
+namespace {
+
+// A Plan or a LeafPlan. Their keys are digests of different things, so one cache holds both.
+struct Compiled {
+  std::shared_ptr<const void> plan;
+  size_t bytes = 0;
+};
+
+absl::StatusOr<GraphCut> FindArgsAndRetvals(const Graph& graph) {
+  std::map<int64_t, std::string> feeds;
+  std::map<int64_t, std::string> fetches;
+  for (const Node& node : graph.nodes()) {
+    if (node.op != "_Arg" && node.op != "_Retval") continue;
+    const auto attr = node.attrs.find("index");
+    const int64_t* const index = attr == node.attrs.end() ? nullptr : attr->second.As<int64_t>();
+    const bool is_feed = node.op == "_Arg";
+    if (index == nullptr || (!is_feed && node.inputs.empty()) ||
+        !(is_feed ? feeds : fetches).emplace(*index, is_feed ? node.name : node.inputs[0]).second) {
+      return InvalidArgument("the ", node.op, " node ", Quote(node.name), " is malformed");
+    }
+  }
+  GraphCut cut;
+  for (auto& [index, name] : feeds) cut.feeds.push_back(std::move(name));
+  for (auto& [index, name] : fetches) cut.fetches.push_back(std::move(name));
+  return cut;
+}
+
+absl::StatusOr<Compiled> CompileCut(Engine& engine, const Graph& graph, const GraphCut& cut) {
+  Compiler compiler(engine, graph);
+  MUSTER_ASSIGN_OR_RETURN(std::shared_ptr<const Plan> plan, compiler.CompileCut(cut));
+  return Compiled{std::move(plan), graph.MemorySize() + compiler.plan_bytes()};
+}
+
+}  // namespace
+
+struct Engine::Cache {
+  template <typename T>
+  absl::StatusOr<std::shared_ptr<const T>> FindOrCompile(
+      const Digest& key, absl::FunctionRef<absl::StatusOr<Compiled>()> compile) try {
+    std::optional<std::shared_ptr<const void>> plan = plans.Find(key);
+    if (!plan) {
+      MUSTER_ASSIGN_OR_RETURN(Compiled compiled, compile());
+      plan = plans.Insert(key, std::move(compiled.plan), compiled.bytes);
+    }
+    return std::static_pointer_cast<const T>(*std::move(plan));
+  } catch (...) {
+    return StatusFromCurrentException();
+  }
+
+  explicit Cache(size_t bytes) : plans(bytes) {}
+  LruCache<Digest, std::shared_ptr<const void>> plans;
+};
+
+Engine::Engine(EngineOptions options)
+    : options_(std::move(options)), cache_(std::make_unique<Cache>(options_.plan_cache_bytes)) {
+  if (!options_.scheduler) options_.scheduler = Scheduler::Default();
+}
+
+Engine::~Engine() = default;
+
+absl::StatusOr<std::shared_ptr<const Plan>> Engine::Compile(const Graph& graph,
+                                                            const GraphCut& cut) {
+  Digester key;
+  key.AddDigest(graph.digest());
+  for (const auto* names : {&cut.feeds, &cut.fetches, &cut.targets}) {
+    key.AddNumber(names->size());
+    for (const std::string& name : *names) key.AddText(name);
+  }
+  return cache_->FindOrCompile<Plan>(key.Finish(), [&] { return CompileCut(*this, graph, cut); });
+}
+
+absl::StatusOr<std::shared_ptr<const Plan>> Engine::Compile(const Graph& graph) {
+  return cache_->FindOrCompile<Plan>(graph.digest(), [&]() -> absl::StatusOr<Compiled> {
+    MUSTER_ASSIGN_OR_RETURN(const GraphCut cut, FindArgsAndRetvals(graph));
+    return CompileCut(*this, graph, cut);
+  });
+}
+
+absl::StatusOr<Value> Engine::Call(const Computation& leaf, std::optional<Value> argument,
+                                   const RandomKey& key, const CancelToken& cancel) try {
+  MUSTER_ASSIGN_OR_RETURN(
+      const std::shared_ptr<const LeafPlan> plan,
+      cache_->FindOrCompile<LeafPlan>(leaf.digest(), [&]() -> absl::StatusOr<Compiled> {
+        MUSTER_ASSIGN_OR_RETURN(const auto compiled, LeafPlan::Compile(*this, leaf));
+        return Compiled{compiled, compiled->MemorySize()};
+      }));
+  RunContext run(*this, cancel, key);
+  return plan->Call(run, std::move(argument));
+} catch (...) {
+  return StatusFromCurrentException();
+}
+
+void RunContext::ParallelFor(int64_t count, absl::FunctionRef<void(int64_t)> tile) const {
+  engine.options().scheduler->ParallelFor(count, tile);
+}
+
+}  // namespace muster::internal

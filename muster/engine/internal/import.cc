@@ -1,0 +1,221 @@
+#include "muster/engine/internal/import.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "muster/engine/internal/compiler.h"
+#include "muster/engine/internal/limits.h"
+#include "muster/engine/internal/node_scope.h"
+#include "muster/engine/internal/signature.h"
+
+namespace muster::internal {
+namespace {
+
+bool IsLowered(const Node& node) {
+  return node.op == "Switch" || node.op == "_SwitchN" || node.op == "Enter";
+}
+
+// What a node of a scope became. For a call, the nodes around the callee's body stand in for it.
+struct Imported {
+  int start = -1;  // Takes the node's control inputs, and for an op its other inputs too.
+  int done = -1;   // What a control edge from the node waits for.
+  const GraphFunction* callee = nullptr;
+  std::vector<Port> parameters;
+  std::vector<Port> results;
+};
+
+// One instance of a scope.
+struct Frame {
+  const NodeScope& scope;
+  std::string prefix;
+  std::vector<Port> arguments;
+  int start = -1;        // If set, every node comes after this one.
+  bool lowered = false;  // Whether the nodes here may be on a branch or in a loop.
+  int depth = 0;
+  std::vector<Imported> imported;
+};
+
+struct Outputs {
+  std::vector<Port> results;
+  std::vector<int> effects;
+};
+
+class Importer {
+ public:
+  Importer(const Graph& graph, const OpTable& ops) : graph_(graph), ops_(ops) {}
+
+  absl::StatusOr<FlowGraph> ImportTop(const NodeScope& scope, size_t num_arguments) && {
+    Frame frame{.scope = scope};
+    flow_.num_arguments = static_cast<int>(num_arguments);
+    for (int i = 0; i < flow_.num_arguments; ++i) {
+      frame.arguments.push_back(
+          {flow_.Add({.name = "argument", .op = std::string(kArgumentOp), .attrs = {{"index", i}}})});
+    }
+    MUSTER_ASSIGN_OR_RETURN(Outputs outputs, Import(frame));
+    flow_.results = std::move(outputs.results);
+    flow_.effects = std::move(outputs.effects);
+    return std::move(flow_);
+  }
+
+ private:
+  // Nodes come first and edges second, because an edge may point forward.
+  absl::StatusOr<Outputs> Import(Frame& frame) {
+    const std::span<const Node> nodes = frame.scope.nodes();
+    frame.lowered = frame.lowered || std::ranges::any_of(nodes, IsLowered);
+    frame.imported.resize(nodes.size());
+    for (int i = 0; i < std::ssize(nodes); ++i) {
+      if (!frame.scope.needed(i)) continue;
+      if (flow_.nodes.size() > kMaxGraphNodes) {
+        return ResourceExhausted("the graph has more than ", kMaxGraphNodes, " nodes");
+      }
+      const GraphFunction* const callee = FindCallee(graph_, nodes[i]);
+      MUSTER_ASSIGN_OR_RETURN(frame.imported[i], callee != nullptr
+                                                     ? AddCall(frame, nodes[i], *callee)
+                                                     : AddOp(frame, nodes[i]));
+    }
+    for (int i = 0; i < std::ssize(nodes); ++i) {
+      if (!frame.scope.needed(i)) continue;
+      MUSTER_RETURN_IF_ERROR(
+          AtNode(Connect(frame, nodes[i], frame.imported[i]), nodes[i].op, nodes[i].name));
+    }
+    Outputs outputs;
+    for (const Edge& edge : frame.scope.results()) {
+      MUSTER_ASSIGN_OR_RETURN(outputs.results.emplace_back(), FindPort(frame, edge));
+    }
+    for (const Edge& edge : frame.scope.effects()) outputs.effects.push_back(FindDone(frame, edge));
+    return outputs;
+  }
+
+  absl::StatusOr<Imported> AddOp(const Frame& frame, const Node& node) {
+    const Op* const op = ops_.Find(node.op);
+    if (op == nullptr) return Unimplemented("the op ", Quote(node.op), " is not supported");
+    const absl::StatusOr<int> num_outputs = CountOutputs(*op, node.attrs);
+    MUSTER_RETURN_IF_ERROR(AtNode(num_outputs.status(), node.op, node.name));
+    FlowNode flow_node{.name = frame.prefix + node.name, .op = node.op, .attrs = node.attrs};
+    flow_node.num_outputs = *num_outputs;
+    if (const auto name = flow_node.attrs.find("frame_name");
+        node.op == "Enter" && name != flow_node.attrs.end() && name->second.As<std::string>()) {
+      name->second = frame.prefix + *name->second.As<std::string>();
+    }
+    const int index = flow_.Add(std::move(flow_node));
+    return Imported{.start = index, .done = index};
+  }
+
+  absl::StatusOr<Imported> AddCall(const Frame& frame, const Node& node,
+                                   const GraphFunction& callee) {
+    if (frame.depth >= kMaxCallDepth) {
+      return InvalidArgument("calls nest deeper than ", kMaxCallDepth, " levels at the function ",
+                             Quote(callee.name), ", which may call itself");
+    }
+    const std::string name = frame.prefix + node.name;
+    Imported call{.callee = &callee};
+    for (size_t i = 0; i < callee.parameters.size(); ++i) {
+      call.parameters.push_back({flow_.Add({.name = name, .op = "Identity"})});
+    }
+    call.start = flow_.Add({.name = name, .op = "NoOp", .num_outputs = 0});
+
+    MUSTER_ASSIGN_OR_RETURN(const NodeScope scope, NodeScope::OfFunction(callee));
+    Frame body{.scope = scope, .prefix = name + "/", .start = call.start,
+               .lowered = frame.lowered, .depth = frame.depth + 1};
+    for (const Port& parameter : call.parameters) {
+      // A call waits for all its inputs. That shows only in its effects, or on a branch not taken.
+      if (frame.lowered || callee.stateful || !callee.effects.empty()) {
+        flow_.nodes[call.start].after.push_back(parameter.node);
+      }
+      body.arguments.push_back(
+          {flow_.Add({.name = name, .op = "Identity", .inputs = {parameter}, .after = {call.start}})});
+    }
+    MUSTER_ASSIGN_OR_RETURN(Outputs outputs, Import(body));
+
+    outputs.effects.push_back(call.start);
+    call.done =
+        flow_.Add({.name = name, .op = "NoOp", .after = std::move(outputs.effects), .num_outputs = 0});
+    for (const Port& result : outputs.results) {
+      call.results.push_back(
+          {flow_.Add({.name = name, .op = "Identity", .inputs = {result}, .after = {call.done}})});
+    }
+    return call;
+  }
+
+  absl::Status Connect(const Frame& frame, const Node& node, const Imported& imported) {
+    std::vector<Port> inputs;
+    FlowNode& start = flow_.nodes[imported.start];
+    for (const std::string& input : node.inputs) {
+      MUSTER_ASSIGN_OR_RETURN(const Edge edge, Edge::Parse(input));
+      if (edge.control) {
+        start.after.push_back(FindDone(frame, edge));
+      } else {
+        MUSTER_ASSIGN_OR_RETURN(inputs.emplace_back(), FindPort(frame, edge));
+      }
+    }
+    if (node.inputs.empty() && frame.start >= 0) start.after.push_back(frame.start);
+
+    if (imported.callee == nullptr) {
+      start.inputs = std::move(inputs);
+      return CheckInputCount(*ops_.Find(node.op), node.attrs, static_cast<int>(start.inputs.size()));
+    }
+    if (inputs.size() != imported.parameters.size()) {
+      return InvalidArgument("the function ", Quote(imported.callee->name), " takes ",
+                             imported.parameters.size(), " arguments, but got ", inputs.size());
+    }
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      flow_.nodes[imported.parameters[i].node].inputs = {inputs[i]};
+    }
+    // The body must follow the enclosing call's start even if it reads none of its arguments.
+    if (frame.start >= 0 && !frame.lowered) start.after.push_back(frame.start);
+    return absl::OkStatus();
+  }
+
+  static int FindDone(const Frame& frame, const Edge& edge) {
+    const std::optional<int> argument = frame.scope.FindArgument(edge);
+    return argument ? frame.arguments[*argument].node
+                    : frame.imported[frame.scope.FindNode(edge)].done;
+  }
+
+  absl::StatusOr<Port> FindPort(const Frame& frame, const Edge& edge) const {
+    if (const std::optional<int> argument = frame.scope.FindArgument(edge)) {
+      return frame.arguments[*argument];
+    }
+    const int index = frame.scope.FindNode(edge);
+    const Node& node = frame.scope.nodes()[index];
+    const Imported& source = frame.imported[index];
+    int64_t output = edge.index;
+    if (source.callee == nullptr) {
+      MUSTER_ASSIGN_OR_RETURN(const int first,
+                              FindOutput(*ops_.Find(node.op), node.attrs, edge.output_name));
+      output += first;
+      if (output < flow_.nodes[source.done].num_outputs) {
+        return Port{source.done, static_cast<int>(output)};
+      }
+    } else {
+      if (node.op == source.callee->name && !edge.output_name.empty()) {
+        const auto& results = source.callee->results;
+        output += std::ranges::find(results, edge.output_name, &GraphFunction::Result::name) -
+                  results.begin();
+      }
+      if (output < std::ssize(source.results)) return source.results[output];
+    }
+    return InvalidArgument("the node ", Quote(node.name), " has no output ", output);
+  }
+
+  const Graph& graph_;
+  const OpTable& ops_;
+  FlowGraph flow_;
+};
+
+}  // namespace
+
+absl::StatusOr<FlowGraph> ImportCut(const Graph& graph, const GraphCut& cut, const OpTable& ops) {
+  MUSTER_ASSIGN_OR_RETURN(const NodeScope scope, NodeScope::OfCut(graph, cut));
+  return Importer(graph, ops).ImportTop(scope, cut.feeds.size());
+}
+
+absl::StatusOr<FlowGraph> ImportFunction(const Graph& graph, const std::string& name,
+                                         const OpTable& ops) {
+  const GraphFunction* const function = graph.FindFunction(name);
+  if (function == nullptr) return InvalidArgument("the graph has no function ", Quote(name));
+  MUSTER_ASSIGN_OR_RETURN(const NodeScope scope, NodeScope::OfFunction(*function));
+  return Importer(graph, ops).ImportTop(scope, function->parameters.size());
+}
+
+}  // namespace muster::internal

@@ -1,0 +1,166 @@
+#include "muster/engine/internal/leaf_plan.h"
+
+#include <utility>
+
+#include "absl/container/inlined_vector.h"
+#include "muster/engine/internal/compiler.h"
+#include "muster/engine/internal/dataset.h"
+#include "muster/engine/internal/unknown_ops.h"
+#include "muster/values/internal/components.h"
+
+namespace muster::internal {
+namespace {
+
+using Tensors = absl::InlinedVector<Tensor, 8>;
+
+void ListTensors(const Binding& binding, std::vector<std::string>& tensors) {
+  if (binding.kind != Binding::Kind::kTuple) tensors.push_back(binding.tensor);
+  for (const Binding& element : binding.elements) ListTensors(element, tensors);
+}
+
+// Adds a node that parses each serialized sequence, and binds that instead.
+void ParseSerializedSequences(Binding& result, std::vector<Node>& added) {
+  for (Binding& element : result.elements) ParseSerializedSequences(element, added);
+  if (result.kind != Binding::Kind::kSerializedSequence) return;
+  added.push_back({.name = Concat("muster/sequence_", added.size()),
+                   .op = "DatasetFromGraph",
+                   .inputs = {result.tensor}});
+  result = {.kind = Binding::Kind::kSequence, .tensor = added.back().name};
+}
+
+// Types guide and check where they agree with the binding, which has the last word.
+const Type* ElementType(const Type* tuple, size_t index, size_t count) {
+  const bool agrees = tuple != nullptr && tuple->is_tuple() && tuple->elements().size() == count;
+  return agrees ? &tuple->elements()[index] : nullptr;
+}
+
+absl::Status Mismatch(const Value& value, const Type* type, std::string_view expected) {
+  if (type != nullptr) MUSTER_RETURN_IF_ERROR(value.CheckType(*type));
+  return InvalidArgument("expected ", expected, ", but got ", Quote(value.ToString()));
+}
+
+// A sequence's names decide the order of its components, so gaining names may have to reorder them.
+absl::Status CheckSequence(const Value& value, const Type& type) {
+  const std::optional<Type>& given = value.sequence().element_type();
+  if (!given || !type.is_sequence() || *given == type.element()) return absl::OkStatus();
+  const auto dtypes = [](const Type& element) {
+    std::vector<DType> out;
+    for (const Type& leaf : element.Leaves()) out.push_back(leaf.dtype());
+    return out;
+  };
+  if (dtypes(*given) == dtypes(type.element()) &&
+      ComponentOrder(*given) == ComponentOrder(type.element())) {
+    return absl::OkStatus();
+  }
+  return InvalidArgument("expected a value of type ", type, ", but got ", *given, "*");
+}
+
+absl::Status Feed(Value value, const Binding& binding, const Type* type, RunContext& run,
+                  Tensors& feeds) {
+  if (binding.kind == Binding::Kind::kTensor) {
+    if (!value.is_tensor()) return Mismatch(value, type, "a tensor");
+    if (type != nullptr) MUSTER_RETURN_IF_ERROR(value.CheckType(*type));
+    feeds.push_back(std::move(value).TakeTensor());
+  } else if (binding.kind == Binding::Kind::kSequence) {
+    if (!value.is_sequence()) return Mismatch(value, type, "a sequence");
+    if (type != nullptr) MUSTER_RETURN_IF_ERROR(CheckSequence(value, *type));
+    MUSTER_ASSIGN_OR_RETURN(feeds.emplace_back(), SequenceToDataset(value.sequence(), run));
+  } else if (binding.kind == Binding::Kind::kTuple) {
+    const size_t count = binding.elements.size();
+    if (!value.is_tuple() || value.elements().size() != count) {
+      return Mismatch(value, type, Concat("a tuple of ", count));
+    }
+    std::vector<Value> elements = std::move(value).TakeParts();
+    for (size_t i = 0; i < count; ++i) {
+      MUSTER_RETURN_IF_ERROR(Feed(std::move(elements[i]), binding.elements[i],
+                                  ElementType(type, i, count), run, feeds));
+    }
+  } else {
+    return InvalidArgument("a serialized sequence can be a graph's result, but not its parameter");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Value> Fetch(const Binding& binding, const Type* type, Tensor*& next) {
+  if (binding.kind == Binding::Kind::kTensor) {
+    if (ElementSize(next->dtype()) == 0) {
+      return InvalidArgument("a ", next->dtype(), " tensor cannot leave its graph");
+    }
+    return Value(std::move(*next++));
+  }
+  if (binding.kind == Binding::Kind::kSequence) {
+    const bool typed = type != nullptr && type->is_sequence();
+    MUSTER_ASSIGN_OR_RETURN(
+        Sequence sequence,
+        DatasetToSequence(*next++, typed ? std::optional(type->element()) : std::nullopt));
+    return Value(std::move(sequence));
+  }
+  const size_t count = binding.elements.size();
+  std::vector<Value> elements;
+  elements.reserve(count);
+  for (size_t i = 0; i < count; ++i) {
+    MUSTER_ASSIGN_OR_RETURN(elements.emplace_back(),
+                            Fetch(binding.elements[i], ElementType(type, i, count), next));
+  }
+  const bool typed = count > 0 && ElementType(type, 0, count) != nullptr;
+  return Value::Tuple(std::move(elements), typed ? type->names() : Names());
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<const LeafPlan>> LeafPlan::Compile(Engine& engine,
+                                                                  const Computation& leaf) {
+  const auto* const form = leaf.As<Computation::Leaf>();
+  if (form == nullptr) return InvalidArgument("expected a graph, got ", Quote(leaf.ToString()));
+  auto plan = std::make_shared<LeafPlan>();
+  plan->parameter_ = form->parameter;
+  plan->result_ = form->result;
+  if (leaf.type() && leaf.type()->is_function()) plan->type_ = leaf.type();
+
+  Graph graph = form->graph;
+  std::vector<Node> added;
+  ParseSerializedSequences(plan->result_, added);
+  if (!added.empty()) {
+    added.insert(added.begin(), graph.nodes().begin(), graph.nodes().end());
+    graph = Graph(std::move(added), graph.functions(), graph.producer());
+  }
+
+  GraphCut cut;
+  if (plan->parameter_) ListTensors(*plan->parameter_, cut.feeds);
+  ListTensors(plan->result_, cut.fetches);
+  Compiler compiler(engine, graph);
+  if (!cut.fetches.empty()) {
+    if (!form->initializer.empty()) {
+      // Looked at together, so that one error names the unknown ops of both.
+      MUSTER_RETURN_IF_ERROR(
+          RefuseUnknownOps(graph, {cut.feeds, cut.fetches, {form->initializer}}, compiler.ops()));
+      MUSTER_ASSIGN_OR_RETURN(plan->initializer_,
+                              compiler.CompileCut({cut.feeds, {}, {form->initializer}}));
+    }
+    MUSTER_ASSIGN_OR_RETURN(plan->main_, compiler.CompileCut(cut));
+  }
+  plan->memory_size_ = graph.MemorySize() + compiler.plan_bytes();
+  return plan;
+}
+
+absl::StatusOr<Value> LeafPlan::Call(RunContext& run, std::optional<Value> argument) const {
+  if (argument.has_value() != parameter_.has_value()) {
+    return InvalidArgument(argument ? "the function takes no argument, but got one"
+                                    : "the function takes an argument, but got none");
+  }
+  Tensors feeds;
+  if (argument) {
+    MUSTER_RETURN_IF_ERROR(Feed(*std::move(argument), *parameter_,
+                                type_ ? type_->parameter() : nullptr, run, feeds));
+  }
+  if (initializer_) {
+    Tensors copies = feeds;
+    MUSTER_RETURN_IF_ERROR(initializer_->Run(run, copies, {}));
+  }
+  Tensors fetched(main_ ? main_->num_results() : 0);
+  if (main_) MUSTER_RETURN_IF_ERROR(main_->Run(run, feeds, fetched));
+  Tensor* next = fetched.data();
+  return Fetch(result_, type_ ? &type_->result() : nullptr, next);
+}
+
+}  // namespace muster::internal

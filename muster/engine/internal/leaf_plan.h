@@ -1,0 +1,29 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "muster/engine/internal/engine.h"
+
+namespace muster::internal {
+
+// The plans of a leaf computation, and how values go in and out of them. Immutable.
+class LeafPlan {
+ public:
+  static absl::StatusOr<std::shared_ptr<const LeafPlan>> Compile(Engine& engine,
+                                                                 const Computation& leaf);
+
+  absl::StatusOr<Value> Call(RunContext& run, std::optional<Value> argument) const;
+
+  size_t MemorySize() const { return memory_size_; }
+
+ private:
+  std::optional<Binding> parameter_;
+  Binding result_;
+  std::optional<Type> type_;
+  std::shared_ptr<const Plan> initializer_;  // May be null.
+  std::shared_ptr<const Plan> main_;         // Null if the result has no tensors.
+  size_t memory_size_ = 0;
+};
+
+}  // namespace muster::internal

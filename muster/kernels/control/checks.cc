@@ -1,0 +1,90 @@
+// Ops that check, report, or read the clock.
+
+#include <cmath>
+
+#include "muster/base/internal/escape.h"
+#include "muster/base/internal/log.h"
+#include "muster/engine/internal/run_context.h"
+#include "muster/kernels/control/control_ops.h"
+#include "muster/kernels/internal/arguments.h"
+#include "muster/values/internal/dispatch.h"
+
+namespace muster::internal {
+namespace {
+
+// As TensorFlow shows an assertion's data: a message as it is, and anything else cut short.
+std::string Summarize(const Tensor& data, int64_t limit) {
+  constexpr size_t kLongestMessage = 500;
+  if (data.dtype() == DType::kString && data.rank() == 0) {
+    return EscapeForOneLine(std::string_view(data.scalar<std::string>()).substr(0, kLongestMessage));
+  }
+  constexpr int64_t kMostElements = 100;
+  return data.ToString(limit < 0 || limit > kMostElements ? kMostElements : limit);
+}
+
+absl::StatusOr<Kernel> MakeAssert(NodeInfo& node) {
+  return [limit = node.Get<int64_t>("summarize", 3)](KernelContext& context) -> absl::Status {
+    MUSTER_ASSIGN_OR_RETURN(const bool holds, ReadScalar<bool>(context.input(0), "the condition"));
+    if (holds) return absl::OkStatus();
+    constexpr int kMostData = 12;
+    std::string message = "assertion failed:";
+    for (int i = 1; i < context.num_inputs() && i <= kMostData; ++i) {
+      message += Concat(" [", Summarize(context.input(i), limit), "]");
+    }
+    return InvalidArgument(message);
+  };
+}
+
+absl::StatusOr<Kernel> MakeCheckNumerics(NodeInfo& node) {
+  return [message = node.Get<std::string>("message")](KernelContext& context) -> absl::Status {
+    const Tensor& x = context.input(0);
+    bool has_nan = false;
+    bool has_infinity = false;
+    MUSTER_RETURN_IF_ERROR(Dispatch(kFloats, x.dtype(), [&]<typename T>() {
+      using Wide = std::conditional_t<kIsNarrowFloat<T>, float, T>;
+      for (const T& element : x.values<T>()) {
+        has_nan |= std::isnan(static_cast<Wide>(element));
+        has_infinity |= std::isinf(static_cast<Wide>(element));
+      }
+    }));
+    if (!has_nan && !has_infinity) return SetResult(context, context.TakeInput(0));
+    return InvalidArgument(Quote(message), ": the tensor has ", has_infinity ? "Inf" : "",
+                           has_infinity && has_nan ? " and " : "", has_nan ? "NaN" : "", " values");
+  };
+}
+
+absl::StatusOr<Kernel> MakeEnsureShape(NodeInfo& node) {
+  return [shape = node.Get<PartialShape>("shape")](KernelContext& context) {
+    if (shape.Accepts(context.input(0).shape())) return SetResult(context, context.TakeInput(0));
+    return InvalidArgument("expected the shape ", shape, ", but got ", context.input(0).shape());
+  };
+}
+
+// Whatever stream the graph asks for, the text goes to the log: a graph writes no files.
+absl::Status Print(KernelContext& context) {
+  MUSTER_ASSIGN_OR_RETURN(const std::string text,
+                          ReadScalar<std::string>(context.input(0), "the text"));
+  LogInfo("print: ", text);
+  return absl::OkStatus();
+}
+
+// The call's start, plus under a second. TFF seeds noise from the microseconds, so each reading of
+// each client differs.
+absl::Status Timestamp(KernelContext& context) {
+  const RandomKey key = context.run().NextRandomKey();
+  const double offset = static_cast<double>(key.low >> 11) * 0x1p-53;
+  return SetResult(context, Tensor::Scalar(key.start_time + offset));
+}
+
+}  // namespace
+
+void AddCheckOps(OpTable& ops) {
+  constexpr OpEffect kStateful = OpEffect::kStateful;
+  ops.Add("Assert", "condition, data* ->", MakeAssert, kStateful);
+  ops.Add("CheckNumerics", "tensor -> output", MakeCheckNumerics);
+  ops.Add("EnsureShape", "input -> output", MakeEnsureShape);
+  ops.Add("PrintV2", "input ->", Print, kStateful);
+  ops.Add("Timestamp", "-> ts", Timestamp, kStateful);
+}
+
+}  // namespace muster::internal

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "muster/engine/op_table.h"
+
+namespace muster::internal {
+
+void AddCheckOps(OpTable& ops);
+void AddFunctionalOps(OpTable& ops);
+
+}  // namespace muster::internal
