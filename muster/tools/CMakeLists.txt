@@ -1,0 +1,24 @@
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
+
+# Every layer that is part of the build.
+set(layers muster::kernels muster::serialization)
+foreach(layer IN ITEMS builder executors service learning)
+  if(TARGET muster::${layer})
+    list(APPEND layers muster::${layer})
+  endif()
+endforeach()
+
+muster_layer(tools PUBLIC ${layers} PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_compile_definitions(muster_tools PRIVATE MUSTER_VERSION="${PROJECT_VERSION}")
+# It runs once a process, and is slow to optimise.
+set_source_files_properties(internal/command_line.cc PROPERTIES COMPILE_OPTIONS -O0)
+
+# The layer's glob finds main.cc too, which belongs to the program alone.
+get_target_property(sources muster_tools SOURCES)
+list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
+set_target_properties(muster_tools PROPERTIES SOURCES "${sources}")
+
+add_executable(muster main.cc)
+target_link_libraries(muster PRIVATE muster::tools)
+set_target_properties(muster PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

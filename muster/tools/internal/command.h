@@ -1,0 +1,58 @@
+// The commands of the `muster` program. Each lives in a file of its own, and has a line in
+// commands.cc.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "absl/status/status.h"
+
+namespace muster::internal {
+
+// A flag, or a positional argument if its name has no leading "--".
+struct Flag {
+  // What the variable holds beforehand is the default. A bool flag takes no value.
+  using Target = std::variant<bool*, int*, int64_t*, uint64_t*, double*, std::string*,
+                              std::optional<int64_t>*, std::optional<uint64_t>*,
+                              std::optional<double>*, std::optional<std::string>*>;
+  struct Range {
+    double least;
+    double most;
+  };
+
+  std::string name;
+  Target target;
+  std::string help;
+  // For a number. One outside it is refused.
+  std::optional<Range> range;
+  // A positional argument is always required.
+  bool required = false;
+};
+
+class Command {
+ public:
+  virtual ~Command() = default;
+
+  // Their targets are members of this command, and are set before Run is called.
+  virtual std::vector<Flag> Flags() { return {}; }
+
+  // An error becomes one line on standard error, and the exit status 1.
+  virtual absl::Status Run() = 0;
+};
+
+struct NamedCommand {
+  std::string name;
+  std::string summary;
+  std::unique_ptr<Command> command;
+};
+
+std::vector<NamedCommand> AllCommands();
+
+// Runs the command that the arguments name, and returns the exit status: 2 for a mistyped command.
+int RunCommandLine(int argc, const char* const* argv);
+
+}  // namespace muster::internal

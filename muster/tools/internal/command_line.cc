@@ -1,0 +1,111 @@
+// The one file that includes CLI11, which is slow to compile.
+
+#include <charconv>
+#include <cmath>
+#include <cstdio>
+#include <type_traits>
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+
+#include "muster/base/internal/escape.h"
+#include "muster/base/status.h"
+#include "muster/tools/internal/command.h"
+
+namespace muster::internal {
+namespace {
+
+constexpr int kFailed = 1;
+constexpr int kMistyped = 2;
+
+int Complain(std::string_view message, int exit_status) {
+  std::fprintf(stderr, "muster: %s\n", EscapeForOneLine(message).c_str());
+  return exit_status;
+}
+
+// CLI11's own conversion reads "010" as octal, and "-1" as a large unsigned number.
+template <typename T>
+T Convert(const Flag& flag, const std::string& text) {
+  if constexpr (std::is_same_v<T, std::string>) {
+    return text;
+  } else {
+    T number{};
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+    const auto real = static_cast<double>(number);
+    if (error != std::errc() || end != text.data() + text.size() || !std::isfinite(real)) {
+      const char* const wanted = std::is_floating_point_v<T> ? "a number" : "a whole number";
+      throw CLI::ValidationError(flag.name, Concat(Quote(text), " is not ", wanted, " in range"));
+    }
+    if (flag.range && (real < flag.range->least || real > flag.range->most)) {
+      throw CLI::ValidationError(
+          flag.name, Concat(text, " is not between ", flag.range->least, " and ", flag.range->most));
+    }
+    return number;
+  }
+}
+
+template <typename T, typename Target>
+CLI::Option* AddValued(CLI::App& app, const Flag& flag, Target* target) {
+  const auto assign = [flag, target](const CLI::results_t& given) {
+    *target = Convert<T>(flag, given.back());
+    return true;
+  };
+  const char* const number = std::is_integral_v<T> ? "N" : "X";
+  return app.add_option(flag.name, CLI::callback_t(assign), flag.help)
+      ->type_name(std::is_arithmetic_v<T> ? number : "TEXT")
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+}
+
+CLI::Option* Add(CLI::App& app, const Flag& flag, bool* target) {
+  return app.add_flag_callback(flag.name, [target] { *target = true; }, flag.help);
+}
+
+template <typename T>
+CLI::Option* Add(CLI::App& app, const Flag& flag, std::optional<T>* target) {
+  return AddValued<T>(app, flag, target);
+}
+
+template <typename T>
+CLI::Option* Add(CLI::App& app, const Flag& flag, T* target) {
+  return AddValued<T>(app, flag, target)->default_str(flag.required ? "" : Concat(*target));
+}
+
+void AddCommand(CLI::App& app, const NamedCommand& named) {
+  CLI::App& command = *app.add_subcommand(named.name, named.summary);
+  for (const Flag& flag : named.command->Flags()) {
+    std::visit([&](auto* target) { return Add(command, flag, target); }, flag.target)
+        ->required(flag.required || !flag.name.starts_with("--"));
+  }
+}
+
+absl::Status RunCatching(Command& command) try {
+  MUSTER_RETURN_IF_ERROR(command.Run());
+  if (std::fflush(stdout) != 0) return absl::DataLossError("cannot write to standard output");
+  return absl::OkStatus();
+} catch (...) {
+  return StatusFromCurrentException();
+}
+
+}  // namespace
+
+int RunCommandLine(int argc, const char* const* argv) {
+  CLI::App app("Muster runs federated computations.", "muster");
+  app.set_version_flag("--version", std::string("muster " MUSTER_VERSION));
+  app.require_subcommand(0, 1);
+  const std::vector<NamedCommand> commands = AllCommands();
+  for (const NamedCommand& named : commands) AddCommand(app, named);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return error.get_exit_code() == 0 ? app.exit(error) : Complain(error.what(), kMistyped);
+  }
+  for (const NamedCommand& named : commands) {
+    if (!app.got_subcommand(named.name)) continue;
+    const absl::Status status = RunCatching(*named.command);
+    return status.ok() ? 0 : Complain(FromAbsl(status.message()), kFailed);
+  }
+  return Complain("no command was given; 'muster --help' lists them", kMistyped);
+}
+
+}  // namespace muster::internal
