@@ -1,7 +1,18 @@
+#include "muster/kernels/nn/nn_ops.h"
+
 #include "muster/kernels/internal/families.h"
 
 namespace muster::internal {
 
-void AddNnOps(OpTable& /*ops*/) {}
+void AddNnOps(OpTable& ops) {
+  AddActivationOps(ops);
+  AddBatchNormOps(ops);
+  AddBiasOps(ops);
+  AddConvolutionOps(ops);
+  AddMatMulOps(ops);
+  AddPoolingOps(ops);
+  AddResizeOps(ops);
+  AddSoftmaxOps(ops);
+}
 
 }  // namespace muster::internal

@@ -1,0 +1,52 @@
+#include <utility>
+
+#include "muster/kernels/internal/arguments.h"
+#include "muster/kernels/nn/channels.h"
+#include "muster/kernels/nn/nn_ops.h"
+#include "muster/kernels/nn/overwritten.h"
+
+namespace muster::internal {
+namespace {
+
+absl::StatusOr<Kernel> MakeBiasAdd(NodeInfo& node) {
+  MUSTER_ASSIGN_OR_RETURN(const bool channels_first, ReadChannelsFirst(node));
+  return Widening(Arithmetic::kSums, {0, 1}, [channels_first](KernelContext& context) {
+    MUSTER_RETURN_IF_ERROR(ExpectMinRank(context.input(0), 2, "the value"));
+    const Channels channels(context.input(0).shape(), channels_first);
+    const Tensor& bias = context.input(1);
+    MUSTER_RETURN_IF_ERROR(ExpectOneForEachChannel(bias, channels.count, "the bias"));
+    Overwritten value(context.TakeInput(0));
+    MUSTER_RETURN_IF_ERROR(Dispatch(kSumTypes, bias.dtype(), [&]<typename T>() {
+      channels.Map(value.output().mutable_data<T>(),
+                   [x = value.input().data<T>(), b = bias.data<T>()](int64_t i, int64_t c) {
+                     return x[i] + b[c];
+                   });
+    }));
+    return value.MoveTo(context);
+  });
+}
+
+absl::StatusOr<Kernel> MakeBiasAddGrad(NodeInfo& node) {
+  MUSTER_ASSIGN_OR_RETURN(const bool channels_first, ReadChannelsFirst(node));
+  return Widening(Arithmetic::kSums, {0}, [channels_first](KernelContext& context) -> absl::Status {
+    const Tensor& gradient = context.input(0);
+    MUSTER_RETURN_IF_ERROR(ExpectMinRank(gradient, 2, "the gradient"));
+    const Channels channels(gradient.shape(), channels_first);
+    MUSTER_ASSIGN_OR_RETURN(Tensor out, Tensor::Allocate(gradient.dtype(), {channels.count}));
+    MUSTER_RETURN_IF_ERROR(Dispatch(kSumTypes, out.dtype(), [&]<typename T>() {
+      channels.Sum(out.mutable_data<T>(),
+                   [g = gradient.data<T>()](int64_t i, int64_t /*channel*/) { return g[i]; });
+    }));
+    context.SetOutput(0, std::move(out));
+    return absl::OkStatus();
+  });
+}
+
+}  // namespace
+
+void AddBiasOps(OpTable& ops) {
+  ops.Add("BiasAdd", "value, bias -> output", MakeBiasAdd);
+  ops.Add("BiasAddGrad", "out_backprop -> output", MakeBiasAddGrad);
+}
+
+}  // namespace muster::internal

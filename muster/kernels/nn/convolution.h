@@ -1,0 +1,52 @@
+// Two-dimensional convolutions and their gradients. They work on TensorFlow's own layouts, so no
+// tensor is reordered between ops. No tensor here may be empty.
+#pragma once
+
+#include <cstdint>
+
+#include "muster/kernels/nn/product.h"
+#include "muster/kernels/nn/window.h"
+#include "muster/values/internal/dispatch.h"
+
+namespace muster::internal {
+
+// The filter is [height, width, channels / groups, depth]. Each group of input channels feeds one
+// group of output channels.
+struct Convolution : Window {
+  int64_t depth;  // The channels of the output.
+  int64_t groups;
+
+  int64_t group_channels() const { return channels / groups; }
+  int64_t group_depth() const { return depth / groups; }
+  Shape FilterShape() const { return {rows.taps, columns.taps, group_channels(), depth}; }
+  double CountOperations() const {
+    return CountTaps() * static_cast<double>(group_channels() * depth);
+  }
+};
+
+inline constexpr Elements<float, double, uint64_t> kConvolutionTypes;
+
+// T is one of kConvolutionTypes.
+template <typename T>
+struct ConvolutionKernels {
+  // The epilogue's addend, if there is one, is a row.
+  static absl::Status Forward(const RunContext& run, const Convolution& c, const T* x,
+                              const T* filter, const Epilogue<T>& epilogue, T* y);
+  static absl::Status InputGradient(const RunContext& run, const Convolution& c, const T* filter,
+                                    const T* dy, T* dx);
+  static absl::Status FilterGradient(const RunContext& run, const Convolution& c, const T* x,
+                                     const T* dy, T* dfilter);
+};
+
+// The same for kWideFloats, where each input channel is a group of its own.
+template <typename T>
+struct DepthwiseKernels {
+  static absl::Status Forward(const RunContext& run, const Convolution& c, const T* x,
+                              const T* filter, T* y);
+  static absl::Status InputGradient(const RunContext& run, const Convolution& c, const T* filter,
+                                    const T* dy, T* dx);
+  static absl::Status FilterGradient(const RunContext& run, const Convolution& c, const T* x,
+                                     const T* dy, T* dfilter);
+};
+
+}  // namespace muster::internal

@@ -1,0 +1,149 @@
+#include "muster/kernels/nn/gemm.h"
+
+#include <dnnl.h>
+
+#include <atomic>
+#include <complex>
+#include <type_traits>
+
+#include "muster/kernels/nn/vector_kernels.h"
+
+// From OpenMP, whose header differs between compilers.
+extern "C" int omp_get_max_threads();            // NOLINT(readability-identifier-naming)
+extern "C" void omp_set_num_threads(int count);  // NOLINT(readability-identifier-naming)
+
+namespace muster::internal {
+namespace {
+
+// Up to this many rows, columns or terms, a call of oneDNN is spent on packing its operands.
+constexpr int64_t kThin = 64;
+constexpr int64_t kMostDotRows = 32;
+
+double Operations(const Gemm<float>& g) {
+  return static_cast<double>(g.rows * g.columns) * static_cast<double>(g.depth);
+}
+
+// oneDNN's results change with its number of threads, so it is given only the calling one.
+class OnOneThread {
+ public:
+  OnOneThread() { omp_set_num_threads(1); }
+  ~OnOneThread() { omp_set_num_threads(before_); }
+  OnOneThread(const OnOneThread&) = delete;
+  OnOneThread& operator=(const OnOneThread&) = delete;
+
+ private:
+  int before_ = omp_get_max_threads();
+};
+
+// The epilogue, for a part of `c` that holds the bare sums. Its addend must not be `c`.
+void FinishSums(const Gemm<float>& g, int64_t row, int64_t rows, int64_t column, int64_t columns) {
+  const Epilogue<float> e = g.epilogue;
+  if (e.scale == 1 && e.addend == nullptr && !e.relu) return;
+  for (int64_t i = row; i < row + rows; ++i) {
+    float* const c = g.c + i * g.columns;
+    const float* const addend = e.addend_is_row || !e.addend ? e.addend : e.addend + i * g.columns;
+    for (int64_t j = column; j < column + columns; ++j) {
+      const float value = c[j] * e.scale + (addend != nullptr ? addend[j] : 0);
+      c[j] = e.relu && value < 0 ? 0 : value;
+    }
+  }
+}
+
+bool MultiplyTileWithOneDnn(Gemm<float> g, int64_t row, int64_t rows, int64_t column,
+                            int64_t columns) {
+  float alpha = 1;
+  float beta = 0;
+  if (g.epilogue.addend == g.c) {
+    alpha = g.epilogue.scale;
+    beta = 1;
+    g.epilogue = {.relu = g.epilogue.relu};
+  }
+  const OnOneThread one_thread;
+  const dnnl_status_t status =
+      dnnl_sgemm(g.transpose_a ? 'T' : 'N', g.transpose_b ? 'T' : 'N', rows, columns, g.depth,
+                 alpha, g.a + row * (g.transpose_a ? 1 : g.depth), g.transpose_a ? g.rows : g.depth,
+                 g.b + column * (g.transpose_b ? g.depth : 1), g.transpose_b ? g.depth : g.columns,
+                 beta, g.c + row * g.columns + column, g.columns);
+  FinishSums(g, row, rows, column, columns);
+  return status == dnnl_success;
+}
+
+absl::Status MultiplyWithOneDnn(const RunContext& run, const Gemm<float>& g) {
+  constexpr int64_t kSide = 512;
+  const int64_t down = DivideRoundingUp(g.rows, kSide);
+  const int64_t across = DivideRoundingUp(g.columns, kSide);
+  const int64_t height = DivideRoundingUp(g.rows, down);
+  const int64_t width = DivideRoundingUp(g.columns, across);
+  std::atomic<bool> failed = false;
+  MUSTER_RETURN_IF_ERROR(ForEachTile(run, down * across, Operations(g), [&](int64_t tile) {
+    const int64_t row = tile / across * height;
+    const int64_t column = tile % across * width;
+    if (!MultiplyTileWithOneDnn(g, row, std::min(height, g.rows - row), column,
+                                std::min(width, g.columns - column))) {
+      failed = true;
+    }
+  }));
+  if (!failed) return absl::OkStatus();
+  return ResourceExhausted("oneDNN could not multiply matrices of ", Shape{g.rows, g.depth},
+                           " and ", Shape{g.depth, g.columns});
+}
+
+// For a few rows of `a`, and a transposed `b`, which is read once and where it lies.
+absl::Status MultiplyByDots(const RunContext& run, const VectorKernels& kernels,
+                            const Gemm<float>& g) {
+  const int64_t width = DivideRoundingUp(kTileOperations, g.rows * g.depth * 16) * 16;
+  return ForEachTile(run, DivideRoundingUp(g.columns, width), Operations(g), [&](int64_t tile) {
+    const int64_t column = tile * width;
+    const int64_t columns = std::min(width, g.columns - column);
+    kernels.dot_rows(
+        {g.rows, columns, g.depth, g.a, g.b + column * g.depth, g.c + column, g.columns});
+    FinishSums(g, 0, g.rows, column, columns);
+  });
+}
+
+template <typename T>
+absl::Status MultiplyAsProduct(const RunContext& run, const Gemm<T>& g) {
+  Tensor upright;
+  if (g.transpose_b) {
+    MUSTER_ASSIGN_OR_RETURN(upright, Tensor::Allocate(kDTypeOf<T>, {g.depth, g.columns}));
+    TransposeMatrix(g.columns, g.depth, g.b, g.depth, upright.mutable_data<T>(), g.columns);
+  }
+  const DepthRun all = {.length = g.depth};
+  const Product<T> product = {.rows = g.rows,
+                              .columns = g.columns,
+                              .depth = {&all, 1},
+                              .a = g.a,
+                              .a_rows = {g.transpose_a ? 1 : g.depth},
+                              .a_step = g.transpose_a ? g.rows : 1,
+                              .b = g.transpose_b ? upright.data<T>() : g.b,
+                              .b_step = g.columns,
+                              .c = g.c,
+                              .c_rows = {g.columns},
+                              .epilogue = g.epilogue};
+  return Multiply<T>(run, {&product, 1});
+}
+
+}  // namespace
+
+template <typename T>
+absl::Status Multiply(const RunContext& run, const Gemm<T>& gemm) {
+  if (gemm.rows == 0 || gemm.columns == 0) return absl::OkStatus();
+  if constexpr (std::is_same_v<T, float>) {
+    const VectorKernels* const kernels = BestVectorKernels();
+    if (std::min({gemm.rows, gemm.columns, gemm.depth}) > (kernels != nullptr ? kThin : 0)) {
+      return MultiplyWithOneDnn(run, gemm);
+    }
+    if (gemm.transpose_b && !gemm.transpose_a && gemm.rows <= kMostDotRows && gemm.depth > 0 &&
+        gemm.epilogue.addend != gemm.c) {
+      return MultiplyByDots(run, *kernels, gemm);
+    }
+  }
+  return MultiplyAsProduct(run, gemm);
+}
+
+template absl::Status Multiply(const RunContext&, const Gemm<float>&);
+template absl::Status Multiply(const RunContext&, const Gemm<double>&);
+template absl::Status Multiply(const RunContext&, const Gemm<uint64_t>&);
+template absl::Status Multiply(const RunContext&, const Gemm<std::complex<double>>&);
+
+}  // namespace muster::internal

@@ -1,0 +1,44 @@
+// Products of dense row-major matrices.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "muster/kernels/nn/product.h"
+
+namespace muster::internal {
+
+// c = a * b, where c is `rows` by `columns`. An operand that is transposed is stored that way.
+template <typename T>
+struct Gemm {
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t depth = 0;
+  const T* a = nullptr;
+  bool transpose_a = false;
+  const T* b = nullptr;
+  bool transpose_b = false;
+  T* c = nullptr;
+  Epilogue<T> epilogue;
+};
+
+// Large float32 products go to oneDNN, and all others to Multiply or to dot products. The choice
+// depends on the shapes alone. T is one of kSumTypes.
+template <typename T>
+absl::Status Multiply(const RunContext& run, const Gemm<T>& gemm);
+
+// to[j * to_stride + i] = from[i * from_stride + j]
+template <typename T>
+void TransposeMatrix(int64_t rows, int64_t columns, const T* from, int64_t from_stride, T* to,
+                     int64_t to_stride) {
+  constexpr int64_t kBand = 8;
+  for (int64_t first = 0; first < rows; first += kBand) {
+    const int64_t last = std::min(first + kBand, rows);
+    for (int64_t j = 0; j < columns; ++j) {
+      for (int64_t i = first; i < last; ++i) to[j * to_stride + i] = from[i * from_stride + j];
+    }
+  }
+}
+
+}  // namespace muster::internal

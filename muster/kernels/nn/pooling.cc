@@ -1,0 +1,223 @@
+#include <algorithm>
+#include <limits>
+#include <utility>
+#include <vector>
+
+#include "muster/kernels/internal/arguments.h"
+#include "muster/kernels/math/scalar_ops.h"
+#include "muster/kernels/nn/compute_type.h"
+#include "muster/kernels/nn/nn_ops.h"
+#include "muster/kernels/nn/product.h"
+#include "muster/kernels/nn/window.h"
+
+namespace muster::internal {
+namespace {
+
+// Each of these works on one image.
+
+// As in TensorFlow, NaN is never the largest.
+template <typename T>
+void MaxPoolImage(const Window& w, int64_t image, const T* x, T* y) {
+  const int64_t channels = w.channels;
+  w.ForEach(image, [&](int64_t output, const Taps& taps) {
+    T* const best = y + output * channels;
+    std::fill_n(best, channels, std::numeric_limits<T>::lowest());
+    taps.ForEach([&](int64_t input, int64_t /*tap*/) {
+      const T* const values = x + input * channels;
+      for (int64_t c = 0; c < channels; ++c) best[c] = best[c] < values[c] ? values[c] : best[c];
+    });
+  });
+}
+
+// As in TensorFlow, the gradient goes to a window's first element unless a later one is greater. So
+// the first of equals takes it, and so does a NaN that comes first.
+template <typename T>
+void MaxPoolGradImage(const Window& w, int64_t image, const T* x, const T* dy, T* dx) {
+  const int64_t channels = w.channels;
+  w.ForEach(image, [&](int64_t output, const Taps& taps) {
+    for (int64_t c = 0; c < channels && taps.count() > 0; ++c) {
+      int64_t best = taps.first_pixel * channels + c;
+      taps.ForEach([&](int64_t input, int64_t /*tap*/) {
+        if (x[best] < x[input * channels + c]) best = input * channels + c;
+      });
+      dx[best] = Plus()(dx[best], dy[output * channels + c]);
+    }
+  });
+}
+
+template <typename T>
+void AvgPoolImage(const Window& w, int64_t image, const T* x, T* y) {
+  const int64_t channels = w.channels;
+  w.ForEach(image, [&](int64_t output, const Taps& taps) {
+    T* const sums = y + output * channels;
+    std::fill_n(sums, channels, T());
+    taps.ForEach([&](int64_t input, int64_t /*tap*/) {
+      for (int64_t c = 0; c < channels; ++c) sums[c] += x[input * channels + c];
+    });
+    const auto count = static_cast<T>(taps.count());
+    for (int64_t c = 0; c < channels; ++c) sums[c] /= count;
+  });
+}
+
+template <typename T>
+void AvgPoolGradImage(const Window& w, int64_t image, const T* dy, T* dx) {
+  const int64_t channels = w.channels;
+  w.ForEach(image, [&](int64_t output, const Taps& taps) {
+    const T share = 1 / static_cast<T>(taps.count());
+    taps.ForEach([&](int64_t input, int64_t /*tap*/) {
+      for (int64_t c = 0; c < channels; ++c) {
+        dx[input * channels + c] += dy[output * channels + c] * share;
+      }
+    });
+  });
+}
+
+// Fills `out`, image by image, and makes it the result.
+absl::Status PoolImages(KernelContext& context, const Window& w, Tensor& out,
+                        absl::FunctionRef<void(int64_t)> pool_image) {
+  if (out.size() > 0) {
+    const double operations = w.CountTaps() * static_cast<double>(w.channels);
+    MUSTER_RETURN_IF_ERROR(ForEachTile(context.run(), w.batch, operations, pool_image));
+  }
+  context.SetOutput(0, std::move(out));
+  return absl::OkStatus();
+}
+
+struct Pooling {
+  WindowOptions options;
+  ImageSizes sizes;
+  ImageSizes strides;
+
+  absl::StatusOr<Window> Over(const Shape& input) const {
+    if (sizes[0] != 1 || sizes[3] != 1) {
+      return Unimplemented("ksize must be 1 for the batch and the channels, but is ", Shape(sizes));
+    }
+    return options.Over(input, sizes[1], sizes[2], strides);
+  }
+};
+
+absl::Status ExpectOutputShape(const Window& w, const Tensor& tensor, std::string_view what) {
+  if (tensor.shape() == w.OutputShape(w.channels)) return absl::OkStatus();
+  return InvalidArgument(what, " has shape ", tensor.shape(), ", but pooling gives ",
+                         w.OutputShape(w.channels));
+}
+
+absl::Status MaxPoolWindows(KernelContext& context, const Window& w, Shape shape) {
+  const Tensor& x = context.input(0);
+  MUSTER_ASSIGN_OR_RETURN(Tensor y, Tensor::Allocate(x.dtype(), std::move(shape)));
+  return Dispatch(kOrderedTypes, x.dtype(), [&]<typename T>() {
+    return PoolImages(context, w, y, [&](int64_t image) {
+      RunVectorized<T>([&] { MaxPoolImage(w, image, x.data<T>(), y.mutable_data<T>()); });
+    });
+  });
+}
+
+// The largest of each run of channels, which is a pooling along one long row.
+absl::Status MaxPoolChannels(KernelContext& context, const Pooling& pooling) {
+  const Tensor& x = context.input(0);
+  const int64_t run = pooling.sizes[3];
+  MUSTER_RETURN_IF_ERROR(ExpectRank(x, 4, "the images"));
+  if (pooling.sizes != ImageSizes{1, 1, 1, run} || pooling.strides[0] != 1 ||
+      pooling.strides[3] != run || x.dim(3) % run != 0) {
+    return Unimplemented("a window over channels must cover one pixel and divide the ", x.dim(3),
+                         " channels evenly, but has ksize ", Shape(pooling.sizes), " and strides ",
+                         Shape(pooling.strides));
+  }
+  const Window w = {1, {1, 1, 1, 1, 1, 0}, {x.size(), x.size() / run, run, run, 1, 0}, 1};
+  return MaxPoolWindows(context, w, {x.dim(0), x.dim(1), x.dim(2), x.dim(3) / run});
+}
+
+absl::Status MaxPool(KernelContext& context, const Pooling& pooling) {
+  if (pooling.sizes[3] > 1) return MaxPoolChannels(context, pooling);
+  MUSTER_ASSIGN_OR_RETURN(const Window w, pooling.Over(context.input(0).shape()));
+  return MaxPoolWindows(context, w, w.OutputShape(w.channels));
+}
+
+absl::Status MaxPoolGrad(KernelContext& context, const Pooling& pooling) {
+  const Tensor& x = context.input(0);
+  const Tensor& dy = context.input(2);
+  MUSTER_ASSIGN_OR_RETURN(const Window w, pooling.Over(x.shape()));
+  MUSTER_RETURN_IF_ERROR(ExpectOutputShape(w, context.input(1), "orig_output"));
+  MUSTER_RETURN_IF_ERROR(ExpectOutputShape(w, dy, "the gradient"));
+  MUSTER_ASSIGN_OR_RETURN(Tensor dx, Tensor::Zeros(x.dtype(), x.shape()));
+  return Dispatch(kOrderedTypes, x.dtype(), [&]<typename T>() {
+    return PoolImages(context, w, dx, [&](int64_t image) {
+      MaxPoolGradImage(w, image, x.data<T>(), dy.data<T>(), dx.mutable_data<T>());
+    });
+  });
+}
+
+absl::Status AvgPool(KernelContext& context, const Pooling& pooling) {
+  const Tensor& x = context.input(0);
+  MUSTER_ASSIGN_OR_RETURN(const Window w, pooling.Over(x.shape()));
+  MUSTER_ASSIGN_OR_RETURN(Tensor y, Tensor::Allocate(x.dtype(), w.OutputShape(w.channels)));
+  return Dispatch(kWideFloats, x.dtype(), [&]<typename T>() {
+    return PoolImages(context, w, y, [&](int64_t image) {
+      RunVectorized<T>([&] { AvgPoolImage(w, image, x.data<T>(), y.mutable_data<T>()); });
+    });
+  });
+}
+
+absl::Status AvgPoolGrad(KernelContext& context, const Pooling& pooling) {
+  MUSTER_ASSIGN_OR_RETURN(const Shape shape, ReadShape(context.input(0), "orig_input_shape"));
+  const Tensor& dy = context.input(1);
+  MUSTER_ASSIGN_OR_RETURN(const Window w, pooling.Over(shape));
+  MUSTER_RETURN_IF_ERROR(ExpectOutputShape(w, dy, "the gradient"));
+  MUSTER_ASSIGN_OR_RETURN(Tensor dx, Tensor::Zeros(dy.dtype(), shape));
+  return Dispatch(kWideFloats, dy.dtype(), [&]<typename T>() {
+    return PoolImages(context, w, dx, [&](int64_t image) {
+      RunVectorized<T>([&] { AvgPoolGradImage(w, image, dy.data<T>(), dx.mutable_data<T>()); });
+    });
+  });
+}
+
+using PoolingKernel = absl::Status (*)(KernelContext&, const Pooling&);
+
+absl::StatusOr<Pooling> MakePooling(const WindowOptions& options, std::span<const int64_t> ksize,
+                                    std::span<const int64_t> steps) {
+  MUSTER_ASSIGN_OR_RETURN(const ImageSizes sizes, ToImageSizes(ksize, "the window's sizes"));
+  MUSTER_ASSIGN_OR_RETURN(const ImageSizes strides, ToImageSizes(steps, "the strides"));
+  return Pooling{options, sizes, strides};
+}
+
+// For an op whose window is in its attributes.
+KernelFactory FixedWindow(PoolingKernel run, Arithmetic arithmetic, std::vector<int> values) {
+  return [run, arithmetic, values = std::move(values)](NodeInfo& node) -> absl::StatusOr<Kernel> {
+    MUSTER_ASSIGN_OR_RETURN(const WindowOptions options, WindowOptions::Read(node));
+    MUSTER_ASSIGN_OR_RETURN(const Pooling pooling,
+                            MakePooling(options, node.Get<std::vector<int64_t>>("ksize"),
+                                        node.Get<std::vector<int64_t>>("strides")));
+    return Widening(arithmetic, values,
+                    [run, pooling](KernelContext& context) { return run(context, pooling); });
+  };
+}
+
+// For an op whose window is in its last two inputs.
+KernelFactory GivenWindow(PoolingKernel run, std::vector<int> values) {
+  return [run, values = std::move(values)](NodeInfo& node) -> absl::StatusOr<Kernel> {
+    MUSTER_ASSIGN_OR_RETURN(const WindowOptions options, WindowOptions::Read(node));
+    auto kernel = [run, options, first = node.num_inputs() - 2](KernelContext& c) -> absl::Status {
+      MUSTER_ASSIGN_OR_RETURN(const Integers sizes, ReadIntegers(c.input(first), "ksize"));
+      MUSTER_ASSIGN_OR_RETURN(const Integers strides, ReadIntegers(c.input(first + 1), "strides"));
+      MUSTER_ASSIGN_OR_RETURN(const Pooling pooling, MakePooling(options, sizes, strides));
+      return run(c, pooling);
+    };
+    return Widening(Arithmetic::kOrdered, values, std::move(kernel));
+  };
+}
+
+}  // namespace
+
+void AddPoolingOps(OpTable& ops) {
+  ops.Add("MaxPool", "input -> output", FixedWindow(MaxPool, Arithmetic::kOrdered, {0}));
+  ops.Add("MaxPoolV2", "input, ksize, strides -> output", GivenWindow(MaxPool, {0}));
+  ops.Add("MaxPoolGrad", "orig_input, orig_output, grad -> output",
+          FixedWindow(MaxPoolGrad, Arithmetic::kOrdered, {0, 1, 2}));
+  ops.Add("MaxPoolGradV2", "orig_input, orig_output, grad, ksize, strides -> output",
+          GivenWindow(MaxPoolGrad, {0, 1, 2}));
+  ops.Add("AvgPool", "value -> output", FixedWindow(AvgPool, Arithmetic::kFloats, {0}));
+  ops.Add("AvgPoolGrad", "orig_input_shape, grad -> output",
+          FixedWindow(AvgPoolGrad, Arithmetic::kFloats, {1}));
+}
+
+}  // namespace muster::internal

@@ -1,0 +1,289 @@
+#include "muster/kernels/nn/vector_kernels.h"
+
+#include <algorithm>
+#include <array>
+
+#include "muster/kernels/math/vector_width.h"
+
+// Highway compiles this file once for each instruction set.
+#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL)
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "muster/kernels/nn/vector_kernels.cc"
+#include "hwy/foreach_target.h"
+#include "hwy/highway.h"
+
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+HWY_BEFORE_NAMESPACE();
+namespace muster::internal::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+// Loops over registers must be unrolled, or their arrays would live in memory.
+#define MUSTER_UNROLL _Pragma("GCC unroll 16")
+
+using Floats = hn::ScalableTag<float>;
+using Vector = hn::Vec<Floats>;
+constexpr Floats kFloats;
+constexpr int64_t kLanes = hn::MaxLanes(kFloats);
+constexpr int kRegisters = HWY_TARGET == HWY_AVX3 ? 32 : 16;
+
+constexpr int kTileRows = 6;
+constexpr int kTileVectors = kRegisters / 8;
+constexpr int64_t kStripWidth = kTileVectors * kLanes;
+
+// The next tile's height: a short tile leaves the multipliers idle, so the last two share evenly.
+int NextHeight(int64_t rows_left, int most) {
+  if (rows_left <= most) return static_cast<int>(rows_left);
+  return rows_left < 2 * most ? static_cast<int>(rows_left + 1) / 2 : most;
+}
+
+// Covers `width` floats with kVectors vectors, and touches no other. The last of several overlaps
+// the one before it, since masked stores are slow on some processors. A lone one is masked.
+template <int kVectors>
+struct Strip {
+  HWY_INLINE int64_t Offset(int v) const { return v + 1 < kVectors ? v * kLanes : width - kLanes; }
+
+  HWY_INLINE Vector Load(const float* row, int v) const {
+    if (kVectors == 1) return hn::MaskedLoad(hn::FirstN(kFloats, width), kFloats, row);
+    return hn::LoadU(kFloats, row + Offset(v));
+  }
+
+  HWY_INLINE void Store(Vector value, float* row, int v) const {
+    if (kVectors == 1 && width < kLanes) {
+      hn::BlendedStore(value, hn::FirstN(kFloats, width), kFloats, row);
+    } else {
+      hn::StoreU(value, kFloats, row + Offset(v));
+    }
+  }
+
+  int64_t width;
+};
+
+template <int kRows>
+struct TileRows {
+  const float* a[kRows];
+  const float* addend[kRows];
+  float* c[kRows];
+};
+
+template <int kRows, int kVectors>
+HWY_INLINE void StoreTile(const Epilogue<float>& epilogue, const TileRows<kRows>& rows,
+                          int64_t column, Strip<kVectors> strip, Vector (&sums)[kRows][kVectors]) {
+  const Vector scale = hn::Set(kFloats, epilogue.scale);
+  if (epilogue.addend != nullptr) {
+    MUSTER_UNROLL for (int i = 0; i < kRows; ++i) {
+      MUSTER_UNROLL for (int v = 0; v < kVectors; ++v) {
+        sums[i][v] = hn::MulAdd(sums[i][v], scale, strip.Load(rows.addend[i] + column, v));
+      }
+    }
+  } else if (epilogue.scale != 1) {
+    MUSTER_UNROLL for (int i = 0; i < kRows; ++i) {
+      MUSTER_UNROLL for (int v = 0; v < kVectors; ++v) sums[i][v] = hn::Mul(sums[i][v], scale);
+    }
+  }
+  if (epilogue.relu) {
+    // On x86, Max gives its second operand if that is NaN.
+    MUSTER_UNROLL for (int i = 0; i < kRows; ++i) {
+      MUSTER_UNROLL for (int v = 0; v < kVectors; ++v) {
+        sums[i][v] = hn::Max(hn::Zero(kFloats), sums[i][v]);
+      }
+    }
+  }
+  MUSTER_UNROLL for (int i = 0; i < kRows; ++i) {
+    MUSTER_UNROLL for (int v = 0; v < kVectors; ++v) strip.Store(sums[i][v], rows.c[i] + column, v);
+  }
+}
+
+template <int kRows, int kVectors>
+HWY_INLINE void MultiplyTile(const Product<float>& p, const TileRows<kRows>& rows, int64_t column,
+                             Strip<kVectors> strip) {
+  Vector sums[kRows][kVectors];
+  MUSTER_UNROLL for (int i = 0; i < kRows; ++i) {
+    MUSTER_UNROLL for (int v = 0; v < kVectors; ++v) sums[i][v] = hn::Zero(kFloats);
+  }
+  const int64_t a_step = p.a_step;
+  const int64_t b_step = p.b_step;
+  for (const DepthRun& run : p.depth) {
+    int64_t a = run.a;
+    const float* b = p.b + run.b + column;
+    for (int64_t left = run.length; left > 0; --left, a += a_step, b += b_step) {
+      Vector factors[kVectors];
+      MUSTER_UNROLL for (int v = 0; v < kVectors; ++v) factors[v] = strip.Load(b, v);
+      MUSTER_UNROLL for (int i = 0; i < kRows; ++i) {
+        const Vector factor = hn::Set(kFloats, rows.a[i][a]);
+        MUSTER_UNROLL for (int v = 0; v < kVectors; ++v) {
+          sums[i][v] = hn::MulAdd(factor, factors[v], sums[i][v]);
+        }
+      }
+    }
+  }
+  StoreTile(p.epilogue, rows, column, strip, sums);
+}
+
+// The columns from `column` on, which are fewer than kVectors whole vectors hold.
+template <int kRows, int kVectors>
+HWY_INLINE void MultiplyLastTile(const Product<float>& p, const TileRows<kRows>& rows,
+                                 int64_t column) {
+  const int64_t width = p.columns - column;
+  if (width > (kVectors - 1) * kLanes) {
+    MultiplyTile(p, rows, column, Strip<kVectors>{width});
+  } else if constexpr (kVectors > 1) {
+    MultiplyLastTile<kRows, kVectors - 1>(p, rows, column);
+  }
+}
+
+template <int kRows>
+void MultiplyRows(const Product<float>& p, int64_t first, int height) {
+  if constexpr (kRows > 1) {
+    if (height < kRows) return MultiplyRows<kRows - 1>(p, first, height);
+  }
+  TileRows<kRows> rows;
+  MUSTER_UNROLL for (int i = 0; i < kRows; ++i) {
+    rows.a[i] = p.a + p.a_rows[first + i];
+    rows.addend[i] = p.AddendRow(first + i);
+    rows.c[i] = p.c + p.c_rows[first + i];
+  }
+  int64_t column = 0;
+  for (; column + kStripWidth <= p.columns; column += kStripWidth) {
+    MultiplyTile(p, rows, column, Strip<kTileVectors>{kStripWidth});
+  }
+  MultiplyLastTile<kRows, kTileVectors>(p, rows, column);
+}
+
+void MultiplyBlock(const Product<float>& p) {
+  for (int64_t row = 0; row < p.rows;) {
+    const int height = NextHeight(p.rows - row, kTileRows);
+    MultiplyRows<kTileRows>(p, row, height);
+    row += height;
+  }
+}
+
+void PackAndMultiplyBlock(const Product<float>& p, int64_t width, float* packed) {
+  std::array<DepthRun, kMostDepthRuns> runs;
+  float* next = packed;
+  for (size_t r = 0; r < p.depth.size(); ++r) {
+    const DepthRun& run = p.depth[r];
+    runs[r] = {run.a, next - packed, run.length};
+    for (int64_t k = 0; k < run.length; ++k, next += width) {
+      const float* const b = p.b + run.b + k * p.b_step;
+      int64_t j = 0;
+      for (; j + kLanes <= p.columns; j += kLanes) {
+        hn::StoreU(hn::LoadU(kFloats, b + j), kFloats, next + j);
+      }
+      for (; j < p.columns; ++j) next[j] = b[j];
+    }
+  }
+  Product<float> near = p;
+  near.depth = {runs.data(), p.depth.size()};
+  near.b = packed;
+  near.b_step = width;
+  MultiplyBlock(near);
+}
+
+constexpr int kDotRows = kRegisters == 32 ? 5 : 3;
+constexpr int kDotColumns = 4;
+
+template <typename D>
+HWY_INLINE hn::Vec128<float> SumOfBlocks(D /*tag*/, hn::Vec<D> v) {
+  if constexpr (hn::MaxLanes(D()) == kDotColumns) {
+    return v;
+  } else {
+    const hn::Half<D> half;
+    return SumOfBlocks(half, hn::Add(hn::LowerHalf(half, v), hn::UpperHalf(half, v)));
+  }
+}
+
+// The sum of the lanes of each vector.
+HWY_INLINE hn::Vec128<float> SumEach(const Vector (&v)[kDotColumns]) {
+  const Vector even =
+      hn::Add(hn::InterleaveLower(kFloats, v[0], v[2]), hn::InterleaveUpper(kFloats, v[0], v[2]));
+  const Vector odd =
+      hn::Add(hn::InterleaveLower(kFloats, v[1], v[3]), hn::InterleaveUpper(kFloats, v[1], v[3]));
+  return SumOfBlocks(kFloats, hn::Add(hn::InterleaveLower(kFloats, even, odd),
+                                      hn::InterleaveUpper(kFloats, even, odd)));
+}
+
+template <int kRows, bool kMasked>
+HWY_INLINE void AddDotTerms(const float* a, const float* const (&b)[kDotColumns], int64_t k,
+                            int64_t depth, Vector (&sums)[kRows][kDotColumns]) {
+  const Strip<kMasked ? 1 : 2> strip{depth - k};
+  Vector factors[kRows];
+  MUSTER_UNROLL for (int i = 0; i < kRows; ++i) factors[i] = strip.Load(a + i * depth + k, 0);
+  MUSTER_UNROLL for (int j = 0; j < kDotColumns; ++j) {
+    const Vector factor = strip.Load(b[j] + k, 0);
+    MUSTER_UNROLL for (int i = 0; i < kRows; ++i) {
+      sums[i][j] = hn::MulAdd(factors[i], factor, sums[i][j]);
+    }
+  }
+}
+
+template <int kRows>
+void DotTile(const RowDots& dots, int64_t row, int height, int64_t column) {
+  if constexpr (kRows > 1) {
+    if (height < kRows) return DotTile<kRows - 1>(dots, row, height, column);
+  }
+  const int64_t depth = dots.depth;
+  const float* const a = dots.a + row * depth;
+  const float* b[kDotColumns];
+  Vector sums[kRows][kDotColumns];
+  MUSTER_UNROLL for (int j = 0; j < kDotColumns; ++j) {
+    b[j] = dots.b + std::min(column + j, dots.columns - 1) * depth;
+    MUSTER_UNROLL for (int i = 0; i < kRows; ++i) sums[i][j] = hn::Zero(kFloats);
+  }
+  int64_t k = 0;
+  for (; k + kLanes <= depth; k += kLanes) AddDotTerms<kRows, false>(a, b, k, depth, sums);
+  if (k < depth) AddDotTerms<kRows, true>(a, b, k, depth, sums);
+
+  const hn::Full128<float> four;
+  const int64_t width = dots.columns - column;
+  MUSTER_UNROLL for (int i = 0; i < kRows; ++i) {
+    float* const c = dots.c + (row + i) * dots.c_stride + column;
+    if (width >= kDotColumns) {
+      hn::StoreU(SumEach(sums[i]), four, c);
+    } else {
+      hn::BlendedStore(SumEach(sums[i]), hn::FirstN(four, width), four, c);
+    }
+  }
+}
+
+void DotRows(const RowDots& dots) {
+  for (int64_t column = 0; column < dots.columns; column += kDotColumns) {
+    for (int64_t row = 0; row < dots.rows;) {
+      const int height = NextHeight(dots.rows - row, kDotRows);
+      DotTile<kDotRows>(dots, row, height, column);
+      row += height;
+    }
+  }
+}
+
+constexpr VectorKernels kKernels = {kStripWidth, MultiplyBlock, PackAndMultiplyBlock, DotRows};
+
+#undef MUSTER_UNROLL
+
+}  // namespace
+}  // namespace muster::internal::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+#endif
+
+#if HWY_ONCE
+namespace muster::internal {
+
+const VectorKernels* BestVectorKernels() {
+  static const VectorKernels* const best = []() -> const VectorKernels* {
+    [[maybe_unused]] const auto usable = [](int64_t target) {
+      return (hwy::SupportedTargets() & target) != 0;
+    };
+#if HWY_TARGETS & HWY_AVX3
+    if (usable(HWY_AVX3)) return &N_AVX3::kKernels;
+#endif
+#if HWY_TARGETS & HWY_AVX2
+    if (usable(HWY_AVX2)) return &N_AVX2::kKernels;
+#endif
+    return nullptr;
+  }();
+  return best;
+}
+
+}  // namespace muster::internal
+#endif
