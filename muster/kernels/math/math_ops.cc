@@ -11,6 +11,9 @@ void AddMathOps(OpTable& ops) {
   AddSelectOps(ops);
   AddReductionOps(ops);
   AddOrderingOps(ops);
+  AddDistinctOps(ops);
+  AddSegmentOps(ops);
+  AddHistogramOps(ops);
 }
 
 }  // namespace muster::internal

@@ -2,6 +2,8 @@
 // target_clones attribute, this works on templates with every compiler.
 #pragma once
 
+#include <cstdint>
+
 // Goes before a loop whose iterations do not depend on each other, though its pointers may be
 // equal.
 #if defined(__clang__)
@@ -11,6 +13,11 @@
 #endif
 
 namespace muster::internal {
+
+enum class VectorWidth : uint8_t { kBaseline, kAvx2, kAvx512 };
+
+// The widest that the processor has and oneDNN may use, so that ONEDNN_MAX_CPU_ISA limits both.
+VectorWidth UsableVectorWidth();
 
 template <auto kFunction>
 struct VectorVersions;
@@ -29,15 +36,12 @@ struct VectorVersions<kFunction> {
 #endif
 };
 
-// The function, with all that it calls, compiled for the widest vectors that this processor has.
+// The function, with all that it calls, compiled for the usable vector width.
 template <auto kFunction>
 decltype(kFunction) Widest() {
 #if defined(__x86_64__)
-  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-      __builtin_cpu_supports("avx512vl")) {
-    return &VectorVersions<kFunction>::Avx512;
-  }
-  if (__builtin_cpu_supports("avx2")) return &VectorVersions<kFunction>::Avx2;
+  if (UsableVectorWidth() == VectorWidth::kAvx512) return &VectorVersions<kFunction>::Avx512;
+  if (UsableVectorWidth() == VectorWidth::kAvx2) return &VectorVersions<kFunction>::Avx2;
 #endif
   return &VectorVersions<kFunction>::Baseline;
 }
