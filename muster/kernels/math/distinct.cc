@@ -1,4 +1,5 @@
-// Ops that pick out elements: the distinct ones, those missing from a list, and those that are true.
+// Ops that pick out elements: the distinct ones, those missing from a list, and those that are
+// true.
 #include <algorithm>
 #include <cmath>
 #include <string>
@@ -157,6 +158,7 @@ absl::StatusOr<Tensor> IsNonzero(const Tensor& x) {
 }
 
 absl::Status Where(KernelContext& context) {
+  MUSTER_RETURN_IF_ERROR(ExpectMinRank(context.input(0), 1, "the input"));
   MUSTER_ASSIGN_OR_RETURN(const Tensor mask, IsNonzero(context.input(0)));
   const int64_t count = std::ranges::count(mask.values<bool>(), true);
   MUSTER_ASSIGN_OR_RETURN(Tensor out, Tensor::Allocate(DType::kInt64, {count, mask.rank()}));

@@ -104,8 +104,9 @@ absl::Status UnsortedSegments(KernelContext& context, Reduction reduction) {
   MUSTER_RETURN_IF_ERROR(ExpectWithin(ids.values<int64_t>(), std::numeric_limits<int64_t>::min(),
                                       count, "segment id"));
   MUSTER_ASSIGN_OR_RETURN(
-      Tensor out, Identities(reduction, data.dtype(),
-                             data.shape().AxesFrom(ids.rank()).WithLeading(count), /*finite=*/true));
+      Tensor out,
+      Identities(reduction, data.dtype(), data.shape().AxesFrom(ids.rank()).WithLeading(count),
+                 /*finite=*/true));
   const int64_t width = RowWidth(out);
   return SetResult(context,
                    ReduceInto(std::move(out), reduction, data, width, ids.values<int64_t>()));
