@@ -1,0 +1,49 @@
+#include "muster/base/internal/data_root.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <system_error>
+
+#include "muster/base/status.h"
+
+namespace muster::internal {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool IsUnder(const fs::path& root, const fs::path& path) {
+  return std::ranges::mismatch(root, path).in1 == root.end();
+}
+
+absl::Status Denied(std::string_view path, std::string_view reason) {
+  return Error(absl::StatusCode::kPermissionDenied, "cannot read ", Quote(path), ": ", reason);
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> ResolveDataPath(std::string_view root, std::string_view path) {
+  if (root.empty()) return Denied(path, "files are read only under --data-root, which is not set");
+  if (path.find('\0') != std::string_view::npos) {
+    return InvalidArgument("the path ", Quote(path), " holds a null character");
+  }
+  std::error_code error;
+  const fs::path base = fs::canonical(root, error);
+  if (error) return NotFound("cannot open --data-root ", Quote(root), ": ", error.message());
+
+  const fs::path resolved = fs::canonical(base / path, error);
+  // A path outside gets one answer whether it exists or not.
+  std::error_code ignored;
+  if (!IsUnder(base, error ? fs::weakly_canonical(base / path, ignored) : resolved)) {
+    return Denied(path, "it lies outside --data-root");
+  }
+  if (error == std::errc::permission_denied) return Denied(path, error.message());
+  if (error) return NotFound("cannot read ", Quote(path), ": ", error.message());
+
+  const fs::file_status status = fs::status(resolved, ignored);
+  if (!fs::is_regular_file(status) && !fs::is_directory(status)) {
+    return Denied(path, "it is neither a file nor a folder");
+  }
+  return resolved.string();
+}
+
+}  // namespace muster::internal

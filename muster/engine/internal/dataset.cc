@@ -1,0 +1,43 @@
+#include "muster/engine/internal/dataset.h"
+
+#include <utility>
+
+#include "muster/engine/internal/dataset_object.h"
+#include "muster/engine/internal/engine.h"
+
+namespace muster::internal {
+namespace {
+
+absl::Status ExpectDataset(const Tensor& tensor) {
+  if (tensor.object<Dataset>() != nullptr) return absl::OkStatus();
+  return InvalidArgument("expected a dataset, but got ", tensor.TypeString());
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Iterator>> IterateSequence(const Sequence& sequence,
+                                                          RunContext& run) {
+  MUSTER_ASSIGN_OR_RETURN(const Tensor dataset, SequenceToDataset(sequence, run));
+  return dataset.object<Dataset>()->Iterate();
+}
+
+absl::StatusOr<Tensor> SequenceToDataset(const Sequence& sequence, RunContext& run) {
+  MUSTER_ASSIGN_OR_RETURN(const std::shared_ptr<const Plan> plan,
+                          run.engine.Compile(sequence.graph()));
+  // Sequences name their nodes alike, so each makes its tables and variables apart from the rest.
+  RunContext own(run.engine, run.cancel, run.NextRandomKey());
+  own.depth = run.depth;
+  std::vector<Tensor> arguments = sequence.bound();
+  Tensor dataset;
+  MUSTER_RETURN_IF_ERROR(plan->Run(own, arguments, {&dataset, 1}));
+  MUSTER_RETURN_IF_ERROR(ExpectDataset(dataset));
+  return dataset;
+}
+
+absl::StatusOr<Sequence> DatasetToSequence(const Tensor& dataset,
+                                           std::optional<Type> element_type) {
+  MUSTER_RETURN_IF_ERROR(ExpectDataset(dataset));
+  return dataset.object<Dataset>()->ToSequence(std::move(element_type));
+}
+
+}  // namespace muster::internal

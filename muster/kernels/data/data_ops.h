@@ -1,0 +1,20 @@
+// One function a file.
+#pragma once
+
+#include "muster/engine/op_table.h"
+
+namespace muster::internal {
+
+void AddBatchingStages(OpTable& ops);
+void AddCombiningStages(OpTable& ops);
+void AddDatasetReaders(OpTable& ops);
+void AddListOps(OpTable& ops);
+void AddListTensorOps(OpTable& ops);
+void AddMappingStages(OpTable& ops);
+void AddNestingStages(OpTable& ops);
+void AddOptionalOps(OpTable& ops);
+void AddRandomStages(OpTable& ops);
+void AddSelectingStages(OpTable& ops);
+void AddSourceStages(OpTable& ops);
+
+}  // namespace muster::internal

@@ -1,0 +1,129 @@
+// Stages that draw random numbers. With seeds they draw TensorFlow's.
+
+#include <deque>
+#include <limits>
+
+#include "muster/kernels/data/data_ops.h"
+#include "muster/kernels/data/stage.h"
+#include "muster/kernels/internal/arguments.h"
+#include "muster/kernels/random/philox.h"
+
+namespace muster::internal {
+namespace {
+
+// Gives each pass over a dataset its stream of random words.
+class Streams {
+ public:
+  Streams(const Philox& words, bool differ) : words_(words), differ_(differ) {}
+
+  Philox Next() {
+    if (!differ_) return words_;
+    const int64_t seed = words_.NextWord();
+    return Philox::FromSeeds(seed, words_.NextWord());
+  }
+
+ private:
+  Philox words_;
+  bool differ_;
+};
+
+// A pass's own stream, drawn when the pass starts.
+struct Stream : Philox {
+  Stream(const std::shared_ptr<Streams>& streams) : Philox(streams->Next()) {}
+};
+
+// From the inputs `seed` and `seed2`, which are both zero if the user gave none.
+absl::StatusOr<std::shared_ptr<Streams>> ReadStreams(KernelContext& context, int first,
+                                                     bool differ) {
+  MUSTER_ASSIGN_OR_RETURN(const int64_t seed, ReadScalar<int64_t>(context.input(first), "seed"));
+  MUSTER_ASSIGN_OR_RETURN(const int64_t seed2,
+                          ReadScalar<int64_t>(context.input(first + 1), "seed2"));
+  return std::make_shared<Streams>(seed == 0 && seed2 == 0
+                                       ? Philox::FromKey(context.run().NextRandomKey())
+                                       : Philox::FromSeeds(seed, seed2),
+                                   differ);
+}
+
+struct ShufflePass {
+  Stream stream;
+  Cursor input;
+  size_t capacity;
+  std::deque<Element> buffer;
+  BufferBudget budget;
+
+  absl::StatusOr<bool> Next(RunContext& run, Element& element) {
+    while (buffer.size() < capacity) {
+      MUSTER_ASSIGN_OR_RETURN(const bool more, input.Next(run, element));
+      if (!more) break;
+      MUSTER_RETURN_IF_ERROR(budget.Hold(element));
+      buffer.push_back(std::exchange(element, {}));
+    }
+    if (buffer.empty()) return false;
+    buffer.front().swap(buffer[stream.NextWord() % buffer.size()]);
+    element = std::move(buffer.front());
+    buffer.pop_front();
+    budget.Release(element);
+    return true;
+  }
+};
+
+absl::StatusOr<size_t> ReadCapacity(const Tensor& buffer_size) {
+  // Python passes an unknown cardinality to mean the whole dataset.
+  if (buffer_size == Tensor::Scalar(kUnknownCount)) return std::numeric_limits<size_t>::max();
+  return ReadPositive(buffer_size, "buffer_size");
+}
+
+absl::StatusOr<StageMaker> LoadShuffle(NodeInfo& node) {
+  const bool reshuffle = node.Get("reshuffle_each_iteration", true);
+  const bool repeats = node.op() == "ShuffleAndRepeatDataset";
+  return [=](KernelContext& context) -> absl::StatusOr<Behavior> {
+    MUSTER_ASSIGN_OR_RETURN(const StagePtr input, ReadStage(context.input(0)));
+    MUSTER_ASSIGN_OR_RETURN(const size_t capacity, ReadCapacity(context.input(1)));
+    MUSTER_ASSIGN_OR_RETURN(const auto streams, ReadStreams(context, 2, reshuffle));
+    Behavior shuffled{Passes<ShufflePass>(streams, input, capacity), input->cardinality()};
+    if (!repeats) return shuffled;
+    MUSTER_ASSIGN_OR_RETURN(const int64_t count, ReadScalar<int64_t>(context.input(4), "count"));
+    return Repeated(Stage::Inner(std::move(shuffled)), count);
+  };
+}
+
+struct RandomPass {
+  Stream stream;
+
+  absl::StatusOr<bool> Next(RunContext& /*run*/, Element& element) {
+    element.assign(1, Tensor::Scalar<int64_t>(stream.NextWord()));
+    return true;
+  }
+};
+
+absl::StatusOr<StageMaker> LoadRandom(NodeInfo& node) {
+  const bool differ = node.Get("rerandomize_each_iteration", false);
+  return [=](KernelContext& context) -> absl::StatusOr<Behavior> {
+    MUSTER_ASSIGN_OR_RETURN(const auto streams, ReadStreams(context, 0, differ));
+    return Behavior{Passes<RandomPass>(streams), kEndless};
+  };
+}
+
+// TensorFlow's graphs pass this handle only to ops that have the seeds as inputs too.
+absl::Status AnonymousSeedGenerator(KernelContext& context) {
+  const auto unused = std::make_shared<UnusedResource>("DummySeedGenerator");
+  context.SetOutput(0, Tensor::Resource(unused));
+  context.SetOutput(1, Tensor::Variant(unused));
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+void AddRandomStages(OpTable& ops) {
+  const std::string shuffle = "input_dataset, buffer_size, seed, seed2";
+  AddStage(ops, "ShuffleDataset", shuffle, LoadShuffle);
+  AddStage(ops, "ShuffleDatasetV3", shuffle + ", seed_generator", LoadShuffle);
+  AddStage(ops, "ShuffleAndRepeatDataset", shuffle + ", count", LoadShuffle);
+  AddStage(ops, "RandomDataset", "seed, seed2", LoadRandom);
+  AddStage(ops, "RandomDatasetV2", "seed, seed2, seed_generator", LoadRandom);
+  AddUnusedResource(ops, "DummySeedGenerator");
+  ops.Add("AnonymousSeedGenerator", "seed, seed2, reshuffle -> handle, deleter",
+          AnonymousSeedGenerator, OpEffect::kStateful);
+}
+
+}  // namespace muster::internal

@@ -1,0 +1,56 @@
+// The user's functions in dataset ops, and the stage that maps one over a dataset.
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "muster/engine/internal/plan.h"
+#include "muster/kernels/data/stage.h"
+
+namespace muster::internal {
+
+// A compiled function with the tensors that it captured, which follow its other arguments.
+struct StageFunction {
+  std::shared_ptr<const Plan> plan;
+  std::vector<Tensor> captured;
+
+  // Replaces the arguments with the results. They are moved, so it can work in place.
+  absl::Status Call(RunContext& run, std::vector<Tensor>& tensors) const;
+
+  // For a function whose one result is a scalar of this dtype.
+  absl::StatusOr<Tensor> CallForScalar(RunContext& run, std::vector<Tensor> arguments, DType dtype,
+                                       std::string_view what) const;
+};
+
+// A function of a node, before its captured tensors are known.
+class UnboundFunction {
+ public:
+  // Attribute `function` names it, and attribute `captured_types` lists the node's inputs that it
+  // captures, which start at `first_input`.
+  static absl::StatusOr<UnboundFunction> Load(NodeInfo& node, std::string_view function,
+                                              std::string_view captured_types, int first_input);
+
+  StageFunction Bind(const KernelContext& context) const {
+    return {plan_, CopyInputs(context, first_input_, end_input_)};
+  }
+
+  // The input after the captured ones.
+  int end_input() const { return end_input_; }
+
+ private:
+  std::shared_ptr<const Plan> plan_;
+  int first_input_ = 0;
+  int end_input_ = 0;
+};
+
+// The length of a list of dtypes; 0 if the attribute is absent.
+int CountTypes(NodeInfo& node, std::string_view attr);
+
+// Unless it is to `preserve_cardinality`, the function may end the dataset with OUT_OF_RANGE.
+Behavior MapOver(const StagePtr& input, StageFunction function, bool preserve_cardinality);
+
+// What a stage's Next gives after its function failed, by that same rule.
+absl::StatusOr<bool> EndOrError(const absl::Status& failure, bool preserve_cardinality);
+
+}  // namespace muster::internal

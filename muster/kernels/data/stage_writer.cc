@@ -1,0 +1,77 @@
+// Writes a dataset back as a graph, from the node and the inputs that each stage remembers.
+
+#include "absl/container/flat_hash_map.h"
+#include "muster/kernels/data/stage.h"
+#include "muster/kernels/internal/variable.h"
+#include "muster/values/internal/sequence_writer.h"
+
+namespace muster::internal {
+namespace {
+
+bool IsData(const Tensor& tensor) { return ElementSize(tensor.dtype()) != 0; }
+
+// The name by which TensorFlow gives each handle a variable of its own.
+constexpr const char* kAnonymous = "cd2c89b7-88b7-44c8-ad83-06c2a9158347";
+
+// Each method gives the name of the node that it wrote. Stage::kMaxDepth bounds the recursion.
+class StageWriter {
+ public:
+  absl::StatusOr<std::string> WriteStage(const Stage& stage) {
+    const StageNode* const node = stage.node();
+    if (node == nullptr) return Unimplemented("a window of a dataset cannot leave its graph");
+    std::vector<std::string> inputs;
+    for (const Tensor& input : stage.inputs()) {
+      MUSTER_ASSIGN_OR_RETURN(inputs.emplace_back(), WriteTensor(input));
+    }
+    return writer_.Copy(node->op, std::move(inputs), node->attrs, node->library);
+  }
+
+  SequenceWriter& writer() { return writer_; }
+
+ private:
+  absl::StatusOr<std::string> WriteTensor(const Tensor& tensor) {
+    if (IsData(tensor)) return writer_.Bind(tensor);
+    const Object* const object = tensor.object<Object>();
+    if (const auto found = written_.find(object); found != written_.end()) return found->second;
+    MUSTER_ASSIGN_OR_RETURN(std::string name, WriteObject(tensor));
+    return written_[object] = std::move(name);
+  }
+
+  absl::StatusOr<std::string> WriteObject(const Tensor& tensor) {
+    if (const auto* stage = tensor.object<Stage>()) return WriteStage(*stage);
+    if (const auto* unused = tensor.object<UnusedResource>()) return writer_.Add(unused->op, {});
+    if (tensor.object<Variable>() != nullptr) {
+      MUSTER_ASSIGN_OR_RETURN(const Variable* variable, InitializedVariable(tensor));
+      if (IsData(variable->value)) return WriteVariable(variable->value);
+    }
+    return Unimplemented("a dataset cannot leave its graph if it captures a ", tensor.dtype(),
+                         " other than a dataset, a variable or a table");
+  }
+
+  std::string WriteVariable(const Tensor& value) {
+    const std::string handle = writer_.Add("VarHandleOp", {},
+                                           {{"dtype", value.dtype()},
+                                            {"shape", PartialShape::UnknownRank()},
+                                            {"shared_name", kAnonymous}});
+    const std::string initial = writer_.Bind(value);
+    return HandleAfter(
+        handle, writer_.Add("AssignVariableOp", {handle, initial}, {{"dtype", value.dtype()}}));
+  }
+
+  std::string HandleAfter(const std::string& handle, const std::string& initializer) {
+    return writer_.Add("Identity", {handle, "^" + initializer}, {{"T", DType::kResource}});
+  }
+
+  SequenceWriter writer_;
+  absl::flat_hash_map<const Object*, std::string> written_;
+};
+
+}  // namespace
+
+absl::StatusOr<Sequence> Stage::ToSequence(std::optional<Type> element_type) const {
+  StageWriter stages;
+  MUSTER_ASSIGN_OR_RETURN(std::string dataset, stages.WriteStage(*this));
+  return std::move(stages.writer()).Finish(std::move(dataset), std::move(element_type));
+}
+
+}  // namespace muster::internal
