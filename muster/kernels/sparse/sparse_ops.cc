@@ -1,7 +1,14 @@
+#include "muster/kernels/sparse/sparse_ops.h"
+
 #include "muster/kernels/internal/families.h"
 
 namespace muster::internal {
 
-void AddSparseOps(OpTable& /*ops*/) {}
+void AddSparseOps(OpTable& ops) {
+  AddRaggedOps(ops);
+  AddSetOps(ops);
+  AddSparseArithmeticOps(ops);
+  AddSparseLayoutOps(ops);
+}
 
 }  // namespace muster::internal

@@ -1,0 +1,135 @@
+// Ops that make tensors by repeating or counting.
+
+#include <cstring>
+
+#include "muster/kernels/array/array_ops.h"
+#include "muster/kernels/array/range.h"
+#include "muster/kernels/array/sizes.h"
+#include "muster/kernels/array/strided_copy.h"
+#include "muster/kernels/array/with_attr.h"
+#include "muster/kernels/internal/elements.h"
+#include "muster/values/internal/dispatch.h"
+
+namespace muster::internal {
+namespace {
+
+// Old graphs pass a vector of one element where a scalar is meant.
+absl::Status ExpectOneElement(const Tensor& tensor, std::string_view what) {
+  return tensor.rank() == 1 && tensor.size() == 1 ? absl::OkStatus() : ExpectRank(tensor, 0, what);
+}
+
+absl::Status Fill(KernelContext& context) {
+  Tensor dims = context.TakeInput(0);
+  if (dims.rank() == 0) {
+    MUSTER_ASSIGN_OR_RETURN(dims, dims.Reshaped({1}));
+  }
+  MUSTER_ASSIGN_OR_RETURN(Shape shape, ReadShape(dims, "dims"));
+  MUSTER_RETURN_IF_ERROR(ExpectOneElement(context.input(1), "value"));
+  return SetResult(context, Filled(std::move(shape), context.input(1)));
+}
+
+absl::Status ZerosLike(KernelContext& context) {
+  Tensor x = context.TakeInput(0);
+  if (!IsPlain(x.dtype()) || !x.unique()) {
+    return SetResult(context, Tensor::Zeros(x.dtype(), x.shape()));
+  }
+  std::memset(x.mutable_bytes(), 0, x.byte_size());
+  return SetResult(context, std::move(x));
+}
+
+absl::Status OnesLike(KernelContext& context) {
+  const Tensor& x = context.input(0);
+  Tensor one;
+  MUSTER_RETURN_IF_ERROR(
+      Dispatch(kNumbers | kBools, x.dtype(), [&]<typename T>() { one = Tensor::Scalar(T(1)); }));
+  return SetResult(context, Filled(x.shape(), one));
+}
+
+template <typename T>
+absl::StatusOr<Tensor> MakeRange(T start, T limit, T delta) {
+  if (delta > 0 ? start > limit : delta < 0 && start < limit) {
+    return InvalidArgument("steps of ", delta, " cannot lead from ", start, " to ", limit);
+  }
+  MUSTER_ASSIGN_OR_RETURN(const int64_t length, RangeLength(start, limit, delta));
+  MUSTER_ASSIGN_OR_RETURN(Tensor out, Tensor::Allocate(kDTypeOf<T>, {length}));
+  WriteRange(start, delta, length, out.mutable_data<T>());
+  return out;
+}
+
+absl::Status Range(KernelContext& context) {
+  const Tensor& start = context.input(0);
+  const Tensor& limit = context.input(1);
+  const Tensor& delta = context.input(2);
+  MUSTER_RETURN_IF_ERROR(ExpectOneElement(start, "start"));
+  MUSTER_RETURN_IF_ERROR(ExpectOneElement(limit, "limit"));
+  MUSTER_RETURN_IF_ERROR(ExpectOneElement(delta, "delta"));
+  MUSTER_RETURN_IF_ERROR(ExpectSameDType(start, limit));
+  MUSTER_RETURN_IF_ERROR(ExpectSameDType(start, delta));
+  return SetResult(context, Dispatch(kIndices | kWideFloats, start.dtype(), [&]<typename T>() {
+                     return MakeRange(start.scalar<T>(), limit.scalar<T>(), delta.scalar<T>());
+                   }));
+}
+
+absl::Status BroadcastTo(KernelContext& context) {
+  const Tensor& input = context.input(0);
+  MUSTER_ASSIGN_OR_RETURN(const Shape shape, ReadShape(context.input(1), "shape"));
+  MUSTER_ASSIGN_OR_RETURN(const Layout layout, StretchedLayout(input.shape(), shape));
+  return SetResult(context, ReadBox(shape, input, layout, shape));
+}
+
+absl::Status Tile(KernelContext& context) {
+  const Tensor& input = context.input(0);
+  MUSTER_ASSIGN_OR_RETURN(const Integers multiples,
+                          ReadPerAxis(context.input(1), input.rank(), "multiples"));
+  const Layout dense = DenseLayout(input.shape());
+  Shape shape = input.shape();
+  Shape box;
+  Layout repeating;
+  for (int axis = 0; axis < input.rank(); ++axis) {
+    if (multiples[axis] < 0) {
+      return InvalidArgument("multiples must not be negative: ", ListToString(multiples));
+    }
+    MUSTER_ASSIGN_OR_RETURN(shape[axis], MultiplySizes(shape[axis], multiples[axis]));
+    box.insert(box.end(), {multiples[axis], input.dim(axis)});
+    repeating.strides.insert(repeating.strides.end(), {0, dense.strides[axis]});
+  }
+  return SetResult(context, ReadBox(box, input, repeating, std::move(shape)));
+}
+
+absl::Status OneHot(KernelContext& context, int64_t given_axis) {
+  MUSTER_ASSIGN_OR_RETURN(const Tensor indices, ToInt64(context.input(0), "indices"));
+  MUSTER_ASSIGN_OR_RETURN(const int64_t depth, ReadScalar<int32_t>(context.input(1), "depth"));
+  const Tensor& on = context.input(2);
+  const Tensor& off = context.input(3);
+  MUSTER_RETURN_IF_ERROR(ExpectRank(on, 0, "on_value"));
+  MUSTER_RETURN_IF_ERROR(ExpectRank(off, 0, "off_value"));
+  MUSTER_RETURN_IF_ERROR(ExpectSameDType(on, off));
+  if (given_axis < -1) return InvalidArgument("axis must be -1 or more, but is ", given_axis);
+  MUSTER_ASSIGN_OR_RETURN(const int axis, NormalizeAxis(given_axis, indices.rank() + 1));
+
+  Shape shape = indices.shape();
+  shape.insert(shape.begin() + axis, depth);
+  MUSTER_ASSIGN_OR_RETURN(Tensor out, Filled(std::move(shape), off));
+  const int64_t inner = CountFrom(indices.shape(), axis);
+  for (int64_t first = 0; first < indices.size(); first += inner) {
+    for (int64_t i = 0; i < inner; ++i) {
+      const int64_t hot = indices.data<int64_t>()[first + i];
+      if (hot >= 0 && hot < depth) CopyElements(on, 0, 1, out, first * depth + hot * inner + i);
+    }
+  }
+  return SetResult(context, std::move(out));
+}
+
+}  // namespace
+
+void AddFillOps(OpTable& ops) {
+  ops.Add("Fill", "dims, value -> output", Fill);
+  ops.Add("ZerosLike", "x -> y", ZerosLike);
+  ops.Add("OnesLike", "x -> y", OnesLike);
+  ops.Add("Range", "start, limit, delta -> output", Range);
+  ops.Add("BroadcastTo", "input, shape -> output", BroadcastTo);
+  ops.Add("Tile", "input, multiples -> output", Tile);
+  ops.Add("OneHot", "indices, depth, on_value, off_value -> output", WithAttr(OneHot, "axis", -1));
+}
+
+}  // namespace muster::internal

@@ -1,0 +1,21 @@
+// Picking elements by index. Indices have any integer dtype, and one out of range is an error.
+#pragma once
+
+#include <cstdint>
+
+#include "absl/status/statusor.h"
+#include "muster/values/tensor.h"
+
+namespace muster::internal {
+
+// As GatherV2. ResourceGather is this with `axis` equal to the number of batch axes.
+absl::StatusOr<Tensor> Gather(const Tensor& params, const Tensor& indices, int64_t axis = 0,
+                              int64_t batch_dims = 0);
+
+absl::StatusOr<Tensor> GatherNd(const Tensor& params, const Tensor& indices);
+
+// Takes the last axis of `indices` as coordinates along the first axes of `shape`, and gives each
+// as one int64: its number in row-major order over those axes. `indices` has at least one axis.
+absl::StatusOr<Tensor> FlattenIndices(const Tensor& indices, const Shape& shape);
+
+}  // namespace muster::internal

@@ -1,0 +1,36 @@
+// The cases that TensorFlow computed. See tests/oracle/README.md.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "muster/values/graph.h"
+
+namespace muster::testing {
+
+struct GoldenCase {
+  // Why a result is not the expected one, or nothing if it is.
+  std::optional<std::string> Mismatch(const Tensor& result, const Tensor& wanted) const;
+
+  // The op, where the case was declared, and its inputs.
+  std::string Describe() const;
+
+  std::string name;
+  std::string op;  // Empty if the case is a whole graph.
+  Graph graph{};
+  std::vector<std::string> feeds;
+  std::vector<Tensor> inputs;
+  std::vector<std::string> fetches;
+  std::vector<Tensor> expected;
+  std::string error;    // TensorFlow's, if the case must fail.
+  std::string compare;  // "exact", "close" or "shape".
+  float tolerance = 0;  // A multiple of the dtype's.
+};
+
+// Sorted.
+std::vector<std::string> GoldenFamilies();
+
+std::vector<GoldenCase> ReadGoldenCases(const std::string& family);
+
+}  // namespace muster::testing

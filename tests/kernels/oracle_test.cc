@@ -1,0 +1,123 @@
+// Runs every case that TensorFlow computed. `kernels_test '[oracle]' -c FAMILY` runs one family.
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "muster/engine/internal/engine.h"
+#include "muster/kernels/standard_ops.h"
+#include "tests/kernels/golden.h"
+#include "tests/support/status.h"
+
+namespace muster::testing {
+namespace {
+
+enum class Feeding : uint8_t { kShared, kOwned, kConstant };
+
+std::vector<Tensor> DeepCopies(std::vector<Tensor> tensors) {
+  for (Tensor& tensor : tensors) tensor.MakeUnique();
+  return tensors;
+}
+
+Graph WithConstantInputs(const GoldenCase& golden) {
+  std::vector<Node> nodes = golden.graph.nodes();
+  for (size_t i = 0; i < golden.feeds.size(); ++i) {
+    Node& node = *std::ranges::find(nodes, golden.feeds[i], &Node::name);
+    node.op = "Const";
+    node.attrs = {{"dtype", golden.inputs[i].dtype()}, {"value", golden.inputs[i]}};
+  }
+  return Graph(std::move(nodes), golden.graph.functions(), golden.graph.producer());
+}
+
+absl::StatusOr<std::vector<Tensor>> Run(internal::Engine& engine, const GoldenCase& golden,
+                                        Feeding feeding) {
+  const bool fed = feeding != Feeding::kConstant;
+  MUSTER_ASSIGN_OR_RETURN(const auto plan,
+                          fed ? engine.Compile(golden.graph, {golden.feeds, golden.fetches})
+                              : engine.Compile(WithConstantInputs(golden), {{}, golden.fetches}));
+  std::vector<Tensor> arguments;
+  if (fed) arguments = feeding == Feeding::kOwned ? DeepCopies(golden.inputs) : golden.inputs;
+  std::vector<Tensor> results(golden.fetches.size());
+  const CancelToken never;
+  internal::RunContext run(engine, never, RandomKey::FromSeed(1));
+  MUSTER_RETURN_IF_ERROR(plan->Run(run, arguments, results));
+  return results;
+}
+
+// An op that is missing, or one that throws, is not the refusal that a case asks for.
+bool IsRefusal(const absl::Status& status, const GoldenCase& golden) {
+  if (absl::IsUnimplemented(status)) {
+    return golden.op.empty() ? golden.error == "UnimplementedError"
+                             : StandardOps()->Find(golden.op) != nullptr;
+  }
+  return !status.ok() && !absl::IsInternal(status) && !absl::IsUnknown(status);
+}
+
+std::optional<std::string> FindFault(internal::Engine& engine, const GoldenCase& golden,
+                                     Feeding feeding) {
+  const std::vector<Tensor> originals = DeepCopies(golden.inputs);
+  const absl::StatusOr<std::vector<Tensor>> results = Run(engine, golden, feeding);
+  if (golden.inputs != originals) return "an input was overwritten";
+  if (!golden.error.empty()) {
+    if (IsRefusal(results.status(), golden)) return std::nullopt;
+    return Concat("TensorFlow gives ", golden.error, ", but this gives ", results.status());
+  }
+  if (!results.ok()) return results.status().ToString();
+  for (size_t i = 0; i < results->size(); ++i) {
+    if (const auto mismatch = golden.Mismatch((*results)[i], golden.expected.at(i))) {
+      return Concat("in result ", i, ", ", *mismatch);
+    }
+  }
+  return std::nullopt;
+}
+
+// Empty if the case passes however it is fed.
+std::string Faults(internal::Engine& engine, const GoldenCase& golden) {
+  for (const auto& [feeding, name] :
+       {std::pair(Feeding::kShared, "shared"), std::pair(Feeding::kOwned, "owned"),
+        std::pair(Feeding::kConstant, "constant")}) {
+    if (const auto fault = FindFault(engine, golden, feeding)) {
+      return Concat(golden.Describe(), "\nwith ", name, " inputs: ", *fault);
+    }
+  }
+  return "";
+}
+
+TEST_CASE("kernels give TensorFlow's answers", "[oracle]") {
+  for (const std::string& family : GoldenFamilies()) {
+    DYNAMIC_SECTION(family) {
+      internal::Engine engine({.ops = StandardOps(), .data_root = "tests/oracle/data"});
+      for (const GoldenCase& golden : ReadGoldenCases(family)) {
+        const std::string faults = Faults(engine, golden);
+        if (faults.empty()) {
+          SUCCEED(golden.name);
+        } else {
+          FAIL_CHECK(faults);
+        }
+      }
+    }
+  }
+}
+
+TEST_CASE("the comparison of results tells wrong ones from right ones", "[oracle]") {
+  const auto floats = [](float value) { return Tensor::Vector<float>({1, value}); };
+  const GoldenCase exact{.compare = "exact"};
+  const GoldenCase close{.compare = "close", .tolerance = 1};
+  const GoldenCase shape{.compare = "shape"};
+  CHECK(exact.Mismatch(floats(2), floats(3)) == "element 1 is 2 instead of 3");
+  CHECK(exact.Mismatch(floats(0), floats(-0.0F)));
+  CHECK_FALSE(exact.Mismatch(floats(NAN), floats(-NAN)));
+  CHECK_FALSE(close.Mismatch(floats(2.00001F), floats(2)));
+  CHECK(close.Mismatch(floats(2.0001F), floats(2)));
+  CHECK(close.Mismatch(floats(NAN), floats(2)));
+  CHECK(close.Mismatch(floats(3e38F), floats(INFINITY)));
+  CHECK(close.Mismatch(Tensor::Scalar(1000001), Tensor::Scalar(1000000)));
+  CHECK_FALSE(shape.Mismatch(floats(2), floats(3)));
+  CHECK(shape.Mismatch(floats(2), Tensor::Vector<double>({1, 2})));
+  CHECK(shape.Mismatch(floats(2), Tensor::Scalar(2.0F)));
+}
+
+}  // namespace
+}  // namespace muster::testing

@@ -1,0 +1,1 @@
+"""The cases of each op family. A module defines `add_cases(c: Cases)`."""
