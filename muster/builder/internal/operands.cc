@@ -53,6 +53,16 @@ absl::Status CheckLeaves(std::string_view op, const Type& type, const DTypeClass
   return absl::OkStatus();
 }
 
+absl::Status CheckKnownLeaves(std::string_view op, const Type& type, const DTypeClass& dtypes) {
+  MUSTER_RETURN_IF_ERROR(CheckLeaves(op, type, dtypes));
+  for (const Type& leaf : type.Leaves()) {
+    if (!leaf.shape().fully_known()) {
+      return InvalidArgument(op, ": the shapes in ", type, " must be fully known");
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CannotCombine(std::string_view op, const Expr& a, const Expr& b,
                            std::string_view reason) {
   return InvalidArgument(op, ": cannot combine ", a.type(), " and ", b.type(), ": ", reason);
@@ -134,6 +144,20 @@ std::optional<Type> GeneralizeTypes(const Type& a, const Type& b) {
     elements.push_back(*element);
   }
   return Type::Tuple(std::move(elements), a.names().any() ? a.names() : b.names());
+}
+
+Type MapShapes(const Type& type, const std::function<PartialShape(const PartialShape&)>& reshape) {
+  if (type.is_tensor()) return Type::Tensor(type.dtype(), reshape(type.shape()));
+  if (!type.is_tuple()) return type;
+  std::vector<Type> elements;
+  for (const Type& element : type.elements()) elements.push_back(MapShapes(element, reshape));
+  return Type::Tuple(std::move(elements), type.names());
+}
+
+Type Stacked(const Type& type, int64_t count) {
+  return MapShapes(type, [count](const PartialShape& shape) {
+    return shape.has_rank() ? PartialShape(shape.sizes().WithLeading(count)) : shape;
+  });
 }
 
 Attr DTypesAttr(std::span<const Wire> wires) {

@@ -37,8 +37,9 @@ inline constexpr DTypeClass kBoolDType{"bools", [](DType d) { return d == DType:
 absl::Status CheckTensor(std::string_view op, const Expr& x, const DTypeClass& dtypes);
 absl::Status CheckRanked(std::string_view op, const Expr& x, const DTypeClass& dtypes);
 
-// Each leaf of the type must be a tensor of such a dtype.
+// Each leaf of the type must be a tensor of such a dtype; for the second, of fully known shape too.
 absl::Status CheckLeaves(std::string_view op, const Type& type, const DTypeClass& dtypes);
+absl::Status CheckKnownLeaves(std::string_view op, const Type& type, const DTypeClass& dtypes);
 
 // Two tensors of one dtype in the class, once plain numbers have adopted the other's.
 absl::StatusOr<std::pair<Expr, Expr>> MatchOperands(std::string_view op, const Expr& a,
@@ -70,6 +71,12 @@ bool SameNames(const Type& a, const Type& b);
 // The most exact type that accepts both, or nothing if they differ in more than shapes and names
 // that one of them lacks.
 std::optional<Type> GeneralizeTypes(const Type& a, const Type& b);
+
+// The type with each tensor's shape replaced by reshape(shape).
+Type MapShapes(const Type& type, const std::function<PartialShape(const PartialShape&)>& reshape);
+
+// The type with a new first axis on each tensor.
+Type Stacked(const Type& type, int64_t count);
 
 // The attribute that lists the dtypes of these wires, or their shapes.
 Attr DTypesAttr(std::span<const Wire> wires);

@@ -52,6 +52,12 @@ OpenBody::OpenBody() : id(NextNumber()), outer_(std::exchange(innermost_body, th
 OpenBody::~OpenBody() { innermost_body = outer_; }
 OpenBody* OpenBody::Innermost() { return innermost_body; }
 
+std::string OpenBody::UniqueName(std::string_view stem) {
+  OpenBody* body = innermost_body;
+  while (body != nullptr && body->outer_ != nullptr) body = body->outer_;
+  return Concat(stem, body != nullptr ? body->num_names_++ : 0);
+}
+
 absl::Status OpenBody::CheckVisible(std::span<const Wire> wires) {
   for (const Wire& wire : wires) {
     if (wire.source->body == Operation::kAnyBody) continue;
@@ -123,6 +129,11 @@ std::vector<Wire> WiresOf(const Expr& x) {
   return wires;
 }
 
+std::vector<Wire> Joined(std::vector<Wire> first, std::span<const Wire> second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
 Expr FromLeaves(const Type& type, std::span<const Expr> leaves) { return TakeLeaves(type, leaves); }
 
 Expr Retype(const Expr& x, const Type& type) {
@@ -157,7 +168,7 @@ Expr Conform(std::string_view op, std::string_view role, const Expr& x, const Ty
 
 const Tensor* ConstantValue(const Expr& x) {
   const Operation* const source = x.state().wire.source.get();
-  if (source == nullptr || source->op != "Const") return nullptr;
+  if (source == nullptr || source->op != "Const" || source->raw) return nullptr;
   const auto value = source->attrs.find("value");
   return value == source->attrs.end() ? nullptr : value->second.As<Tensor>();
 }

@@ -42,6 +42,7 @@ struct OperationSpec {
   std::string op;
   Attrs attrs;
   std::vector<GraphFunction> library;
+  bool raw = false;  // The user chose its attributes and types, so nothing may count on them.
 
   // Set instead for a step between graphs, such as a call of an intrinsic. It writes the step,
   // given what computes each input.
@@ -91,12 +92,16 @@ class OpenBody {
   // Fails for a wire from a body that is not open on this thread.
   static absl::Status CheckVisible(std::span<const Wire> wires);
 
+  // A name for a resource that no other in the outermost body has.
+  static std::string UniqueName(std::string_view stem);
+
   const uint64_t id;
   absl::Status first_error;
   std::vector<OperationPtr> effects;
 
  private:
   OpenBody* outer_;
+  int num_names_ = 0;
 };
 
 // Adds an operation to the innermost body, and gives its result.
@@ -113,6 +118,8 @@ Expr MakeTuple(std::vector<Expr> elements, Names names = {});
 // Whatever is not a tuple, depth first. A failed expression is its own leaf.
 std::vector<Expr> LeavesOf(const Expr& x);
 std::vector<Wire> WiresOf(const Expr& x);
+
+std::vector<Wire> Joined(std::vector<Wire> first, std::span<const Wire> second);
 
 // The inverse of LeavesOf, with the structure and names of `type`.
 Expr FromLeaves(const Type& type, std::span<const Expr> leaves);

@@ -4,6 +4,7 @@
 
 #include "muster/builder/build.h"
 #include "muster/builder/internal/operands.h"
+#include "muster/builder/internal/shapes.h"
 #include "muster/builder/math.h"
 #include "muster/values/internal/dispatch.h"
 
@@ -30,20 +31,6 @@ Expr Extreme(DType dtype, bool greatest) {
     }
   }));
   return Constant(extreme);
-}
-
-// A value of `type` whose elements all equal scalar(dtype).
-Expr Filled(const Type& type, const std::function<Expr(DType)>& scalar) {
-  std::vector<Expr> leaves;
-  for (const Type& leaf : type.Leaves()) {
-    const Shape& sizes = leaf.shape().sizes();
-    const Expr element = scalar(leaf.dtype());
-    leaves.push_back(sizes.empty()
-                         ? element
-                         : Emit("Fill", {Constant(Tensor::Vector<int64_t>(sizes)), element},
-                                {{"T", leaf.dtype()}, {"index_type", DType::kInt64}}, leaf));
-  }
-  return FromLeaves(type, leaves);
 }
 
 // What tells one reduction from another.
@@ -107,14 +94,8 @@ absl::Status CheckReducible(std::string_view op, std::string_view uri, const Typ
     }
     return CheckReducible(op, kMean, member.elements()[0]);
   }
-  MUSTER_RETURN_IF_ERROR(CheckLeaves(
-      op, member, uri == kSum ? kNumericDType : (uri == kMean ? kInexactDType : kRealDType)));
-  for (const Type& leaf : member.Leaves()) {
-    if (!leaf.shape().fully_known()) {
-      return InvalidArgument(op, ": the shapes in ", member, " must be fully known");
-    }
-  }
-  return absl::OkStatus();
+  const DTypeClass& ordered_or_summed = uri == kSum ? kNumericDType : kRealDType;
+  return CheckKnownLeaves(op, member, uri == kMean ? kInexactDType : ordered_or_summed);
 }
 
 absl::StatusOr<Reduction> MakeReduction(std::string_view uri, const Type& member) {

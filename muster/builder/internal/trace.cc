@@ -28,6 +28,13 @@ bool TracedBody::is_graph() const {
          std::ranges::all_of(captures, FitsInGraph);
 }
 
+absl::Status TracedBody::CheckIsGraph(std::string_view op) const {
+  if (is_graph()) return absl::OkStatus();
+  return InvalidArgument(op,
+                         ": its body runs inside a graph, so it can use tensors and sequences, "
+                         "but no federated value, intrinsic or Call");
+}
+
 Expr ApplyBody(std::string_view op, const Body& body, const std::optional<Expr>& argument) {
   if (argument && !argument->ok()) return *argument;
   const size_t count = body.num_parameters();

@@ -26,6 +26,9 @@ struct TracedBody {
 
   // Whether one graph can compute it.
   bool is_graph() const;
+
+  // Fails unless it can be a function inside a graph.
+  absl::Status CheckIsGraph(std::string_view op) const;
 };
 
 // Errors of its own name the operator `op`.

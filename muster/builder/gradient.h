@@ -1,0 +1,19 @@
+// Gradients, by reverse mode.
+#pragma once
+
+#include "muster/builder/expr.h"
+
+namespace muster {
+
+// The gradient of a floating-point scalar with respect to `x`, a floating-point tensor or a tuple
+// of them. It has the type of `x`, and is zero where `y` does not depend on `x`. Nothing flows
+// through integers or bools. Only what the result needs is computed.
+//
+// Fails with UNIMPLEMENTED, naming the op, if `y` depends on `x` through one that has no gradient:
+// a loop, a branch, a sequence, a call, or an op for which the builder has no function.
+Expr Gradient(const Expr& y, const Expr& x);
+
+// The same value, through which no gradient flows.
+Expr StopGradient(const Expr& x);
+
+}  // namespace muster
