@@ -1,7 +1,13 @@
 #include "muster/kernels/internal/families.h"
+#include "muster/kernels/random/streams.h"
 
 namespace muster::internal {
 
-void AddRandomOps(OpTable& /*ops*/) {}
+void AddRandomOps(OpTable& ops) {
+  AddStreamOps(ops);
+  AddShapedSamplerOps(ops);
+  AddParameterizedSamplerOps(ops);
+  AddSelectionOps(ops);
+}
 
 }  // namespace muster::internal

@@ -1,0 +1,133 @@
+#include "muster/kernels/random/streams.h"
+
+#include <utility>
+
+#include "absl/strings/str_split.h"
+#include "muster/engine/internal/run_context.h"
+#include "muster/kernels/internal/arguments.h"
+#include "muster/kernels/internal/variable.h"
+
+namespace muster::internal {
+namespace {
+
+constexpr int32_t kPhiloxAlgorithm = 1;
+constexpr int32_t kAnyAlgorithm = 3;
+
+absl::Status ExpectPhilox(const Tensor& algorithm) {
+  MUSTER_ASSIGN_OR_RETURN(const int32_t id, ReadScalar<int32_t>(algorithm, "alg"));
+  if (id == kPhiloxAlgorithm || id == kAnyAlgorithm) return absl::OkStatus();
+  return InvalidArgument("random algorithm ", id, " is not supported; use Philox");
+}
+
+absl::StatusOr<Philox> StreamFromKey(const Tensor& key, const Tensor& counter,
+                                     const Tensor& algorithm) {
+  MUSTER_RETURN_IF_ERROR(ExpectPhilox(algorithm));
+  if (key.dtype() != DType::kUInt64 || key.shape() != Shape{1}) {
+    return InvalidArgument("key must be uint64[1], but is ", key.TypeString());
+  }
+  if (counter.dtype() != DType::kUInt64 || counter.rank() != 1 || counter.size() < 2) {
+    return InvalidArgument("counter must be uint64[2], but is ", counter.TypeString());
+  }
+  const auto* const halves = counter.data<uint64_t>();
+  return Philox(key.scalar<uint64_t>(), absl::MakeUint128(halves[1], halves[0]));
+}
+
+absl::Status GetKeyCounter(KernelContext& context) {
+  MUSTER_ASSIGN_OR_RETURN(const Philox stream, StreamFromSeed(context.input(0)));
+  context.SetOutput(0, Tensor::Vector({stream.key()}));
+  context.SetOutput(1, Tensor::Vector({absl::Uint128Low64(stream.counter()),
+                                       absl::Uint128High64(stream.counter())}));
+  if (context.num_outputs() > 2) context.SetOutput(2, Tensor::Scalar(kPhiloxAlgorithm));
+  return absl::OkStatus();
+}
+
+absl::Status GetAlgorithm(KernelContext& context) {
+  return SetResult(context, Tensor::Scalar(kPhiloxAlgorithm));
+}
+
+// The state of a tf.random.Generator is a variable that holds the counter and then the key.
+absl::Status ReadAndSkip(KernelContext& context) {
+  constexpr size_t kStateSize = 3;
+  constexpr uint64_t kBlocksPerSample = 256;
+  MUSTER_ASSIGN_OR_RETURN(Variable* const variable, InitializedVariable(context.input(0)));
+  MUSTER_RETURN_IF_ERROR(ExpectPhilox(context.input(1)));
+  MUSTER_ASSIGN_OR_RETURN(const uint64_t samples, ReadScalar<uint64_t>(context.input(2), "delta"));
+  Tensor& state = variable->value;
+  if (state.dtype() != DType::kInt64 || state.rank() != 1 || state.size() < kStateSize) {
+    return InvalidArgument("a generator's state must be int64[3], but is ", state.TypeString());
+  }
+  context.SetOutput(0, Tensor::Vector(state.values<int64_t>().first(kStateSize)));
+  state.MakeUnique();
+  auto* const halves = state.mutable_data<int64_t>();
+  const uint64_t blocks = samples * kBlocksPerSample;
+  const absl::uint128 counter = absl::MakeUint128(halves[1], halves[0]) + blocks;
+  halves[0] = static_cast<int64_t>(absl::Uint128Low64(counter));
+  halves[1] = static_cast<int64_t>(absl::Uint128High64(counter));
+  return absl::OkStatus();
+}
+
+// Which of an op's inputs make its stream.
+struct StreamInputs {
+  int first = 0;
+  int count = 0;
+};
+
+StreamInputs FindStreamInputs(std::string_view inputs) {
+  int index = 0;
+  for (const absl::string_view name : absl::StrSplit(ToAbsl(inputs), ", ")) {
+    if (name == "seed") return {index, 1};
+    if (name == "key") return {index, 3};
+    ++index;
+  }
+  return {};
+}
+
+absl::StatusOr<Philox> OpenStream(KernelContext& context, StreamInputs inputs,
+                                  const NodeSeeds& seeds) {
+  if (inputs.count == 0) return seeds.NextStream(context.run());
+  if (inputs.count == 1) return StreamFromSeed(context.input(inputs.first));
+  return StreamFromKey(context.input(inputs.first), context.input(inputs.first + 1),
+                       context.input(inputs.first + 2));
+}
+
+}  // namespace
+
+absl::StatusOr<Philox> StreamFromSeed(const Tensor& seed) {
+  if (seed.shape() != Shape{2}) {
+    return InvalidArgument("seed must have shape [2], but has shape ", seed.shape());
+  }
+  MUSTER_ASSIGN_OR_RETURN(const Integers seeds, ReadIntegers(seed, "seed"));
+  return Philox::FromStatelessSeeds(seeds[0], seeds[1]);
+}
+
+NodeSeeds::NodeSeeds(NodeInfo& node)
+    : seed_(node.Get<int64_t>("seed", 0)), seed2_(node.Get<int64_t>("seed2", 0)) {}
+
+Philox NodeSeeds::NextStream(RunContext& run) const {
+  return Philox::FromKey(run.NextRandomKey().Derive(seed_).Derive(seed2_));
+}
+
+void AddRandomOp(OpTable& ops, std::string name, std::string_view inputs, Sampler sampler,
+                 DTypeAttr dtype) {
+  const StreamInputs source = FindStreamInputs(inputs);
+  const bool stateful = source.count == 0;
+  const KernelFactory factory = [=](NodeInfo& node) -> absl::StatusOr<Kernel> {
+    return [=, seeds = NodeSeeds(node),
+            output = node.Get(dtype.name, dtype.fallback)](KernelContext& context) {
+      MUSTER_ASSIGN_OR_RETURN(const Philox stream, OpenStream(context, source, seeds));
+      return SetResult(context,
+                       sampler({context, stream, output, stateful, source.first, source.count}));
+    };
+  };
+  ops.Add(std::move(name), Concat(inputs, " -> output"), factory,
+          stateful ? OpEffect::kStateful : OpEffect::kPure);
+}
+
+void AddStreamOps(OpTable& ops) {
+  ops.Add("StatelessRandomGetKeyCounter", "seed -> key, counter", GetKeyCounter);
+  ops.Add("StatelessRandomGetKeyCounterAlg", "seed -> key, counter, alg", GetKeyCounter);
+  ops.Add("StatelessRandomGetAlg", "-> alg", GetAlgorithm);
+  ops.Add("RngReadAndSkip", "resource, alg, delta -> value", ReadAndSkip, OpEffect::kStateful);
+}
+
+}  // namespace muster::internal
