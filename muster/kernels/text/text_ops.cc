@@ -1,7 +1,21 @@
+#include "muster/kernels/text/text_ops.h"
+
 #include "muster/kernels/internal/families.h"
 
 namespace muster::internal {
 
-void AddTextOps(OpTable& /*ops*/) {}
+void AddTextOps(OpTable& ops) {
+  AddByteDecodingOps(ops);
+  AddCsvOps(ops);
+  AddExampleOps(ops);
+  AddFormattingOps(ops);
+  AddHashingOps(ops);
+  AddImageDecodingOps(ops);
+  AddJoiningOps(ops);
+  AddRegexOps(ops);
+  AddSplittingOps(ops);
+  AddSubstringOps(ops);
+  AddUnicodeOps(ops);
+}
 
 }  // namespace muster::internal
