@@ -1,0 +1,51 @@
+// How the ops that make variables, tables and queues find their objects.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "muster/engine/internal/run_context.h"
+#include "muster/engine/kernel.h"
+
+namespace muster::internal {
+
+// Nodes with the same `container` and `shared_name` share an object. A node without a shared name
+// has one of its own, and an anonymous node makes a new one each time that it runs.
+class ResourceName {
+ public:
+  // Objects of different kinds never share a name.
+  ResourceName(NodeInfo& node, std::string_view kind);
+
+  // For messages.
+  const std::string& label() const { return label_; }
+
+  template <typename T>
+  absl::StatusOr<std::shared_ptr<T>> FindOrCreate(
+      RunContext& run, absl::FunctionRef<std::shared_ptr<T>()> make) const {
+    if (key_.empty()) return make();
+    return run.resources.FindOrCreate<T>(key_, make);
+  }
+
+ private:
+  std::string label_;
+  std::string key_;  // Empty if anonymous.
+};
+
+// The object behind a handle, or INVALID_ARGUMENT if it is not a T, which is called a `kind`.
+template <typename T>
+absl::StatusOr<T*> ObjectOf(const Tensor& handle, std::string_view kind) {
+  if (T* const object = handle.object<T>()) return object;
+  return InvalidArgument("expected a ", kind, ", got ", handle.TypeString());
+}
+
+// The kernel of an op whose first input is the handle of a T. `kind` is a string literal.
+template <typename T>
+Kernel MethodOf(std::string_view kind, absl::Status (*method)(T&, KernelContext&)) {
+  return [=](KernelContext& context) {
+    MUSTER_ASSIGN_OR_RETURN(T* const object, ObjectOf<T>(context.input(0), kind));
+    return method(*object, context);
+  };
+}
+
+}  // namespace muster::internal

@@ -1,0 +1,209 @@
+// What each optimiser does to one element of its variables. A rule's fields are the op's scalars.
+#include <algorithm>
+#include <cmath>
+#include <complex>
+#include <cstddef>
+#include <utility>
+
+#include "muster/kernels/math/vector_width.h"
+#include "muster/kernels/state/optimizer.h"
+#include "muster/kernels/state/state_ops.h"
+
+namespace muster::internal {
+namespace {
+
+template <typename T>
+struct GradientDescent {
+  static constexpr int kVariables = 1;
+  static constexpr int kScalars = 1;
+  T rate;
+  void operator()(RuleFlags /*flags*/, T gradient, T& weight) const { weight -= gradient * rate; }
+};
+
+template <typename T>
+struct Momentum {
+  static constexpr int kVariables = 2;
+  static constexpr int kScalars = 2;
+  T rate, momentum;
+  void operator()(RuleFlags flags, T gradient, T& weight, T& velocity) const {
+    velocity = velocity * momentum + gradient;
+    weight -= flags.nesterov ? gradient * rate + velocity * momentum * rate : velocity * rate;
+  }
+};
+
+template <typename T>
+struct KerasMomentum {
+  static constexpr int kVariables = 2;
+  static constexpr int kScalars = 2;
+  T rate, momentum;
+  void operator()(RuleFlags flags, T gradient, T& weight, T& velocity) const {
+    velocity = velocity * momentum - gradient * rate;
+    weight += flags.nesterov ? velocity * momentum - gradient * rate : velocity;
+  }
+};
+
+template <typename T>
+void MoveAverage(T& average, T sample, T decay) {
+  average += (sample - average) * (T(1) - decay);
+}
+
+template <typename T>
+struct Adam {
+  static constexpr int kVariables = 3;
+  static constexpr int kScalars = 6;
+  T beta1_power, beta2_power, rate, beta1, beta2, epsilon;
+  T step = rate * std::sqrt(T(1) - beta2_power) / (T(1) - beta1_power);
+  void operator()(RuleFlags flags, T gradient, T& weight, T& mean, T& square) const {
+    MoveAverage(mean, gradient, beta1);
+    MoveAverage(square, gradient * gradient, beta2);
+    const T direction = flags.nesterov ? gradient * (T(1) - beta1) + beta1 * mean : mean;
+    weight -= direction * step / (std::sqrt(square) + epsilon);
+  }
+};
+
+template <typename T>
+struct Amsgrad {
+  static constexpr int kVariables = 4;
+  static constexpr int kScalars = 6;
+  T beta1_power, beta2_power, rate, beta1, beta2, epsilon;
+  T step = rate * std::sqrt(1 - beta2_power) / (1 - beta1_power);
+  void operator()(RuleFlags /*flags*/, T gradient, T& weight, T& mean, T& square, T& peak) const {
+    MoveAverage(mean, gradient, beta1);
+    MoveAverage(square, gradient * gradient, beta2);
+    peak = std::max(peak, square);
+    weight -= mean * step / (std::sqrt(peak) + epsilon);
+  }
+};
+
+template <typename T>
+struct AdaMax {
+  static constexpr int kVariables = 3;
+  static constexpr int kScalars = 5;
+  T beta1_power, rate, beta1, beta2, epsilon;
+  void operator()(RuleFlags /*flags*/, T gradient, T& weight, T& mean, T& peak) const {
+    MoveAverage(mean, gradient, beta1);
+    peak = std::max(beta2 * peak, std::abs(gradient));
+    weight -= rate / (1 - beta1_power) * (mean / (peak + epsilon));
+  }
+};
+
+template <typename T>
+struct Adagrad {
+  static constexpr int kVariables = 2;
+  static constexpr int kScalars = 2;
+  T rate, epsilon;
+  void operator()(RuleFlags flags, T gradient, T& weight, T& squares) const {
+    if (flags.update_slots) squares += gradient * gradient;
+    weight -= gradient * rate / (std::sqrt(squares) + epsilon);
+  }
+};
+
+template <typename T>
+struct Adadelta {
+  static constexpr int kVariables = 3;
+  static constexpr int kScalars = 3;
+  T rate, decay, epsilon;
+  void operator()(RuleFlags /*flags*/, T gradient, T& weight, T& square, T& step_square) const {
+    MoveAverage(square, gradient * gradient, decay);
+    const T step = std::sqrt(step_square + epsilon) / std::sqrt(square + epsilon) * gradient;
+    weight -= step * rate;
+    MoveAverage(step_square, step * step, decay);
+  }
+};
+
+template <typename T>
+struct RmsProp {
+  static constexpr int kVariables = 3;
+  static constexpr int kScalars = 4;
+  T rate, decay, momentum, epsilon;
+  void operator()(RuleFlags /*flags*/, T gradient, T& weight, T& square, T& velocity) const {
+    MoveAverage(square, gradient * gradient, decay);
+    velocity = velocity * momentum + gradient * rate / std::sqrt(square + epsilon);
+    weight -= velocity;
+  }
+};
+
+template <typename T>
+struct CenteredRmsProp {
+  static constexpr int kVariables = 4;
+  static constexpr int kScalars = 4;
+  T rate, decay, momentum, epsilon;
+  void operator()(RuleFlags /*flags*/, T gradient, T& weight, T& mean, T& square,
+                  T& velocity) const {
+    MoveAverage(square, gradient * gradient, decay);
+    MoveAverage(mean, gradient, decay);
+    velocity = velocity * momentum + gradient * rate / std::sqrt(square - mean * mean + epsilon);
+    weight -= velocity;
+  }
+};
+
+template <typename Rule, typename T, size_t... kVariable, size_t... kScalar>
+void UpdateEach(const RuleOperands& operands, std::index_sequence<kVariable...> /*variables*/,
+                std::index_sequence<kScalar...> /*scalars*/) {
+  const Rule rule = {*static_cast<const T*>(operands.scalars[kScalar])...};
+  const std::array variables = {static_cast<T*>(operands.variables[kVariable])...};
+  const auto* const gradient = static_cast<const T*>(operands.gradient);
+  const RuleFlags flags = operands.flags;
+  const int64_t count = operands.count;
+  MUSTER_INDEPENDENT_ITERATIONS
+  for (int64_t i = 0; i < count; ++i) rule(flags, gradient[i], variables[kVariable][i]...);
+}
+
+template <template <typename> class Rule, typename T>
+void Loop(const RuleOperands& operands) {
+  UpdateEach<Rule<T>, T>(operands, std::make_index_sequence<Rule<T>::kVariables>(),
+                         std::make_index_sequence<Rule<T>::kScalars>());
+}
+
+template <template <typename> class Rule>
+OptimizerRule ForFloats() {
+  OptimizerRule rule = {.num_variables = Rule<float>::kVariables};
+  rule.loops[DType::kFloat32] = Widest<Loop<Rule, float>>();
+  rule.loops[DType::kFloat64] = Loop<Rule, double>;
+  return rule;
+}
+
+template <template <typename> class Rule>
+OptimizerRule ForFloatsAndComplexes() {
+  OptimizerRule rule = ForFloats<Rule>();
+  rule.loops[DType::kComplex128] = Loop<Rule, std::complex<double>>;
+  return rule;
+}
+
+// Adds the op, and its twin that updates only some rows.
+void AddDenseAndSparse(OpTable& ops, std::string_view name, std::string_view before_indices,
+                       std::string_view after_indices, const OptimizerRule& rule) {
+  AddOptimizerOp(ops, Concat("ResourceApply", name), Concat(before_indices, after_indices), rule);
+  AddOptimizerOp(ops, Concat("ResourceSparseApply", name),
+                 Concat(before_indices, ", indices", after_indices), rule);
+}
+
+}  // namespace
+
+void AddOptimizerOps(OpTable& ops) {
+  AddOptimizerOp(ops, "ResourceApplyGradientDescent", "var, alpha, grad",
+                 ForFloatsAndComplexes<GradientDescent>());
+  AddOptimizerOp(ops, "ResourceApplyAdam",
+                 "var, m, v, beta1_power, beta2_power, lr, beta1, beta2, epsilon, grad",
+                 ForFloatsAndComplexes<Adam>());
+  AddOptimizerOp(ops, "ResourceApplyAdamWithAmsgrad",
+                 "var, m, v, vhat, beta1_power, beta2_power, lr, beta1, beta2, epsilon, grad",
+                 ForFloats<Amsgrad>());
+  AddOptimizerOp(ops, "ResourceApplyAdaMax",
+                 "var, m, v, beta1_power, lr, beta1, beta2, epsilon, grad", ForFloats<AdaMax>());
+  AddDenseAndSparse(ops, "Momentum", "var, accum, lr, grad", ", momentum",
+                    ForFloatsAndComplexes<Momentum>());
+  AddDenseAndSparse(ops, "KerasMomentum", "var, accum, lr, grad", ", momentum",
+                    ForFloatsAndComplexes<KerasMomentum>());
+  AddDenseAndSparse(ops, "AdagradV2", "var, accum, lr, epsilon, grad", "",
+                    ForFloatsAndComplexes<Adagrad>());
+  AddDenseAndSparse(ops, "Adadelta", "var, accum, accum_update, lr, rho, epsilon, grad", "",
+                    ForFloatsAndComplexes<Adadelta>());
+  AddDenseAndSparse(ops, "RMSProp", "var, ms, mom, lr, rho, momentum, epsilon, grad", "",
+                    ForFloatsAndComplexes<RmsProp>());
+  AddOptimizerOp(ops, "ResourceApplyCenteredRMSProp",
+                 "var, mg, ms, mom, lr, rho, momentum, epsilon, grad",
+                 ForFloatsAndComplexes<CenteredRmsProp>());
+}
+
+}  // namespace muster::internal

@@ -1,0 +1,224 @@
+// Queues. A call runs on one thread, so nothing can end a wait, and an op that would wait fails.
+#include <algorithm>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "muster/kernels/internal/arguments.h"
+#include "muster/kernels/internal/elements.h"
+#include "muster/kernels/random/streams.h"
+#include "muster/kernels/state/handles.h"
+#include "muster/kernels/state/state_ops.h"
+
+namespace muster::internal {
+namespace {
+
+// The capacity of a queue that states none, or a larger one.
+constexpr int64_t kMaxCapacity = 1 << 24;
+
+struct QueueType {
+  std::vector<DType> dtypes;
+  std::vector<Shape> shapes;  // Empty if elements may have any.
+  int64_t capacity;
+  int64_t reserve;  // How many elements must stay in it while it is open.
+  friend bool operator==(const QueueType&, const QueueType&) = default;
+};
+
+using Element = std::vector<Tensor>;
+
+struct Queue final : Object {
+  int64_t size() const { return std::ssize(elements); }
+
+  Element Pop() {
+    if (shuffler) std::swap(elements.front(), elements[shuffler->NextWord() % size()]);
+    Element element = std::move(elements.front());
+    elements.pop_front();
+    return element;
+  }
+
+  std::string name;
+  QueueType type;
+  std::optional<Philox> shuffler;
+  std::deque<Element> elements;
+  bool closed = false;
+};
+
+absl::StatusOr<QueueType> ReadQueueType(NodeInfo& node) {
+  const auto capacity = node.Get<int64_t>("capacity", -1);
+  QueueType type = {.dtypes = node.Get<std::vector<DType>>("component_types"),
+                    .capacity = capacity < 0 ? kMaxCapacity : std::min(capacity, kMaxCapacity),
+                    .reserve = node.Get<int64_t>("min_after_dequeue", 0)};
+  for (const PartialShape& shape : node.Get<std::vector<PartialShape>>("shapes", {})) {
+    if (!shape.has_rank() || !shape.sizes().ElementCount()) {
+      return InvalidArgument("a queue's shapes must be known, unlike ", shape);
+    }
+    type.shapes.push_back(shape.sizes());
+  }
+  if (type.dtypes.empty() || (!type.shapes.empty() && type.shapes.size() != type.dtypes.size())) {
+    return InvalidArgument("a queue cannot have ", type.dtypes.size(), " components and ",
+                           type.shapes.size(), " shapes");
+  }
+  // Queues that held each other would never be freed.
+  if (std::ranges::count(type.dtypes, DType::kResource) > 0) {
+    return InvalidArgument("a queue cannot hold a handle");
+  }
+  if (type.reserve < 0 || (type.reserve > 0 && type.reserve >= type.capacity)) {
+    return InvalidArgument("min_after_dequeue ", type.reserve, " must be from 0 to below ",
+                           type.capacity);
+  }
+  return type;
+}
+
+absl::StatusOr<Kernel> MakeQueue(NodeInfo& node) {
+  MUSTER_ASSIGN_OR_RETURN(const QueueType type, ReadQueueType(node));
+  return [type, name = ResourceName(node, "queue"), seeds = NodeSeeds(node),
+          shuffles = node.op() == "RandomShuffleQueueV2"](KernelContext& context) {
+    const auto make = [&] {
+      auto queue = std::make_shared<Queue>();
+      queue->name = name.label();
+      queue->type = type;
+      if (shuffles) queue->shuffler = seeds.NextStream(context.run());
+      return queue;
+    };
+    MUSTER_ASSIGN_OR_RETURN(auto queue, name.FindOrCreate<Queue>(context.run(), make));
+    if (queue->type != type || queue->shuffler.has_value() != shuffles) {
+      return InvalidArgument("the queue ", Quote(name.label()), " exists with another type");
+    }
+    return SetResult(context, Tensor::Resource(std::move(queue)));
+  };
+}
+
+absl::Status ExpectComponents(const Queue& queue, int count) {
+  if (count == std::ssize(queue.type.dtypes)) return absl::OkStatus();
+  return InvalidArgument("the queue has ", queue.type.dtypes.size(), " components, not ", count);
+}
+
+// That the inputs after the handle are an element, or a batch of `rows` of them.
+absl::Status ExpectElements(const Queue& queue, const KernelContext& context,
+                            std::optional<int64_t> rows) {
+  for (int i = 0; i < std::ssize(queue.type.dtypes); ++i) {
+    const Tensor& component = context.input(i + 1);
+    MUSTER_RETURN_IF_ERROR(ExpectDType(component, queue.type.dtypes[i], "a component"));
+    if (rows) MUSTER_RETURN_IF_ERROR(ExpectMinRank(component, 1, "a batch"));
+    Shape shape =
+        queue.type.shapes.empty() ? component.shape().AxesFrom(rows ? 1 : 0) : queue.type.shapes[i];
+    if (rows) shape = shape.WithLeading(*rows);
+    if (component.shape() != shape) {
+      return InvalidArgument("component ", i, " must have shape ", shape, ", but has shape ",
+                             component.shape());
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ExpectRoom(const Queue& queue, int64_t count) {
+  if (queue.closed) return FailedPrecondition("the queue ", Quote(queue.name), " is closed");
+  if (count <= queue.type.capacity - queue.size()) return absl::OkStatus();
+  return FailedPrecondition("adding ", count, " to the queue ", Quote(queue.name),
+                            " would wait for ever: it holds ", queue.size(), " of at most ",
+                            queue.type.capacity, ", and nothing else can take any");
+}
+
+absl::Status ExpectAvailable(const Queue& queue, int64_t count) {
+  if (count == 0 || count <= queue.size() - (queue.closed ? 0 : queue.type.reserve)) {
+    return absl::OkStatus();
+  }
+  if (queue.closed) {
+    return OutOfRange("the queue ", Quote(queue.name), " is closed, and holds ", queue.size(),
+                      " of the ", count, " wanted");
+  }
+  return FailedPrecondition("taking ", count, " from the queue ", Quote(queue.name),
+                            " would wait for ever: it holds ", queue.size(), " and must keep ",
+                            queue.type.reserve, ", and nothing else can add any");
+}
+
+absl::Status Enqueue(Queue& queue, KernelContext& context) {
+  MUSTER_RETURN_IF_ERROR(ExpectComponents(queue, context.num_inputs() - 1));
+  MUSTER_RETURN_IF_ERROR(ExpectElements(queue, context, std::nullopt));
+  MUSTER_RETURN_IF_ERROR(ExpectRoom(queue, 1));
+  Element& element = queue.elements.emplace_back();
+  for (int i = 1; i < context.num_inputs(); ++i) element.push_back(context.input(i));
+  return absl::OkStatus();
+}
+
+absl::Status EnqueueMany(Queue& queue, KernelContext& context) {
+  MUSTER_RETURN_IF_ERROR(ExpectComponents(queue, context.num_inputs() - 1));
+  const int64_t rows = context.input(1).rank() > 0 ? context.input(1).dim(0) : 0;
+  MUSTER_RETURN_IF_ERROR(ExpectElements(queue, context, rows));
+  MUSTER_RETURN_IF_ERROR(ExpectRoom(queue, rows));
+  for (int64_t row = 0; row < rows; ++row) {
+    Element& element = queue.elements.emplace_back();
+    for (int i = 1; i < context.num_inputs(); ++i) element.push_back(context.input(i).Row(row));
+  }
+  return absl::OkStatus();
+}
+
+void SetElement(KernelContext& context, Element element) {
+  for (int i = 0; i < context.num_outputs(); ++i) context.SetOutput(i, std::move(element[i]));
+}
+
+absl::Status Dequeue(Queue& queue, KernelContext& context) {
+  MUSTER_RETURN_IF_ERROR(ExpectComponents(queue, context.num_outputs()));
+  MUSTER_RETURN_IF_ERROR(ExpectAvailable(queue, 1));
+  SetElement(context, queue.Pop());
+  return absl::OkStatus();
+}
+
+// If `kOrFewer`, a closed queue gives what it has left.
+template <bool kOrFewer>
+absl::Status DequeueMany(Queue& queue, KernelContext& context) {
+  MUSTER_RETURN_IF_ERROR(ExpectComponents(queue, context.num_outputs()));
+  MUSTER_ASSIGN_OR_RETURN(int64_t count, ReadScalar<int32_t>(context.input(1), "n"));
+  if (count < 0) return InvalidArgument("cannot take ", count, " elements");
+  if (queue.type.shapes.empty()) return InvalidArgument("a queue without shapes gives no batches");
+  if (kOrFewer && queue.closed && queue.size() > 0) count = std::min(count, queue.size());
+  MUSTER_RETURN_IF_ERROR(ExpectAvailable(queue, count));
+  Element batch(context.num_outputs());
+  for (size_t i = 0; i < batch.size(); ++i) {
+    MUSTER_ASSIGN_OR_RETURN(
+        batch[i], Tensor::Allocate(queue.type.dtypes[i], queue.type.shapes[i].WithLeading(count)));
+  }
+  for (int64_t row = 0; row < count; ++row) {
+    const Element element = queue.Pop();
+    for (size_t i = 0; i < batch.size(); ++i) {
+      CopyElements(element[i], 0, element[i].size(), batch[i], row * element[i].size());
+    }
+  }
+  SetElement(context, std::move(batch));
+  return absl::OkStatus();
+}
+
+absl::Status Size(Queue& queue, KernelContext& context) {
+  return SetResult(context, Tensor::Scalar(static_cast<int32_t>(queue.size())));
+}
+
+absl::Status Close(Queue& queue, KernelContext& /*context*/) {
+  queue.closed = true;
+  return absl::OkStatus();
+}
+
+absl::Status IsClosed(Queue& queue, KernelContext& context) {
+  return SetResult(context, Tensor::Scalar(queue.closed));
+}
+
+}  // namespace
+
+void AddQueueOps(OpTable& ops) {
+  ops.Add("FIFOQueueV2", "-> handle", MakeQueue, OpEffect::kStateful);
+  ops.Add("RandomShuffleQueueV2", "-> handle", MakeQueue, OpEffect::kStateful);
+  const auto add = [&](const char* name, std::string_view signature, decltype(&Size) method) {
+    ops.Add(name, signature, MethodOf<Queue>("queue", method), OpEffect::kStateful);
+  };
+  add("QueueEnqueueV2", "handle, components*Tcomponents ->", Enqueue);
+  add("QueueEnqueueManyV2", "handle, components*Tcomponents ->", EnqueueMany);
+  add("QueueDequeueV2", "handle -> components*component_types", Dequeue);
+  add("QueueDequeueManyV2", "handle, n -> components*component_types", DequeueMany<false>);
+  add("QueueDequeueUpToV2", "handle, n -> components*component_types", DequeueMany<true>);
+  add("QueueSizeV2", "handle -> size", Size);
+  add("QueueCloseV2", "handle ->", Close);
+  add("QueueIsClosedV2", "handle -> is_closed", IsClosed);
+}
+
+}  // namespace muster::internal

@@ -1,0 +1,88 @@
+#include <memory>
+#include <utility>
+
+#include "muster/kernels/internal/arguments.h"
+#include "muster/kernels/state/handles.h"
+#include "muster/kernels/state/state_ops.h"
+#include "muster/kernels/state/table.h"
+
+namespace muster::internal {
+namespace {
+
+template <bool kMutable>
+absl::StatusOr<TableType> ReadTableType(NodeInfo& node) {
+  const auto key = node.Get<DType>("key_dtype");
+  const auto value = node.Get<DType>("value_dtype");
+  const auto shape = kMutable ? node.Get("value_shape", PartialShape()) : PartialShape();
+  MUSTER_RETURN_IF_ERROR(node.status());
+  if ((!IsInteger(key) && key != DType::kString) || (!IsPlain(value) && value != DType::kString)) {
+    return InvalidArgument("a table from ", key, " to ", value, " is not supported");
+  }
+  if (!shape.has_rank() || !shape.sizes().ElementCount()) {
+    return InvalidArgument("value_shape must be known, but is ", shape);
+  }
+  return TableType{key, value, shape.sizes(), kMutable};
+}
+
+template <bool kMutable>
+absl::StatusOr<Kernel> MakeTable(NodeInfo& node) {
+  MUSTER_ASSIGN_OR_RETURN(const TableType type, ReadTableType<kMutable>(node));
+  return [type, name = ResourceName(node, "table")](KernelContext& context) {
+    const auto make = [&] { return std::make_shared<Table>(type); };
+    MUSTER_ASSIGN_OR_RETURN(auto table, name.FindOrCreate<Table>(context.run(), make));
+    if (table->type() != type) {
+      return InvalidArgument("the table ", Quote(name.label()), " exists with another type");
+    }
+    return SetResult(context, Tensor::Resource(std::move(table)));
+  };
+}
+
+absl::Status Find(Table& table, KernelContext& context) {
+  return SetResult(context, table.Find(context.input(1), context.input(2)));
+}
+
+absl::Status Insert(Table& table, KernelContext& context) {
+  return table.Insert(context.input(1), context.input(2));
+}
+
+absl::Status Remove(Table& table, KernelContext& context) { return table.Remove(context.input(1)); }
+
+absl::Status Import(Table& table, KernelContext& context) {
+  return table.Import(context.input(1), context.input(2));
+}
+
+absl::Status Export(Table& table, KernelContext& context) {
+  MUSTER_ASSIGN_OR_RETURN(auto entries, table.Export());
+  context.SetOutput(0, std::move(entries.first));
+  context.SetOutput(1, std::move(entries.second));
+  return absl::OkStatus();
+}
+
+absl::Status Size(Table& table, KernelContext& context) {
+  return SetResult(context, Tensor::Scalar(table.size()));
+}
+
+}  // namespace
+
+void AddTableOps(OpTable& ops) {
+  for (const char* const name : {"HashTableV2", "AnonymousHashTable"}) {
+    ops.Add(name, "-> table_handle", MakeTable<false>, OpEffect::kStateful);
+  }
+  for (const char* const name :
+       {"MutableHashTableV2", "MutableHashTableOfTensorsV2", "AnonymousMutableHashTable",
+        "AnonymousMutableHashTableOfTensors"}) {
+    ops.Add(name, "-> table_handle", MakeTable<true>, OpEffect::kStateful);
+  }
+  const auto add = [&](const char* name, std::string_view signature, decltype(&Find) method) {
+    ops.Add(name, signature, MethodOf<Table>("table", method), OpEffect::kStateful);
+  };
+  add("LookupTableFindV2", "table_handle, keys, default_value -> values", Find);
+  add("LookupTableInsertV2", "table_handle, keys, values ->", Insert);
+  add("LookupTableRemoveV2", "table_handle, keys ->", Remove);
+  add("LookupTableImportV2", "table_handle, keys, values ->", Import);
+  add("InitializeTableV2", "table_handle, keys, values ->", Import);
+  add("LookupTableExportV2", "table_handle -> keys, values", Export);
+  add("LookupTableSizeV2", "table_handle -> size", Size);
+}
+
+}  // namespace muster::internal

@@ -1,0 +1,189 @@
+// Ops that make, read and update variables.
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "muster/kernels/array/gather.h"
+#include "muster/kernels/array/scatter.h"
+#include "muster/kernels/array/strided_slice.h"
+#include "muster/kernels/internal/arguments.h"
+#include "muster/kernels/internal/variable.h"
+#include "muster/kernels/math/elementwise.h"
+#include "muster/kernels/state/handles.h"
+#include "muster/kernels/state/state_ops.h"
+
+namespace muster::internal {
+namespace {
+
+absl::StatusOr<Variable*> AnyVariable(const Tensor& handle) {
+  return ObjectOf<Variable>(handle, "variable");
+}
+
+absl::StatusOr<Kernel> MakeHandle(NodeInfo& node) {
+  return [name = ResourceName(node, "variable")](KernelContext& context) {
+    const auto make = [&] {
+      auto variable = std::make_shared<Variable>();
+      variable->name = name.label();
+      return variable;
+    };
+    MUSTER_ASSIGN_OR_RETURN(auto variable, name.FindOrCreate<Variable>(context.run(), make));
+    return SetResult(context, Tensor::Resource(std::move(variable)));
+  };
+}
+
+absl::StatusOr<Kernel> MakeRead(NodeInfo& node) {
+  return [dtype = node.Get("dtype", DType::kInvalid)](KernelContext& context) {
+    MUSTER_ASSIGN_OR_RETURN(const Variable* const variable, InitializedVariable(context.input(0)));
+    if (dtype != variable->value.dtype() && dtype != DType::kInvalid) {
+      return InvalidArgument("the variable ", Quote(variable->name), " is ",
+                             variable->value.TypeString(), ", and cannot be read as ", dtype);
+    }
+    context.SetOutput(0, variable->value);
+    return absl::OkStatus();
+  };
+}
+
+absl::Status IsInitialized(KernelContext& context) {
+  MUSTER_ASSIGN_OR_RETURN(const Variable* const variable, AnyVariable(context.input(0)));
+  return SetResult(context, Tensor::Scalar(variable->value.valid()));
+}
+
+absl::StatusOr<Kernel> MakeShape(NodeInfo& node) {
+  return [dtype = node.Get("out_type", DType::kInt32)](KernelContext& context) {
+    MUSTER_ASSIGN_OR_RETURN(const Variable* const variable, InitializedVariable(context.input(0)));
+    const Shape& shape = variable->value.shape();
+    return SetResult(context, MakeIntegers(dtype, {shape.rank()}, shape));
+  };
+}
+
+// An object of any other kind goes with its last handle.
+absl::StatusOr<Kernel> MakeDestroy(NodeInfo& node) {
+  return [must_exist = !node.Get("ignore_lookup_error", true)](KernelContext& context) {
+    MUSTER_RETURN_IF_ERROR(ExpectDType(context.input(0), DType::kResource, "the handle"));
+    if (auto* const variable = context.input(0).object<Variable>()) {
+      if (must_exist) MUSTER_RETURN_IF_ERROR(InitializedVariable(context.input(0)).status());
+      variable->value = Tensor();
+    }
+    return absl::OkStatus();
+  };
+}
+
+// A read never copies, so there is nothing to disable.
+absl::Status DisableCopyOnRead(KernelContext& context) {
+  return InitializedVariable(context.input(0)).status();
+}
+
+absl::StatusOr<Kernel> MakeGather(NodeInfo& node) {
+  return [batch_dims = node.Get<int64_t>("batch_dims", 0)](KernelContext& context) {
+    MUSTER_ASSIGN_OR_RETURN(const Variable* const variable, InitializedVariable(context.input(0)));
+    if (batch_dims < 0) return InvalidArgument("batch_dims is negative: ", batch_dims);
+    return SetResult(context, Gather(variable->value, context.input(1), batch_dims, batch_dims));
+  };
+}
+
+absl::Status GatherAt(KernelContext& context) {
+  MUSTER_ASSIGN_OR_RETURN(const Variable* const variable, InitializedVariable(context.input(0)));
+  return SetResult(context, GatherNd(variable->value, context.input(1)));
+}
+
+absl::Status Mismatch(const Variable& variable, const Tensor& value) {
+  return InvalidArgument("the variable ", Quote(variable.name), " is ", variable.value.TypeString(),
+                         ", but the value is ", value.TypeString());
+}
+
+// The updates of reference variables give back the reference, and those of resources nothing.
+absl::Status PassOnReference(KernelContext& context) {
+  if (context.num_outputs() > 0) context.SetOutput(0, context.input(0));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Kernel> MakeAssign(NodeInfo& node) {
+  return [keep_shape = node.Get("validate_shape", node.op() == "Assign")](KernelContext& context) {
+    MUSTER_ASSIGN_OR_RETURN(Variable* const variable, AnyVariable(context.input(0)));
+    const Tensor& old = variable->value;
+    const Tensor& value = context.input(1);
+    // Variables that held each other would never be freed.
+    if (value.dtype() == DType::kResource)
+      return InvalidArgument("a variable cannot hold a handle");
+    if (old.valid() &&
+        (old.dtype() != value.dtype() || (keep_shape && old.shape() != value.shape()))) {
+      return Mismatch(*variable, value);
+    }
+    variable->value = context.TakeInput(1);
+    return PassOnReference(context);
+  };
+}
+
+Kernel Accumulating(std::string_view arithmetic) {
+  return [op = FindBinaryOp(arithmetic)](KernelContext& context) {
+    MUSTER_ASSIGN_OR_RETURN(Variable* const variable, InitializedVariable(context.input(0)));
+    Tensor& total = variable->value;
+    const Tensor& term = context.input(1);
+    if (total.dtype() != term.dtype() || total.shape() != term.shape()) {
+      return Mismatch(*variable, term);
+    }
+    if (!IsNumeric(total.dtype())) return UnsupportedDType(total.dtype());
+    MUSTER_ASSIGN_OR_RETURN(total, Apply(*op, std::move(total), context.TakeInput(1)));
+    return PassOnReference(context);
+  };
+}
+
+Kernel Scattering(decltype(&Scatter) scatter, ScatterMode mode) {
+  return [=](KernelContext& context) {
+    MUSTER_ASSIGN_OR_RETURN(Variable* const variable, InitializedVariable(context.input(0)));
+    MUSTER_RETURN_IF_ERROR(scatter(mode, variable->value, context.input(1), context.input(2)));
+    return PassOnReference(context);
+  };
+}
+
+absl::StatusOr<Kernel> MakeSliceAssign(NodeInfo& node) {
+  return [masks = SliceMasks::Read(node)](KernelContext& context) {
+    MUSTER_ASSIGN_OR_RETURN(Variable* const variable, InitializedVariable(context.input(0)));
+    return AssignStridedSlice(variable->value, SliceSpec(masks, context, 1), context.input(4));
+  };
+}
+
+constexpr OpEffect kStateful = OpEffect::kStateful;
+
+void AddScatters(OpTable& ops) {
+  for (const auto& [name, mode] : {std::pair{"Update", ScatterMode::kUpdate},
+                                   {"Add", ScatterMode::kAdd},
+                                   {"Sub", ScatterMode::kSub},
+                                   {"Min", ScatterMode::kMin},
+                                   {"Max", ScatterMode::kMax}}) {
+    ops.Add(Concat("ResourceScatter", name), "resource, indices, updates ->",
+            Scattering(Scatter, mode), kStateful);
+    ops.Add(Concat("ResourceScatterNd", name), "ref, indices, updates ->",
+            Scattering(ScatterNd, mode), kStateful);
+    ops.Add(Concat("Scatter", name), "ref, indices, updates -> output_ref",
+            Scattering(Scatter, mode), kStateful);
+  }
+}
+
+}  // namespace
+
+void AddVariableOps(OpTable& ops) {
+  ops.Add("VarHandleOp", "-> resource", MakeHandle, kStateful);
+  ops.Add("ReadVariableOp", "resource -> value", MakeRead, kStateful);
+  ops.Add("VarIsInitializedOp", "resource -> is_initialized", IsInitialized, kStateful);
+  ops.Add("VariableShape", "input -> output", MakeShape, kStateful);
+  ops.Add("DestroyResourceOp", "resource ->", MakeDestroy, kStateful);
+  ops.Add("DisableCopyOnRead", "resource ->", DisableCopyOnRead, kStateful);
+  ops.Add("ResourceGather", "resource, indices -> output", MakeGather, kStateful);
+  ops.Add("ResourceGatherNd", "resource, indices -> output", GatherAt, kStateful);
+  ops.Add("AssignVariableOp", "resource, value ->", MakeAssign, kStateful);
+  ops.Add("AssignAddVariableOp", "resource, value ->", Accumulating("AddV2"), kStateful);
+  ops.Add("AssignSubVariableOp", "resource, value ->", Accumulating("Sub"), kStateful);
+  ops.Add("ResourceStridedSliceAssign", "ref, begin, end, strides, value ->", MakeSliceAssign,
+          kStateful);
+  AddScatters(ops);
+
+  // See references.h.
+  ops.Add("VariableV2", "-> ref", MakeHandle, kStateful);
+  ops.Add("IsVariableInitialized", "ref -> is_initialized", IsInitialized, kStateful);
+  ops.Add("Assign", "ref, value -> output_ref", MakeAssign, kStateful);
+  ops.Add("AssignAdd", "ref, value -> output_ref", Accumulating("AddV2"), kStateful);
+  ops.Add("AssignSub", "ref, value -> output_ref", Accumulating("Sub"), kStateful);
+}
+
+}  // namespace muster::internal
