@@ -75,17 +75,18 @@ void DefineGradient(ElementwiseTable& table, std::string_view name, Function fun
 }
 
 void DefineGradients(ElementwiseTable& table) {
-  DefineGradient(table, "TanhGrad",
-                 []<typename T>(T y, T dy) { return dy * Conjugate(T(1) - y * y); });
-  DefineGradient(table, "SigmoidGrad",
-                 []<typename T>(T y, T dy) { return dy * Conjugate(y) * Conjugate(T(1) - y); });
-  DefineGradient(table, "SqrtGrad",
-                 []<typename T>(T y, T dy) { return T(0.5) * dy / Conjugate(y); });
-  DefineGradient(table, "RsqrtGrad", []<typename T>(T y, T dy) {
-    return T(-0.5) * (dy * Conjugate(y)) * Conjugate(y * y);
+  DefineGradient(table, "TanhGrad", []<typename T>(T y, T dy) { return dy * (T(1) - y * y); });
+  DefineGradient(table, "SigmoidGrad", []<typename T>(T y, T dy) { return dy * y * (T(1) - y); });
+  // These functions have poles, at which a gradient of 0 stays 0.
+  DefineGradient(table, "SqrtGrad", []<typename T>(T y, T dy) {
+    return Choose(dy == T(0), T(0), T(0.5) * dy / Conjugate(y));
   });
-  DefineGradient(table, "ReciprocalGrad",
-                 []<typename T>(T y, T dy) { return -Conjugate(y * y) * dy; });
+  DefineGradient(table, "RsqrtGrad", []<typename T>(T y, T dy) {
+    return Choose(dy == T(0), T(0), T(-0.5) * (dy * Conjugate(y)) * Conjugate(y * y));
+  });
+  DefineGradient(table, "ReciprocalGrad", []<typename T>(T y, T dy) {
+    return Choose(dy == T(0), T(0), -Conjugate(y * y) * dy);
+  });
   table.Binary("InvGrad") = table.binary["ReciprocalGrad"];
 }
 

@@ -21,9 +21,23 @@ absl::Status AddN(KernelContext& context) {
   return absl::OkStatus();
 }
 
-absl::Status ClipByValue(KernelContext& context) {
+absl::StatusOr<Tensor> Clip(Tensor x, Tensor low, Tensor high) {
   static const BinaryOp& minimum = *FindBinaryOp("Minimum");
   static const BinaryOp& maximum = *FindBinaryOp("Maximum");
+  MUSTER_ASSIGN_OR_RETURN(x, Apply(minimum, std::move(x), std::move(high)));
+  return Apply(maximum, std::move(x), std::move(low));
+}
+
+// Clips the real or the imaginary parts of complex numbers.
+absl::StatusOr<Tensor> ClipPart(const UnaryOp& part, const Tensor& x, const Tensor& low,
+                                const Tensor& high) {
+  MUSTER_ASSIGN_OR_RETURN(Tensor x_part, Apply(part, x));
+  MUSTER_ASSIGN_OR_RETURN(Tensor low_part, Apply(part, low));
+  MUSTER_ASSIGN_OR_RETURN(Tensor high_part, Apply(part, high));
+  return Clip(std::move(x_part), std::move(low_part), std::move(high_part));
+}
+
+absl::Status ClipByValue(KernelContext& context) {
   Tensor x = context.TakeInput(0);
   const Tensor& low = context.input(1);
   const Tensor& high = context.input(2);
@@ -33,8 +47,10 @@ absl::Status ClipByValue(KernelContext& context) {
                              ", but has shape ", bound->shape());
     }
   }
-  MUSTER_ASSIGN_OR_RETURN(x, Apply(minimum, std::move(x), high));
-  return SetResult(context, Apply(maximum, std::move(x), low));
+  if (!IsComplex(x.dtype())) return SetResult(context, Clip(std::move(x), low, high));
+  MUSTER_ASSIGN_OR_RETURN(Tensor real, ClipPart(*FindUnaryOp("Real"), x, low, high));
+  MUSTER_ASSIGN_OR_RETURN(Tensor imag, ClipPart(*FindUnaryOp("Imag"), x, low, high));
+  return SetResult(context, Apply(*FindBinaryOp("Complex"), std::move(real), std::move(imag)));
 }
 
 // Equal and NotEqual can be told to answer, not fail, when the shapes do not broadcast.

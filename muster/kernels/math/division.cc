@@ -98,7 +98,7 @@ T Power(T base, T exponent) {
     }
     return result;
   } else if constexpr (kIsComplex<T>) {
-    return exponent == T(0) ? T(1) : std::pow(base, exponent);
+    return std::pow(base, exponent);
   } else {
     // Squares are by far the commonest powers, and a product rounds at least as well.
     return exponent == 2 ? base * base : std::pow(base, exponent);

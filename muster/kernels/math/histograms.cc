@@ -57,17 +57,6 @@ Kernel MakeDenseBincount(NodeInfo& node) {
   };
 }
 
-// How far each value is above `low`, in float64. The difference is rounded to the values' own
-// precision first, which decides the bin of a value on a boundary.
-absl::StatusOr<Tensor> Distances(const Tensor& values, const Tensor& low) {
-  static const BinaryOp& subtract = *FindBinaryOp("Sub");
-  const DType dtype = IsFloating(values.dtype()) ? values.dtype() : DType::kFloat64;
-  MUSTER_ASSIGN_OR_RETURN(Tensor x, Cast(values, dtype));
-  MUSTER_ASSIGN_OR_RETURN(Tensor origin, Cast(low, dtype));
-  MUSTER_ASSIGN_OR_RETURN(x, Apply(subtract, std::move(x), std::move(origin)));
-  return Cast(std::move(x), DType::kFloat64);
-}
-
 absl::Status HistogramFixedWidth(KernelContext& context, DType count_type) {
   const Tensor& values = context.input(0);
   const Tensor& range = context.input(1);
@@ -82,11 +71,12 @@ absl::Status HistogramFixedWidth(KernelContext& context, DType count_type) {
   MUSTER_ASSIGN_OR_RETURN(const int64_t bins, ReadCount(context.input(2), "nbins"));
   if (bins == 0) return InvalidArgument("nbins must be positive");
   MUSTER_ASSIGN_OR_RETURN(Tensor counts, Tensor::Zeros(DType::kInt64, {bins}));
-  MUSTER_ASSIGN_OR_RETURN(const Tensor distances, Distances(values, range.Row(0)));
+  MUSTER_ASSIGN_OR_RETURN(const Tensor wide_values, Cast(values, DType::kFloat64));
   const auto bin_count = static_cast<double>(bins);
-  const double width = ends.data<double>()[1] / bin_count - ends.data<double>()[0] / bin_count;
-  for (const double distance : distances.values<double>()) {
-    const double bin = distance <= 0 ? 0 : std::min(distance / width, bin_count - 1);
+  const double low = ends.data<double>()[0];
+  const double width = ends.data<double>()[1] / bin_count - low / bin_count;
+  for (const double value : wide_values.values<double>()) {
+    const double bin = value <= low ? 0 : std::min((value - low) / width, bin_count - 1);
     if (std::isnan(bin)) return InvalidArgument("NaN belongs in no bin");
     ++counts.mutable_data<int64_t>()[static_cast<int64_t>(bin)];
   }
