@@ -1,15 +1,17 @@
 #include "muster/kernels/state/table.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "muster/kernels/array/sizes.h"
 #include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/internal/elements.h"
+#include "muster/kernels/text/string_hash.h"
 
 namespace muster::internal {
 namespace {
 
-absl::string_view ElementBytes(const Tensor& tensor, int64_t index) {
+std::string_view ElementBytes(const Tensor& tensor, int64_t index) {
   if (tensor.dtype() == DType::kString) return tensor.data<std::string>()[index];
   const size_t size = ElementSize(tensor.dtype());
   return {reinterpret_cast<const char*>(tensor.bytes()) + index * size, size};
@@ -23,7 +25,23 @@ absl::StatusOr<Tensor> WithRows(int64_t rows, DType dtype, const Shape& row, con
   return out;
 }
 
+template <typename T>
+T FromBytes(std::string_view bytes) {
+  T value;
+  std::memcpy(&value, bytes.data(), sizeof(T));
+  return value;
+}
+
 }  // namespace
+
+size_t Table::KeyHash::operator()(std::string_view bytes) const {
+  if (dtype == DType::kInt32) return FromBytes<int32_t>(bytes);
+  if (dtype == DType::kInt64) return FromBytes<int64_t>(bytes);
+  return MurmurHash(bytes);
+}
+
+Table::Table(TableType type)
+    : type_(std::move(type)), readable_(type_.is_mutable), rows_(0, KeyHash{type_.key}) {}
 
 absl::StatusOr<Tensor> Table::Find(const Tensor& keys, const Tensor& fallback) const {
   MUSTER_RETURN_IF_ERROR(ExpectReadable());
@@ -62,7 +80,7 @@ absl::Status Table::Remove(const Tensor& keys) {
     if (gap == last) continue;
     CopyElements(keys_, last, 1, keys_, gap);
     CopyElements(values_, last * width, width, values_, gap * width);
-    rows_.at(ElementBytes(keys_, gap)) = gap;
+    rows_.find(ElementBytes(keys_, gap))->second = gap;
   }
   return absl::OkStatus();
 }
@@ -80,9 +98,14 @@ absl::Status Table::Import(const Tensor& keys, const Tensor& values) {
 
 absl::StatusOr<std::pair<Tensor, Tensor>> Table::Export() const {
   MUSTER_RETURN_IF_ERROR(ExpectReadable());
-  MUSTER_ASSIGN_OR_RETURN(Tensor keys, WithRows(size(), type_.key, {}, keys_, size()));
-  MUSTER_ASSIGN_OR_RETURN(Tensor values, WithRows(size(), type_.value, type_.value_shape, values_,
-                                                  size() * value_size()));
+  MUSTER_ASSIGN_OR_RETURN(Tensor keys, Tensor::Allocate(type_.key, {size()}));
+  MUSTER_ASSIGN_OR_RETURN(Tensor values, Tensor::Allocate(type_.value, ValuesShape(keys)));
+  const int64_t width = value_size();
+  int64_t next = 0;
+  for (const auto& [key, row] : rows_) {
+    CopyElements(keys_, row, 1, keys, next);
+    CopyElements(values_, row * width, width, values, next++ * width);
+  }
   return std::pair(std::move(keys), std::move(values));
 }
 
@@ -126,7 +149,7 @@ absl::Status Table::Put(const Tensor& keys, const Tensor& values) {
   MUSTER_RETURN_IF_ERROR(Reserve(size() + keys.size()));
   const int64_t width = value_size();
   for (int64_t i = 0; i < keys.size(); ++i) {
-    const auto [entry, added] = rows_.try_emplace(ElementBytes(keys, i), size());
+    const auto [entry, added] = rows_.try_emplace(std::string(ElementBytes(keys, i)), size());
     if (added) CopyElements(keys, i, 1, keys_, entry->second);
     CopyElements(values, i * width, width, values_, entry->second * width);
   }

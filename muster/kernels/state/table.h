@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
+#include <string_view>
+#include <unordered_map>
 #include <utility>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "muster/values/tensor.h"
 
@@ -19,10 +21,10 @@ struct TableType {
 };
 
 // A lookup table, for one thread. Keys come in tensors of any shape, and values in tensors of that
-// shape followed by the value shape. The order of entries depends only on what was done to it.
+// shape followed by the value shape.
 class Table final : public Object {
  public:
-  explicit Table(TableType type) : type_(std::move(type)), readable_(type_.is_mutable) {}
+  explicit Table(TableType type);
 
   const TableType& type() const { return type_; }
   int64_t size() const { return static_cast<int64_t>(rows_.size()); }
@@ -40,6 +42,15 @@ class Table final : public Object {
   absl::StatusOr<std::pair<Tensor, Tensor>> Export() const;
 
  private:
+  // Programs can see the order of exported entries, as when they break ties by it. With this hash
+  // and this map, it is TensorFlow's.
+  struct KeyHash {
+    using is_transparent = void;
+    size_t operator()(std::string_view bytes) const;
+    DType dtype;
+  };
+  using Rows = std::unordered_map<std::string, int64_t, KeyHash, std::equal_to<>>;
+
   absl::Status ExpectReadable() const;
   absl::Status ExpectMutable() const;
   absl::Status ExpectEntries(const Tensor& keys, const Tensor& values) const;
@@ -51,7 +62,7 @@ class Table final : public Object {
 
   TableType type_;
   bool readable_;
-  absl::flat_hash_map<std::string, int64_t> rows_;  // From a key's bytes to its row below.
+  Rows rows_;      // From a key's bytes to its row below.
   Tensor keys_;    // With rows to spare; not valid() until the first entry.
   Tensor values_;  // Likewise.
 };

@@ -145,7 +145,7 @@ class Summary {
   std::string ElementText(int64_t index) const {
     if (tensor_.dtype() == DType::kString) {
       const std::string& text = tensor_.data<std::string>()[index];
-      return tensor_.rank() == 0 ? text : Concat('"', absl::Utf8SafeCEscape(text), '"');
+      return Concat('"', absl::Utf8SafeCEscape(text), '"');
     }
     const auto print = [&]<typename T>() -> absl::StatusOr<std::string> {
       const auto number = Printable(tensor_.data<T>()[index]);

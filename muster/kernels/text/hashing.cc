@@ -1,10 +1,12 @@
-// FarmHash fingerprints, which are the same on every machine and in every version.
+// Ops that hash. Each gives the same on every machine and in every version.
 #include <farmhash.h>
 
 #include <cstring>
+#include <functional>
 #include <string>
 #include <vector>
 
+#include "muster/kernels/text/string_hash.h"
 #include "muster/kernels/text/strings.h"
 #include "muster/kernels/text/text_ops.h"
 
@@ -15,22 +17,28 @@ uint64_t FingerprintBytes(const void* bytes, size_t size) {
   return util::Fingerprint64(static_cast<const char*>(bytes), size);
 }
 
-absl::StatusOr<Kernel> MakeHashBucket(NodeInfo& node) {
+uint64_t FarmHash(std::string_view text) { return FingerprintBytes(text.data(), text.size()); }
+
+absl::StatusOr<Kernel> Bucketing(NodeInfo& node, std::function<uint64_t(std::string_view)> hash) {
   const auto buckets = node.Get<int64_t>("num_buckets");
   if (buckets < 1) return InvalidArgument("num_buckets must be positive, but is ", buckets);
-  return [buckets](KernelContext& context) {
+  return [buckets, hash = std::move(hash)](KernelContext& context) {
     return MapStrings(context, [&](const std::string& text) {
-      return static_cast<int64_t>(FingerprintBytes(text.data(), text.size()) % buckets);
+      return static_cast<int64_t>(hash(text) % buckets);
     });
   };
+}
+
+absl::StatusOr<Kernel> MakeKeyedBucketing(NodeInfo& node) {
+  const auto key = node.Get<std::vector<int64_t>>("key");
+  if (key.size() != 2) return InvalidArgument("key must have 2 elements, but has ", key.size());
+  return Bucketing(node, [key](std::string_view text) { return SipHash(key[0], key[1], text); });
 }
 
 uint64_t FingerprintRow(const Tensor& row) {
   if (row.dtype() != DType::kString) return FingerprintBytes(row.bytes(), row.byte_size());
   std::vector<uint64_t> each;
-  for (const std::string& text : row.values<std::string>()) {
-    each.push_back(FingerprintBytes(text.data(), text.size()));
-  }
+  for (const std::string& text : row.values<std::string>()) each.push_back(FarmHash(text));
   return each.size() == 1 ? each[0] : FingerprintBytes(each.data(), each.size() * sizeof(each[0]));
 }
 
@@ -51,7 +59,11 @@ absl::Status Fingerprint(KernelContext& context) {
 }  // namespace
 
 void AddHashingOps(OpTable& ops) {
-  ops.Add("StringToHashBucketFast", "input -> output", MakeHashBucket);
+  ops.Add("StringToHashBucket", "string_tensor -> output",
+          [](NodeInfo& node) { return Bucketing(node, MurmurHash); });
+  ops.Add("StringToHashBucketFast", "input -> output",
+          [](NodeInfo& node) { return Bucketing(node, FarmHash); });
+  ops.Add("StringToHashBucketStrong", "input -> output", MakeKeyedBucketing);
   ops.Add("Fingerprint", "data, method -> fingerprint", Fingerprint);
 }
 

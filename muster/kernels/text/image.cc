@@ -18,23 +18,30 @@ absl::StatusOr<Tensor> Scaled(const Tensor& image, To factor) {
   return out;
 }
 
-// Floats run from 0 to 1. `widening` is what a byte is multiplied by to become a uint16.
-absl::StatusOr<Tensor> ToDepth(Tensor image, DType dtype, uint16_t widening) {
-  if (image.dtype() == dtype) return image;
-  if (dtype == DType::kUInt16) return Scaled<uint8_t>(image, widening);
-  if (image.dtype() == DType::kUInt8) return Scaled<uint8_t>(image, 1.0F / 0xFF);
-  return Scaled<uint16_t>(image, 1.0F / 0xFFFF);
+// Floats run from 0 to 1.
+absl::StatusOr<Tensor> JpegAs(DType dtype, Tensor image) {
+  if (dtype == DType::kUInt16) return Scaled<uint8_t, uint16_t>(image, 0x100);
+  if (dtype == DType::kFloat32) return Scaled<uint8_t>(image, 1.0F / 0xFF);
+  return image;
+}
+
+absl::StatusOr<Tensor> PngAs(DType dtype, Tensor image) {
+  if (dtype != DType::kUInt8 && image.dtype() == DType::kUInt8) {
+    MUSTER_ASSIGN_OR_RETURN(image, Scaled<uint8_t, uint16_t>(image, 0x101));
+  }
+  if (dtype == DType::kFloat32) return Scaled<uint16_t>(image, 1.0F / 0xFFFF);
+  return image;
 }
 
 struct ImageDecoder {
   absl::StatusOr<Tensor> Decode(std::string_view bytes) const {
     if (bytes.starts_with("\xFF\xD8\xFF")) {
       MUSTER_ASSIGN_OR_RETURN(Tensor image, DecodeJpeg(bytes, channels, jpeg));
-      return ToDepth(std::move(image), dtype, 0x100);
+      return JpegAs(dtype, std::move(image));
     }
     if (bytes.starts_with("\x89PNG\r\n\x1A\n")) {
       MUSTER_ASSIGN_OR_RETURN(Tensor image, DecodePng(bytes, channels, dtype != DType::kUInt8));
-      return ToDepth(std::move(image), dtype, 0x101);
+      return PngAs(dtype, std::move(image));
     }
     return InvalidArgument("expected a JPEG or a PNG, but the data starts with ",
                            Quote(bytes.substr(0, 8)));

@@ -83,7 +83,9 @@ class PngReader {
     constexpr double kRedWeight = 0.299;
     constexpr double kGreenWeight = 0.587;
     const bool has_color = (png_get_color_type(png_, info_) & PNG_COLOR_MASK_COLOR) != 0;
-    if (alpha && !HasAlpha()) png_set_add_alpha(png_, 0xFFFF, PNG_FILLER_AFTER);
+    // TensorFlow does not stretch this to a byte for an image of fewer bits.
+    const uint32_t opaque = (1U << png_get_bit_depth(png_, info_)) - 1;
+    if (alpha && !HasAlpha()) png_set_add_alpha(png_, opaque, PNG_FILLER_AFTER);
     if (!alpha && HasAlpha()) png_set_strip_alpha(png_);
     if (color && !has_color) png_set_gray_to_rgb(png_);
     if (!color && has_color) {
