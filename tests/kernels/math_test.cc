@@ -24,6 +24,8 @@ struct RowFunction {
 const RowFunction kRowFunctions[] = {
     {"exp", ExpRow, [](double x) { return std::exp(x); }},
     {"log", LogRow, [](double x) { return std::log(x); }},
+    {"log1p", Log1pRow, [](double x) { return std::log1p(x); }},
+    {"erf", ErfRow, [](double x) { return std::erf(x); }},
     {"tanh", TanhRow, [](double x) { return std::tanh(x); }},
     {"sigmoid", SigmoidRow, [](double x) { return 1 / (1 + std::exp(-x)); }},
 };

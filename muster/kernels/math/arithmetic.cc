@@ -24,6 +24,7 @@ T Sign(T x) {
 
 void DefineSumsAndProducts(ElementwiseTable& table) {
   DefineHot(table.Binary("AddV2"), kOtherNumbers, Plus());
+  Vectorize(table.Binary("AddV2"), kFloat64s | kIndices, Plus());  // Aggregates sum these too.
   table.Binary("Add") = table.Binary("AddV2");
   Define(table.Binary("Add"), kStrings, std::plus());
   DefineHot(table.Binary("Sub"), kOtherNumbers, Minus());
@@ -48,7 +49,11 @@ void DefineSigns(ElementwiseTable& table) {
 }
 
 void DefineRounding(ElementwiseTable& table) {
-  DefineHot(table.Unary("Floor"), kFloat64s, [](auto x) { return std::floor(x); });
+  // The compiler vectorises std::rint, but not std::floor.
+  DefineHot(table.Unary("Floor"), kFloat64s, [](auto x) {
+    const auto nearest = std::rint(x);
+    return Choose(nearest > x, nearest - 1, nearest);
+  });
   Define(table.Unary("Ceil"), kWideFloats, [](auto x) { return std::ceil(x); });
   DefineHot(table.Unary("Rint"), kFloat64s, [](auto x) { return std::rint(x); });
   table.Unary("Round") = table.Unary("Rint");

@@ -50,8 +50,6 @@ struct ConvertTo {
   }
 };
 
-constexpr auto kPlain = kNumbers | kBools;
-
 template <typename From, typename... Tos>
 constexpr PerDType<UnaryRow> RowsFrom(Elements<Tos...> /*tos*/) {
   PerDType<UnaryRow> rows;
@@ -60,9 +58,10 @@ constexpr PerDType<UnaryRow> RowsFrom(Elements<Tos...> /*tos*/) {
 }
 
 template <typename... Ts>
-constexpr PerDType<PerDType<UnaryRow>> RowsAmong(Elements<Ts...> all) {
+constexpr PerDType<PerDType<UnaryRow>> RowsOf(Elements<Ts...> /*numbers*/) {
   PerDType<PerDType<UnaryRow>> rows;
-  ((rows[kDTypeOf<Ts>] = RowsFrom<Ts>(all)), ...);
+  ((rows[kDTypeOf<Ts>] = RowsFrom<Ts>(kNumbers | kBools)), ...);
+  rows[DType::kBool] = rows[DType::kUInt8];  // Those loops vectorise.
   return rows;
 }
 
@@ -138,7 +137,7 @@ absl::StatusOr<Tensor> Bitcast(const Tensor& x, DType to) {
 }  // namespace
 
 absl::StatusOr<Tensor> Cast(Tensor x, DType to) {
-  static constexpr auto kRows = RowsAmong(kPlain);
+  static constexpr auto kRows = RowsOf(kNumbers);
   if (x.dtype() == to) return x;
   if (!IsPlain(x.dtype()) || !IsPlain(to)) {
     return Unimplemented("cannot cast ", x.TypeString(), " to ", to);

@@ -100,8 +100,9 @@ T Power(T base, T exponent) {
   } else if constexpr (kIsComplex<T>) {
     return std::pow(base, exponent);
   } else {
-    // Squares are by far the commonest powers, and a product rounds at least as well.
-    return exponent == 2 ? base * base : std::pow(base, exponent);
+    // Variances and the GELU activation ask for these two, and products are far quicker.
+    if (exponent == 2) return base * base;
+    return exponent == 3 ? base * base * base : std::pow(base, exponent);
   }
 }
 

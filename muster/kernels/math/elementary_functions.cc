@@ -3,7 +3,6 @@
 #include <complex>
 
 #include "muster/kernels/math/elementwise_table.h"
-#include "muster/kernels/math/float_math.h"
 #include "muster/kernels/math/float_rows.h"
 #include "muster/kernels/math/row_loops.h"
 
@@ -37,22 +36,13 @@ Complex Log1p(Complex z) {
   return {std::log1p(2 * z.real() + std::norm(z)) / 2, std::arg(1.0 + z)};
 }
 
-template <void (*kRow)(const float*, float*, int64_t), typename Function>
-void DefineWithRow(UnaryOp& op, Function for_other_dtypes) {
-  Define(op, kOthers, for_other_dtypes);
-  const UnaryRow row = [](const void* x, void* out, int64_t count) {
-    kRow(static_cast<const float*>(x), static_cast<float*>(out), count);
-  };
-  op.loops[DType::kFloat32] = {row, DType::kFloat32, DType::kFloat32};
-}
-
 void DefinePowersAndLogarithms(ElementwiseTable& table) {
   DefineHot(table.Unary("Sqrt"), kOthers, [](auto x) { return std::sqrt(x); });
   DefineHot(table.Unary("Rsqrt"), kOthers, []<typename T>(T x) { return T(1) / std::sqrt(x); });
-  DefineWithRow<ExpRow>(table.Unary("Exp"), [](auto x) { return std::exp(x); });
-  DefineWithRow<LogRow>(table.Unary("Log"), [](auto x) { return std::log(x); });
+  DefineWithRow<ExpRow>(table.Unary("Exp"), kOthers, [](auto x) { return std::exp(x); });
+  DefineWithRow<LogRow>(table.Unary("Log"), kOthers, [](auto x) { return std::log(x); });
   Define(table.Unary("Expm1"), kAll, [](auto x) { return Expm1(x); });
-  Define(table.Unary("Log1p"), kAll, [](auto x) { return Log1p(x); });
+  DefineWithRow<Log1pRow>(table.Unary("Log1p"), kOthers, [](auto x) { return Log1p(x); });
   Define(table.Binary("Xlogy"), kAll,
          []<typename T>(T x, T y) { return x == T(0) ? x : x * std::log(y); });
   Define(table.Binary("Xlog1py"), kAll,
@@ -70,7 +60,7 @@ void DefineTrigonometry(ElementwiseTable& table) {
          [](auto y, auto x) { return std::atan2(y, x); });
   Define(table.Unary("Sinh"), kAll, [](auto x) { return std::sinh(x); });
   Define(table.Unary("Cosh"), kAll, [](auto x) { return std::cosh(x); });
-  DefineWithRow<TanhRow>(table.Unary("Tanh"), [](auto x) { return std::tanh(x); });
+  DefineWithRow<TanhRow>(table.Unary("Tanh"), kOthers, [](auto x) { return std::tanh(x); });
   Define(table.Unary("Asinh"), kAll, [](auto x) { return std::asinh(x); });
   Define(table.Unary("Acosh"), kAll, [](auto x) { return std::acosh(x); });
   Define(table.Unary("Atanh"), kAll, [](auto x) { return std::atanh(x); });

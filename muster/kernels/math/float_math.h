@@ -31,6 +31,16 @@ inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 inline constexpr float kLn2High = 0x1.62ep-1F;
 inline constexpr float kLn2Low = static_cast<float>(0.693147180559945309417 - 0x1.62ep-1);
 
+// The coefficients start with the constant term.
+template <typename... Floats>
+[[gnu::always_inline]] inline float Polynomial(float x, float first, Floats... rest) {
+  if constexpr (sizeof...(rest) == 0) {
+    return first;
+  } else {
+    return first + x * Polynomial(x, rest...);
+  }
+}
+
 // e^x = 2^exponent * (1 + fraction)
 struct SplitPower {
   int32_t exponent;
@@ -80,11 +90,18 @@ struct SplitPower {
   // ln(1 + f) = 2 atanh(s) = 2s + s * series, and 2s = f - s * f.
   const float s = f / (2 + f);
   const float s2 = s * s;
-  const float series = s2 * (2.F / 3 + s2 * (2.F / 5 + s2 * (2.F / 7 + s2 * (2.F / 9))));
+  const float series = s2 * float_math::Polynomial(s2, 2.F / 3, 2.F / 5, 2.F / 7, 2.F / 9);
   const float log =
       exponent * float_math::kLn2High + (f - (s * (f - series) - exponent * float_math::kLn2Low));
   const float at_edge = Choose(x == 0, -kInfinity, std::numeric_limits<float>::quiet_NaN());
   return Choose(x > 0, Choose(x == kInfinity, x, log), at_edge);
+}
+
+[[gnu::always_inline]] inline float Log1pFloat(float x) {
+  const float sum = 1 + x;
+  // The second term makes up for what the sum rounded away.
+  const float log = LogFloat(sum) + Choose((sum > 0) & (x < 0x1p24F), (x - (sum - 1)) / sum, 0.F);
+  return std::copysign(log, x);
 }
 
 [[gnu::always_inline]] inline float TanhFloat(float x) {
@@ -98,6 +115,21 @@ struct SplitPower {
 [[gnu::always_inline]] inline float SigmoidFloat(float x) {
   const float e = ExpFloat(-std::abs(x));
   return Choose(x < 0, e, 1.F) / (1 + e);
+}
+
+[[gnu::always_inline]] inline float ErfFloat(float x) {
+  using float_math::Polynomial;
+  // Least-squares fits at Chebyshev points: of erf(x) / x - 1 up to 1, and of ln erfc(x) from there
+  // to 4, where erf rounds to 1.
+  const float size = std::abs(x);
+  const float near =
+      size + size * Polynomial(size * size, 0.128379166F, -0.37612626F, 0.112835974F,
+                               -0.0268543288F, 0.00518931216F, -0.000801885501F, 7.88249672e-05F);
+  const float far =
+      1 - ExpFloat(Polynomial(Choose(size > 4.F, 4.F, size) - 1, -1.84960556F, -2.63896751F,
+                              -0.843106985F, -0.0415639877F, 0.0100475103F, -0.00201306492F,
+                              0.000290075433F, -2.17903216e-05F));
+  return std::copysign(Choose(size < 1, near, far), x);
 }
 
 }  // namespace muster::internal

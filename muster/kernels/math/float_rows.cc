@@ -17,6 +17,8 @@ void Map(const float* x, float* out, int64_t count) {
 
 void ExpRow(const float* x, float* out, int64_t count) { Map<ExpFloat>(x, out, count); }
 void LogRow(const float* x, float* out, int64_t count) { Map<LogFloat>(x, out, count); }
+void Log1pRow(const float* x, float* out, int64_t count) { Map<Log1pFloat>(x, out, count); }
+void ErfRow(const float* x, float* out, int64_t count) { Map<ErfFloat>(x, out, count); }
 void TanhRow(const float* x, float* out, int64_t count) { Map<TanhFloat>(x, out, count); }
 void SigmoidRow(const float* x, float* out, int64_t count) { Map<SigmoidFloat>(x, out, count); }
 

@@ -8,6 +8,8 @@ namespace muster::internal {
 
 void ExpRow(const float* x, float* out, int64_t count);
 void LogRow(const float* x, float* out, int64_t count);
+void Log1pRow(const float* x, float* out, int64_t count);
+void ErfRow(const float* x, float* out, int64_t count);
 void TanhRow(const float* x, float* out, int64_t count);
 void SigmoidRow(const float* x, float* out, int64_t count);
 

@@ -87,4 +87,20 @@ void DefineHot(BinaryOp& op, Elements<Ts...> other_dtypes, Function function) {
                                kDTypeOf<std::invoke_result_t<Function, float, float>>};
 }
 
+// The same, with a float32 loop that is already written.
+template <void (*kRow)(const float*, float*, int64_t), typename... Ts, typename Function>
+void DefineWithRow(UnaryOp& op, Elements<Ts...> other_dtypes, Function function) {
+  Define(op, other_dtypes, function);
+  const UnaryRow row = [](const void* x, void* out, int64_t count) {
+    kRow(static_cast<const float*>(x), static_cast<float*>(out), count);
+  };
+  op.loops[DType::kFloat32] = {row, DType::kFloat32, DType::kFloat32};
+}
+
+// Replaces the loops of these dtypes with ones that use the baseline's vectors.
+template <typename... Ts, typename Function>
+void Vectorize(BinaryOp& op, Elements<Ts...> /*dtypes*/, Function /*function*/) {
+  ((op.loops[kDTypeOf<Ts>].row = &VectorLoop<Function, Ts>), ...);
+}
+
 }  // namespace muster::internal

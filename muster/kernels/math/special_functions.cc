@@ -5,6 +5,7 @@
 #include <unsupported/Eigen/SpecialFunctions>
 
 #include "muster/kernels/math/elementwise_table.h"
+#include "muster/kernels/math/float_rows.h"
 #include "muster/kernels/math/row_loops.h"
 
 namespace muster::internal {
@@ -27,7 +28,7 @@ double LogGamma(double x) {
 }  // namespace
 
 void DefineSpecialFunctions(ElementwiseTable& table) {
-  Define(table.Unary("Erf"), kWideFloats, [](auto x) { return std::erf(x); });
+  DefineWithRow<ErfRow>(table.Unary("Erf"), kFloat64s, [](auto x) { return std::erf(x); });
   Define(table.Unary("Erfc"), kWideFloats, [](auto x) { return std::erfc(x); });
   Define(table.Unary("Erfinv"), kFloat64s, [](double x) { return InverseErf(x); });
   Define(table.Unary("Ndtri"), kFloat64s, [](double x) { return Eigen::numext::ndtri(x); });

@@ -84,7 +84,7 @@ def _binary(c: Cases) -> None:
         for dtype in supported(op):
             c.op(op, c.random([2, 3], dtype, 1, 3), c.random([3], dtype, 1, 3), check=close(4))
         c.op(op, _awkward(tf.float32)[:, None], _awkward(tf.float32))
-    c.op("Pow", f32([-3, 0.1, np.nan]), f32(2))
+    c.op("Pow", f32([[-3], [0.1], [np.nan], [-np.inf]]), f32([2, 3]))
     c.op("Pow", array([0, 2j], tf.complex64)[:, None], array([0, 2], tf.complex64))
     for dtype in SIGNED:
         c.op("Pow", array([-3, -1, 0, 2, 7], dtype)[:, None], array([0, 1, 5, 70], dtype))
@@ -132,6 +132,18 @@ def _broadcasting(c: Cases) -> None:
             c.op(op, c.random(a), c.random(b), check=EXACT)
             c.op(op, c.random(b), c.random(a), check=EXACT)
         c.op("Add", c.random(a, tf.string), c.random(b, tf.string))
+    # Many short rows, for which the smaller operand is stretched first; and two for which it cannot be.
+    for a, b in [
+        ([96, 12], [12]),
+        ([2, 40, 4, 4], [2, 1, 4, 1]),
+        ([5, 64, 2], [64, 1]),
+        ([600, 2], [1, 2]),
+        ([301, 3], [301, 1]),
+        ([401, 2], [2]),
+    ]:
+        large, small = f32(c.random(a, tf.int8)), f32(c.random(b, tf.int8))
+        c.op("Sub", large, small, check=EXACT)
+        c.op("Less", small, large)
     c.op_fails("AddV2", c.random([2, 3]), c.random([2]))
     c.op_fails("AddV2", c.random([0]), c.random([2]))
     for op in ["Equal", "NotEqual"]:
