@@ -7,6 +7,7 @@
 #include "muster/kernels/array/sizes.h"
 #include "muster/kernels/array/strided_copy.h"
 #include "muster/kernels/array/with_attr.h"
+#include "muster/kernels/data/variants.h"
 #include "muster/kernels/internal/elements.h"
 #include "muster/values/internal/dispatch.h"
 
@@ -30,6 +31,7 @@ absl::Status Fill(KernelContext& context) {
 
 absl::Status ZerosLike(KernelContext& context) {
   Tensor x = context.TakeInput(0);
+  if (x.dtype() == DType::kVariant) return SetResult(context, ZerosLikeVariant(x));
   if (!IsPlain(x.dtype()) || !x.unique()) {
     return SetResult(context, Tensor::Zeros(x.dtype(), x.shape()));
   }
@@ -52,7 +54,12 @@ absl::StatusOr<Tensor> MakeRange(T start, T limit, T delta) {
   }
   MUSTER_ASSIGN_OR_RETURN(const int64_t length, RangeLength(start, limit, delta));
   MUSTER_ASSIGN_OR_RETURN(Tensor out, Tensor::Allocate(kDTypeOf<T>, {length}));
-  WriteRange(start, delta, length, out.mutable_data<T>());
+  // An offset from the start may overflow an integer, though the sum does not.
+  using Wrapping = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
+  T* const values = out.mutable_data<T>();
+  for (int64_t i = 0; i < length; ++i) {
+    values[i] = static_cast<T>(Wrapping(start) + Wrapping(i) * Wrapping(delta));
+  }
   return out;
 }
 

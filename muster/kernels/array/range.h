@@ -1,4 +1,3 @@
-// Arithmetic progressions, for Range and RaggedRange.
 #pragma once
 
 #include <cmath>
@@ -27,15 +26,6 @@ absl::StatusOr<int64_t> RangeLength(T start, T limit, T delta) {
     if (length <= Tensor::kMaxBytes) return static_cast<int64_t>(length);
   }
   return InvalidArgument("the range from ", start, " to ", limit, " by ", delta, " is too long");
-}
-
-// Adds step by step, which is how TensorFlow rounds.
-template <typename T>
-void WriteRange(T start, T delta, int64_t length, T* out) {
-  for (int64_t i = 0; i < length; ++i) {
-    if (i > 0) start += delta;
-    out[i] = start;
-  }
 }
 
 }  // namespace muster::internal

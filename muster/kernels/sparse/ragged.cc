@@ -235,9 +235,12 @@ absl::Status MakeRanges(KernelContext& context, int64_t num_rows, DType splits_d
   }
   MUSTER_ASSIGN_OR_RETURN(Tensor narrowed, MakeIntegers(splits_dtype, {num_rows + 1}, splits));
   MUSTER_ASSIGN_OR_RETURN(Tensor values, Tensor::Allocate(kDTypeOf<T>, {splits.back()}));
+  // Unlike Range, TensorFlow adds step by step here, which rounds differently.
+  T* const out = values.mutable_data<T>();
   for (int64_t row = 0; row < num_rows; ++row) {
-    WriteRange(at(0, row), at(2, row), splits[row + 1] - splits[row],
-               values.mutable_data<T>() + splits[row]);
+    for (int64_t i = splits[row]; i < splits[row + 1]; ++i) {
+      out[i] = i == splits[row] ? at(0, row) : out[i - 1] + at(2, row);
+    }
   }
   return SetResults(context, {narrowed, values});
 }
