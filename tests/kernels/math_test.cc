@@ -3,11 +3,16 @@
 #include <bit>
 #include <cmath>
 #include <limits>
+#include <random>
+#include <set>
 #include <vector>
 
+#include "muster/engine/internal/engine.h"
+#include "muster/kernels/internal/families.h"
 #include "muster/kernels/math/elementwise.h"
 #include "muster/kernels/math/float_rows.h"
 #include "muster/kernels/math/reducer.h"
+#include "muster/kernels/standard_ops.h"
 #include "tests/support/status.h"
 
 namespace muster::internal {
@@ -123,6 +128,62 @@ TEST_CASE("elementwise ops name what is wrong with their operands") {
   CHECK_ERROR(Apply(add, Must(Tensor::Zeros(DType::kFloat32, {0, kHuge, 1})),
                     Must(Tensor::Zeros(DType::kFloat32, {0, 1, kHuge}))),
               kResourceExhausted, "limit");
+}
+
+// Small values, or all of one that is far too large; of any dtype, though mostly a likely one.
+Tensor ArbitraryTensor(DType likely, std::mt19937& random) {
+  static const std::vector<Shape> kShapes = {
+      {},     {},     {},     {0},       {1},
+      {2},    {2},    {3},    {2, 3},    {3, 2},
+      {0, 2}, {2, 0}, {2, 1}, {2, 1, 3}, {int64_t{1} << 40, 0}};
+  const std::array dtypes = {likely, likely, DType::kInt32, DType::kInt64,
+                             kValueDTypes[random() % kValueDTypes.size()]};
+  const DType dtype = dtypes[random() % dtypes.size()];
+  const Shape& shape = kShapes[random() % kShapes.size()];
+  if (random() % 40 == 0) return Tensor::Variant(std::make_shared<Object>());
+  if (dtype == DType::kString) return Must(Tensor::Zeros(dtype, shape));
+  Tensor values = Must(Tensor::Allocate(DType::kInt64, shape));
+  const bool huge = dtype == DType::kInt64 && random() % 5 == 0;
+  const int64_t lowest = IsUnsignedInteger(dtype) ? 0 : -1;  // Wrapped, it would ask for gigabytes.
+  for (int64_t& value : values.mutable_values<int64_t>()) {
+    value =
+        huge ? std::numeric_limits<int64_t>::max() : lowest + static_cast<int64_t>(random() % 5);
+  }
+  return Must(Cast(std::move(values), dtype));
+}
+
+TEST_CASE("math ops answer or refuse inputs of any dtype and shape") {
+  OpTable math;
+  AddMathOps(math);
+  Engine engine({.ops = StandardOps()});
+  const CancelToken never;
+  RunContext run(engine, never, RandomKey());
+  const Attrs attrs = {{"DstT", DType::kInt8}, {"type", DType::kInt16}, {"boundaries", Attr()}};
+  std::mt19937 random(1);
+  for (const std::string& op : math.Names()) {
+    std::vector<Node> nodes;
+    std::vector<std::string> feeds;
+    for (const Op::Argument& input : math.Find(op)->inputs) {
+      nodes.push_back({feeds.emplace_back(input.name), "Placeholder"});
+    }
+    nodes.push_back({"node", op, feeds, attrs});
+    const auto plan = Must(engine.Compile(Graph(nodes), {feeds, {"node"}}));
+    std::set<absl::StatusCode> codes;
+    for (int attempt = 0; attempt < 1000; ++attempt) {
+      const DType likely = kValueDTypes[random() % kValueDTypes.size()];
+      std::vector<Tensor> arguments(feeds.size());
+      std::ranges::generate(arguments, [&] { return ArbitraryTensor(likely, random); });
+      Tensor result;
+      codes.insert(plan->Run(run, arguments, {&result, 1}).code());
+    }
+    for (const absl::StatusCode expected :
+         {absl::StatusCode::kOk, absl::StatusCode::kInvalidArgument,
+          absl::StatusCode::kResourceExhausted, absl::StatusCode::kUnimplemented}) {
+      codes.erase(expected);
+    }
+    INFO(op);
+    CHECK(codes.empty());
+  }
 }
 
 }  // namespace
