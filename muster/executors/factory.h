@@ -14,6 +14,9 @@
 
 namespace muster {
 
+class DataResolver;
+class TrafficObserver;
+
 // How many participants each placement has. No entry for the clients means that there are none.
 using Cardinalities = std::map<Placement, int64_t>;
 
@@ -56,6 +59,10 @@ struct LocalOptions {
   int max_fanout = 100;
 
   EngineOptions engine;
+
+  // Both may be null. See muster/executors/data_resolver.h and muster/executors/observer.h.
+  std::shared_ptr<const DataResolver> data_resolver;
+  std::shared_ptr<TrafficObserver> observer;
 };
 
 // Stacks that run in this process, and share one cache of compiled graphs. Fails with

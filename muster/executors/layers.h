@@ -17,9 +17,13 @@
 
 namespace muster {
 
+class DataResolver;
+class TrafficObserver;
+
 // Calls leaf graphs and the sequence intrinsics, on the thread that calls Compute. Holds the cache
-// of compiled graphs.
-std::shared_ptr<Executor> MakeEagerExecutor(EngineOptions options = {});
+// of compiled graphs. Without a resolver, a reference to data gives UNIMPLEMENTED.
+std::shared_ptr<Executor> MakeEagerExecutor(EngineOptions options = {},
+                                            std::shared_ptr<const DataResolver> resolver = nullptr);
 
 // Moves its child's calls onto the scheduler, each as soon as its inputs exist. Null means
 // Scheduler::Default().
@@ -42,6 +46,9 @@ struct FederatingOptions {
   // The most memory, for one pass, in clients' results that are kept because something will need
   // them again. Beyond it they are computed again, to the same bits.
   size_t kept_member_bytes = size_t{1} << 30;
+
+  // May be null. See muster/executors/observer.h.
+  std::shared_ptr<TrafficObserver> observer;
 };
 
 // Runs placements and federated intrinsics. `server` runs what is unplaced or at the server, and

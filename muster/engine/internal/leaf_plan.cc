@@ -108,6 +108,12 @@ absl::StatusOr<Value> Fetch(const Binding& binding, const Type* type, Tensor*& n
 
 }  // namespace
 
+std::vector<std::string> BoundTensors(const Binding& binding) {
+  std::vector<std::string> tensors;
+  ListTensors(binding, tensors);
+  return tensors;
+}
+
 absl::StatusOr<std::shared_ptr<const LeafPlan>> LeafPlan::Compile(Engine& engine,
                                                                   const Computation& leaf) {
   const auto* const form = leaf.As<Computation::Leaf>();
@@ -125,9 +131,8 @@ absl::StatusOr<std::shared_ptr<const LeafPlan>> LeafPlan::Compile(Engine& engine
     graph = Graph(std::move(added), graph.functions(), graph.producer());
   }
 
-  GraphCut cut;
-  if (plan->parameter_) ListTensors(*plan->parameter_, cut.feeds);
-  ListTensors(plan->result_, cut.fetches);
+  GraphCut cut{.fetches = BoundTensors(plan->result_)};
+  if (plan->parameter_) cut.feeds = BoundTensors(*plan->parameter_);
   Compiler compiler(engine, graph);
   if (!cut.fetches.empty()) {
     if (!form->initializer.empty()) {

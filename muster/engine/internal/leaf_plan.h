@@ -7,6 +7,9 @@
 
 namespace muster::internal {
 
+// The tensors of a binding, depth first.
+std::vector<std::string> BoundTensors(const Binding& binding);
+
 // The plans of a leaf computation, and how values go in and out of them. Immutable.
 class LeafPlan {
  public:

@@ -1,0 +1,1 @@
+muster_layer(executors PUBLIC muster::engine PRIVATE muster::builder muster::kernels)

@@ -1,0 +1,28 @@
+// The arithmetic of the secure sums, as the parts of an aggregate. There is no cryptography here.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "muster/values/value.h"
+
+namespace muster::internal {
+
+// The state is <sum, bound>. These are intrinsics that the eager executor runs.
+struct SecureSumParts {
+  Value start;  // From the caller's bound to the state of no clients.
+  Value accumulate;
+  Value merge;
+  Value report;
+};
+
+// `uri` is one of the three secure sums.
+SecureSumParts MakeSecureSum(std::string_view uri, const Type& member);
+
+bool IsSecureSumPart(std::string_view uri);
+absl::StatusOr<Value> CallSecureSumPart(const Computation& part, std::optional<Value> argument);
+
+// Logs, once a process, that the secure intrinsics give no secrecy.
+void WarnOfNoSecrecy();
+
+}  // namespace muster::internal

@@ -1,0 +1,55 @@
+#include "muster/executors/internal/tuples.h"
+
+#include <utility>
+
+#include "muster/base/status.h"
+
+namespace muster::internal {
+
+absl::Status Extent::Check() const {
+  if (depth > kMaxNesting) {
+    return InvalidArgument("a value nests deeper than ", kMaxNesting, " levels");
+  }
+  if (elements > kMaxElements) {
+    return ResourceExhausted("a tuple has more than ", kMaxElements, " elements in all");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<size_t> ResolveSelector(const Selector& selector, size_t count, const Names& names) {
+  if (const auto* const index = std::get_if<size_t>(&selector)) {
+    if (*index < count) return *index;
+    return InvalidArgument("cannot select element ", *index, " of a tuple of ", count);
+  }
+  const auto& name = *std::get_if<std::string>(&selector);
+  const std::optional<size_t> index = names.Find(name);
+  if (index && *index < count) return *index;
+  return InvalidArgument("the tuple has no element named ", Quote(name));
+}
+
+absl::StatusOr<Value> Select(const Value& source, const Selector& selector) {
+  if (!source.is_tuple()) {
+    return InvalidArgument("cannot select from ", Quote(source.ToString()), ", which is no tuple");
+  }
+  MUSTER_ASSIGN_OR_RETURN(const size_t index,
+                          ResolveSelector(selector, source.elements().size(), source.names()));
+  return source[index];
+}
+
+CellPointer TupleCell(std::vector<CellPointer> elements, Names names) {
+  return Cell::Derived(std::move(elements), [names = std::move(names)](std::vector<Value> values,
+                                                                       const CancelToken&) {
+    Value tuple = Value::Tuple(std::move(values), names);
+    const absl::Status fits = Extent{.depth = tuple.depth()}.Check();
+    return fits.ok() ? Pending<Value>(std::move(tuple)) : Pending<Value>(fits);
+  });
+}
+
+CellPointer SelectionCell(CellPointer source, Selector selector) {
+  return Cell::Derived({std::move(source)}, [selector = std::move(selector)](
+                                                std::vector<Value> values, const CancelToken&) {
+    return Pending<Value>(Select(values[0], selector));
+  });
+}
+
+}  // namespace muster::internal

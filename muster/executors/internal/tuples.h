@@ -1,0 +1,33 @@
+// What every executor needs for CreateTuple and CreateSelection.
+#pragma once
+
+#include <cstdint>
+
+#include "muster/executors/executor.h"
+#include "muster/executors/internal/cell.h"
+
+namespace muster::internal {
+
+// How deep and how large a tree of handles is. Sharing lets a few calls describe a huge one.
+struct Extent {
+  static constexpr int64_t kMaxElements = int64_t{1} << 24;
+
+  void Include(const Extent& part) {
+    depth = std::max(depth, part.depth + 1);
+    elements += part.elements;
+  }
+  absl::Status Check() const;
+
+  int depth = 1;
+  int64_t elements = 1;
+};
+
+// The index that a selector picks in a tuple of `count` elements, or INVALID_ARGUMENT.
+absl::StatusOr<size_t> ResolveSelector(const Selector& selector, size_t count, const Names& names);
+
+absl::StatusOr<Value> Select(const Value& source, const Selector& selector);
+
+CellPointer TupleCell(std::vector<CellPointer> elements, Names names);
+CellPointer SelectionCell(CellPointer source, Selector selector);
+
+}  // namespace muster::internal
