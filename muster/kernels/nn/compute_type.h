@@ -46,7 +46,7 @@ template <typename T, typename Loops>
 void RunVectorized(const Loops& loops) {
 #ifdef __x86_64__
   if constexpr (std::is_same_v<T, float>) {
-    if (__builtin_cpu_supports("avx2")) return RunWithAvx2(loops);
+    if (UsableVectorWidth() != VectorWidth::kBaseline) return RunWithAvx2(loops);
   }
 #endif
   loops();

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "muster/kernels/nn/gemm.h"
+#include "muster/kernels/nn/sparse_gradient.h"
 
 namespace muster::internal {
 namespace {
@@ -174,25 +175,6 @@ void ReverseFilter(const Convolution& c, const T* filter, T* reversed) {
   }
 }
 
-// The part of the padded images that the windows cover.
-template <typename T>
-absl::StatusOr<Tensor> PadImages(const Window& w, const T* x) {
-  const int64_t height = w.rows.Extent();
-  const int64_t width = w.columns.Extent();
-  MUSTER_ASSIGN_OR_RETURN(Tensor padded,
-                          Tensor::Zeros(kDTypeOf<T>, {w.batch, height, width, w.channels}));
-  const int64_t rows = std::min(w.rows.input, height - w.rows.padding);
-  const int64_t columns = std::min(w.columns.input, width - w.columns.padding);
-  for (int64_t image = 0; image < w.batch && columns > 0; ++image) {
-    for (int64_t y = 0; y < rows; ++y) {
-      const int64_t to = (image * height + y + w.rows.padding) * width + w.columns.padding;
-      std::copy_n(x + (image * w.rows.input + y) * w.columns.input * w.channels,
-                  columns * w.channels, padded.mutable_data<T>() + to * w.channels);
-    }
-  }
-  return padded;
-}
-
 }  // namespace
 
 template <typename T>
@@ -207,6 +189,11 @@ absl::Status ConvolutionKernels<T>::Forward(const RunContext& run, const Convolu
 template <typename T>
 absl::Status ConvolutionKernels<T>::InputGradient(const RunContext& run, const Convolution& c,
                                                   const T* filter, const T* dy, T* dx) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (ShouldSkipZeros(c, std::span(filter, *c.FilterShape().ElementCount()), dy)) {
+      return SparseInputGradient(run, c, filter, dy, dx);
+    }
+  }
   MUSTER_ASSIGN_OR_RETURN(Tensor reversed, Tensor::Allocate(kDTypeOf<T>, c.FilterShape()));
   ReverseFilter(c, filter, reversed.mutable_data<T>());
   const Gather gather = {
@@ -219,7 +206,12 @@ absl::Status ConvolutionKernels<T>::InputGradient(const RunContext& run, const C
 template <typename T>
 absl::Status ConvolutionKernels<T>::FilterGradient(const RunContext& run, const Convolution& c,
                                                    const T* x, const T* dy, T* dfilter) {
-  MUSTER_ASSIGN_OR_RETURN(const Tensor padded, PadImages(c, x));
+  if constexpr (std::is_same_v<T, float>) {
+    if (ShouldSkipZeros(c, std::span(x, *c.InputShape().ElementCount()), dy)) {
+      return SparseFilterGradient(run, c, x, dy, dfilter);
+    }
+  }
+  MUSTER_ASSIGN_OR_RETURN(const Tensor padded, c.Pad(x));
   const int64_t height = padded.dim(1);
   const int64_t row_size = padded.dim(2) * c.channels;
   std::vector<int64_t> taps;

@@ -2,6 +2,7 @@
 // tensor is reordered between ops. No tensor here may be empty.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "muster/kernels/nn/product.h"
@@ -21,6 +22,33 @@ struct Convolution : Window {
   Shape FilterShape() const { return {rows.taps, columns.taps, group_channels(), depth}; }
   double CountOperations() const {
     return CountTaps() * static_cast<double>(group_channels() * depth);
+  }
+
+  // The part of the padded images that the windows cover.
+  Shape PaddedShape() const { return {batch, rows.Extent(), columns.Extent(), channels}; }
+
+  // Calls visit(offset in an image, offset in a padded image, length) for each row in both.
+  template <typename Visit>
+  void ForEachCoveredRow(Visit visit) const {
+    const int64_t height = std::min(rows.input, rows.Extent() - rows.padding);
+    const int64_t width = std::min(columns.input, columns.Extent() - columns.padding);
+    for (int64_t y = 0; y < height && width > 0; ++y) {
+      visit(y * columns.input * channels,
+            ((y + rows.padding) * columns.Extent() + columns.padding) * channels, width * channels);
+    }
+  }
+
+  template <typename T>
+  absl::StatusOr<Tensor> Pad(const T* x) const {
+    MUSTER_ASSIGN_OR_RETURN(Tensor padded, Tensor::Zeros(kDTypeOf<T>, PaddedShape()));
+    for (int64_t image = 0; image < batch; ++image) {
+      const T* const from = x + image * rows.input * columns.input * channels;
+      T* const to = padded.mutable_data<T>() + image * (padded.size() / batch);
+      ForEachCoveredRow([&](int64_t plain, int64_t in_padded, int64_t count) {
+        std::copy_n(from + plain, count, to + in_padded);
+      });
+    }
+    return padded;
   }
 };
 

@@ -81,7 +81,8 @@ absl::Status Forward(KernelContext& context, const ConvolutionOptions& options,
 absl::StatusOr<Kernel> MakeForward(NodeInfo& node) {
   MUSTER_ASSIGN_OR_RETURN(const ConvolutionOptions options, ConvolutionOptions::Read(node));
   MUSTER_ASSIGN_OR_RETURN(FusedTail tail, FusedTail::Read(node));
-  return Widening(options.arithmetic(), AllInputs(node),
+  const Arithmetic arithmetic = options.depthwise ? options.arithmetic() : tail.arithmetic();
+  return Widening(arithmetic, AllInputs(node),
                   [options, tail = std::move(tail)](KernelContext& context) {
                     return Forward(context, options, tail);
                   });

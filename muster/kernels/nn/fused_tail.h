@@ -5,6 +5,7 @@
 
 #include "muster/engine/kernel.h"
 #include "muster/kernels/nn/activations.h"
+#include "muster/kernels/nn/compute_type.h"
 #include "muster/kernels/nn/product.h"
 
 namespace muster::internal {
@@ -15,6 +16,11 @@ namespace muster::internal {
 class FusedTail {
  public:
   static absl::StatusOr<FusedTail> Read(NodeInfo& node);
+
+  // A tail takes floats only.
+  Arithmetic arithmetic() const {
+    return first_ == Step::kNone ? Arithmetic::kSums : Arithmetic::kFloats;
+  }
 
   // Checks that each argument has one element for each channel of the product.
   absl::Status Check(const KernelContext& context, int64_t channels) const;

@@ -6,6 +6,7 @@
 #include <complex>
 #include <type_traits>
 
+#include "muster/kernels/nn/compute_type.h"
 #include "muster/kernels/nn/vector_kernels.h"
 
 // From OpenMP, whose header differs between compilers.
@@ -18,6 +19,7 @@ namespace {
 // Up to this many rows, columns or terms, a call of oneDNN is spent on packing its operands.
 constexpr int64_t kThin = 64;
 constexpr int64_t kMostDotRows = 32;
+constexpr int64_t kShallow = 16;
 
 double Operations(const Gemm<float>& g) {
   return static_cast<double>(g.rows * g.columns) * static_cast<double>(g.depth);
@@ -123,20 +125,51 @@ absl::Status MultiplyAsProduct(const RunContext& run, const Gemm<T>& g) {
   return Multiply<T>(run, {&product, 1});
 }
 
+// A matrix times a column, as a row times the transposed matrix. The output lies the same way.
+absl::Status MultiplyByColumn(const RunContext& run, const VectorKernels& kernels,
+                              const Gemm<float>& g) {
+  MUSTER_RETURN_IF_ERROR(
+      MultiplyByDots(run, kernels, {1, g.rows, g.depth, g.b, false, g.a, true, g.c}));
+  FinishSums(g, 0, g.rows, 0, 1);
+  return absl::OkStatus();
+}
+
+// With few terms, scaling the sums would be a good part of the work, so a factor is scaled instead.
+absl::Status MultiplyScaledFactor(const RunContext& run, Gemm<float> g) {
+  const float*& factor = g.rows < g.columns ? g.a : g.b;
+  MUSTER_ASSIGN_OR_RETURN(
+      Tensor scaled, Tensor::Allocate(DType::kFloat32, {std::min(g.rows, g.columns), g.depth}));
+  RunVectorized<float>([factor, out = scaled.mutable_values<float>(), scale = g.epilogue.scale] {
+    for (size_t i = 0; i < out.size(); ++i) out[i] = factor[i] * scale;
+  });
+  factor = scaled.data<float>();
+  g.epilogue.scale = 1;
+  return MultiplyAsProduct(run, g);
+}
+
+absl::Status MultiplyFloats(const RunContext& run, const Gemm<float>& g) {
+  const VectorKernels* const kernels = BestVectorKernels();
+  const int64_t thin = g.transpose_b ? kMostDotRows : kThin;
+  if (kernels == nullptr || std::min({g.rows, g.columns, g.depth}) > thin) {
+    return MultiplyWithOneDnn(run, g);
+  }
+  if (g.depth <= kShallow) {
+    return g.epilogue.scale != 1 ? MultiplyScaledFactor(run, g) : MultiplyAsProduct(run, g);
+  }
+  if (!g.transpose_a && g.epilogue.addend != g.c) {
+    if (g.columns == 1) return MultiplyByColumn(run, *kernels, g);
+    if (g.transpose_b && g.rows <= kMostDotRows) return MultiplyByDots(run, *kernels, g);
+  }
+  return MultiplyAsProduct(run, g);
+}
+
 }  // namespace
 
 template <typename T>
 absl::Status Multiply(const RunContext& run, const Gemm<T>& gemm) {
   if (gemm.rows == 0 || gemm.columns == 0) return absl::OkStatus();
   if constexpr (std::is_same_v<T, float>) {
-    const VectorKernels* const kernels = BestVectorKernels();
-    if (std::min({gemm.rows, gemm.columns, gemm.depth}) > (kernels != nullptr ? kThin : 0)) {
-      return MultiplyWithOneDnn(run, gemm);
-    }
-    if (gemm.transpose_b && !gemm.transpose_a && gemm.rows <= kMostDotRows && gemm.depth > 0 &&
-        gemm.epilogue.addend != gemm.c) {
-      return MultiplyByDots(run, *kernels, gemm);
-    }
+    if (gemm.depth > 0) return MultiplyFloats(run, gemm);
   }
   return MultiplyAsProduct(run, gemm);
 }

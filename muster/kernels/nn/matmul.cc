@@ -78,6 +78,7 @@ absl::StatusOr<Tensor> MultiplyBatches(const RunContext& run, const Tensor& a, c
 absl::StatusOr<Kernel> MakeMatMul(NodeInfo& node) {
   const MatMulOptions options = {node.Get("transpose_a", false), node.Get("transpose_b", false)};
   MUSTER_ASSIGN_OR_RETURN(FusedTail tail, FusedTail::Read(node));
+  const Arithmetic arithmetic = tail.arithmetic();
   auto kernel = [options, tail = std::move(tail)](KernelContext& context) -> absl::Status {
     const Tensor& a = context.input(0);
     const Tensor& b = context.input(1);
@@ -91,7 +92,7 @@ absl::StatusOr<Kernel> MakeMatMul(NodeInfo& node) {
     }));
     return tail.Finish(context, std::move(out));
   };
-  return Widening(Arithmetic::kSums, AllInputs(node), std::move(kernel));
+  return Widening(arithmetic, AllInputs(node), std::move(kernel));
 }
 
 MatMulOptions ReadAdjoints(NodeInfo& node) {

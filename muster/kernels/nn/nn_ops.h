@@ -1,9 +1,14 @@
 // One function a file of this family, which adds its ops.
 #pragma once
 
+#include <string_view>
+
 #include "muster/engine/op_table.h"
 
 namespace muster::internal {
+
+// ReluGrad(MaxPoolGrad(x, y, dy), x), with the inputs and attributes of the MaxPoolGrad.
+inline constexpr std::string_view kMaxPoolReluGradOp = "_MusterMaxPoolReluGrad";
 
 void AddActivationOps(OpTable& ops);
 void AddBatchNormOps(OpTable& ops);

@@ -6,12 +6,12 @@
 
 namespace muster::internal {
 
-// An input, and an output of its dtype and shape, which is the input itself if nothing else can see
-// that. So a kernel must read each element before it writes the same one.
+// An input, and an output of its dtype and shape, which is the input itself if that is `allowed`
+// and nothing else can see it. So a kernel must read each element before it writes the same one.
 class Overwritten {
  public:
-  explicit Overwritten(Tensor input) : input_(std::move(input)) {
-    if (!input_.unique()) fresh_ = Tensor::Like(input_);
+  explicit Overwritten(Tensor input, bool allowed = true) : input_(std::move(input)) {
+    if (!allowed || !input_.unique()) fresh_ = Tensor::Like(input_);
   }
 
   const Tensor& input() const { return input_; }

@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <cstring>
 #include <limits>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -7,41 +9,88 @@
 #include "muster/kernels/math/scalar_ops.h"
 #include "muster/kernels/nn/compute_type.h"
 #include "muster/kernels/nn/nn_ops.h"
+#include "muster/kernels/nn/overwritten.h"
 #include "muster/kernels/nn/product.h"
 #include "muster/kernels/nn/window.h"
 
 namespace muster::internal {
 namespace {
 
-// Each of these works on one image.
+constexpr int kFloatsOfVector = 8;
+using FloatVector [[gnu::vector_size(kFloatsOfVector * sizeof(float))]] = float;
 
-// As in TensorFlow, NaN is never the largest.
+// Calls visit<Group>(first channel), where a Group is a T or a vector of the Ts of some channels.
+template <typename T, typename Visit>
+void ForEachGroup(int64_t channels, Visit visit) {
+  int64_t c = 0;
+  if constexpr (std::is_same_v<T, float>) {
+    for (; c + kFloatsOfVector <= channels; c += kFloatsOfVector) {
+      visit.template operator()<FloatVector>(c);
+    }
+  }
+  for (; c < channels; ++c) visit.template operator()<T>(c);
+}
+
+// Raises `best` to each greater value of the window. A NaN is never greater, and nor is any value
+// greater than a NaN.
+template <typename Group, typename T>
+void RaiseToLargest(const Taps& taps, const T* x, int64_t channels, Group& best) {
+  taps.ForEach([&](int64_t input, int64_t /*tap*/) {
+    Group value;
+    std::memcpy(&value, x + input * channels, sizeof(Group));
+    best = best < value ? value : best;
+  });
+}
+
 template <typename T>
 void MaxPoolImage(const Window& w, int64_t image, const T* x, T* y) {
   const int64_t channels = w.channels;
-  w.ForEach(image, [&](int64_t output, const Taps& taps) {
-    T* const best = y + output * channels;
-    std::fill_n(best, channels, std::numeric_limits<T>::lowest());
-    taps.ForEach([&](int64_t input, int64_t /*tap*/) {
-      const T* const values = x + input * channels;
-      for (int64_t c = 0; c < channels; ++c) best[c] = best[c] < values[c] ? values[c] : best[c];
+  w.ForEach(image, [=](int64_t output, const Taps& taps) {
+    ForEachGroup<T>(channels, [=]<typename Group>(int64_t c) {
+      Group best = Group() + std::numeric_limits<T>::lowest();
+      RaiseToLargest(taps, x + c, channels, best);
+      std::memcpy(y + output * channels + c, &best, sizeof(Group));
     });
   });
 }
 
+struct MaxPoolGradMode {
+  bool through_relu;  // The result is ReluGrad of the gradient and x.
+  bool overwrite;     // Each element of dx is in just one window, and dx may be x.
+};
+
 // As in TensorFlow, the gradient goes to a window's first element unless a later one is greater. So
 // the first of equals takes it, and so does a NaN that comes first.
 template <typename T>
-void MaxPoolGradImage(const Window& w, int64_t image, const T* x, const T* dy, T* dx) {
+void MaxPoolGradImage(const Window& w, int64_t image, MaxPoolGradMode mode, const T* x, const T* dy,
+                      T* dx) {
   const int64_t channels = w.channels;
-  w.ForEach(image, [&](int64_t output, const Taps& taps) {
-    for (int64_t c = 0; c < channels && taps.count() > 0; ++c) {
-      int64_t best = taps.first_pixel * channels + c;
+  w.ForEach(image, [=](int64_t output, const Taps& taps) {
+    if (taps.count() == 0) return;
+    ForEachGroup<T>(channels, [=]<typename Group>(int64_t c) {
+      const Group zero = Group();
+      Group best;
+      Group gradient;
+      std::memcpy(&best, x + taps.first_pixel * channels + c, sizeof(Group));
+      std::memcpy(&gradient, dy + output * channels + c, sizeof(Group));
+      RaiseToLargest(taps, x + c, channels, best);
+      if (mode.through_relu) gradient *= zero < best ? zero + 1 : zero;
+      const auto is_nan = best != best;  // NOLINT(misc-redundant-expression)
       taps.ForEach([&](int64_t input, int64_t /*tap*/) {
-        if (x[best] < x[input * channels + c]) best = input * channels + c;
+        Group value;
+        Group sum = zero;
+        std::memcpy(&value, x + input * channels + c, sizeof(Group));
+        if (!mode.overwrite) std::memcpy(&sum, dx + input * channels + c, sizeof(Group));
+        const auto takes = (value == best) | is_nan;
+        if constexpr (std::is_integral_v<T>) {
+          sum = Plus()(sum, takes ? gradient : zero);
+        } else {
+          sum += takes ? gradient : zero;
+        }
+        gradient = takes ? zero : gradient;
+        std::memcpy(dx + input * channels + c, &sum, sizeof(Group));
       });
-      dx[best] = Plus()(dx[best], dy[output * channels + c]);
-    }
+    });
   });
 }
 
@@ -133,16 +182,28 @@ absl::Status MaxPool(KernelContext& context, const Pooling& pooling) {
   return MaxPoolWindows(context, w, w.OutputShape(w.channels));
 }
 
+// Whether each input lies in exactly one window.
+bool IsPartitioned(const WindowAxis& axis) {
+  return axis.stride == axis.taps && axis.dilation == 1 &&
+         axis.Extent() - axis.padding >= axis.input;
+}
+
+template <bool kThroughRelu>
 absl::Status MaxPoolGrad(KernelContext& context, const Pooling& pooling) {
-  const Tensor& x = context.input(0);
   const Tensor& dy = context.input(2);
-  MUSTER_ASSIGN_OR_RETURN(const Window w, pooling.Over(x.shape()));
+  MUSTER_ASSIGN_OR_RETURN(const Window w, pooling.Over(context.input(0).shape()));
   MUSTER_RETURN_IF_ERROR(ExpectOutputShape(w, context.input(1), "orig_output"));
   MUSTER_RETURN_IF_ERROR(ExpectOutputShape(w, dy, "the gradient"));
-  MUSTER_ASSIGN_OR_RETURN(Tensor dx, Tensor::Zeros(x.dtype(), x.shape()));
-  return Dispatch(kOrderedTypes, x.dtype(), [&]<typename T>() {
+  const MaxPoolGradMode mode = {kThroughRelu, IsPartitioned(w.rows) && IsPartitioned(w.columns)};
+  Overwritten images(context.TakeInput(0), mode.overwrite);
+  Tensor& dx = images.output();
+  if (!mode.overwrite) std::memset(dx.mutable_bytes(), 0, dx.byte_size());
+  return Dispatch(kOrderedTypes, dy.dtype(), [&]<typename T>() {
     return PoolImages(context, w, dx, [&](int64_t image) {
-      MaxPoolGradImage(w, image, x.data<T>(), dy.data<T>(), dx.mutable_data<T>());
+      RunVectorized<T>([&] {
+        MaxPoolGradImage(w, image, mode, images.input().data<T>(), dy.data<T>(),
+                         dx.mutable_data<T>());
+      });
     });
   });
 }
@@ -212,9 +273,11 @@ void AddPoolingOps(OpTable& ops) {
   ops.Add("MaxPool", "input -> output", FixedWindow(MaxPool, Arithmetic::kOrdered, {0}));
   ops.Add("MaxPoolV2", "input, ksize, strides -> output", GivenWindow(MaxPool, {0}));
   ops.Add("MaxPoolGrad", "orig_input, orig_output, grad -> output",
-          FixedWindow(MaxPoolGrad, Arithmetic::kOrdered, {0, 1, 2}));
+          FixedWindow(MaxPoolGrad<false>, Arithmetic::kOrdered, {0, 1, 2}));
   ops.Add("MaxPoolGradV2", "orig_input, orig_output, grad, ksize, strides -> output",
-          GivenWindow(MaxPoolGrad, {0, 1, 2}));
+          GivenWindow(MaxPoolGrad<false>, {0, 1, 2}));
+  ops.Add(std::string(kMaxPoolReluGradOp), "orig_input, orig_output, grad -> output",
+          FixedWindow(MaxPoolGrad<true>, Arithmetic::kOrdered, {0, 1, 2}));
   ops.Add("AvgPool", "value -> output", FixedWindow(AvgPool, Arithmetic::kFloats, {0}));
   ops.Add("AvgPoolGrad", "orig_input_shape, grad -> output",
           FixedWindow(AvgPoolGrad, Arithmetic::kFloats, {1}));

@@ -81,7 +81,7 @@ void MultiplyInBlocks(const VectorKernels& kernels, const Product<float>& whole)
   const bool pack = whole.rows >= kRowsWorthPacking && terms > kShallowestBlock &&
                     whole.b_step > kernels.strip_width;
   const int64_t widest = kBlockFloats / std::min(terms, kShallowestBlock) / 64 * 64;
-  const int64_t width = std::min(whole.columns, pack ? kernels.strip_width : widest);
+  const int64_t width = pack ? kernels.strip_width : std::min(whole.columns, widest);
   const int64_t block_depth =
       DivideRoundingUp(terms, DivideRoundingUp(terms, kBlockFloats / width));
 
@@ -93,7 +93,7 @@ void MultiplyInBlocks(const VectorKernels& kernels, const Product<float>& whole)
       const Product<float> part = block.Columns(j, std::min(width, whole.columns - j));
       if (pack) {
         alignas(64) std::array<float, kBlockFloats> packed;
-        kernels.pack_and_multiply(part, width, packed.data());
+        kernels.pack_and_multiply(part, packed.data());
       } else {
         kernels.multiply(part);
       }

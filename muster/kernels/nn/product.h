@@ -28,7 +28,7 @@ struct DepthRun {
 // What becomes of each sum on its way out: relu(scale * sum + addend).
 template <typename T>
 struct Epilogue {
-  T scale = T(1);
+  T scale = T(1);              // For float only, and only with an addend.
   const T* addend = nullptr;   // Laid out as the output is, and may be the output. Null means zero.
   bool addend_is_row = false;  // The addend is instead one row, for all rows.
   bool relu = false;           // For float only.

@@ -113,19 +113,21 @@ absl::Status BilinearGrad(KernelContext& context, const ResizeOptions& options) 
   MUSTER_RETURN_IF_ERROR(ExpectDType(dy, DType::kFloat32, "the gradients"));
   MUSTER_RETURN_IF_ERROR(ExpectImages(dy, "the gradients"));
   MUSTER_RETURN_IF_ERROR(ExpectImages(images, "the original images"));
-  MUSTER_RETURN_IF_ERROR(ComputeType(Arithmetic::kFloats, images.dtype()).status());
+  MUSTER_ASSIGN_OR_RETURN(const DType wide, ComputeType(Arithmetic::kFloats, images.dtype()));
   MUSTER_ASSIGN_OR_RETURN(
-      Tensor out, Tensor::Zeros(dy.dtype(), {dy.dim(0), images.dim(1), images.dim(2), dy.dim(3)}));
-  ForEachPixel(options, out, dy, [&](int64_t pixel, const Corners& at) {
-    for (int64_t c = 0; c < dy.dim(3); ++c) {
-      const float gradient = dy.data<float>()[pixel + c];
-      float* const dx = out.mutable_data<float>() + c;
-      dx[at.top_left] += gradient * (1 - at.down) * (1 - at.across);
-      dx[at.top_right] += gradient * (1 - at.down) * at.across;
-      dx[at.bottom_left] += gradient * at.down * (1 - at.across);
-      dx[at.bottom_right] += gradient * at.down * at.across;
-    }
-  });
+      Tensor out, Tensor::Zeros(wide, {dy.dim(0), images.dim(1), images.dim(2), dy.dim(3)}));
+  MUSTER_RETURN_IF_ERROR(Dispatch(kWideFloats, wide, [&]<typename T>() {
+    ForEachPixel(options, out, dy, [&](int64_t pixel, const Corners& at) {
+      for (int64_t c = 0; c < dy.dim(3); ++c) {
+        const float gradient = dy.data<float>()[pixel + c];
+        T* const dx = out.mutable_data<T>() + c;
+        dx[at.top_left] += gradient * (1 - at.down) * (1 - at.across);
+        dx[at.top_right] += gradient * (1 - at.down) * at.across;
+        dx[at.bottom_left] += gradient * at.down * (1 - at.across);
+        dx[at.bottom_right] += gradient * at.down * at.across;
+      }
+    });
+  }));
   return SetResult(context, Cast(std::move(out), images.dtype()));
 }
 

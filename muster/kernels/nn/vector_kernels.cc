@@ -21,6 +21,8 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 // Loops over registers must be unrolled, or their arrays would live in memory.
 #define MUSTER_UNROLL _Pragma("GCC unroll 16")
+#define MUSTER_FOR_TILE(i, v) \
+  MUSTER_UNROLL for (int i = 0; i < kRows; ++i) MUSTER_UNROLL for (int v = 0; v < kVectors; ++v)
 
 using Floats = hn::ScalableTag<float>;
 using Vector = hn::Vec<Floats>;
@@ -67,41 +69,38 @@ struct TileRows {
   float* c[kRows];
 };
 
+// Sums that are not scaled start from their addends, which saves an operation on each.
 template <int kRows, int kVectors>
-HWY_INLINE void StoreTile(const Epilogue<float>& epilogue, const TileRows<kRows>& rows,
+HWY_INLINE void StartSums(const Epilogue<float>& epilogue, const TileRows<kRows>& rows,
                           int64_t column, Strip<kVectors> strip, Vector (&sums)[kRows][kVectors]) {
-  const Vector scale = hn::Set(kFloats, epilogue.scale);
-  if (epilogue.addend != nullptr) {
-    MUSTER_UNROLL for (int i = 0; i < kRows; ++i) {
-      MUSTER_UNROLL for (int v = 0; v < kVectors; ++v) {
-        sums[i][v] = hn::MulAdd(sums[i][v], scale, strip.Load(rows.addend[i] + column, v));
-      }
-    }
-  } else if (epilogue.scale != 1) {
-    MUSTER_UNROLL for (int i = 0; i < kRows; ++i) {
-      MUSTER_UNROLL for (int v = 0; v < kVectors; ++v) sums[i][v] = hn::Mul(sums[i][v], scale);
+  if (epilogue.addend != nullptr && epilogue.scale == 1) {
+    MUSTER_FOR_TILE(i, v) sums[i][v] = strip.Load(rows.addend[i] + column, v);
+  } else {
+    MUSTER_FOR_TILE(i, v) sums[i][v] = hn::Zero(kFloats);
+  }
+}
+
+template <int kRows, int kVectors>
+HWY_INLINE void StoreSums(const Epilogue<float>& epilogue, const TileRows<kRows>& rows,
+                          int64_t column, Strip<kVectors> strip, Vector (&sums)[kRows][kVectors]) {
+  if (epilogue.scale != 1) {
+    const Vector scale = hn::Set(kFloats, epilogue.scale);
+    MUSTER_FOR_TILE(i, v) {
+      sums[i][v] = hn::MulAdd(sums[i][v], scale, strip.Load(rows.addend[i] + column, v));
     }
   }
   if (epilogue.relu) {
     // On x86, Max gives its second operand if that is NaN.
-    MUSTER_UNROLL for (int i = 0; i < kRows; ++i) {
-      MUSTER_UNROLL for (int v = 0; v < kVectors; ++v) {
-        sums[i][v] = hn::Max(hn::Zero(kFloats), sums[i][v]);
-      }
-    }
+    MUSTER_FOR_TILE(i, v) sums[i][v] = hn::Max(hn::Zero(kFloats), sums[i][v]);
   }
-  MUSTER_UNROLL for (int i = 0; i < kRows; ++i) {
-    MUSTER_UNROLL for (int v = 0; v < kVectors; ++v) strip.Store(sums[i][v], rows.c[i] + column, v);
-  }
+  MUSTER_FOR_TILE(i, v) strip.Store(sums[i][v], rows.c[i] + column, v);
 }
 
 template <int kRows, int kVectors>
 HWY_INLINE void MultiplyTile(const Product<float>& p, const TileRows<kRows>& rows, int64_t column,
                              Strip<kVectors> strip) {
   Vector sums[kRows][kVectors];
-  MUSTER_UNROLL for (int i = 0; i < kRows; ++i) {
-    MUSTER_UNROLL for (int v = 0; v < kVectors; ++v) sums[i][v] = hn::Zero(kFloats);
-  }
+  StartSums(p.epilogue, rows, column, strip, sums);
   const int64_t a_step = p.a_step;
   const int64_t b_step = p.b_step;
   for (const DepthRun& run : p.depth) {
@@ -118,7 +117,7 @@ HWY_INLINE void MultiplyTile(const Product<float>& p, const TileRows<kRows>& row
       }
     }
   }
-  StoreTile(p.epilogue, rows, column, strip, sums);
+  StoreSums(p.epilogue, rows, column, strip, sums);
 }
 
 // The columns from `column` on, which are fewer than kVectors whole vectors hold.
@@ -159,25 +158,26 @@ void MultiplyBlock(const Product<float>& p) {
   }
 }
 
-void PackAndMultiplyBlock(const Product<float>& p, int64_t width, float* packed) {
+void PackAndMultiplyBlock(const Product<float>& p, float* packed) {
+  const int64_t columns = p.columns;
+  const int64_t b_step = p.b_step;
   std::array<DepthRun, kMostDepthRuns> runs;
   float* next = packed;
   for (size_t r = 0; r < p.depth.size(); ++r) {
     const DepthRun& run = p.depth[r];
     runs[r] = {run.a, next - packed, run.length};
-    for (int64_t k = 0; k < run.length; ++k, next += width) {
-      const float* const b = p.b + run.b + k * p.b_step;
-      int64_t j = 0;
-      for (; j + kLanes <= p.columns; j += kLanes) {
-        hn::StoreU(hn::LoadU(kFloats, b + j), kFloats, next + j);
+    const float* b = p.b + run.b;
+    for (int64_t left = run.length; left > 0; --left, b += b_step, next += kStripWidth) {
+      MUSTER_UNROLL for (int64_t j = 0; j < kStripWidth; j += kLanes) {
+        const Strip<1> rest{std::clamp<int64_t>(columns - j, 0, kLanes)};
+        hn::Store(rest.Load(b + j, 0), kFloats, next + j);
       }
-      for (; j < p.columns; ++j) next[j] = b[j];
     }
   }
   Product<float> near = p;
   near.depth = {runs.data(), p.depth.size()};
   near.b = packed;
-  near.b_step = width;
+  near.b_step = kStripWidth;
   MultiplyBlock(near);
 }
 
@@ -257,8 +257,45 @@ void DotRows(const RowDots& dots) {
   }
 }
 
-constexpr VectorKernels kKernels = {kStripWidth, MultiplyBlock, PackAndMultiplyBlock, DotRows};
+constexpr int kSparseVectors = 12;
 
+template <int kVectors>
+void AddSparseStrip(const SparseProduct& p, int64_t column, int64_t width) {
+  if constexpr (kVectors > 1) {
+    if (width <= (kVectors - 1) * kLanes) return AddSparseStrip<kVectors - 1>(p, column, width);
+  }
+  const Strip<kVectors> strip{width};
+  const float* const b = p.b + column;
+  const SparseTerm* term = p.terms;
+  for (int64_t row = 0; row < std::ssize(p.row_ends); ++row) {
+    const SparseTerm* const end = p.terms + p.row_ends[row];
+    if (term == end) continue;
+    float* const c = p.c + p.c_rows[row] + column;
+    Vector sums[kVectors];
+    MUSTER_UNROLL for (int v = 0; v < kVectors; ++v) sums[v] = strip.Load(c, v);
+    for (; term != end; ++term) {
+      const Vector factor = hn::Set(kFloats, term->factor);
+      MUSTER_UNROLL for (int v = 0; v < kVectors; ++v) {
+        sums[v] = hn::MulAdd(factor, strip.Load(b + term->offset, v), sums[v]);
+      }
+    }
+    MUSTER_UNROLL for (int v = 0; v < kVectors; ++v) strip.Store(sums[v], c, v);
+  }
+}
+
+void AddSparse(const SparseProduct& p) {
+  const int64_t vectors = DivideRoundingUp(p.columns, kLanes);
+  const int64_t width =
+      DivideRoundingUp(vectors, DivideRoundingUp(vectors, kSparseVectors)) * kLanes;
+  for (int64_t column = 0; column < p.columns; column += width) {
+    AddSparseStrip<kSparseVectors>(p, column, std::min(width, p.columns - column));
+  }
+}
+
+constexpr VectorKernels kKernels = {kStripWidth, MultiplyBlock, PackAndMultiplyBlock, DotRows,
+                                    AddSparse};
+
+#undef MUSTER_FOR_TILE
 #undef MUSTER_UNROLL
 
 }  // namespace
@@ -271,14 +308,14 @@ namespace muster::internal {
 
 const VectorKernels* BestVectorKernels() {
   static const VectorKernels* const best = []() -> const VectorKernels* {
-    [[maybe_unused]] const auto usable = [](int64_t target) {
-      return (hwy::SupportedTargets() & target) != 0;
+    [[maybe_unused]] const auto usable = [](int64_t target, VectorWidth width) {
+      return (hwy::SupportedTargets() & target) != 0 && UsableVectorWidth() >= width;
     };
 #if HWY_TARGETS & HWY_AVX3
-    if (usable(HWY_AVX3)) return &N_AVX3::kKernels;
+    if (usable(HWY_AVX3, VectorWidth::kAvx512)) return &N_AVX3::kKernels;
 #endif
 #if HWY_TARGETS & HWY_AVX2
-    if (usable(HWY_AVX2)) return &N_AVX2::kKernels;
+    if (usable(HWY_AVX2, VectorWidth::kAvx2)) return &N_AVX2::kKernels;
 #endif
     return nullptr;
   }();
