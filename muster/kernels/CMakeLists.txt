@@ -8,6 +8,6 @@ pkg_check_modules(kernel_libraries REQUIRED IMPORTED_TARGET
 
 muster_layer(kernels
   PUBLIC muster::engine
-  PRIVATE Eigen3::Eigen PkgConfig::kernel_libraries ${MUSTER_DNNL} ${MUSTER_FARMHASH}
-          ${OpenMP_CXX_LIBRARIES} protobuf::libprotobuf)
+  PRIVATE muster::serialization Eigen3::Eigen PkgConfig::kernel_libraries ${MUSTER_DNNL}
+          ${MUSTER_FARMHASH} ${OpenMP_CXX_LIBRARIES} protobuf::libprotobuf)
 target_compile_definitions(muster_kernels PRIVATE EIGEN_DONT_PARALLELIZE EIGEN_MPL2_ONLY)

@@ -164,8 +164,7 @@ const Tensor& LastInput(const KernelContext& context) {
 
 absl::StatusOr<Behavior> Batch(KernelContext& context) {
   MUSTER_ASSIGN_OR_RETURN(const StagePtr input, ReadStage(context.input(0)));
-  return Batched(input, context.input(1),
-                 context.num_inputs() > 2 ? LastInput(context) : Tensor::Scalar(false));
+  return Batched(input, context.input(1), LastInput(context));
 }
 
 absl::StatusOr<Padding> ReadPadding(const Tensor& shape, const Tensor& value) {
@@ -263,7 +262,6 @@ absl::StatusOr<Behavior> Rebatch(KernelContext& context) {
 }  // namespace
 
 void AddBatchingStages(OpTable& ops) {
-  AddStage(ops, "BatchDataset", "input_dataset, batch_size", Batch);
   AddStage(ops, "BatchDatasetV2", "input_dataset, batch_size, drop_remainder", Batch);
   AddStage(ops, "ParallelBatchDataset",
            "input_dataset, batch_size, num_parallel_calls, drop_remainder", Batch);

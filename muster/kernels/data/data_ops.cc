@@ -7,7 +7,9 @@ namespace muster::internal {
 void AddDataOps(OpTable& ops) {
   AddBatchingStages(ops);
   AddCombiningStages(ops);
+  AddDatasetGraphOps(ops);
   AddDatasetReaders(ops);
+  AddFileStages(ops);
   AddListOps(ops);
   AddListTensorOps(ops);
   AddMappingStages(ops);
@@ -16,6 +18,7 @@ void AddDataOps(OpTable& ops) {
   AddRandomStages(ops);
   AddSelectingStages(ops);
   AddSourceStages(ops);
+  AddSqlStage(ops);
 }
 
 }  // namespace muster::internal

@@ -7,7 +7,9 @@ namespace muster::internal {
 
 void AddBatchingStages(OpTable& ops);
 void AddCombiningStages(OpTable& ops);
+void AddDatasetGraphOps(OpTable& ops);
 void AddDatasetReaders(OpTable& ops);
+void AddFileStages(OpTable& ops);
 void AddListOps(OpTable& ops);
 void AddListTensorOps(OpTable& ops);
 void AddMappingStages(OpTable& ops);
@@ -16,5 +18,6 @@ void AddOptionalOps(OpTable& ops);
 void AddRandomStages(OpTable& ops);
 void AddSelectingStages(OpTable& ops);
 void AddSourceStages(OpTable& ops);
+void AddSqlStage(OpTable& ops);
 
 }  // namespace muster::internal

@@ -89,7 +89,6 @@ void AddMappingStages(OpTable& ops) {
   AddStage(ops, "ParallelMapDataset", parallel, LoadMap);
   AddStage(ops, "ParallelMapDatasetV2", parallel, LoadMap);
   AddStage(ops, "FilterDataset", serial, LoadPredicate);
-  AddStage(ops, "ParallelFilterDataset", parallel, LoadPredicate);
   AddStage(ops, "TakeWhileDataset", serial, LoadPredicate);
   AddStage(ops, "ScanDataset", "input_dataset, initial_state*Tstate, other_arguments*Targuments",
            LoadScan);

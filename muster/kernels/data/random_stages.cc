@@ -14,7 +14,12 @@ namespace {
 // Gives each pass over a dataset its stream of random words.
 class Streams {
  public:
-  Streams(const Philox& words, bool differ) : words_(words), differ_(differ) {}
+  Streams(const Philox& words, bool seeded, bool differ)
+      : first_(words), words_(words), seeded_(seeded), differ_(differ) {}
+
+  void Rewind() {
+    if (seeded_) words_ = first_;
+  }
 
   Philox Next() {
     if (!differ_) return words_;
@@ -23,7 +28,9 @@ class Streams {
   }
 
  private:
+  Philox first_;
   Philox words_;
+  bool seeded_;
   bool differ_;
 };
 
@@ -38,10 +45,10 @@ absl::StatusOr<std::shared_ptr<Streams>> ReadStreams(KernelContext& context, int
   MUSTER_ASSIGN_OR_RETURN(const int64_t seed, ReadScalar<int64_t>(context.input(first), "seed"));
   MUSTER_ASSIGN_OR_RETURN(const int64_t seed2,
                           ReadScalar<int64_t>(context.input(first + 1), "seed2"));
-  return std::make_shared<Streams>(seed == 0 && seed2 == 0
-                                       ? Philox::FromKey(context.run().NextRandomKey())
-                                       : Philox::FromSeeds(seed, seed2),
-                                   differ);
+  const bool seeded = seed != 0 || seed2 != 0;
+  return std::make_shared<Streams>(
+      seeded ? Philox::FromSeeds(seed, seed2) : Philox::FromKey(context.run().NextRandomKey()),
+      seeded, differ);
 }
 
 struct ShufflePass {
@@ -75,15 +82,19 @@ absl::StatusOr<size_t> ReadCapacity(const Tensor& buffer_size) {
 
 absl::StatusOr<StageMaker> LoadShuffle(NodeInfo& node) {
   const bool reshuffle = node.Get("reshuffle_each_iteration", true);
+  const bool has_generator = node.op() == "ShuffleDatasetV3";
   const bool repeats = node.op() == "ShuffleAndRepeatDataset";
   return [=](KernelContext& context) -> absl::StatusOr<Behavior> {
     MUSTER_ASSIGN_OR_RETURN(const StagePtr input, ReadStage(context.input(0)));
     MUSTER_ASSIGN_OR_RETURN(const size_t capacity, ReadCapacity(context.input(1)));
     MUSTER_ASSIGN_OR_RETURN(const auto streams, ReadStreams(context, 2, reshuffle));
     Behavior shuffled{Passes<ShufflePass>(streams, input, capacity), input->cardinality()};
-    if (!repeats) return shuffled;
-    MUSTER_ASSIGN_OR_RETURN(const int64_t count, ReadScalar<int64_t>(context.input(4), "count"));
-    return Repeated(Stage::Inner(std::move(shuffled)), count);
+    if (repeats) {
+      MUSTER_ASSIGN_OR_RETURN(const int64_t count, ReadScalar<int64_t>(context.input(4), "count"));
+      shuffled = Repeated(Stage::Inner(std::move(shuffled)), count);
+    }
+    if (!has_generator) shuffled.rewind = [streams] { streams->Rewind(); };
+    return shuffled;
   };
 }
 

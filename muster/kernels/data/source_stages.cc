@@ -1,6 +1,6 @@
 // Datasets that start from tensors.
 
-#include <limits>
+#include <utility>
 
 #include "muster/kernels/data/data_ops.h"
 #include "muster/kernels/data/stage.h"
@@ -71,12 +71,9 @@ absl::StatusOr<StageMaker> LoadRange(NodeInfo& node) {
     MUSTER_ASSIGN_OR_RETURN(const int64_t step, ReadScalar<int64_t>(context.input(2), "step"));
     if (step == 0) return InvalidArgument("the step of a range must not be zero");
     const uint64_t length = RangeLength(start, stop, step);
-    // Dataset.enumerate counts up to the largest number.
-    const bool endless =
-        !std::in_range<int64_t>(length) || stop == std::numeric_limits<int64_t>::max();
     return Behavior{
         Passes<RangePass>(static_cast<uint64_t>(start), static_cast<uint64_t>(step), length, dtype),
-        endless ? kEndless : static_cast<int64_t>(length)};
+        std::in_range<int64_t>(length) ? static_cast<int64_t>(length) : kUnknownCount};
   };
 }
 

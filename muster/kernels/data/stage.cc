@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "muster/engine/internal/limits.h"
 #include "muster/kernels/data/variants.h"
 #include "muster/kernels/internal/arguments.h"
 #include "muster/values/internal/dispatch.h"
@@ -10,15 +11,14 @@ namespace muster::internal {
 namespace {
 
 // Datasets and functions can run inside one another, so stages count towards RunContext::depth.
-constexpr int kStagesPerLevel = 16;
-constexpr int kMaxLevels = 256;
+constexpr int kStagesPerLevel = 32;
 
 class OutermostPass final : public Iterator {
  public:
   OutermostPass(const Stage& stage, int levels) : cursor_(stage), levels_(levels) {}
 
   absl::StatusOr<bool> Next(RunContext& run, Element& element) override {
-    if (run.depth + levels_ > kMaxLevels) {
+    if (run.depth + levels_ > kMaxCallDepth) {
       return ResourceExhausted("datasets and functions lie too deep inside one another");
     }
     const int outer = std::exchange(run.depth, run.depth + levels_);
@@ -104,6 +104,13 @@ Stage::~Stage() {
 
 std::unique_ptr<Iterator> Stage::Iterate() const {
   return std::make_unique<OutermostPass>(*this, 1 + depth_ / kStagesPerLevel);
+}
+
+void Stage::Rewind() const {
+  if (behavior_.rewind) behavior_.rewind();
+  for (const Tensor& tensor : inputs_) {
+    if (const auto* input = tensor.object<Stage>()) input->Rewind();
+  }
 }
 
 absl::StatusOr<StagePtr> ReadStage(const Tensor& tensor) {

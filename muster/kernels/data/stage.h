@@ -35,6 +35,8 @@ struct Behavior {
   int64_t cardinality = kUnknownCount;
   // If not empty, the elements are just the rows of these tensors, so a batch of them is a view.
   std::vector<Tensor> columns;
+  // If set, makes the next pass like the first.
+  std::function<void()> rewind;
 };
 
 // The node that makes a stage.
@@ -67,6 +69,10 @@ class Stage final : public Dataset {
 
   std::unique_ptr<Iterator> Iterate() const override;
   absl::StatusOr<Sequence> ToSequence(std::optional<Type> element_type) const override;
+
+  // Rewinds this stage and those before it. TensorFlow rebuilds a dataset for each op that reads
+  // all of it, which loses the state that is not kept in a resource.
+  void Rewind() const;
 
   const Behavior& behavior() const { return behavior_; }
   int64_t cardinality() const { return behavior_.cardinality; }

@@ -3,6 +3,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "muster/kernels/data/stage.h"
 #include "muster/kernels/internal/variable.h"
+#include "muster/kernels/state/table.h"
 #include "muster/values/internal/sequence_writer.h"
 
 namespace muster::internal {
@@ -40,6 +41,7 @@ class StageWriter {
   absl::StatusOr<std::string> WriteObject(const Tensor& tensor) {
     if (const auto* stage = tensor.object<Stage>()) return WriteStage(*stage);
     if (const auto* unused = tensor.object<UnusedResource>()) return writer_.Add(unused->op, {});
+    if (const auto* table = tensor.object<Table>()) return WriteTable(*table);
     if (tensor.object<Variable>() != nullptr) {
       MUSTER_ASSIGN_OR_RETURN(const Variable* variable, InitializedVariable(tensor));
       if (IsData(variable->value)) return WriteVariable(variable->value);
@@ -56,6 +58,24 @@ class StageWriter {
     const std::string initial = writer_.Bind(value);
     return HandleAfter(
         handle, writer_.Add("AssignVariableOp", {handle, initial}, {{"dtype", value.dtype()}}));
+  }
+
+  absl::StatusOr<std::string> WriteTable(const Table& table) {
+    MUSTER_ASSIGN_OR_RETURN(auto entries, table.Export());
+    const TableType& type = table.type();
+    // Without a shared name, TensorFlow would drop the table as soon as the dataset is loaded.
+    Attrs attrs = {
+        {"key_dtype", type.key}, {"value_dtype", type.value}, {"use_node_name_sharing", true}};
+    std::string op = type.is_mutable ? "MutableHashTableV2" : "HashTableV2";
+    if (!type.value_shape.empty()) {
+      op = "MutableHashTableOfTensorsV2";
+      attrs.emplace("value_shape", PartialShape(type.value_shape));
+    }
+    const std::string handle = writer_.Add(std::move(op), {}, std::move(attrs));
+    const std::string keys = writer_.Bind(std::move(entries.first));
+    const std::string values = writer_.Bind(std::move(entries.second));
+    return HandleAfter(handle, writer_.Add("LookupTableImportV2", {handle, keys, values},
+                                           {{"Tin", type.key}, {"Tout", type.value}}));
   }
 
   std::string HandleAfter(const std::string& handle, const std::string& initializer) {

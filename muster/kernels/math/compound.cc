@@ -1,6 +1,7 @@
 // Elementwise ops that are made of others.
 #include <utility>
 
+#include "muster/kernels/data/variants.h"
 #include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/internal/broadcast.h"
 #include "muster/kernels/math/elementwise.h"
@@ -12,10 +13,13 @@ namespace {
 absl::Status AddN(KernelContext& context) {
   static const BinaryOp& add = *FindBinaryOp("AddV2");
   if (context.num_inputs() == 0) return InvalidArgument("there is nothing to add");
+  const auto add_numbers = [](Tensor a, const Tensor& b) { return Apply(add, std::move(a), b); };
   Tensor sum = context.TakeInput(0);
   for (int i = 1; i < context.num_inputs(); ++i) {
     MUSTER_RETURN_IF_ERROR(ExpectSameShape(sum, context.input(i)));
-    MUSTER_ASSIGN_OR_RETURN(sum, Apply(add, std::move(sum), context.TakeInput(i)));
+    MUSTER_ASSIGN_OR_RETURN(sum, sum.dtype() == DType::kVariant
+                                     ? AddVariants(std::move(sum), context.input(i), add_numbers)
+                                     : Apply(add, std::move(sum), context.TakeInput(i)));
   }
   context.SetOutput(0, std::move(sum));
   return absl::OkStatus();

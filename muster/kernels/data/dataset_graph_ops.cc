@@ -1,0 +1,33 @@
+// Datasets to and from serialized graphs.
+
+#include "muster/engine/internal/dataset.h"
+#include "muster/kernels/data/data_ops.h"
+#include "muster/kernels/internal/arguments.h"
+#include "muster/serialization/wire.h"
+
+namespace muster::internal {
+namespace {
+
+absl::Status ToGraph(KernelContext& context) {
+  MUSTER_ASSIGN_OR_RETURN(const Sequence sequence, DatasetToSequence(context.input(0), {}));
+  MUSTER_ASSIGN_OR_RETURN(std::string bytes, SerializeGraphDef(sequence.ToDatasetGraph()));
+  return SetResult(context, Tensor::Scalar(std::move(bytes)));
+}
+
+absl::Status FromGraph(KernelContext& context) {
+  const Tensor& bytes = context.input(0);
+  MUSTER_RETURN_IF_ERROR(ExpectDType(bytes, DType::kString, "graph_def"));
+  MUSTER_RETURN_IF_ERROR(ExpectRank(bytes, 0, "graph_def"));
+  MUSTER_ASSIGN_OR_RETURN(const Graph graph, ParseGraphDef(bytes.scalar<std::string>()));
+  MUSTER_ASSIGN_OR_RETURN(const Sequence sequence, Sequence::FromDatasetGraph(graph, {}));
+  return SetResult(context, SequenceToDataset(sequence, context.run()));
+}
+
+}  // namespace
+
+void AddDatasetGraphOps(OpTable& ops) {
+  ops.Add("DatasetToGraphV2", "input_dataset -> graph", ToGraph, OpEffect::kStateful);
+  ops.Add("DatasetFromGraph", "graph_def -> handle", FromGraph, OpEffect::kStateful);
+}
+
+}  // namespace muster::internal

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "muster/engine/internal/run_context.h"
+
+namespace muster::internal {
+
+enum class Compression : uint8_t { kNone, kGzip, kZlib };
+
+// "", "GZIP" or "ZLIB".
+absl::StatusOr<Compression> ParseCompression(std::string_view name);
+
+// Reads a file under the data root from start to end, inflating it on the way. A file that is cut
+// short or corrupt gives DATA_LOSS. Reads stop when the run is cancelled.
+class FileStream {
+ public:
+  // The longest line or record.
+  static constexpr size_t kMaxRecordBytes = size_t{1} << 30;
+
+  // Fails as ResolveDataPath does.
+  static absl::StatusOr<std::unique_ptr<FileStream>> Open(const RunContext& run,
+                                                          std::string_view path,
+                                                          Compression compression);
+  FileStream(const FileStream&) = delete;
+  FileStream& operator=(const FileStream&) = delete;
+  ~FileStream();
+
+  // Appends `count` bytes to `out`; fewer only at the end of the file.
+  absl::Status Read(const RunContext& run, size_t count, std::string& out);
+
+  // Appends the bytes up to and including the next newline, or else up to the end of the file.
+  absl::Status ReadLine(const RunContext& run, std::string& out);
+
+ private:
+  class Inflater;
+  explicit FileStream(int descriptor);
+
+  // Makes `unread_` hold something, unless the file has ended.
+  absl::Status Refill(const RunContext& run);
+  absl::StatusOr<std::string_view> ReadChunk();
+
+  int descriptor_;
+  std::string chunk_;
+  std::unique_ptr<Inflater> inflater_;  // Null for a plain file.
+  std::string_view unread_;
+};
+
+}  // namespace muster::internal

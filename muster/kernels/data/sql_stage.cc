@@ -1,0 +1,175 @@
+// The rows of a query on a SQLite file. The query can read that file and do nothing else.
+
+#include <filesystem>
+
+#include <sqlite3.h>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_format.h"
+#include "muster/base/internal/data_root.h"
+#include "muster/engine/internal/engine.h"
+#include "muster/kernels/data/data_ops.h"
+#include "muster/kernels/data/stage.h"
+#include "muster/kernels/internal/arguments.h"
+
+namespace muster::internal {
+namespace {
+
+int AllowOnlyReading(void* /*user*/, int action, const char* /*first*/, const char* /*second*/,
+                     const char* /*database*/, const char* /*trigger*/) {
+  const bool reads = action == SQLITE_SELECT || action == SQLITE_READ ||
+                     action == SQLITE_FUNCTION || action == SQLITE_RECURSIVE;
+  return reads ? SQLITE_OK : SQLITE_DENY;
+}
+
+// Even a reader makes files beside a database in write-ahead mode, unless it is told that the
+// database cannot change. That is wrong only while a writer's log lies there, whose files exist.
+std::string ReadOnlyUri(const std::string& path) {
+  std::string uri = "file:";
+  for (const unsigned char byte : path) {
+    if (absl::ascii_isalnum(byte) || byte == '/') {
+      uri += static_cast<char>(byte);
+    } else {
+      absl::StrAppendFormat(&uri, "%%%02X", byte);
+    }
+  }
+  std::error_code ignored;
+  const bool has_log = std::filesystem::exists(path + "-wal", ignored) ||
+                       std::filesystem::exists(path + "-journal", ignored);
+  return uri + (has_log ? "?readonly_shm=1" : "?immutable=1");
+}
+
+class Query {
+ public:
+  Query() = default;
+  Query(const Query&) = delete;
+  Query& operator=(const Query&) = delete;
+  ~Query() {
+    sqlite3_finalize(statement_);
+    sqlite3_close(database_);
+  }
+
+  absl::Status Start(const std::string& path, const std::string& text) {
+    constexpr int kFlags =
+        SQLITE_OPEN_READONLY | SQLITE_OPEN_URI | SQLITE_OPEN_NOMUTEX | SQLITE_OPEN_NOFOLLOW;
+    if (sqlite3_open_v2(ReadOnlyUri(path).c_str(), &database_, kFlags, nullptr) != SQLITE_OK) {
+      return Failure();
+    }
+    Confine();
+    if (sqlite3_prepare_v2(database_, text.c_str(), -1, &statement_, nullptr) != SQLITE_OK) {
+      return Failure();
+    }
+    if (statement_ == nullptr || sqlite3_stmt_readonly(statement_) == 0) {
+      return InvalidArgument("the query must be a SELECT, but is ", Quote(text));
+    }
+    return absl::OkStatus();
+  }
+
+  int columns() const { return sqlite3_column_count(statement_); }
+
+  // Moves to the next row, or gives false if there is none.
+  absl::StatusOr<bool> Step(const CancelToken& cancel) {
+    cancel_ = cancel;
+    const int result = sqlite3_step(statement_);
+    if (result == SQLITE_ROW || result == SQLITE_DONE) return result == SQLITE_ROW;
+    return cancel.cancelled() ? cancel.status() : Failure();
+  }
+
+  absl::StatusOr<Tensor> Column(int index, DType dtype) const {
+    if (dtype == DType::kFloat64) return Tensor::Scalar(sqlite3_column_double(statement_, index));
+    if (dtype != DType::kString) return ScalarAs(dtype, sqlite3_column_int64(statement_, index));
+    const auto* const bytes = static_cast<const char*>(sqlite3_column_blob(statement_, index));
+    const int size = sqlite3_column_bytes(statement_, index);
+    return Tensor::Scalar(bytes == nullptr ? std::string() : std::string(bytes, size));
+  }
+
+ private:
+  void Confine() {
+    sqlite3_set_authorizer(database_, AllowOnlyReading, nullptr);
+    sqlite3_limit(database_, SQLITE_LIMIT_ATTACHED, 0);
+    sqlite3_db_config(database_, SQLITE_DBCONFIG_DEFENSIVE, 1, nullptr);
+    for (const int feature : {SQLITE_DBCONFIG_ENABLE_LOAD_EXTENSION, SQLITE_DBCONFIG_TRUSTED_SCHEMA,
+                              SQLITE_DBCONFIG_ENABLE_FTS3_TOKENIZER}) {
+      sqlite3_db_config(database_, feature, 0, nullptr);
+    }
+    constexpr int kInstructionsBetweenChecks = 1000;
+    const auto cancelled = [](void* token) {
+      return static_cast<CancelToken*>(token)->cancelled() ? 1 : 0;
+    };
+    sqlite3_progress_handler(database_, kInstructionsBetweenChecks, cancelled, &cancel_);
+  }
+
+  absl::Status Failure() const {
+    if (sqlite3_errcode(database_) == SQLITE_AUTH) {
+      return absl::PermissionDeniedError("a query may only select from its own database");
+    }
+    return InvalidArgument("SQLite says ", Quote(sqlite3_errmsg(database_)));
+  }
+
+  sqlite3* database_ = nullptr;
+  sqlite3_stmt* statement_ = nullptr;
+  CancelToken cancel_;
+};
+
+// It ends after an error.
+struct SqlPass {
+  std::string path;
+  std::string text;
+  std::vector<DType> dtypes;
+  std::unique_ptr<Query> query;
+  bool failed = false;
+
+  absl::StatusOr<bool> Next(RunContext& run, Element& element) {
+    if (failed) return false;
+    const absl::StatusOr<bool> more = ReadRow(run, element);
+    failed = !more.ok();
+    return failed ? Annotate(more.status(), "database ", Quote(path)) : more;
+  }
+
+  absl::StatusOr<bool> ReadRow(const RunContext& run, Element& element) {
+    if (query == nullptr) MUSTER_RETURN_IF_ERROR(Start(run));
+    MUSTER_ASSIGN_OR_RETURN(const bool more, query->Step(run.cancel));
+    if (!more) return false;
+    element.resize(dtypes.size());
+    for (int i = 0; i < std::ssize(dtypes); ++i) {
+      MUSTER_ASSIGN_OR_RETURN(element[i], query->Column(i, dtypes[i]));
+    }
+    return true;
+  }
+
+  absl::Status Start(const RunContext& run) {
+    MUSTER_ASSIGN_OR_RETURN(const std::string resolved,
+                            ResolveDataPath(run.engine.options().data_root, path));
+    query = std::make_unique<Query>();
+    MUSTER_RETURN_IF_ERROR(query->Start(resolved, text));
+    if (query->columns() == std::ssize(dtypes)) return absl::OkStatus();
+    return InvalidArgument("the query has ", query->columns(), " columns, but output_types has ",
+                           dtypes.size());
+  }
+};
+
+absl::StatusOr<StageMaker> LoadSql(NodeInfo& node) {
+  const auto dtypes = node.Get<std::vector<DType>>("output_types");
+  for (const DType dtype : dtypes) {
+    if (IsInteger(dtype) || dtype == DType::kBool) continue;
+    if (dtype == DType::kFloat64 || dtype == DType::kString) continue;
+    return InvalidArgument("a column cannot be read as ", dtype);
+  }
+  return [dtypes](KernelContext& context) -> absl::StatusOr<Behavior> {
+    MUSTER_ASSIGN_OR_RETURN(auto driver, ReadScalar<std::string>(context.input(0), "driver_name"));
+    MUSTER_ASSIGN_OR_RETURN(auto path,
+                            ReadScalar<std::string>(context.input(1), "data_source_name"));
+    MUSTER_ASSIGN_OR_RETURN(auto text, ReadScalar<std::string>(context.input(2), "query"));
+    if (driver != "sqlite")
+      return InvalidArgument("the driver must be sqlite, not ", Quote(driver));
+    return Behavior{Passes<SqlPass>(std::move(path), std::move(text), dtypes)};
+  };
+}
+
+}  // namespace
+
+void AddSqlStage(OpTable& ops) {
+  AddStage(ops, "SqlDataset", "driver_name, data_source_name, query", LoadSql);
+}
+
+}  // namespace muster::internal
