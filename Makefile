@@ -1,0 +1,47 @@
+# Every target installs what it lacks: Debian packages, and Python environments outside the checkout.
+
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/muster
+JOBS ?= $(shell nproc)
+BUILD := cmake --build --preset release --parallel $(JOBS)
+PYTEST := PYTHONDONTWRITEBYTECODE=1 MUSTER=$(CURDIR)/build/muster
+
+.PHONY: run build test test-tff test-system lint clean configure build-all dev-tools tff
+
+run: build
+	build/muster train $(ARGS)
+
+build: configure
+	$(BUILD) --target muster
+
+test: build-all dev-tools
+	$(PYTEST) $(CACHE)/dev/bin/python -m pytest -q tests/python
+	ctest --preset release --parallel $(JOBS)
+
+# Real TFF and TensorFlow against our worker, and our computations on TFF's.
+test-tff: build-all tff
+	$(PYTEST) $(CACHE)/tff/bin/python -m pytest -q tests/tff
+
+# Stress, and pools across network namespaces. Needs root.
+test-system: build-all dev-tools
+	scripts/install_packages.sh iproute2 vde-switch vde-wirefilter
+	$(PYTEST) $(CACHE)/dev/bin/python -m pytest -q tests/system
+
+lint: build-all dev-tools
+	scripts/install_packages.sh clang-format-19 clang-tidy-19 git
+	scripts/lint.sh
+
+clean:
+	rm -rf build build-debug
+
+configure:
+	@scripts/install_packages.sh $$(cat scripts/packages.txt)
+	@test -f build/build.ninja || cmake --preset release
+
+build-all: configure
+	$(BUILD)
+
+dev-tools: configure
+	@scripts/install_python.sh $(CACHE)/dev requirements-dev.txt
+
+tff: configure
+	@scripts/install_python.sh $(CACHE)/tff tests/tff/requirements.txt tests/tff/overrides.txt
