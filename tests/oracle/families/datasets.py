@@ -227,7 +227,9 @@ def add_pipelines(c: Cases) -> None:
     for title, pipeline in COUNTED.items():
         case(title, pipeline, Dataset.cardinality)
     for title, pipeline in FAILING.items():
-        c.graph_fails(title, lambda x, p=pipeline: collect(p(Dataset.from_tensor_slices(x))), numbers, known_shapes=True)
+        c.graph_fails(
+            title, lambda x, p=pipeline: collect(p(Dataset.from_tensor_slices(x))), numbers, known_shapes=True
+        )
 
 
 def add_serialized(c: Cases) -> None:
@@ -361,7 +363,11 @@ def add_files(c: Cases) -> None:
     c.graph("sql", sql((tf.string,)), "rows.sqlite", "SELECT name FROM rows WHERE number = 5")
     for dtype in (d for d in INTEGERS if d not in (tf.uint32, tf.uint64)):
         c.graph("sql", lambda *a, t=dtype: sql((t,))(*a), "rows.sqlite", "SELECT number FROM rows")
-    for path, query in (("rows.sqlite", "SELECT * FROM rows"), ("rows.sqlite", "SELECT x"), ("lines", "SELECT a FROM b")):
+    for path, query in (
+        ("rows.sqlite", "SELECT * FROM rows"),
+        ("rows.sqlite", "SELECT x"),
+        ("lines", "SELECT a FROM b"),
+    ):
         c.graph_fails("sql", sql((tf.string,)), path, query)
 
 

@@ -60,7 +60,9 @@ def split(x: tf.Tensor, lengths: Any, shape: Any = ANY) -> tf.Tensor:
 
 
 def concat(items: tf.Tensor, shape: Any = ANY, leading: Any = (), dtype: tf.DType = tf.float32) -> Any:
-    return raw.TensorListConcatV2(input_handle=items, element_shape=shape, leading_dims=i64(leading), element_dtype=dtype)
+    return raw.TensorListConcatV2(
+        input_handle=items, element_shape=shape, leading_dims=i64(leading), element_dtype=dtype
+    )
 
 
 def resize(items: tf.Tensor, length: Any) -> tf.Tensor:
@@ -102,7 +104,9 @@ def has_value(optional: tf.Tensor) -> tf.Tensor:
 
 # Each runs on a float32[3,2] whose shape the graph does not know.
 WORKING: dict[str, Callable[[tf.Tensor], Any]] = {
-    "describe": lambda x: [describe(items) for items in (empty(), reserve(2, [-1, 3]), rows(x, i64([2])), empty(i32([])))],
+    "describe": lambda x: [
+        describe(items) for items in (empty(), reserve(2, [-1, 3]), rows(x, i64([2])), empty(i32([])))
+    ],
     "push and pop": lambda x: (pop(push(empty([-1], 2), x[0], x[1, :1]))[1], stack(pop(rows(x))[0])),
     "pop what is unset": lambda x: pop(reserve(1, [-1, 2]), tf.shape(x))[1],
     "get": lambda x: [get(rows(x), i) for i in range(3)],
