@@ -4,6 +4,8 @@ namespace muster::internal {
 
 std::vector<NamedCommand> AllCommands() {
   std::vector<NamedCommand> all;
+  all.push_back({"train", "Train an image classifier by federated averaging", MakeTrainCommand()});
+  all.push_back({"split", "Write a data set as one folder a worker", MakeSplitCommand()});
   all.push_back({"ops", "List the supported ops, one a line", MakeOpsCommand()});
   return all;
 }

@@ -7,5 +7,7 @@
 namespace muster::internal {
 
 std::unique_ptr<Command> MakeOpsCommand();
+std::unique_ptr<Command> MakeSplitCommand();
+std::unique_ptr<Command> MakeTrainCommand();
 
 }  // namespace muster::internal

@@ -1,0 +1,199 @@
+// A checkpoint is a file named round-N.checkpoint. It has two lines of text and then a Value
+// message:
+//
+//   muster checkpoint 1
+//   <a digest of the format's number and the message>
+//   <round=int64,settings=<NAME=str,...>,state=...>
+#include "muster/learning/checkpoint.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <map>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/strip.h"
+#include "muster/base/internal/log.h"
+#include "muster/base/status.h"
+#include "muster/learning/internal/files.h"
+#include "muster/serialization/wire.h"
+
+namespace muster {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kFormat = 1;
+constexpr std::string_view kMagic = "muster checkpoint ";
+constexpr std::string_view kUnfinished = "unfinished.tmp";
+
+using NewestFirst = std::map<int64_t, fs::path, std::greater<>>;
+
+absl::StatusOr<NewestFirst> ListCheckpoints(const fs::path& folder) {
+  MUSTER_ASSIGN_OR_RETURN(const std::vector<fs::path> entries, internal::ListFolder(folder));
+  NewestFirst found;
+  for (const fs::path& entry : entries) {
+    const std::string name = entry.filename().string();
+    absl::string_view digits = name;
+    int64_t round = 0;
+    if (absl::ConsumePrefix(&digits, "round-") && absl::ConsumeSuffix(&digits, ".checkpoint") &&
+        absl::SimpleAtoi(digits, &round)) {
+      found[round] = entry;
+    }
+  }
+  return found;
+}
+
+// Every format has this second line, so that a later one can be told from damage.
+std::string Seal(int format, std::string_view message) {
+  return Digest::Of(Concat(format, " ", Digest::Of(message))).ToString();
+}
+
+std::string_view TakeLine(std::string_view& text) {
+  const std::string_view line = text.substr(0, text.find('\n'));
+  text.remove_prefix(std::min(text.size(), line.size() + 1));
+  return line;
+}
+
+bool IsScalar(const Value* value, DType dtype) {
+  return value != nullptr && value->is_tensor() && value->tensor().dtype() == dtype &&
+         value->tensor().rank() == 0;
+}
+
+absl::StatusOr<Value> Decode(std::string_view bytes) {
+  const std::string_view title = TakeLine(bytes);
+  const std::string_view digest = TakeLine(bytes);
+  int format = 0;
+  if (!title.starts_with(kMagic) ||
+      !absl::SimpleAtoi(ToAbsl(title.substr(kMagic.size())), &format) ||
+      digest != Seal(format, bytes)) {
+    return absl::DataLossError("its digest does not match");
+  }
+  if (format != kFormat) {
+    return FailedPrecondition("it is in format ", format, ", and this Muster reads format ",
+                              kFormat);
+  }
+  absl::StatusOr<Value> record = ParseValue(bytes);
+  if (!record.ok() || !record->is_tuple() || !IsScalar(record->Find("round"), DType::kInt64) ||
+      record->Find("settings") == nullptr || !record->Find("settings")->is_tuple() ||
+      record->Find("state") == nullptr) {
+    return absl::DataLossError("it does not hold a round, settings and a state");
+  }
+  return record;
+}
+
+absl::Status CompareSettings(const Value& saved, const CheckpointFolder::Settings& settings) {
+  for (const auto& [name, now] : settings) {
+    const Value* const then = saved.Find(name);
+    if (!IsScalar(then, DType::kString)) {
+      return FailedPrecondition("it was made without the setting ", Quote(name));
+    }
+    if (then->tensor().scalar<std::string>() != now) {
+      return FailedPrecondition("it was made with ", name, " ",
+                                Quote(then->tensor().scalar<std::string>()), ", not ", Quote(now));
+    }
+  }
+  for (size_t i = 0; i < saved.elements().size(); ++i) {
+    const auto is_it = [&](const auto& setting) { return setting.first == saved.names()[i]; };
+    if (std::ranges::none_of(settings, is_it)) {
+      return FailedPrecondition("it was made with a further setting, ", Quote(saved.names()[i]));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Checkpoint> LoadFile(const fs::path& path,
+                                    const CheckpointFolder::Settings& settings) {
+  MUSTER_ASSIGN_OR_RETURN(const std::string bytes, internal::ReadWholeFile(path));
+  MUSTER_ASSIGN_OR_RETURN(const Value record, Decode(bytes));
+  MUSTER_RETURN_IF_ERROR(CompareSettings(*record.Find("settings"), settings));
+  return Checkpoint{record.Find("round")->tensor().scalar<int64_t>(), *record.Find("state")};
+}
+
+}  // namespace
+
+struct CheckpointFolder::State {
+  fs::path path;
+  Settings settings;
+  internal::OwnedDescriptor locked_folder;
+};
+
+absl::StatusOr<CheckpointFolder> CheckpointFolder::Open(const std::string& path,
+                                                        Settings settings) {
+  MUSTER_RETURN_IF_ERROR(internal::MakeFolder(path));
+  MUSTER_ASSIGN_OR_RETURN(internal::OwnedDescriptor folder,
+                          internal::OwnedDescriptor::Open(path, O_RDONLY | O_DIRECTORY));
+  // A file system without locks gives another error, and is used unguarded.
+  if (flock(folder.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    return FailedPrecondition("another run is using the checkpoints in ", Quote(path));
+  }
+  if (access(path.c_str(), W_OK) != 0) return internal::FileFailure("write in", path, errno);
+  return CheckpointFolder(
+      std::make_shared<const State>(State{path, std::move(settings), std::move(folder)}));
+}
+
+absl::StatusOr<std::optional<Checkpoint>> CheckpointFolder::Load() const {
+  MUSTER_ASSIGN_OR_RETURN(const NewestFirst files, ListCheckpoints(state_->path));
+  std::vector<std::string> damaged;
+  for (const auto& [round, path] : files) {
+    absl::StatusOr<Checkpoint> checkpoint = LoadFile(path, state_->settings);
+    if (absl::IsDataLoss(checkpoint.status())) {
+      damaged.push_back(Quote(path.string()));
+      continue;
+    }
+    if (!checkpoint.ok()) {
+      return Error(checkpoint.status().code(), "cannot resume from ", Quote(path.string()), ": ",
+                   checkpoint.status().message());
+    }
+    if (!damaged.empty()) {
+      internal::LogWarning("the checkpoint ", Join(damaged, " and "),
+                           " is damaged; falling back to round ", checkpoint->round);
+    }
+    return *std::move(checkpoint);
+  }
+  if (damaged.empty()) return std::nullopt;
+  return Error(absl::StatusCode::kDataLoss, "every checkpoint is damaged; to start afresh, delete ",
+               Join(damaged, " and "));
+}
+
+absl::Status CheckpointFolder::Save(const Checkpoint& checkpoint) const {
+  if (checkpoint.round < 0) return InvalidArgument("cannot save round ", checkpoint.round);
+  std::vector<std::string> names;
+  std::vector<Value> values;
+  for (const auto& [name, value] : state_->settings) {
+    names.push_back(name);
+    values.emplace_back(value);
+  }
+  MUSTER_ASSIGN_OR_RETURN(
+      const std::string message,
+      SerializeValue(Value::Tuple({checkpoint.round, Value::Tuple(values, names), checkpoint.state},
+                                  {"round", "settings", "state"})));
+  const std::string header = Concat(kMagic, kFormat, "\n", Seal(kFormat, message), "\n");
+
+  const fs::path unfinished = state_->path / kUnfinished;
+  const fs::path finished =
+      state_->path / absl::StrFormat("round-%06d.checkpoint", checkpoint.round);
+  absl::Status status =
+      internal::WriteWholeFile(unfinished, {header, message}, internal::Durability::kOnDisk);
+  if (status.ok() && (rename(unfinished.c_str(), finished.c_str()) != 0 ||
+                      fsync(state_->locked_folder.get()) != 0)) {
+    status = internal::FileFailure("write", finished, errno);
+  }
+  if (!status.ok()) {
+    unlink(unfinished.c_str());
+    return Annotate(status, "saving the checkpoint of round ", checkpoint.round);
+  }
+
+  // Keep this one and the one before it. A later one is damaged, or of a course that the run left.
+  MUSTER_ASSIGN_OR_RETURN(NewestFirst others, ListCheckpoints(state_->path));
+  const auto before = others.upper_bound(checkpoint.round);
+  if (before != others.end()) others.erase(before);
+  others.erase(checkpoint.round);
+  for (const auto& [round, path] : others) unlink(path.c_str());
+  return absl::OkStatus();
+}
+
+}  // namespace muster

@@ -1,0 +1,81 @@
+#include "muster/learning/classifier.h"
+
+#include <cmath>
+#include <vector>
+
+#include "muster/base/status.h"
+#include "muster/builder/array.h"
+#include "muster/builder/math.h"
+#include "muster/builder/nn.h"
+
+namespace muster {
+namespace {
+
+constexpr int kFilterSize = 5;
+constexpr int kPoolSize = 2;
+
+// Convolutions with so many channels, then hidden layers of these widths, then the logits.
+Expr InitializeLayers(const std::vector<int>& convolutions, std::vector<int> widths, Shape image,
+                      int classes) {
+  std::vector<Field> layers;
+  for (const int channels : convolutions) {
+    layers.emplace_back(GlorotLayer({kFilterSize, kFilterSize, image[2], channels}));
+    image = {image[0] / kPoolSize, image[1] / kPoolSize, channels};
+  }
+  int64_t inputs = image.ElementCount().value_or(0);
+  if (inputs == 0) return InvalidArgument("the images are too small for this model");
+  widths.push_back(classes);
+  for (const int width : widths) {
+    layers.emplace_back(GlorotLayer({inputs, width}));
+    inputs = width;
+  }
+  return Tuple(layers);
+}
+
+Expr ApplyLayers(const Expr& weights, const Expr& images) {
+  Expr x = images;
+  for (const Expr& layer : weights.elements()) {
+    const Shape kernel = layer["kernel"].shape().sizes();
+    if (kernel.rank() == 4) {
+      x = MaxPool(Relu(Conv2D(x, layer["kernel"]) + layer["bias"]), kPoolSize, kPoolSize);
+      continue;
+    }
+    if (x.shape().sizes().rank() != 2) x = Reshape(x, {-1, kernel[0]});
+    x = MatMul(x, layer["kernel"]) + layer["bias"];
+    if (&layer != &weights.elements().back()) x = Relu(x);
+  }
+  return x;
+}
+
+Classifier Layered(std::string_view name, const std::vector<int>& convolutions,
+                   const std::vector<int>& widths) {
+  return {std::string(name),
+          [=](const Shape& image, int classes) {
+            return InitializeLayers(convolutions, widths, image, classes);
+          },
+          ApplyLayers};
+}
+
+}  // namespace
+
+absl::StatusOr<Classifier> StandardClassifier(std::string_view name) {
+  if (name == "softmax") return Layered(name, {}, {});
+  if (name == "mlp") return Layered(name, {}, {200, 200});
+  if (name == "cnn") return Layered(name, {32, 64}, {512});
+  return InvalidArgument("the model must be softmax, mlp or cnn, not ", Quote(name));
+}
+
+Expr GlorotLayer(const Shape& kernel) {
+  if (kernel.rank() < 2 || kernel.ElementCount().value_or(0) == 0) {
+    return InvalidArgument("GlorotLayer: a kernel cannot have the shape ", kernel);
+  }
+  const int64_t outputs = kernel.back();
+  const int64_t window = kernel.Axes(0, kernel.rank() - 2).ElementCount().value_or(0);
+  const double limit =
+      std::sqrt(6 / static_cast<double>(window * (kernel[kernel.rank() - 2] + outputs)));
+  return Tuple(
+      {{"kernel", RandomUniform(Type::Tensor(DType::kFloat32, kernel)) * (2 * limit) - limit},
+       {"bias", Zeros(Type::Tensor(DType::kFloat32, {outputs}))}});
+}
+
+}  // namespace muster

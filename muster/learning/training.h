@@ -1,0 +1,73 @@
+// Training a classifier by federated averaging, from files to weights. This is `muster train`.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "muster/base/cancellation.h"
+#include "muster/executors/factory.h"
+#include "muster/learning/classifier.h"
+#include "muster/learning/partition.h"
+
+namespace muster {
+
+// Which clients there are, and which examples each has.
+struct Population {
+  // See muster/learning/images.h. The default is that of Debian's dataset-fashion-mnist.
+  std::string data = "/usr/share/datasets/fashion-mnist";
+  int64_t clients = 100;
+  Partition partition;
+  // It also decides the first weights and the cohorts.
+  uint64_t seed = 0;
+};
+
+struct TrainingOptions {
+  Population population;
+
+  // Only the test images are read here. Clients are references to what SplitPopulation wrote for
+  // the same population, which the factory's workers resolve.
+  bool data_on_workers = false;
+
+  int64_t cohort = 10;
+  int64_t rounds = 30;
+  int64_t epochs = 1;
+  int64_t batch_size = 10;
+  double learning_rate = 0.1;
+
+  // The rounds between evaluations. The last round is always evaluated; with 0, no other is.
+  int64_t eval_every = 2;
+
+  // If not empty, a folder in which each round is saved, and from which the run resumes.
+  std::string checkpoint;
+
+  CancelToken cancel;
+};
+
+struct RoundReport {
+  int64_t round = 0;   // From 1.
+  double seconds = 0;  // Of training alone.
+  float loss = 0;
+  Value weights;
+  std::optional<double> accuracy;  // On the test images, from 0 to 1.
+};
+
+// Runs the rounds on stacks from `factory`, and blocks until they are done. Calls `on_round`, which
+// may be null, on this thread after each. Returns the last report. The weights depend on the
+// options, and not on the factory's threads or workers, nor on whether the run was resumed.
+//
+// A run that resumes after its last round reports that round again, with 0 seconds.
+absl::StatusOr<RoundReport> Train(
+    const Classifier& model, const TrainingOptions& options,
+    std::shared_ptr<ExecutorFactory> factory,
+    const std::function<void(const RoundReport&)>& on_round = nullptr);
+
+// Writes the clients' examples into the folders worker-0, worker-1, ... of `out`, each with a run
+// of consecutive clients, and the test images into the folder driver. `out` must be empty or
+// absent.
+absl::Status SplitPopulation(const Population& population, int workers, const std::string& out);
+
+}  // namespace muster
