@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <memory>
 
+#include "muster/kernels/standard_ops.h"
 #include "muster/serialization/wire.h"
 #include "muster/values/internal/dispatch.h"
 #include "tests/support/status.h"
@@ -84,6 +85,16 @@ bool SameElement(const T& got, const T& wanted, std::optional<double> tolerance)
 
 }  // namespace
 
+absl::StatusOr<std::vector<Tensor>> GoldenCase::Run(internal::Engine& engine,
+                                                    std::vector<Tensor> arguments,
+                                                    const CancelToken& cancel) const {
+  MUSTER_ASSIGN_OR_RETURN(const auto plan, engine.Compile(graph, {feeds, fetches}));
+  std::vector<Tensor> results(fetches.size());
+  internal::RunContext run(engine, cancel, RandomKey::FromSeed(1));
+  MUSTER_RETURN_IF_ERROR(plan->Run(run, arguments, results));
+  return results;
+}
+
 std::optional<std::string> GoldenCase::Mismatch(const Tensor& result, const Tensor& wanted) const {
   if (result.dtype() != wanted.dtype() || result.shape() != wanted.shape()) {
     return Concat("got ", result.TypeString(), " instead of ", wanted.TypeString());
@@ -106,6 +117,16 @@ std::string GoldenCase::Describe() const {
     text += Concat(" ", input.TypeString(), "=", input.ToString(/*limit=*/12));
   }
   return text;
+}
+
+EngineOptions GoldenEngineOptions() {
+  return {.ops = StandardOps(), .data_root = "tests/oracle/data"};
+}
+
+std::vector<Tensor> DeepCopies(const std::vector<Tensor>& tensors) {
+  std::vector<Tensor> copies = tensors;
+  for (Tensor& copy : copies) copy.MakeUnique();
+  return copies;
 }
 
 std::vector<std::string> GoldenFamilies() {

@@ -5,11 +5,16 @@
 #include <string>
 #include <vector>
 
+#include "muster/engine/internal/engine.h"
 #include "muster/values/graph.h"
 
 namespace muster::testing {
 
 struct GoldenCase {
+  // Feeds the arguments in place of `inputs`, with fresh resources.
+  absl::StatusOr<std::vector<Tensor>> Run(internal::Engine& engine, std::vector<Tensor> arguments,
+                                          const CancelToken& cancel = {}) const;
+
   // Why a result is not the expected one, or nothing if it is.
   std::optional<std::string> Mismatch(const Tensor& result, const Tensor& wanted) const;
 
@@ -27,6 +32,12 @@ struct GoldenCase {
   std::string compare;  // "exact", "close" or "shape".
   float tolerance = 0;  // A multiple of the dtype's.
 };
+
+// The standard ops, and the folder of the files that cases read.
+EngineOptions GoldenEngineOptions();
+
+// Equal tensors that share nothing with these.
+std::vector<Tensor> DeepCopies(const std::vector<Tensor>& tensors);
 
 // Sorted.
 std::vector<std::string> GoldenFamilies();

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -16,34 +18,22 @@ namespace {
 
 enum class Feeding : uint8_t { kShared, kOwned, kConstant };
 
-std::vector<Tensor> DeepCopies(std::vector<Tensor> tensors) {
-  for (Tensor& tensor : tensors) tensor.MakeUnique();
-  return tensors;
-}
-
-Graph WithConstantInputs(const GoldenCase& golden) {
+GoldenCase WithConstantInputs(GoldenCase golden) {
   std::vector<Node> nodes = golden.graph.nodes();
   for (size_t i = 0; i < golden.feeds.size(); ++i) {
     Node& node = *std::ranges::find(nodes, golden.feeds[i], &Node::name);
     node.op = "Const";
     node.attrs = {{"dtype", golden.inputs[i].dtype()}, {"value", golden.inputs[i]}};
   }
-  return Graph(std::move(nodes), golden.graph.functions(), golden.graph.producer());
+  golden.graph = Graph(std::move(nodes), golden.graph.functions(), golden.graph.producer());
+  golden.feeds.clear();
+  return golden;
 }
 
 absl::StatusOr<std::vector<Tensor>> Run(internal::Engine& engine, const GoldenCase& golden,
                                         Feeding feeding) {
-  const bool fed = feeding != Feeding::kConstant;
-  MUSTER_ASSIGN_OR_RETURN(const auto plan,
-                          fed ? engine.Compile(golden.graph, {golden.feeds, golden.fetches})
-                              : engine.Compile(WithConstantInputs(golden), {{}, golden.fetches}));
-  std::vector<Tensor> arguments;
-  if (fed) arguments = feeding == Feeding::kOwned ? DeepCopies(golden.inputs) : golden.inputs;
-  std::vector<Tensor> results(golden.fetches.size());
-  const CancelToken never;
-  internal::RunContext run(engine, never, RandomKey::FromSeed(1));
-  MUSTER_RETURN_IF_ERROR(plan->Run(run, arguments, results));
-  return results;
+  if (feeding == Feeding::kConstant) return WithConstantInputs(golden).Run(engine, {});
+  return golden.Run(engine, feeding == Feeding::kOwned ? DeepCopies(golden.inputs) : golden.inputs);
 }
 
 // An op that is missing, or one that throws, is not the refusal that a case asks for.
@@ -88,7 +78,7 @@ std::string Faults(internal::Engine& engine, const GoldenCase& golden) {
 TEST_CASE("kernels give TensorFlow's answers", "[oracle]") {
   for (const std::string& family : GoldenFamilies()) {
     DYNAMIC_SECTION(family) {
-      internal::Engine engine({.ops = StandardOps(), .data_root = "tests/oracle/data"});
+      internal::Engine engine(GoldenEngineOptions());
       for (const GoldenCase& golden : ReadGoldenCases(family)) {
         const std::string faults = Faults(engine, golden);
         if (faults.empty()) {
@@ -99,6 +89,24 @@ TEST_CASE("kernels give TensorFlow's answers", "[oracle]") {
       }
     }
   }
+}
+
+TEST_CASE("every op has a case that succeeds", "[.coverage]") {
+  // TensorFlow's sessions refuse these two, which mark the ends of a dataset's graph.
+  std::set<std::string> covered = {"_Arg", "_Retval"};
+  const auto cover = [&](const std::vector<Node>& nodes) {
+    for (const Node& node : nodes) covered.insert(node.op);
+  };
+  for (const std::string& family : GoldenFamilies()) {
+    for (const GoldenCase& golden : ReadGoldenCases(family)) {
+      if (!golden.error.empty()) continue;
+      cover(golden.graph.nodes());
+      for (const GraphFunction& function : golden.graph.functions()) cover(function.nodes);
+    }
+  }
+  std::vector<std::string> missing;
+  std::ranges::set_difference(StandardOps()->Names(), covered, std::back_inserter(missing));
+  CHECK(Join(missing, " ") == "");
 }
 
 TEST_CASE("the comparison of results tells wrong ones from right ones", "[oracle]") {

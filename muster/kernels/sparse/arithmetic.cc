@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <complex>
+#include <numeric>
 #include <vector>
 
 #include "muster/kernels/array/conjugate.h"
@@ -10,6 +11,7 @@
 #include "muster/kernels/array/sizes.h"
 #include "muster/kernels/array/strided_copy.h"
 #include "muster/kernels/array/with_attr.h"
+#include "muster/kernels/math/elementwise.h"
 #include "muster/kernels/sparse/sparse_ops.h"
 #include "muster/kernels/sparse/sparse_tensor.h"
 #include "muster/values/internal/dispatch.h"
@@ -85,6 +87,24 @@ absl::Status SparseTensorDenseAdd(KernelContext& context) {
   }
   MUSTER_RETURN_IF_ERROR(ScatterNd(ScatterMode::kAdd, sum, a.indices, a.values));
   return SetResult(context, std::move(sum));
+}
+
+// Combines each entry with the element at its place in a dense tensor, which is broadcast.
+Kernel SparseDenseElementwise(std::string_view op) {
+  return [op = FindBinaryOp(op)](KernelContext& context) -> absl::Status {
+    MUSTER_ASSIGN_OR_RETURN(const SparseTensor sparse, SparseTensor::Read(context, 0));
+    MUSTER_RETURN_IF_ERROR(FlattenIndices(sparse.indices, sparse.shape).status());
+    const Tensor& dense = context.input(3);
+    MUSTER_ASSIGN_OR_RETURN(const Layout layout, StretchedLayout(dense.shape(), sparse.shape));
+    std::vector<int64_t> places(sparse.count());
+    for (int64_t i = 0; i < sparse.count(); ++i) {
+      places[i] = std::inner_product(layout.strides.begin(), layout.strides.end(),
+                                     sparse.index(i).begin(), int64_t{0});
+    }
+    MUSTER_ASSIGN_OR_RETURN(const Tensor flat, dense.Reshaped({dense.size()}));
+    MUSTER_ASSIGN_OR_RETURN(Tensor operands, TakeRows(flat, places));
+    return SetResult(context, Apply(*op, sparse.values, std::move(operands)));
+  };
 }
 
 // A group without entries gives zero; the missing elements of the others take no part.
@@ -163,6 +183,10 @@ void AddSparseArithmeticOps(OpTable& ops) {
           SparseAdd);
   ops.Add("SparseTensorDenseAdd", "a_indices, a_values, a_shape, b -> output",
           SparseTensorDenseAdd);
+  for (const std::string op : {"Add", "Mul", "Div"}) {
+    ops.Add("SparseDenseCwise" + op, "sp_indices, sp_values, sp_shape, dense -> output",
+            SparseDenseElementwise(op));
+  }
   ops.Add("SparseReduceSum", kReduction,
           WithAttr(SparseReduce<ScatterMode::kAdd>, "keep_dims", false));
   ops.Add("SparseReduceMax", kReduction,

@@ -39,14 +39,76 @@ absl::Status SparseToDense(KernelContext& context, bool validate_order) {
   return SetResult(context, std::move(dense));
 }
 
-absl::Status SparseReorder(KernelContext& context) {
-  MUSTER_ASSIGN_OR_RETURN(const SparseTensor sparse, SparseTensor::Read(context, 0));
+std::vector<int64_t> RowMajorOrder(const SparseTensor& sparse) {
   std::vector<int64_t> order(sparse.count());
   std::iota(order.begin(), order.end(), 0);
   std::stable_sort(order.begin(), order.end(), [&](int64_t a, int64_t b) {
     return std::ranges::lexicographical_compare(sparse.index(a), sparse.index(b));
   });
+  return order;
+}
+
+absl::Status SparseReorder(KernelContext& context) {
+  MUSTER_ASSIGN_OR_RETURN(const SparseTensor sparse, SparseTensor::Read(context, 0));
+  const std::vector<int64_t> order = RowMajorOrder(sparse);
   return SetResults(context, {TakeRows(sparse.indices, order), TakeRows(sparse.values, order)});
+}
+
+// The inputs are the indices of all parts, then their values, and then their shapes.
+absl::Status SparseConcat(KernelContext& context, int64_t dim) {
+  const int count = context.num_inputs() / 3;
+  if (count == 0) return InvalidArgument("there is nothing to concatenate");
+  MUSTER_ASSIGN_OR_RETURN(SparseTensor whole, SparseTensor::Read(context, 0, /*step=*/count));
+  const int rank = whole.shape.rank();
+  MUSTER_ASSIGN_OR_RETURN(const int axis, NormalizeAxis(dim, rank));
+  for (int i = 1; i < count; ++i) {
+    MUSTER_ASSIGN_OR_RETURN(SparseTensor part, SparseTensor::Read(context, i, /*step=*/count));
+    Shape expected = whole.shape;
+    if (part.shape.rank() == rank) expected[axis] = part.shape[axis];
+    if (part.shape != expected) {
+      return InvalidArgument("part ", i, " has shape ", part.shape, ", but should have ", expected);
+    }
+    part.indices.MakeUnique();
+    for (int64_t entry = 0; entry < part.count(); ++entry) {
+      int64_t& coordinate = part.indices.mutable_data<int64_t>()[entry * rank + axis];
+      MUSTER_ASSIGN_OR_RETURN(coordinate, AddSizes(coordinate, whole.shape[axis]));
+    }
+    MUSTER_ASSIGN_OR_RETURN(whole.shape[axis], AddSizes(whole.shape[axis], part.shape[axis]));
+    MUSTER_ASSIGN_OR_RETURN(whole.values, Append(whole.values, part.values));
+    MUSTER_ASSIGN_OR_RETURN(const Tensor flat, Append(whole.indices, part.indices));
+    MUSTER_ASSIGN_OR_RETURN(whole.indices, flat.Reshaped({whole.count(), rank}));
+  }
+  const std::vector<int64_t> order = RowMajorOrder(whole);
+  return SetResults(context, {TakeRows(whole.indices, order), TakeRows(whole.values, order),
+                              Tensor::Vector<int64_t>(whole.shape)});
+}
+
+// A slice that reaches past the end is cut short.
+absl::Status SparseSlice(KernelContext& context) {
+  MUSTER_ASSIGN_OR_RETURN(const SparseTensor sparse, SparseTensor::Read(context, 0));
+  const int rank = sparse.shape.rank();
+  MUSTER_ASSIGN_OR_RETURN(const Integers start, ReadPerAxis(context.input(3), rank, "start"));
+  MUSTER_ASSIGN_OR_RETURN(Integers size, ReadPerAxis(context.input(4), rank, "size"));
+  for (int axis = 0; axis < rank; ++axis) {
+    if (start[axis] < 0 || size[axis] < 0) {
+      return InvalidArgument("the start and the size of axis ", axis, " must not be negative");
+    }
+    size[axis] = std::clamp<int64_t>(sparse.shape[axis] - start[axis], 0, size[axis]);
+  }
+  std::vector<int64_t> kept;
+  std::vector<int64_t> coordinates;
+  for (int64_t entry = 0; entry < sparse.count(); ++entry) {
+    const std::span<const int64_t> index = sparse.index(entry);
+    int axis = 0;
+    while (axis < rank && index[axis] >= start[axis] && index[axis] - start[axis] < size[axis]) {
+      ++axis;
+    }
+    if (axis < rank) continue;
+    kept.push_back(entry);
+    for (axis = 0; axis < rank; ++axis) coordinates.push_back(index[axis] - start[axis]);
+  }
+  return SetResults(context, {MakeIntegers(DType::kInt64, {std::ssize(kept), rank}, coordinates),
+                              TakeRows(sparse.values, kept), Tensor::Vector<int64_t>(size)});
 }
 
 absl::Status SparseReshape(KernelContext& context) {
@@ -116,6 +178,12 @@ void AddSparseLayoutOps(OpTable& ops) {
   ops.Add("SparseReorder",
           "input_indices, input_values, input_shape -> output_indices, output_values",
           SparseReorder);
+  ops.Add("SparseConcat",
+          "indices*N, values*N, shapes*N -> output_indices, output_values, output_shape",
+          WithAttr(SparseConcat, "concat_dim"));
+  ops.Add("SparseSlice",
+          "indices, values, shape, start, size -> output_indices, output_values, output_shape",
+          SparseSlice);
   ops.Add("SparseReshape", "input_indices, input_shape, new_shape -> output_indices, output_shape",
           SparseReshape);
   ops.Add("SparseFillEmptyRows",

@@ -6,11 +6,12 @@
 
 namespace muster::internal {
 
-absl::StatusOr<SparseTensor> SparseTensor::Read(const KernelContext& context, int first) {
+absl::StatusOr<SparseTensor> SparseTensor::Read(const KernelContext& context, int first, int step) {
   SparseTensor sparse;
   MUSTER_ASSIGN_OR_RETURN(sparse.indices, ToInt64(context.input(first), "indices"));
-  sparse.values = context.input(first + 1);
-  MUSTER_ASSIGN_OR_RETURN(sparse.shape, ReadShape(context.input(first + 2), "the dense shape"));
+  sparse.values = context.input(first + step);
+  MUSTER_ASSIGN_OR_RETURN(sparse.shape,
+                          ReadShape(context.input(first + 2 * step), "the dense shape"));
   MUSTER_RETURN_IF_ERROR(ExpectRank(sparse.values, 1, "values"));
   if (sparse.indices.shape() != Shape{sparse.count(), sparse.shape.rank()}) {
     return InvalidArgument("indices of shape ", sparse.indices.shape(), " do not suit ",

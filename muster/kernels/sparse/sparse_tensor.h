@@ -9,9 +9,9 @@ namespace muster::internal {
 
 // A tensor given as the coordinates and the values of some of its elements.
 struct SparseTensor {
-  // From the context's three inputs from `first` on. Checks their shapes against each other, but
+  // From three of the context's inputs, `step` apart. Checks their shapes against each other, but
   // not that the indices are in range or in order.
-  static absl::StatusOr<SparseTensor> Read(const KernelContext& context, int first);
+  static absl::StatusOr<SparseTensor> Read(const KernelContext& context, int first, int step = 1);
 
   int64_t count() const { return values.size(); }
   std::span<const int64_t> index(int64_t entry) const {

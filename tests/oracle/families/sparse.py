@@ -44,6 +44,13 @@ def layouts(c: Cases) -> None:
     for wanted in ([23], [-1, 5], [-1, -1], [-2, -12], [0, -1]):
         c.op_fails("SparseReshape", indices, shape, wanted)
 
+    for dim, shapes in ((0, [[2, 3], [1, 3]]), (-1, [[3, 2], [3, 0], [3, 3]])):
+        c.op("SparseConcat", *zip(*(sparse(c, each, tf.string) for each in shapes), strict=True), concat_dim=dim)
+    c.op_fails("SparseConcat", *zip(sparse(c, [2, 3]), sparse(c, [2, 2]), strict=True), concat_dim=0)
+    for start, size in (([0, 0], [4, 5]), ([1, 2], [2, 9]), ([5, 0], [1, 1])):
+        c.op("SparseSlice", *sparse(c, [4, 5]), start, size)
+    c.op_fails("SparseSlice", *sparse(c, [4, 5]), [0], [1])
+
     c.op("SparseFillEmptyRows", *sparse(c, [5, 1, 2]), 7.0)
     c.op("SparseFillEmptyRows", [[0, 0], [1, 1]], [1.0, 2.0], [2, 2], 7.0)
     for rows in (0, 2):
@@ -77,6 +84,11 @@ def arithmetic(c: Cases) -> None:
     c.op("SparseTensorDenseAdd", NO_INDICES, f32([]), i64([2, 3]), c.random([2, 3]))
     c.op_fails("SparseTensorDenseAdd", *sparse(c, [2, 3]), c.random([3, 2]))
     c.op_fails("SparseTensorDenseAdd", [[2]], [1.0], [2], c.random([2]))
+
+    for op in ("SparseDenseCwiseAdd", "SparseDenseCwiseMul", "SparseDenseCwiseDiv"):
+        for dtype, shape in ((tf.float32, []), (tf.int32, [3, 1]), (tf.float64, [4])):
+            c.op(op, *sparse(c, [3, 4], dtype), c.random(shape, dtype, 1, 4))
+        c.op_fails(op, *sparse(c, [3, 4]), c.random([3]))
 
     product = "SparseTensorDenseMatMul"
     for dtype in supported(product):
