@@ -19,7 +19,6 @@ namespace {
 // Up to this many rows, columns or terms, a call of oneDNN is spent on packing its operands.
 constexpr int64_t kThin = 64;
 constexpr int64_t kMostDotRows = 32;
-constexpr int64_t kShallow = 16;
 
 double Operations(const Gemm<float>& g) {
   return static_cast<double>(g.rows * g.columns) * static_cast<double>(g.depth);

@@ -13,8 +13,11 @@ namespace {
 
 // The floats of `b` that are worked on at a time, so that they stay in the first-level cache.
 constexpr int64_t kBlockFloats = 5120;
-constexpr int64_t kShallowestBlock = 16;
-constexpr int64_t kRowsWorthPacking = 24;
+// Fewer rows do not repay a copy of `b`. They sweep wide blocks of it where it lies, which stay in
+// the second-level cache.
+constexpr int64_t kRowsWorthPacking = 48;
+constexpr int64_t kWidestBlock = 512;
+constexpr int64_t kDepthOfWideBlock = 64;
 
 template <typename T>
 void MultiplyPlainly(const Product<T>& p) {
@@ -78,12 +81,11 @@ void MultiplyInBlocks(const VectorKernels& kernels, const Product<float>& whole)
   const int64_t terms = std::max<int64_t>(whole.CountTerms(), 1);
   if (terms * whole.columns <= kBlockFloats) return kernels.multiply(whole);
 
-  const bool pack = whole.rows >= kRowsWorthPacking && terms > kShallowestBlock &&
-                    whole.b_step > kernels.strip_width;
-  const int64_t widest = kBlockFloats / std::min(terms, kShallowestBlock) / 64 * 64;
-  const int64_t width = pack ? kernels.strip_width : std::min(whole.columns, widest);
-  const int64_t block_depth =
-      DivideRoundingUp(terms, DivideRoundingUp(terms, kBlockFloats / width));
+  const bool pack =
+      whole.rows >= kRowsWorthPacking && terms > kShallow && whole.b_step > kernels.strip_width;
+  const int64_t width = pack ? kernels.strip_width : std::min(whole.columns, kWidestBlock);
+  const int64_t deepest = std::max(kBlockFloats / width, pack ? 1 : kDepthOfWideBlock);
+  const int64_t block_depth = DivideRoundingUp(terms, DivideRoundingUp(terms, deepest));
 
   Product<float> block = whole;
   for (DepthBlocks blocks(whole.depth, whole.a_step, whole.b_step); !blocks.done();) {

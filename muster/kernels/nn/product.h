@@ -98,6 +98,9 @@ absl::Status Multiply(const RunContext& run, std::span<const Product<T>> product
 absl::Status ForEachTile(const RunContext& run, int64_t count, double operations,
                          absl::FunctionRef<void(int64_t)> tile);
 
+// With at most this many terms, a product spends much of its time on reading and writing sums.
+inline constexpr int64_t kShallow = 16;
+
 // The multiply-adds that are worth a tile of their own.
 inline constexpr int64_t kTileOperations = int64_t{1} << 21;
 

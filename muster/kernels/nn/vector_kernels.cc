@@ -21,6 +21,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 // Loops over registers must be unrolled, or their arrays would live in memory.
 #define MUSTER_UNROLL _Pragma("GCC unroll 16")
+#define MUSTER_INLINED __attribute__((always_inline))
 #define MUSTER_FOR_TILE(i, v) \
   MUSTER_UNROLL for (int i = 0; i < kRows; ++i) MUSTER_UNROLL for (int v = 0; v < kVectors; ++v)
 
@@ -33,6 +34,8 @@ constexpr int kRegisters = HWY_TARGET == HWY_AVX3 ? 32 : 16;
 constexpr int kTileRows = 6;
 constexpr int kTileVectors = kRegisters / 8;
 constexpr int64_t kStripWidth = kTileVectors * kLanes;
+constexpr int64_t kFloatsOfLine = 16;
+constexpr int64_t kLookAhead = std::max(kStripWidth, 2 * kFloatsOfLine);
 
 // The next tile's height: a short tile leaves the multipliers idle, so the last two share evenly.
 int NextHeight(int64_t rows_left, int most) {
@@ -96,6 +99,20 @@ HWY_INLINE void StoreSums(const Epilogue<float>& epilogue, const TileRows<kRows>
   MUSTER_FOR_TILE(i, v) strip.Store(sums[i][v], rows.c[i] + column, v);
 }
 
+// Adds one term to each sum. Its factors are a(row), and the strip at `b`.
+template <int kRows, int kVectors, typename A>
+HWY_INLINE void AddTerm(A a, const float* b, Strip<kVectors> strip,
+                        Vector (&sums)[kRows][kVectors]) {
+  Vector factors[kVectors];
+  MUSTER_UNROLL for (int v = 0; v < kVectors; ++v) factors[v] = strip.Load(b, v);
+  MUSTER_UNROLL for (int i = 0; i < kRows; ++i) {
+    const Vector factor = hn::Set(kFloats, a(i));
+    MUSTER_UNROLL for (int v = 0; v < kVectors; ++v) {
+      sums[i][v] = hn::MulAdd(factor, factors[v], sums[i][v]);
+    }
+  }
+}
+
 template <int kRows, int kVectors>
 HWY_INLINE void MultiplyTile(const Product<float>& p, const TileRows<kRows>& rows, int64_t column,
                              Strip<kVectors> strip) {
@@ -107,29 +124,35 @@ HWY_INLINE void MultiplyTile(const Product<float>& p, const TileRows<kRows>& row
     int64_t a = run.a;
     const float* b = p.b + run.b + column;
     for (int64_t left = run.length; left > 0; --left, a += a_step, b += b_step) {
-      Vector factors[kVectors];
-      MUSTER_UNROLL for (int v = 0; v < kVectors; ++v) factors[v] = strip.Load(b, v);
-      MUSTER_UNROLL for (int i = 0; i < kRows; ++i) {
-        const Vector factor = hn::Set(kFloats, rows.a[i][a]);
-        MUSTER_UNROLL for (int v = 0; v < kVectors; ++v) {
-          sums[i][v] = hn::MulAdd(factor, factors[v], sums[i][v]);
-        }
+      // The processor does not foresee the next strips, since `b` is read across its rows.
+      MUSTER_UNROLL for (int64_t j = 0; j < kVectors * kLanes; j += kFloatsOfLine) {
+        __builtin_prefetch(b + kLookAhead + j);
       }
+      AddTerm([&](int i) { return rows.a[i][a]; }, b, strip, sums);
     }
   }
   StoreSums(p.epilogue, rows, column, strip, sums);
 }
 
-// The columns from `column` on, which are fewer than kVectors whole vectors hold.
-template <int kRows, int kVectors>
-HWY_INLINE void MultiplyLastTile(const Product<float>& p, const TileRows<kRows>& rows,
-                                 int64_t column) {
-  const int64_t width = p.columns - column;
+// Calls tile(strip) for a strip of `width` columns, which are at most kVectors vectors' worth.
+template <int kVectors, typename Tile>
+HWY_INLINE void WithStrip(int64_t width, Tile tile) {
   if (width > (kVectors - 1) * kLanes) {
-    MultiplyTile(p, rows, column, Strip<kVectors>{width});
+    tile(Strip<kVectors>{width});
   } else if constexpr (kVectors > 1) {
-    MultiplyLastTile<kRows, kVectors - 1>(p, rows, column);
+    WithStrip<kVectors - 1>(width, tile);
   }
+}
+
+// Calls tile(first column, strip) for each strip.
+template <typename Tile>
+HWY_INLINE void ForEachStrip(int64_t columns, Tile tile) {
+  int64_t column = 0;
+  for (; column + kStripWidth <= columns; column += kStripWidth) {
+    tile(column, Strip<kTileVectors>{kStripWidth});
+  }
+  WithStrip<kTileVectors>(columns - column,
+                          [&](auto strip) MUSTER_INLINED { tile(column, strip); });
 }
 
 template <int kRows>
@@ -143,15 +166,45 @@ void MultiplyRows(const Product<float>& p, int64_t first, int height) {
     rows.addend[i] = p.AddendRow(first + i);
     rows.c[i] = p.c + p.c_rows[first + i];
   }
-  int64_t column = 0;
-  for (; column + kStripWidth <= p.columns; column += kStripWidth) {
-    MultiplyTile(p, rows, column, Strip<kTileVectors>{kStripWidth});
+  ForEachStrip(p.columns, [&](int64_t column, auto strip)
+                              MUSTER_INLINED { MultiplyTile(p, rows, column, strip); });
+}
+
+// Whether the product is like the update of a layer's weights: a sum of a few outer products, added
+// to a dense matrix. Its tiles are so brief that finding their rows would slow them down.
+bool IsShallowUpdate(const Product<float>& p) {
+  return p.depth.size() == 1 && p.depth[0].length <= kShallow && p.a_rows.table == nullptr &&
+         p.a_rows.stride == 1 && p.c_rows.table == nullptr && p.epilogue.addend != nullptr &&
+         !p.epilogue.addend_is_row && p.epilogue.scale == 1 && !p.epilogue.relu;
+}
+
+// Does the rows that fill whole tiles, and gives their number.
+int64_t UpdateShallowly(const Product<float>& product) {
+  constexpr int kRows = kTileRows;
+  const Product<float> p = product;  // A copy, which no store can seem to change.
+  const DepthRun run = p.depth[0];
+  const int64_t stride = p.c_rows.stride;
+  int64_t row = 0;
+  for (; row + kRows <= p.rows; row += kRows) {
+    ForEachStrip(p.columns,
+                 [&]<int kVectors>(int64_t column, Strip<kVectors> strip) MUSTER_INLINED {
+                   const float* const addend = p.epilogue.addend + row * stride + column;
+                   float* const c = p.c + row * stride + column;
+                   Vector sums[kRows][kVectors];
+                   MUSTER_FOR_TILE(i, v) sums[i][v] = strip.Load(addend + i * stride, v);
+                   const float* a = p.a + run.a + row;
+                   const float* b = p.b + run.b + column;
+                   for (int64_t left = run.length; left > 0; --left, a += p.a_step, b += p.b_step) {
+                     AddTerm([&](int i) { return a[i]; }, b, strip, sums);
+                   }
+                   MUSTER_FOR_TILE(i, v) strip.Store(sums[i][v], c + i * stride, v);
+                 });
   }
-  MultiplyLastTile<kRows, kTileVectors>(p, rows, column);
+  return row;
 }
 
 void MultiplyBlock(const Product<float>& p) {
-  for (int64_t row = 0; row < p.rows;) {
+  for (int64_t row = IsShallowUpdate(p) ? UpdateShallowly(p) : 0; row < p.rows;) {
     const int height = NextHeight(p.rows - row, kTileRows);
     MultiplyRows<kTileRows>(p, row, height);
     row += height;
@@ -260,11 +313,7 @@ void DotRows(const RowDots& dots) {
 constexpr int kSparseVectors = 12;
 
 template <int kVectors>
-void AddSparseStrip(const SparseProduct& p, int64_t column, int64_t width) {
-  if constexpr (kVectors > 1) {
-    if (width <= (kVectors - 1) * kLanes) return AddSparseStrip<kVectors - 1>(p, column, width);
-  }
-  const Strip<kVectors> strip{width};
+void AddSparseStrip(const SparseProduct& p, int64_t column, Strip<kVectors> strip) {
   const float* const b = p.b + column;
   const SparseTerm* term = p.terms;
   for (int64_t row = 0; row < std::ssize(p.row_ends); ++row) {
@@ -288,13 +337,15 @@ void AddSparse(const SparseProduct& p) {
   const int64_t width =
       DivideRoundingUp(vectors, DivideRoundingUp(vectors, kSparseVectors)) * kLanes;
   for (int64_t column = 0; column < p.columns; column += width) {
-    AddSparseStrip<kSparseVectors>(p, column, std::min(width, p.columns - column));
+    WithStrip<kSparseVectors>(std::min(width, p.columns - column),
+                              [&](auto strip) { AddSparseStrip(p, column, strip); });
   }
 }
 
 constexpr VectorKernels kKernels = {kStripWidth, MultiplyBlock, PackAndMultiplyBlock, DotRows,
                                     AddSparse};
 
+#undef MUSTER_INLINED
 #undef MUSTER_FOR_TILE
 #undef MUSTER_UNROLL
 
