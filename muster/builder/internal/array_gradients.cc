@@ -29,8 +29,6 @@ Expr Spread(B b, const Expr& gradient) {
   return EmitBroadcast(WithReducedAxes(b, gradient), ShapeOf(b.x()), b.x().shape());
 }
 
-Expr OfSum(B b) { return Spread(b, b.gradient); }
-
 Expr OfMean(B b) {
   Expr count = 1;
   for (const int axis : NumbersIn(b.inputs[1]))
@@ -125,7 +123,7 @@ Expr OfTile(B b) {
 
 GradientRules ArrayGradients() {
   return {
-      {"Sum", IfSecondIsConstant<OfSum>},
+      {"Sum", [](B b) { return Spread(b, b.gradient); }},
       {"Mean", OfMean},
       {"Min", OfExtreme},
       {"Max", OfExtreme},

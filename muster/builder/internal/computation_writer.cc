@@ -84,7 +84,11 @@ class BlockWriter {
     if (std::ranges::any_of(step->inputs, [&](const Wire& input) { return IsPending(input); })) {
       MUSTER_RETURN_IF_ERROR(WritePendingOps());
     }
-    MUSTER_ASSIGN_OR_RETURN(const std::vector<Computation> inputs, Refer(step->inputs));
+    MUSTER_ASSIGN_OR_RETURN(std::vector<Computation> inputs, Refer(step->inputs));
+    if (step->result.is_function()) {
+      // A closure holds whole names, and must not hold one that also has federated parts.
+      for (Computation& capture : inputs) capture = AddLocal(capture);
+    }
     std::vector<Wire::Key> outputs(step->result.Leaves().size(), {step.get(), 0});
     for (int i = 0; i < std::ssize(outputs); ++i) outputs[i].second = i;
     const Computation written = step->form(inputs);

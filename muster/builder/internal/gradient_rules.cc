@@ -18,7 +18,8 @@ Expr UnbroadcastAtRunTime(const Expr& gradient, const Expr& x) {
   const Type list = Type::Tensor(DType::kInt32, {PartialShape::kUnknown});
   const Expr axes = Emit("BroadcastGradientArgs", {sizes, ShapeOf(gradient)},
                          {{"T", DType::kInt32}}, Type::Tuple({list, list}))[0];
-  const Expr sum = Emit("Sum", {gradient, axes}, {{"T", x.dtype()}, {"Tidx", DType::kInt32}},
+  const Expr sum = Emit("Sum", {gradient, axes},
+                        {{"T", x.dtype()}, {"Tidx", DType::kInt32}, {"keep_dims", true}},
                         Type::Tensor(x.dtype(), PartialShape::UnknownRank()));
   return EmitReshape(sum, sizes, x.shape());
 }

@@ -1,0 +1,104 @@
+#include <set>
+
+#include "muster/builder/internal/gradient_rules.h"
+#include "tests/builder/gradient_cases.h"
+#include "tests/builder/run.h"
+
+namespace muster::testing {
+namespace {
+
+using X = const Expr&;
+
+std::set<std::string> OpsIn(const Computation& leaf) {
+  std::set<std::string> ops;
+  for (const Node& node : leaf.As<Computation::Leaf>()->graph.nodes()) ops.insert(node.op);
+  return ops;
+}
+
+// Gives the ops of the function.
+std::set<std::string> CompareWithDifferences(const GradientCase& test, bool rows_known) {
+  const std::vector<Value> point = test.Point();
+  const Type parameter = test.Parameter(rows_known);
+  const auto scalar = [&](X x) { return test.Scalar(x); };
+  const Computation function = Must(Build(parameter, scalar));
+  // One computation gives both, so that they share any random draws.
+  const Computation both = Must(Build(parameter, [&](X x) {
+    const Expr y = scalar(x);
+    return Tuple({y, Gradient(y, x)});
+  }));
+  CHECK(both.type()->result().elements()[1] == parameter);
+  const auto at = [&](const std::vector<Value>& inputs) {
+    return Must(Invoke(both, Value::Tuple(inputs), {.key = RandomKey::FromSeed(1)}));
+  };
+
+  const Value gradients = at(point)[1];
+  for (size_t input = 0; input < point.size(); ++input) {
+    const Tensor& gradient = gradients[input].tensor();
+    REQUIRE(gradient.shape() == test.inputs[input]);
+    for (int64_t i = 0; i < gradient.size(); ++i) {
+      const auto moved_by = [&](double step) {
+        std::vector<Value> inputs = point;
+        Tensor moved = point[input].tensor();
+        moved.MakeUnique();
+        moved.mutable_data<double>()[i] += step;
+        inputs[input] = moved;
+        return at(inputs)[0].tensor().scalar<double>();
+      };
+      const double slope = (moved_by(test.step) - moved_by(-test.step)) / (2 * test.step);
+      CAPTURE(input, i);
+      REQUIRE(gradient.data<double>()[i] == Approx(slope).margin(test.tolerance));
+    }
+  }
+  return OpsIn(function);
+}
+
+TEST_CASE("each gradient agrees with finite differences") {
+  std::set<std::string> tested;
+  for (const GradientCase& test : GradientCases()) {
+    for (const bool rows_known : {true, false}) {
+      INFO(test.name << " of " << Join(test.inputs, ", ") << (rows_known ? "" : ", rows unknown"));
+      tested.merge(CompareWithDifferences(test, rows_known));
+    }
+  }
+  for (const auto& rules : {internal::ElementwiseGradients(), internal::ArrayGradients(),
+                            internal::NetworkGradients()}) {
+    for (const auto& [op, rule] : rules) {
+      INFO(op << " has no case");
+      CHECK(tested.contains(std::string(op)));
+    }
+  }
+}
+
+TEST_CASE("nothing flows through StopGradient, integers or unused inputs") {
+  const Value result = Run(Value::Tuple({3.0F, 5.0F}, {"used", "unused"}), [](X x) {
+    const Expr whole = Cast(Cast(x["used"], DType::kInt32), DType::kFloat32);
+    return Gradient(x["used"] * StopGradient(x["used"]) + whole, x);
+  });
+  CHECK(result.ToString() == "<used=3,unused=0>");
+}
+
+TEST_CASE("only the gradients that are read are computed") {
+  const Computation gradient = Must(Build("<float32[8,4],float32[4,2]>", [](X x, X w) {
+    return Gradient(Mean(MatMul(x, w)), Tuple({x, w}))[1];
+  }));
+  const std::vector<Node>& nodes = gradient.As<Computation::Leaf>()->graph.nodes();
+  CHECK(std::ranges::count(nodes, "MatMul", &Node::op) == 1);
+  CHECK_FALSE(OpsIn(gradient).contains("Shape"));
+}
+
+TEST_CASE("a gradient that cannot be taken is refused") {
+  CHECK_ERROR(Build("float32[2]", [](X x) { return Gradient(x, x); }), kInvalidArgument, "Gradient",
+              "float32[2]", "scalar");
+  CHECK_ERROR(Build("<float32,int32>", [](X y, X x) { return Gradient(y, x); }), kInvalidArgument,
+              "int32");
+  CHECK_ERROR(Build("float32[2]",
+                    [](X x) {
+                      return Gradient(Reduce(Slices(x), 0.0, [](X a, X b) { return a + b; }), x);
+                    }),
+              kUnimplemented, "ReduceDataset");
+  CHECK_ERROR(Build("float32", [](X x) { return Gradient(RawOp("Sum", {x}, {}, x.type()), x); }),
+              kUnimplemented, "Sum");
+}
+
+}  // namespace
+}  // namespace muster::testing

@@ -1,0 +1,148 @@
+#include "muster/learning/training.h"
+
+#include <cmath>
+
+#include "muster/builder/builder.h"
+#include "muster/executors/context.h"
+#include "muster/learning/fedavg.h"
+#include "muster/learning/file_resolver.h"
+#include "muster/learning/idx.h"
+#include "tests/learning/fixtures.h"
+#include "tests/support/status.h"
+
+namespace muster::testing {
+namespace {
+
+TrainingOptions SmallRun(const Scratch& data) {
+  WriteQuarterImages(data);
+  return {.population = {data.path(), 9, Must(Partition::Parse("dirichlet:5")), 4},
+          .cohort = 5,
+          .rounds = 4,
+          .epochs = 2,
+          .batch_size = 8};
+}
+
+absl::StatusOr<RoundReport> Run(std::string_view model, const TrainingOptions& options,
+                                LocalOptions local = {}) {
+  return Train(Must(StandardClassifier(model)), options,
+               Must(MakeLocalExecutorFactory(std::move(local))));
+}
+
+TEST_CASE("each model learns, to the same bits on 1, 2 and 8 threads") {
+  const Scratch data;
+  TrainingOptions options = SmallRun(data);
+  const std::string model = GENERATE("softmax", "mlp", "cnn");
+  const RoundReport one = Must(Run(model, options, {.threads = 1}));
+  CHECK(one.accuracy > 0.9);
+  for (const int threads : {2, 8})
+    CHECK(Must(Run(model, options, {.threads = threads})).weights == one.weights);
+  ++options.population.seed;
+  CHECK_FALSE(Must(Run(model, options)).weights == one.weights);
+}
+
+TEST_CASE("the models have their stated sizes") {
+  const auto parameters = [](std::string_view model) {
+    const FedAvg fedavg = Must(BuildFedAvg(Must(StandardClassifier(model)), {{28, 28}, 10}));
+    int64_t count = 0;
+    for (const Type& leaf : fedavg.initialize.type()->result().Leaves())
+      count += *leaf.shape().sizes().ElementCount();
+    return count;
+  };
+  CHECK(parameters("softmax") == 7850);
+  CHECK(parameters("mlp") == 199210);
+  CHECK(parameters("cnn") == 1663370);
+  CHECK_ERROR(BuildFedAvg(Must(StandardClassifier("cnn")), {{3, 3}, 10}), kInvalidArgument,
+              "too small");
+}
+
+TEST_CASE("a round averages the clients' steps by their examples") {
+  // With logits that are just a bias of 0, a step moves each by rate * (its share of labels - 1/2).
+  const Classifier bias_only{
+      "bias",
+      [](const Shape&, int classes) { return Zeros(Type::Tensor(DType::kFloat32, {classes})); },
+      [](const Expr& bias, const Expr& images) { return 0 * Reshape(images, {-1, 1}) + bias; }};
+  const FedAvg fedavg =
+      Must(BuildFedAvg(bias_only, {.image = {1, 1}, .classes = 2, .learning_rate = 2}));
+  const auto client = [](std::initializer_list<int32_t> labels) {
+    const LabelledImages examples{Must(Tensor::Zeros(DType::kUInt8, {std::ssize(labels), 1, 1})),
+                                  Tensor::Vector(labels)};
+    return Value(Must(Sequence::FromSlices(examples.Columns(), 10)));
+  };
+  const Value clients = Value::AtClients({client({0, 0, 0}), client({1}), client({})});
+  const Value state =
+      Must(Invoke(fedavg.round,
+                  Value::Tuple({Value::AtServer(Must(Invoke(fedavg.initialize))), clients})))
+          .member();
+  CHECK(state[0].tensor().data<float>()[0] == Approx(0.5));
+  CHECK(state[0].tensor().data<float>()[1] == Approx(-0.5));
+  CHECK(state[1].tensor().scalar<float>() == Approx(std::log(2)));
+}
+
+TEST_CASE("a resumed run gives the same bits, with the model's noise too") {
+  const Scratch data;
+  TrainingOptions options = SmallRun(data);
+  Classifier noisy = Must(StandardClassifier("mlp"));
+  noisy.logits = [plain = noisy.logits](const Expr& w, const Expr& x) {
+    return plain(w, Dropout(x, 0.2));
+  };
+  std::vector<int64_t> rounds;
+  const auto run = [&] {
+    rounds.clear();
+    return Train(noisy, options, Must(MakeLocalExecutorFactory()),
+                 [&](const RoundReport& report) { rounds.push_back(report.round); });
+  };
+  const RoundReport straight = Must(run());
+  options.checkpoint = data / "checkpoints";
+  options.rounds = 2;
+  Must(run());
+  options.rounds = 4;
+  CHECK(Must(run()).weights == straight.weights);
+  CHECK(rounds == std::vector<int64_t>{3, 4});
+  const RoundReport again = Must(run());
+  CHECK(rounds == std::vector<int64_t>{4});
+  CHECK(again.accuracy == straight.accuracy);
+  CHECK(again.loss == straight.loss);
+
+  options.rounds = 3;
+  CHECK_ERROR(run(), kFailedPrecondition, "round 4", "3 rounds");
+  Must(WriteIdx(QuarterImages(401).images.Rows(0, 400), data / kTrainImages));
+  CHECK_ERROR(run(), kFailedPrecondition, "made with data");
+  options.batch_size = 9;
+  CHECK_ERROR(run(), kFailedPrecondition, "batch-size '8', not '9'");
+}
+
+TEST_CASE("split data trains to the same bits, by reference") {
+  const Scratch data;
+  const Scratch out;
+  TrainingOptions options = SmallRun(data);
+  const RoundReport local = Must(Run("mlp", options));
+  Must(SplitPopulation(options.population, 1, out / "one"));
+  Must(SplitPopulation(options.population, 2, out / "two"));
+  CHECK_ERROR(SplitPopulation(options.population, 2, out / "two"), kFailedPrecondition,
+              "not empty");
+  CHECK_ERROR(SplitPopulation(options.population, 10, out / "ten"), kInvalidArgument, "9 clients",
+              "10 workers");
+
+  options.data_on_workers = true;
+  options.population.data = out / "one/driver";
+  const auto under = [&](std::string_view root) {
+    return Run("mlp", options, {.data_resolver = MakeFileResolver(out / root)});
+  };
+  CHECK(Must(under("one/worker-0")).weights == local.weights);
+  CHECK_ERROR(under("two/worker-0"), kNotFound, "9-clients-dirichlet-5-seed-4/");
+  ++options.population.seed;
+  CHECK_ERROR(under("one/worker-0"), kNotFound, "seed-5");
+}
+
+TEST_CASE("a run can be cancelled") {
+  const Scratch data;
+  TrainingOptions options = SmallRun(data);
+  const CancelSource source;
+  options.cancel = source.token();
+  CHECK_ERROR(Train(Must(StandardClassifier("softmax")), options, Must(MakeLocalExecutorFactory()),
+                    [&](const RoundReport&) { source.Cancel(); }),
+              kCancelled, "round 2");
+}
+
+}  // namespace
+}  // namespace muster::testing
