@@ -1,1 +1,3 @@
-muster_layer(serialization PUBLIC muster::values PRIVATE muster::proto)
+find_package(ZLIB REQUIRED)
+
+muster_layer(serialization PUBLIC muster::values PRIVATE muster::proto ZLIB::ZLIB)

@@ -49,10 +49,7 @@ absl::StatusOr<Value> ParseValue(std::string_view bytes) {
 }
 
 absl::StatusOr<std::string> SerializeValue(const Value& value, Dialect dialect) {
-  internal::ValueWriting writing;
-  if (dialect != Dialect::kMuster) writing.sequences = internal::SequenceForm::kDatasetGraph;
-  if (dialect == Dialect::kTff85) writing.tensors = internal::TensorForm::kTensorProto;
-  return EncodeFlat([&](Writer& out) { WriteValue(out, value, writing); });
+  return EncodeFlat([&](Writer& out) { WriteValue(out, value, internal::WritingFor(dialect)); });
 }
 
 }  // namespace muster

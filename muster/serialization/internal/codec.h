@@ -13,7 +13,7 @@
 #include "muster/base/internal/lru_cache.h"
 #include "muster/serialization/internal/reader.h"
 #include "muster/serialization/internal/writer.h"
-#include "muster/values/value.h"
+#include "muster/serialization/wire.h"
 
 namespace muster::internal {
 
@@ -74,9 +74,10 @@ class ComputationCache {
   LruCache<Digest, Computation> parsed_;
 };
 
-// The encodings on which versions of TFF differ.
-enum class TensorForm : uint8_t { kArray, kTensorProto };
-enum class SequenceForm : uint8_t { kProgram, kDatasetGraph, kElements };
+// The encodings on which versions of TFF differ. kBoth writes TFF's two side by side, but leaves
+// out elements that cannot be listed.
+enum class TensorForm : uint8_t { kArray, kTensorProto, kBoth };
+enum class SequenceForm : uint8_t { kProgram, kDatasetGraph, kElements, kBoth };
 
 struct ValueReading {
   std::span<const SharedBytes> later_parts;
@@ -93,10 +94,12 @@ Value ReadValue(Reader& in, ValueReading& reading);
 struct ValueWriting {
   TensorForm tensors = TensorForm::kArray;
   SequenceForm sequences = SequenceForm::kProgram;
-  // Needed for SequenceForm::kElements.
+  bool names = true;
+  // Needed for the forms of sequences that list elements.
   std::function<absl::StatusOr<std::vector<Value>>(const Sequence&)> list_elements;
   std::vector<SharedBytes>* later_parts = nullptr;
 };
+ValueWriting WritingFor(Dialect dialect);
 void WriteValue(Writer& out, const Value& value, const ValueWriting& writing);
 
 // A value of any size, in Muster's own dialect. Part 0 is its message.

@@ -132,6 +132,18 @@ void Reader::Each(int field, absl::FunctionRef<void()> read) {
   }
 }
 
+absl::Status Reader::Try(absl::FunctionRef<void()> read) {
+  // Only a field that has a size can be stepped over from within.
+  const bool recoverable = ok() && wire_type_ == WireType::kSized;
+  const int end = stream_->coded.CurrentPosition() + (recoverable ? size_ : 0);
+  read();
+  if (ok() || !recoverable) return status_;
+  absl::Status failure = std::exchange(status_, absl::OkStatus());
+  wire_type_ = WireType::kUsed;
+  Check(stream_->coded.Skip(end - stream_->coded.CurrentPosition()));
+  return failure;
+}
+
 uint64_t Reader::Unsigned() {
   uint64_t value = 0;
   if (Use(WireType::kVarint)) Check(stream_->coded.ReadVarint64(&value));

@@ -85,6 +85,9 @@ class Reader {
     Fail(InvalidArgument(pieces...));
   }
 
+  // Calls `read` on this field, and gives its failure instead of keeping it.
+  absl::Status Try(absl::FunctionRef<void()> read);
+
   // Adds where the failure happened, if there is one.
   void AnnotateFailure(std::string_view where) { status_ = Annotate(status_, where); }
 

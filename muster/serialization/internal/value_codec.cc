@@ -173,12 +173,9 @@ class ValueWriter {
   void Write(const Value& value) {
     switch (value.kind()) {
       case Value::Kind::kTensor:
-        if (writing_.tensors == TensorForm::kArray) {
-          return WriteTensor(Wire::kArrayFieldNumber, value.tensor());
-        }
-        return out_.Message(Wire::kTensorFieldNumber, [&] {
-          WritePacked(out_, kTensorTypeName, [&] { WriteTensorProto(out_, value.tensor()); });
-        });
+        if (writing_.tensors != TensorForm::kArray) WritePackedTensor(value.tensor());
+        if (writing_.tensors == TensorForm::kTensorProto) return;
+        return WriteTensor(Wire::kArrayFieldNumber, value.tensor());
       case Value::Kind::kComputation:
         return out_.Message(Wire::kComputationFieldNumber,
                             [&] { WriteComputation(out_, value.computation()); });
@@ -196,10 +193,18 @@ class ValueWriter {
     out_.Message(field, [&] { WriteArray(out_, tensor, writing_.later_parts); });
   }
 
+  void WritePackedTensor(const Tensor& tensor) {
+    out_.Message(Wire::kTensorFieldNumber, [&] {
+      WritePacked(out_, kTensorTypeName, [&] { WriteTensorProto(out_, tensor); });
+    });
+  }
+
   void WriteTuple(const Value& tuple) {
     for (size_t i = 0; i < tuple.elements().size(); ++i) {
       out_.Message(Wire::Tuple::kElementFieldNumber, [&] {
-        out_.TextUnlessEmpty(Wire::Tuple::Element::kNameFieldNumber, tuple.names()[i]);
+        if (writing_.names) {
+          out_.TextUnlessEmpty(Wire::Tuple::Element::kNameFieldNumber, tuple.names()[i]);
+        }
         out_.Message(Wire::Tuple::Element::kValueFieldNumber, [&] { Write(tuple[i]); });
       });
     }
@@ -214,7 +219,8 @@ class ValueWriter {
 
   void WriteElements(const Sequence& sequence) {
     const absl::StatusOr<std::vector<Value>> elements = writing_.list_elements(sequence);
-    if (!elements.ok()) return out_.Fail(elements.status());
+    if (writing_.sequences == SequenceForm::kElements) out_.Fail(elements.status());
+    if (!elements.ok()) return;
     for (const Value& element : *elements) {
       out_.Message(Wire::Sequence::kElementFieldNumber, [&] { WriteLeaves(element); });
     }
@@ -224,21 +230,22 @@ class ValueWriter {
     if (const std::optional<Type>& type = sequence.element_type()) {
       out_.Message(Wire::Sequence::kElementTypeFieldNumber, [&] { WriteType(out_, *type); });
     }
-    switch (writing_.sequences) {
-      case SequenceForm::kElements:
-        return WriteElements(sequence);
-      case SequenceForm::kDatasetGraph:
-        return out_.Message(Wire::Sequence::kDatasetGraphFieldNumber,
-                            [&] { WriteGraph(out_, sequence.ToDatasetGraph()); });
-      case SequenceForm::kProgram:
-        return out_.Message(Wire::Sequence::kProgramFieldNumber, [&] {
-          out_.Message(Wire::Sequence::Program::kGraphFieldNumber,
-                       [&] { WriteGraph(out_, sequence.graph()); });
-          for (const Tensor& tensor : sequence.bound()) {
-            WriteTensor(Wire::Sequence::Program::kBoundFieldNumber, tensor);
-          }
-        });
+    if (writing_.sequences == SequenceForm::kProgram) return WriteProgram(sequence);
+    if (writing_.sequences != SequenceForm::kElements) {
+      out_.Message(Wire::Sequence::kDatasetGraphFieldNumber,
+                   [&] { WriteGraph(out_, sequence.ToDatasetGraph()); });
     }
+    if (writing_.sequences != SequenceForm::kDatasetGraph) WriteElements(sequence);
+  }
+
+  void WriteProgram(const Sequence& sequence) {
+    out_.Message(Wire::Sequence::kProgramFieldNumber, [&] {
+      out_.Message(Wire::Sequence::Program::kGraphFieldNumber,
+                   [&] { WriteGraph(out_, sequence.graph()); });
+      for (const Tensor& tensor : sequence.bound()) {
+        WriteTensor(Wire::Sequence::Program::kBoundFieldNumber, tensor);
+      }
+    });
   }
 
   void WriteFederated(const Value& value) {
@@ -261,6 +268,11 @@ class ValueWriter {
 }  // namespace
 
 Value ReadValue(Reader& in, ValueReading& reading) { return ValueReader(in, reading).Read(1); }
+
+ValueWriting WritingFor(Dialect dialect) {
+  return {dialect == Dialect::kTff85 ? TensorForm::kTensorProto : TensorForm::kArray,
+          dialect == Dialect::kMuster ? SequenceForm::kProgram : SequenceForm::kDatasetGraph};
+}
 
 void WriteValue(Writer& out, const Value& value, const ValueWriting& writing) {
   if (CheckNesting(out, value.depth(), "value")) ValueWriter(out, writing).Write(value);

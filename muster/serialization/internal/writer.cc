@@ -91,6 +91,7 @@ void Writer::Bytes(int field, const Rope& bytes) {
 }
 
 void Writer::Message(int field, absl::FunctionRef<void()> write_fields) {
+  CheckSize();
   if (!ok()) return;
   Tag(field, kSized);
   const size_t length_offset = own_.size();
@@ -105,11 +106,15 @@ void Writer::Message(int field, absl::FunctionRef<void()> write_fields) {
   }
 }
 
-absl::StatusOr<Rope> Writer::Finish() && {
-  if (!ok()) return status_;
-  if (size() > kMaxMessageBytes) {
-    return ResourceExhausted("a message of ", size(), " bytes is above Protobuf's limit of 2 GiB");
+void Writer::CheckSize() {
+  if (ok() && size() > kMaxMessageBytes) {
+    Fail(ResourceExhausted("the message is above Protobuf's limit of 2 GiB"));
   }
+}
+
+absl::StatusOr<Rope> Writer::Finish() && {
+  CheckSize();
+  if (!ok()) return status_;
   const auto owner = std::make_shared<const std::string>(std::move(own_));
   const std::string_view own = *owner;
   Rope rope;

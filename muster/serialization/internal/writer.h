@@ -38,6 +38,7 @@ class Writer {
   // A field that holds what `write_fields` writes.
   void Message(int field, absl::FunctionRef<void()> write_fields);
 
+  size_t size() const { return own_.size() + inserted_size_; }
   bool ok() const { return status_.ok(); }
   void Fail(absl::Status error) { status_.Update(std::move(error)); }
   template <typename... Pieces>
@@ -56,7 +57,7 @@ class Writer {
 
   void Varint(uint64_t value);
   void Tag(int field, int wire_type) { Varint(static_cast<uint64_t>(field) << 3 | wire_type); }
-  size_t size() const { return own_.size() + inserted_size_; }
+  void CheckSize();
 
   std::string own_;
   std::vector<Insertion> insertions_;

@@ -6,6 +6,7 @@ std::vector<NamedCommand> AllCommands() {
   std::vector<NamedCommand> all;
   all.push_back({"train", "Train an image classifier by federated averaging", MakeTrainCommand()});
   all.push_back({"split", "Write a data set as one folder a worker", MakeSplitCommand()});
+  all.push_back({"worker", "Serve Muster's and TFF's drivers on one port", MakeWorkerCommand()});
   all.push_back({"ops", "List the supported ops, one a line", MakeOpsCommand()});
   return all;
 }

@@ -9,5 +9,6 @@ namespace muster::internal {
 std::unique_ptr<Command> MakeOpsCommand();
 std::unique_ptr<Command> MakeSplitCommand();
 std::unique_ptr<Command> MakeTrainCommand();
+std::unique_ptr<Command> MakeWorkerCommand();
 
 }  // namespace muster::internal

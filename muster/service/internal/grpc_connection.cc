@@ -1,0 +1,170 @@
+#include <grpcpp/create_channel.h>
+#include <grpcpp/generic/generic_stub.h>
+#include <grpcpp/security/credentials.h>
+#include <grpcpp/support/channel_arguments.h>
+
+#include <atomic>
+#include <utility>
+
+#include "absl/time/clock.h"
+#include "muster/base/scheduler.h"
+#include "muster/service/internal/grpc_support.h"
+
+namespace muster::internal {
+namespace {
+
+// Serves every connection of the process. Never destroyed, so that a call may outlive main.
+Poller& ClientPoller() {
+  static Poller* const poller = [] {
+    auto* const made = new Poller(std::make_unique<grpc::CompletionQueue>());
+    made->StartThreads();
+    return made;
+  }();
+  return *poller;
+}
+
+std::shared_ptr<grpc::Channel> MakeChannel(const ConnectOptions& options) {
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(-1);
+  // A shared connection would remember an earlier failure, and refuse calls while it backs off.
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  // Despite their names, the larger of these two is the time allowed for connecting.
+  arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, ToMilliseconds(options.connect_timeout));
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, ToMilliseconds(options.connect_timeout));
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, ToMilliseconds(options.keepalive));
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, ToMilliseconds(options.keepalive));
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
+  std::shared_ptr<grpc::ChannelCredentials> credentials = grpc::InsecureChannelCredentials();
+  if (const std::optional<TlsMaterial>& tls = options.tls) {
+    credentials = grpc::SslCredentials({tls->authorities, tls->key, tls->certificate});
+    arguments.SetSslTargetNameOverride(tls->server_name);
+  }
+  const std::string target = Concat(options.address.is_unix() ? "" : "dns:///", options.address);
+  return grpc::CreateCustomChannel(target, credentials, arguments);
+}
+
+class GrpcConnection final : public Connection,
+                             public std::enable_shared_from_this<GrpcConnection> {
+ public:
+  explicit GrpcConnection(ConnectOptions options)
+      : options_(std::move(options)), stub_(MakeChannel(options_)) {}
+
+  std::shared_ptr<ClientCall> Start(std::string_view method, std::vector<Rope> messages,
+                                    Requests requests, absl::Time deadline,
+                                    ClientCall::Handlers handlers) override;
+
+  grpc::GenericStub& stub() { return stub_; }
+  void NoteAnswer() { answered_ = true; }
+
+  // Passes the outcome on, with the cause if the server turned the connection down.
+  void Explain(ClientCall::Outcome outcome, absl::AnyInvocable<void(ClientCall::Outcome)> done) {
+    if (answered_ || outcome.from_muster || !absl::IsUnavailable(outcome.status)) {
+      return done(std::move(outcome));
+    }
+    if (absl::Now() - made_ >= options_.connect_timeout * 0.8) {  // gRPC jitters it by a fifth.
+      return done({Annotate(outcome.status, "the connect timeout is ",
+                            absl::FormatDuration(options_.connect_timeout))});
+    }
+    Scheduler::Default()->PostBlocking(
+        [options = options_, outcome = std::move(outcome), done = std::move(done)]() mutable {
+          const std::optional<std::string> cause = DiagnoseTls(options.address, options.tls);
+          if (cause) outcome.status = absl::UnavailableError(*cause);
+          done(std::move(outcome));
+        });
+  }
+
+ private:
+  const ConnectOptions options_;
+  const absl::Time made_ = absl::Now();
+  grpc::GenericStub stub_;
+  std::atomic<bool> answered_ = false;
+};
+
+class GrpcClientCall final : public ClientCall,
+                             public std::enable_shared_from_this<GrpcClientCall> {
+ public:
+  GrpcClientCall(std::shared_ptr<GrpcConnection> connection, std::string_view method,
+                 absl::Time deadline, Handlers handlers)
+      : connection_(std::move(connection)), handlers_(std::move(handlers)) {
+    if (deadline != absl::InfiniteFuture()) context_.set_deadline(absl::ToChronoTime(deadline));
+    context_.set_initial_metadata_corked(true);  // It goes with the first message.
+    stream_ =
+        connection_->stub().PrepareCall(&context_, Concat("/", method), ClientPoller().queue());
+    stream_->StartCall(nullptr);
+  }
+
+  void Begin(std::vector<Rope> messages, Connection::Requests requests) {
+    std::optional<absl::Status> end;
+    if (requests == Connection::Requests::kAllGiven) end = absl::OkStatus();
+    Write(outbox_.Add(std::move(messages), std::move(end)));
+    Read();
+  }
+
+  void Send(std::vector<Rope> messages) override {
+    Write(outbox_.Add(std::move(messages), std::nullopt));
+  }
+
+  void Cancel() override { context_.TryCancel(); }
+
+ private:
+  void Write(const std::optional<Outbox::Item>& item) {
+    if (!item) return;
+    grpc::WriteOptions options;
+    if (item->end) options.set_last_message();
+    ClientPoller().Start(
+        [&](void* tag) { stream_->Write(ToByteBuffer(*item->message), options, tag); },
+        [self = shared_from_this()](bool ok) { self->Write(self->outbox_.Written(ok)); });
+  }
+
+  void Read() {
+    ClientPoller().Start([&](void* tag) { stream_->Read(&incoming_, tag); },
+                         [self = shared_from_this()](bool ok) { ok ? self->Take() : self->End(); });
+  }
+
+  void Take() {
+    connection_->NoteAnswer();
+    Deliver(incoming_, [self = shared_from_this()](const Received& message) {
+      self->handlers_.on_message(message);
+      self->Read();
+    });
+  }
+
+  void End() {
+    ClientPoller().Start([&](void* tag) { stream_->Finish(&status_, tag); },
+                         [self = shared_from_this()](bool /*ok*/) {
+                           Handlers last = std::move(self->handlers_);
+                           self->connection_->Explain(FromGrpcStatus(self->status_),
+                                                      std::move(last.on_end));
+                         });
+  }
+
+  const std::shared_ptr<GrpcConnection> connection_;
+  Handlers handlers_;
+  grpc::ClientContext context_;
+  std::unique_ptr<grpc::GenericClientAsyncReaderWriter> stream_;
+  grpc::ByteBuffer incoming_;
+  grpc::Status status_;
+  Outbox outbox_;
+};
+
+std::shared_ptr<ClientCall> GrpcConnection::Start(std::string_view method,
+                                                  std::vector<Rope> messages, Requests requests,
+                                                  absl::Time deadline,
+                                                  ClientCall::Handlers handlers) {
+  auto call =
+      std::make_shared<GrpcClientCall>(shared_from_this(), method, deadline, std::move(handlers));
+  call->Begin(std::move(messages), requests);
+  return call;
+}
+
+}  // namespace
+
+std::shared_ptr<Connection> Connection::Make(ConnectOptions options) {
+  ClientPoller();  // Its queue keeps gRPC initialised, whichever thread drops the last channel.
+  return std::make_shared<GrpcConnection>(std::move(options));
+}
+
+}  // namespace muster::internal

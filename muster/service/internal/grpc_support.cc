@@ -1,0 +1,162 @@
+#include "muster/service/internal/grpc_support.h"
+
+#include <algorithm>
+#include <iterator>
+#include <limits>
+#include <utility>
+
+#include "muster/base/internal/escape.h"
+#include "muster/base/scheduler.h"
+#include "muster/serialization/internal/codec.h"
+#include "muster/service/internal/failure.h"
+
+namespace muster::internal {
+namespace {
+
+// gRPC drops a status whose metadata outgrows 8 KiB, and sends some bytes as three.
+std::string FitMessage(std::string_view message) {
+  constexpr size_t kMostSent = 4000;
+  size_t kept = 0;
+  for (size_t sent = 0; kept < message.size() && sent < kMostSent; ++kept) {
+    sent += message[kept] < ' ' || message[kept] > '~' || message[kept] == '%' ? 3 : 1;
+  }
+  return EscapeForOneLine(message.substr(0, kept)).substr(0, kMostSent);
+}
+
+}  // namespace
+
+void Poller::StartThreads() {
+  const int count = std::clamp(Scheduler::UsableCores() / 4, 1, 4);
+  for (int i = 0; i < count; ++i) threads_.emplace_back([this] { Drain(); });
+}
+
+void Poller::Drain() {
+  void* tag = nullptr;
+  for (bool ok = false; queue_->Next(&tag, &ok);) {
+    const std::unique_ptr<Done> done(static_cast<Done*>(tag));
+    (*done)(ok);
+  }
+}
+
+void Poller::Start(absl::FunctionRef<void(void* tag)> operation, Done done) {
+  {
+    const std::shared_lock lock(mutex_);
+    if (!stopped_) return operation(std::make_unique<Done>(std::move(done)).release());
+  }
+  done(false);
+}
+
+void Poller::Stop() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopped_ = true;
+  }
+  queue_->Shutdown();
+  if (threads_.empty()) Drain();
+  for (std::thread& thread : threads_) thread.join();
+}
+
+std::optional<Outbox::Item> Outbox::Add(std::vector<Rope> messages,
+                                        std::optional<absl::Status> end) {
+  const std::lock_guard lock(mutex_);
+  if (closed_) return std::nullopt;
+  std::ranges::move(messages, std::back_inserter(messages_));
+  closed_ = end.has_value();
+  end_ = std::move(end);
+  return writing_ ? std::nullopt : TakeNext();
+}
+
+std::optional<Outbox::Item> Outbox::Written(bool ok) {
+  std::deque<Rope> dropped;
+  const std::lock_guard lock(mutex_);
+  if (ok) return TakeNext();
+  closed_ = true;
+  dropped.swap(messages_);
+  return std::nullopt;
+}
+
+std::optional<Outbox::Item> Outbox::TakeNext() {
+  Item item;
+  if (!messages_.empty()) {
+    item.message = std::move(messages_.front());
+    messages_.pop_front();
+  }
+  if (messages_.empty()) item.end = std::exchange(end_, std::nullopt);
+  writing_ = item.message || item.end;
+  return writing_ ? std::optional(std::move(item)) : std::nullopt;
+}
+
+size_t Outbox::size() const {
+  const std::lock_guard lock(mutex_);
+  return messages_.size();
+}
+
+grpc::ByteBuffer ToByteBuffer(const Rope& message) {
+  using Owner = std::shared_ptr<const void>;
+  constexpr size_t kMostCopied = 512;
+  std::vector<grpc::Slice> slices;
+  for (const auto& [bytes, owner] : message) {
+    if (bytes.size() <= kMostCopied) {
+      slices.emplace_back(bytes.data(), bytes.size());
+    } else {
+      slices.emplace_back(
+          const_cast<char*>(bytes.data()), bytes.size(),
+          [](void* kept) { delete static_cast<Owner*>(kept); }, new Owner(owner));
+    }
+  }
+  if (slices.empty()) slices.emplace_back();
+  return {slices.data(), slices.size()};
+}
+
+void Deliver(grpc::ByteBuffer& buffer, absl::AnyInvocable<void(Received)> take) {
+  constexpr size_t kMostOnNetworkThread = 256 << 10;
+  const auto slices = std::make_shared<std::vector<grpc::Slice>>();
+  // It fails only for a buffer that holds nothing.
+  if (!buffer.Dump(slices.get()).ok()) slices->clear();
+  buffer.Clear();
+  Received message{.owner = slices};
+  for (const grpc::Slice& slice : *slices) {
+    message.pieces.emplace_back(reinterpret_cast<const char*>(slice.begin()), slice.size());
+    message.size += slice.size();
+  }
+  if (message.size <= kMostOnNetworkThread) return take(std::move(message));
+  Scheduler::Default()->PostBlocking(
+      [take = std::move(take), message = std::move(message)]() mutable {
+        take(std::move(message));
+      });
+}
+
+grpc::Status ToGrpcStatus(const absl::Status& status) {
+  constexpr size_t kMostDetails = 2000;
+  if (status.ok()) return grpc::Status::OK;
+  const auto encode = [](const absl::Status& bare) {
+    return EncodeFlat([&](Writer& out) { WriteFailure(out, bare); }).value_or("");
+  };
+  absl::Status bare(status.code(), "");
+  std::string details = encode(bare);
+  status.ForEachPayload(
+      [&](absl::string_view url, const absl::Cord& payload) { bare.SetPayload(url, payload); });
+  if (std::string all = encode(bare); all.size() <= kMostDetails) details = std::move(all);
+  return {static_cast<grpc::StatusCode>(status.code()), FitMessage(FromAbsl(status.message())),
+          details};
+}
+
+ClientCall::Outcome FromGrpcStatus(const grpc::Status& status) {
+  ClientCall::Outcome outcome{
+      absl::Status(static_cast<absl::StatusCode>(status.error_code()), status.error_message())};
+  const std::string details = status.error_details();
+  Reader in(details);
+  const absl::Status bare = ReadFailure(in);
+  outcome.from_muster = status.ok() || (!details.empty() && in.ok());
+  bare.ForEachPayload([&](absl::string_view url, const absl::Cord& payload) {
+    outcome.status.SetPayload(url, payload);
+  });
+  return outcome;
+}
+
+int ToMilliseconds(absl::Duration duration) {
+  return static_cast<int>(
+      std::clamp<int64_t>(absl::ToInt64Milliseconds(duration), 1, std::numeric_limits<int>::max()));
+}
+
+}  // namespace muster::internal

@@ -1,0 +1,244 @@
+#include "muster/service/internal/session.h"
+
+#include <utility>
+
+#include "muster/base/internal/overloaded.h"
+#include "muster/base/internal/ownership.h"
+#include "muster/service/internal/outline.h"
+#include "muster/service/internal/waiter.h"
+
+namespace muster::internal {
+namespace {
+
+// No two sessions choose the same reference, so one that strays into another is unknown there.
+Ref NextWorkerRef() {
+  static std::atomic<Ref> next = kFirstWorkerRef;
+  return next++;
+}
+
+// The executor may be a user's own, and throw.
+template <typename Result>
+Result Catching(absl::FunctionRef<Result()> call) try {
+  return call();
+} catch (...) {
+  return StatusFromCurrentException();
+}
+
+Handle Forward(Executor& executor, Creation& creation, std::vector<Handle>& inputs) {
+  return std::visit(
+      Overloaded{[&](Value& value) { return executor.CreateValue(std::move(value)); },
+                 [&](CallOptions& options) {
+                   std::optional<Handle> argument;
+                   if (inputs.size() > 1) argument = std::move(inputs[1]);
+                   return executor.CreateCall(std::move(inputs[0]), std::move(argument), options);
+                 },
+                 [&](Names& names) { return executor.CreateTuple(std::move(inputs), names); },
+                 [&](Selector& selector) {
+                   return executor.CreateSelection(std::move(inputs[0]), std::move(selector));
+                 }},
+      creation.what);
+}
+
+absl::Status UnknownRef(Ref ref) {
+  return NotFound("the reference ", ref, " is unknown in this session, or was disposed of");
+}
+
+}  // namespace
+
+// A request that has yet to reach the executor.
+struct Session::Step {
+  Slots inputs;
+  size_t filled_inputs = 0;
+  absl::AnyInvocable<void(Handles)> use;
+};
+
+struct Session::Slot {
+  Outline outline;
+  std::optional<absl::StatusOr<Handle>> handle;
+  std::vector<std::unique_ptr<Step>> waiting;
+};
+
+Session::Session(Cardinalities cardinalities, Options options)
+    : cardinalities_(std::move(cardinalities)),
+      options_(std::move(options)),
+      opened_(std::make_shared<Slot>()) {}
+
+void Session::Open(std::shared_ptr<ExecutorFactory> factory,
+                   absl::AnyInvocable<void(absl::Status)> done) {
+  queue_->Post([this, keep = shared_from_this(), factory = std::move(factory),
+                done = std::move(done)]() mutable {
+    const auto made = Catching<absl::StatusOr<std::shared_ptr<Executor>>>(
+        [&] { return factory->Create(cardinalities_); });
+    executor_ = made.value_or(nullptr);
+    absl::Status status = made.status();
+    if (!executor_) status.Update(absl::InternalError("the factory gave no executor"));
+    Fill(*opened_, status.ok() ? absl::StatusOr<Handle>(Handle()) : status);
+    done(status);
+  });
+}
+
+absl::Status Session::CheckRoom(Ref ref) const {
+  MUSTER_RETURN_IF_ERROR(closed_.token().status());
+  if (values_.contains(ref)) return InvalidArgument("the reference ", ref, " is already in use");
+  if (ref >= kFirstWorkerRef) return InvalidArgument("the reference ", ref, " is not below 2^63");
+  if (values_.size() < options_.max_values && steps_ < options_.max_values) return absl::OkStatus();
+  return ResourceExhausted("a session may hold at most ", options_.max_values, " values");
+}
+
+absl::StatusOr<Session::Slots> Session::Find(std::span<const Ref> refs) const {
+  MUSTER_RETURN_IF_ERROR(closed_.token().status());
+  Slots slots;
+  for (const Ref ref : refs) {
+    const auto found = values_.find(ref);
+    if (found == values_.end()) return UnknownRef(ref);
+    slots.push_back(found->second);
+  }
+  return slots;
+}
+
+absl::StatusOr<Ref> Session::Create(Ref ref, Creation creation) {
+  std::unique_lock lock(mutex_);
+  MUSTER_ASSIGN_OR_RETURN(Slots inputs, Find(creation.inputs));
+  lock.unlock();
+  const auto slot = std::make_shared<Slot>();
+  if (options_.check_types) {
+    std::vector<Outline> outlines;
+    for (const auto& input : inputs) outlines.push_back(input->outline);
+    MUSTER_ASSIGN_OR_RETURN(slot->outline, Infer(creation, outlines));
+  }
+  lock.lock();
+  MUSTER_RETURN_IF_ERROR(CheckRoom(ref));
+  if (ref == 0) ref = NextWorkerRef();
+  values_.emplace(ref, slot);
+  lock.unlock();
+
+  if (auto* const call = std::get_if<CallOptions>(&creation.what); call != nullptr && !call->key) {
+    call->key = options_.next_key();
+  }
+  Schedule(std::move(inputs), [this, slot,
+                               creation = std::move(creation)](Handles handles) mutable {
+    if (!handles.ok()) return Fill(*slot, handles.status());
+    Fill(*slot,
+         Catching<absl::StatusOr<Handle>>([&] { return Forward(*executor_, creation, *handles); }));
+  });
+  return ref;
+}
+
+absl::Status Session::CreateFailure(Ref ref, absl::Status failure) {
+  const std::lock_guard lock(mutex_);
+  MUSTER_RETURN_IF_ERROR(CheckRoom(ref));
+  values_.emplace(ref, std::make_shared<Slot>(Slot{.handle = std::move(failure)}));
+  return absl::OkStatus();
+}
+
+Pending<Value> Session::Compute(Ref ref, const CancelToken& cancel) {
+  std::unique_lock lock(mutex_);
+  MUSTER_ASSIGN_OR_RETURN(Slots inputs, Find({&ref, 1}));
+  lock.unlock();
+  if (steps_ >= options_.max_values) return ResourceExhausted("too many requests are waiting");
+
+  const CancelSource stop(cancel);
+  CancelRegistration on_close =
+      closed_.token().OnCancel([stop, closed = closed_.token()] { stop.Cancel(closed.status()); });
+  const auto waiter = std::make_shared<Waiter>();
+  Pending<Value> result = waiter->pending();
+  waiter->Watch(stop.token());
+  Schedule(std::move(inputs),
+           [this, waiter, stop, on_close = std::move(on_close)](Handles handles) mutable {
+             if (!handles.ok()) return waiter->Set(handles.status());
+             if (stop.token().cancelled()) return waiter->Set(stop.token().status());
+             Catching<Pending<Value>>([&] {
+               return executor_->Compute(std::move((*handles)[0]), stop.token());
+             }).OnReady([waiter, on_close = std::move(on_close)](absl::StatusOr<Value> value) {
+               waiter->Set(std::move(value));
+             });
+           });
+  return result;
+}
+
+void Session::Schedule(Slots inputs, absl::AnyInvocable<void(Handles)> use) {
+  ++steps_;
+  inputs.push_back(opened_);
+  Post(std::make_unique<Step>(Step{.inputs = std::move(inputs), .use = std::move(use)}));
+}
+
+void Session::Post(std::unique_ptr<Step> step) {
+  queue_->Post([self = shared_from_this(), step = std::move(step)]() mutable {
+    self->Run(std::move(step));
+  });
+}
+
+void Session::Run(std::unique_ptr<Step> step) {
+  std::unique_lock lock(mutex_);
+  for (; step->filled_inputs < step->inputs.size(); ++step->filled_inputs) {
+    Slot& input = *step->inputs[step->filled_inputs];
+    if (!input.handle) return input.waiting.push_back(std::move(step));
+  }
+  Handles handles = TakeHandles(step->inputs);
+  lock.unlock();
+  step->inputs.clear();
+  --steps_;
+  step->use(std::move(handles));
+}
+
+Session::Handles Session::TakeHandles(Slots& inputs) const {
+  MUSTER_RETURN_IF_ERROR(closed_.token().status());
+  for (const auto& input : inputs) MUSTER_RETURN_IF_ERROR(input->handle->status());
+  std::vector<Handle> handles;
+  for (const auto& input : std::span(inputs).first(inputs.size() - 1)) {
+    // The last use of a value that was disposed of lets the executor reuse its memory.
+    Handle& handle = **input->handle;
+    handles.push_back(IsSoleOwner(input) ? std::move(handle) : handle);
+  }
+  return handles;
+}
+
+void Session::Fill(Slot& slot, absl::StatusOr<Handle> handle) {
+  std::unique_lock lock(mutex_);
+  slot.handle = std::move(handle);
+  std::vector<std::unique_ptr<Step>> waiting = std::move(slot.waiting);
+  lock.unlock();
+  for (std::unique_ptr<Step>& step : waiting) Post(std::move(step));
+}
+
+absl::Status Session::Dispose(std::span<const Ref> refs) {
+  Slots filled;
+  std::unique_lock lock(mutex_);
+  absl::Status status = closed_.token().status();
+  for (const Ref ref : refs) {
+    auto entry = values_.extract(ref);
+    if (!entry) status.Update(UnknownRef(ref));
+    if (entry && entry.mapped()->handle) filled.push_back(std::move(entry.mapped()));
+  }
+  lock.unlock();
+  // Destroying a handle runs the executor's code too.
+  if (!filled.empty()) queue_->Post([filled = std::move(filled)] {});
+  return status;
+}
+
+void Session::Close(absl::Status reason) {
+  closed_.Cancel(std::move(reason));
+  std::unique_lock lock(mutex_);
+  auto values = std::exchange(values_, {});
+  lock.unlock();
+  queue_->Post([self = shared_from_this(), values = std::move(values)] {});
+}
+
+size_t Session::references() const {
+  const std::lock_guard lock(mutex_);
+  return values_.size();
+}
+
+int64_t Session::num_clients() const {
+  const auto found = cardinalities_.find(Placement::kClients);
+  return found == cardinalities_.end() ? 0 : found->second;
+}
+
+Session::Peer Session::Learn(const Peer& evidence) {
+  const std::lock_guard lock(mutex_);
+  if (evidence.tensors) peer_.tensors = evidence.tensors;
+  if (evidence.sequences) peer_.sequences = evidence.sequences;
+  return peer_;
+}
+
+}  // namespace muster::internal

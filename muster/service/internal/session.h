@@ -1,0 +1,99 @@
+// The worker's end of a session: one driver's values, over an executor.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+
+#include "absl/container/flat_hash_map.h"
+#include "muster/executors/factory.h"
+#include "muster/executors/internal/remote_session.h"
+#include "muster/serialization/internal/codec.h"
+#include "muster/service/internal/work_queue.h"
+
+namespace muster::internal {
+
+// References from here up are the worker's to choose.
+inline constexpr Ref kFirstWorkerRef = Ref{1} << 63;
+
+// Requests are answered at once, and reach the executor on threads that may block, each when its
+// inputs have. All methods are safe on any thread. Once it is closed, they fail with the reason.
+class Session : public std::enable_shared_from_this<Session> {
+ public:
+  struct Options {
+    bool check_types = false;
+    // Bounds its references, and its requests that have yet to reach the executor.
+    size_t max_values = 0;
+    // Gives the key of a call that has none.
+    std::function<std::optional<RandomKey>()> next_key;
+  };
+
+  // What a TFF client's requests have shown of its version.
+  struct Peer {
+    std::optional<TensorForm> tensors;
+    std::optional<SequenceForm> sequences;
+  };
+
+  Session(Cardinalities cardinalities, Options options);
+
+  // Gets the executor from the factory, on a thread that may block, and then calls `done`. Call it
+  // once, first. Requests need not wait for it.
+  void Open(std::shared_ptr<ExecutorFactory> factory, absl::AnyInvocable<void(absl::Status)> done);
+
+  // `ref` must be unused, or 0 to have one chosen. Fails with NOT_FOUND for an unknown input.
+  absl::StatusOr<Ref> Create(Ref ref, Creation creation);
+
+  // Gives `ref` a value that fails to compute.
+  absl::Status CreateFailure(Ref ref, absl::Status failure);
+
+  // The result comes as soon as `cancel` fires, even if the executor goes on.
+  Pending<Value> Compute(Ref ref, const CancelToken& cancel);
+
+  // Disposes of the known ones, and fails with NOT_FOUND if any is not.
+  absl::Status Dispose(std::span<const Ref> refs);
+
+  // Cancels its work, and drops its values.
+  void Close(absl::Status reason);
+
+  size_t references() const;
+  int64_t num_clients() const;
+
+  // Adds the evidence to what is known, and gives all of it.
+  Peer Learn(const Peer& evidence);
+
+ private:
+  struct Slot;
+  struct Step;
+  using Slots = std::vector<std::shared_ptr<Slot>>;
+  using Handles = absl::StatusOr<std::vector<Handle>>;
+
+  // These need the lock.
+  absl::Status CheckRoom(Ref ref) const;
+  absl::StatusOr<Slots> Find(std::span<const Ref> refs) const;
+  Handles TakeHandles(Slots& inputs) const;
+
+  // Calls `use` with the inputs' handles, or with the first failure, once all have one.
+  void Schedule(Slots inputs, absl::AnyInvocable<void(Handles)> use);
+  void Post(std::unique_ptr<Step> step);
+  void Run(std::unique_ptr<Step> step);
+  void Fill(Slot& slot, absl::StatusOr<Handle> handle);
+
+  const Cardinalities cardinalities_;
+  const Options options_;
+  const std::shared_ptr<WorkQueue> queue_ = std::make_shared<WorkQueue>();
+  const CancelSource closed_;
+  // Filled, with an empty handle, once `executor_` is set.
+  const std::shared_ptr<Slot> opened_;
+  std::shared_ptr<Executor> executor_;
+  std::atomic<size_t> steps_ = 0;
+
+  mutable std::mutex mutex_;
+  absl::flat_hash_map<Ref, std::shared_ptr<Slot>> values_;
+  Peer peer_;
+};
+
+}  // namespace muster::internal

@@ -1,0 +1,64 @@
+#include "muster/service/internal/tff_results.h"
+
+#include <utility>
+
+#include "absl/time/clock.h"
+#include "muster/executors/context.h"
+
+namespace muster::internal {
+namespace {
+
+// A sequence may be endless. For a peer that may not even read the list, less is spent on it.
+constexpr int64_t kMostElements = 1 << 20;
+constexpr int64_t kMostElementsInCase = 1 << 12;
+constexpr absl::Duration kLongestListingInCase = absl::Milliseconds(250);
+constexpr size_t kMostBytesWrittenTwice = 256 << 20;
+
+Value ForEachClient(const Value& value, int64_t num_clients) {
+  if (!value.HasPlacement()) return value;
+  if (value.is_federated()) {
+    if (value.placement() == Placement::kServer || !value.all_equal()) return value;
+    return Value::AtClients(std::vector<Value>(num_clients, value.member()));
+  }
+  std::vector<Value> elements;
+  for (const Value& element : value.elements()) {
+    elements.push_back(ForEachClient(element, num_clients));
+  }
+  return Value::Tuple(std::move(elements));
+}
+
+}  // namespace
+
+void WriteTffResult(Writer& out, const Value& value, int64_t num_clients, const Session::Peer& peer,
+                    const EngineOptions& engine, const CancelToken& cancel) {
+  if (!CheckNesting(out, value.depth(), "value")) return;
+  const Value spread = ForEachClient(value, num_clients);
+  ValueWriting writing{.names = false};
+  if (peer.tensors) {
+    writing.tensors = *peer.tensors;
+  } else if (spread.MemorySize() <= kMostBytesWrittenTwice) {
+    writing.tensors = TensorForm::kBoth;
+  }
+  const bool predates_lists = peer.tensors == TensorForm::kTensorProto;
+  writing.sequences =
+      peer.sequences.value_or(predates_lists ? SequenceForm::kDatasetGraph : SequenceForm::kBoth);
+
+  const bool in_case = writing.sequences == SequenceForm::kBoth;
+  const int64_t most = in_case ? kMostElementsInCase : kMostElements;
+  std::optional<CancelSource> listing;
+  writing.list_elements = [&](const Sequence& sequence) -> absl::StatusOr<std::vector<Value>> {
+    if (!listing) {
+      listing.emplace(cancel,
+                      in_case ? absl::Now() + kLongestListingInCase : absl::InfiniteFuture());
+    }
+    MUSTER_RETURN_IF_ERROR(listing->token().status());
+    MUSTER_ASSIGN_OR_RETURN(std::vector<Value> elements,
+                            ReadSequence(sequence, most + 1, listing->token(), engine));
+    if (std::ssize(elements) <= most) return elements;
+    return ResourceExhausted("a sequence of more than ", most,
+                             " elements cannot be sent as a list");
+  };
+  WriteValue(out, spread, writing);
+}
+
+}  // namespace muster::internal

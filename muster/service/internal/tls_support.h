@@ -1,0 +1,30 @@
+// What gRPC's TLS does not say: why a file is no good, and why a handshake failed.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "muster/service/internal/address.h"
+#include "muster/service/tls.h"
+
+namespace muster::internal {
+
+// The texts of the files of a TlsOptions.
+struct TlsMaterial {
+  std::string certificate;
+  std::string key;
+  std::string authorities;
+  std::string server_name;
+};
+
+// Fails with INVALID_ARGUMENT, naming the file, for one that cannot be read, a certificate that has
+// expired, or a key that is not the certificate's.
+absl::StatusOr<TlsMaterial> LoadTls(const TlsOptions& options);
+
+// Shakes hands with the server once more, to learn whether TLS is why a connection failed. Blocks
+// for up to about a second.
+std::optional<std::string> DiagnoseTls(const Address& address,
+                                       const std::optional<TlsMaterial>& tls);
+
+}  // namespace muster::internal

@@ -1,0 +1,81 @@
+#include "muster/service/server.h"
+
+#include <utility>
+
+#include "muster/service/internal/doors.h"
+
+namespace muster {
+namespace {
+
+class OneExecutor final : public ExecutorFactory {
+ public:
+  explicit OneExecutor(std::shared_ptr<Executor> executor) : executor_(std::move(executor)) {}
+
+  absl::StatusOr<std::shared_ptr<Executor>> Create(const Cardinalities& /*asked*/) override {
+    return executor_;
+  }
+  void CleanUp() override { executor_->Close(); }
+
+ private:
+  const std::shared_ptr<Executor> executor_;
+};
+
+absl::StatusOr<internal::ListenOptions> ToListenOptions(const ServerOptions& options) {
+  if (options.lease <= absl::ZeroDuration() || options.lease == absl::InfiniteDuration() ||
+      options.keepalive <= absl::ZeroDuration() || options.max_message_bytes <= 0) {
+    return InvalidArgument("the lease must be finite, and it, the keepalive and the largest ",
+                           "message must be above zero");
+  }
+  internal::ListenOptions listen{.keepalive = options.keepalive,
+                                 .max_message_bytes = options.max_message_bytes};
+  MUSTER_ASSIGN_OR_RETURN(listen.address, internal::Address::Parse(options.address));
+  if (options.tls) {
+    if (options.tls->certificate_file.empty()) {
+      return InvalidArgument("a server with TLS needs a certificate and its key");
+    }
+    MUSTER_ASSIGN_OR_RETURN(listen.tls, internal::LoadTls(*options.tls));
+  }
+  const bool mutual_tls = listen.tls && !listen.tls->authorities.empty();
+  MUSTER_RETURN_IF_ERROR(CheckExposure(listen.address, mutual_tls, options.insecure));
+  return listen;
+}
+
+}  // namespace
+
+struct Server::Parts {
+  std::shared_ptr<internal::SessionTable> sessions;
+  std::unique_ptr<internal::Listener> listener;
+  std::string address;
+};
+
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(std::shared_ptr<ExecutorFactory> factory,
+                                                      const ServerOptions& options) {
+  if (!factory) return InvalidArgument("a server needs a factory or an executor");
+  MUSTER_ASSIGN_OR_RETURN(const internal::ListenOptions listen, ToListenOptions(options));
+  auto parts = std::make_unique<Parts>();
+  parts->sessions = std::make_shared<internal::SessionTable>(std::move(factory), options);
+  MUSTER_ASSIGN_OR_RETURN(parts->listener,
+                          internal::Listener::Start(listen, {MakeExecutorDoor(parts->sessions),
+                                                             MakeTffDoor(parts->sessions)}));
+  parts->address = parts->listener->address().ToString();
+  return std::unique_ptr<Server>(new Server(std::move(parts)));
+}
+
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(std::shared_ptr<Executor> executor,
+                                                      const ServerOptions& options) {
+  std::shared_ptr<ExecutorFactory> factory;
+  if (executor) factory = std::make_shared<OneExecutor>(std::move(executor));
+  return Start(std::move(factory), options);
+}
+
+Server::Server(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
+
+Server::~Server() {
+  parts_->listener.reset();
+  parts_->sessions->CloseAll();
+}
+
+const std::string& Server::address() const { return parts_->address; }
+Server::Stats Server::stats() const { return parts_->sessions->stats(); }
+
+}  // namespace muster

@@ -1,0 +1,94 @@
+// Serves executors to other processes.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "muster/executors/factory.h"
+#include "muster/service/tls.h"
+
+namespace muster {
+
+struct ServerOptions {
+  // "HOST:PORT" or "unix:PATH". Port 0 takes any free one. "localhost" listens on both loopback
+  // addresses if it is given a port, and otherwise on 127.0.0.1.
+  std::string address = "localhost:0";
+
+  // An address that other machines can reach needs mutual TLS, or else `insecure`. An admitted
+  // driver may spend the server's CPU and memory, and read what its executors can read.
+  std::optional<TlsOptions> tls;
+  bool insecure = false;
+
+  // With a seed, the nth call that comes without a random key gets RandomKey::FromSeed(seed, n).
+  std::optional<uint64_t> seed;
+
+  // The longest that a session outlives its driver's last request.
+  absl::Duration lease = absl::Seconds(60);
+
+  // A connection with a call in progress is pinged after this much silence, and is dropped if the
+  // answer takes as long again.
+  absl::Duration keepalive = absl::Seconds(20);
+
+  // Beyond each of these limits a request fails with RESOURCE_EXHAUSTED.
+  size_t max_sessions = 1024;
+  size_t max_values_per_session = size_t{1} << 20;
+  size_t max_value_bytes = size_t{64} << 30;
+  // Muster's own drivers send no message above 1 MiB. TFF's client sends a value as one message.
+  int max_message_bytes = std::numeric_limits<int>::max();
+
+  // TFF's client renews no lease. Beyond this many of its sessions, the longest idle one ends.
+  size_t max_tff_sessions = 128;
+
+  // Lists a sequence's elements for TFF 0.88 and later, which read no dataset graph.
+  EngineOptions engine;
+
+  // The memory kept so that a computation which is sent again is not parsed again.
+  size_t computation_cache_bytes = size_t{64} << 20;
+};
+
+// Serves muster.v1.ExecutorService, TFF's ExecutorGroup, gRPC's health checks and its reflection,
+// all on one address. Its executors may block: they are never called on a network thread. All
+// methods are safe on any thread.
+class Server {
+ public:
+  struct Stats {
+    size_t sessions = 0;
+    size_t references = 0;
+    // The size of the values whose chunks are still arriving.
+    size_t transfer_bytes = 0;
+  };
+
+  // Each session gets its executor from the factory. Fails with INVALID_ARGUMENT for a bad option,
+  // and with UNAVAILABLE if it cannot listen.
+  static absl::StatusOr<std::unique_ptr<Server>> Start(std::shared_ptr<ExecutorFactory> factory,
+                                                       const ServerOptions& options = {});
+
+  // All sessions share the executor, whatever cardinalities they ask for.
+  static absl::StatusOr<std::unique_ptr<Server>> Start(std::shared_ptr<Executor> executor,
+                                                       const ServerOptions& options = {});
+
+  Server(const Server&) = delete;
+  Server& operator=(const Server&) = delete;
+
+  // Stops listening, fails the calls in progress with UNAVAILABLE and cancels their work. It waits
+  // for the network threads, but not for the executors.
+  ~Server();
+
+  // Where drivers reach it, with the port that it took.
+  const std::string& address() const;
+
+  Stats stats() const;
+
+ private:
+  struct Parts;
+  explicit Server(std::unique_ptr<Parts> parts);
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace muster

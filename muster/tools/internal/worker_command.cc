@@ -1,0 +1,108 @@
+#include <algorithm>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <filesystem>
+#include <limits>
+
+#include "muster/base/internal/log.h"
+#include "muster/base/scheduler.h"
+#include "muster/base/status.h"
+#include "muster/service/server.h"
+#include "muster/tools/internal/commands.h"
+
+namespace muster::internal {
+namespace {
+
+// Call it before any thread starts, so that all inherit the mask and only sigwait takes these.
+sigset_t BlockStopSignals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGINT);
+  sigaddset(&signals, SIGTERM);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  return signals;
+}
+
+class WorkerCommand final : public Command {
+ public:
+  std::vector<Flag> Flags() override {
+    return {
+        {"--port", &port_, "The TCP port; 0 takes any free one", {{0, 65535}}},
+        {"--listen", &listen_, "A host or an IP address of this machine, HOST:PORT, or unix:PATH"},
+        {"--threads", &threads_, "Compute threads; 0 is one for each usable core", {{0, 4096}}},
+        {"--seed", &options_.seed, "Makes random draws repeat from run to run"},
+        {"--data-root", &data_root_, "The folder under which graphs may read files"},
+        {"--tls-cert", &tls_.certificate_file, "This worker's certificate, in a PEM file"},
+        {"--tls-key", &tls_.key_file, "Its private key, in a PEM file"},
+        {"--tls-client-ca", &tls_.ca_file, "Admit only drivers whose certificates this CA signed"},
+        {"--insecure", &options_.insecure, "Admit anyone who can reach the address"},
+        {"--lease", &lease_seconds_, "Seconds that a silent session is kept", {{0.1, 86400}}},
+        {"--grpc_max_message_length_megabytes",
+         &max_message_megabytes_,
+         "The largest request, in MiB; gRPC allows at most 2047",
+         {{1, 1e9}}},
+        {"--max_concurrent_computation_calls", &max_calls_,
+         "As TFF's worker has it: if above 0, the most compute threads"},
+    };
+  }
+
+  absl::Status Run() override {
+    const sigset_t stop_signals = BlockStopSignals();
+    MUSTER_RETURN_IF_ERROR(CompleteOptions());
+    MUSTER_ASSIGN_OR_RETURN(const std::shared_ptr<ExecutorFactory> factory, MakeFactory());
+    MUSTER_ASSIGN_OR_RETURN(std::unique_ptr<Server> server, Server::Start(factory, options_));
+    LogInfo("listening on ", server->address());
+    int signal = 0;
+    sigwait(&stop_signals, &signal);
+    server.reset();
+    // A kernel notices cancellation only when it ends, and the worker has nothing to save.
+    std::fflush(nullptr);
+    std::_Exit(0);
+  }
+
+ private:
+  absl::StatusOr<std::shared_ptr<ExecutorFactory>> MakeFactory() const {
+    return MakeLocalExecutorFactory({.engine = options_.engine});
+  }
+
+  absl::Status CompleteOptions() {
+    std::error_code error;
+    if (!data_root_.empty() && !std::filesystem::is_directory(data_root_, error)) {
+      return InvalidArgument("the data root ", Quote(data_root_), " is not a folder");
+    }
+    int threads = threads_ > 0 ? threads_ : Scheduler::UsableCores();
+    if (max_calls_ > 0) threads = std::min(threads, max_calls_);
+    options_.engine.scheduler = std::make_shared<Scheduler>(threads);
+    options_.engine.data_root = data_root_;
+    options_.address = Address();
+    options_.lease = absl::Seconds(lease_seconds_);
+    options_.max_message_bytes = static_cast<int>(
+        std::min<int64_t>(max_message_megabytes_ << 20, std::numeric_limits<int>::max()));
+    if (!(tls_.certificate_file + tls_.key_file + tls_.ca_file).empty()) options_.tls = tls_;
+    return absl::OkStatus();
+  }
+
+  std::string Address() const {
+    const auto colons = std::ranges::count(listen_, ':');
+    if (colons == 0 || listen_.ends_with(']')) return Concat(listen_, ":", port_);
+    const bool bare_ipv6 = colons > 1 && !listen_.starts_with('[') && !listen_.starts_with("unix:");
+    return bare_ipv6 ? Concat("[", listen_, "]:", port_) : listen_;
+  }
+
+  int port_ = 10000;
+  std::string listen_ = "localhost";
+  int threads_ = 0;
+  std::string data_root_;
+  TlsOptions tls_;
+  double lease_seconds_ = absl::ToDoubleSeconds(ServerOptions().lease);
+  int64_t max_message_megabytes_ = 2047;
+  int max_calls_ = -1;
+  ServerOptions options_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> MakeWorkerCommand() { return std::make_unique<WorkerCommand>(); }
+
+}  // namespace muster::internal
