@@ -31,7 +31,7 @@ def every_dtype() -> None:
 
         @tff.tensorflow.computation(*types)
         def rearrange(first, second, x):
-            return second, first, tf.transpose(x), tf.constant(matrix), tf.constant(matrix[0, 1])
+            return second, first, tf.transpose(x), tf.constant(matrix), tf.constant(matrix[0, 1])  # noqa: B023
 
         got = rearrange(matrix[0, 0], matrix[0, 1], matrix)
         for actual, expected in zip(got, [matrix[0, 1], matrix[0, 0], matrix.T, matrix, matrix[0, 1]], strict=True):

@@ -43,7 +43,8 @@ def bounded_and_anonymous() -> None:
         capacity=30, string_max_bytes=6, max_words_per_user=5, multi_contribution=False, k_anonymity=2,
         max_heavy_hitters=2, string_postprocessor=tf.strings.upper, seed=3)(DATASETS)
     assert (output.clients, output.num_not_decoded) == (4, 0)
-    assert list(zip(output.heavy_hitters, output.heavy_hitters_unique_counts, strict=True)) == [(b"THE", 4), (b"CAT", 3)]
+    hitters = zip(output.heavy_hitters, output.heavy_hitters_unique_counts, strict=True)
+    assert list(hitters) == [(b"THE", 4), (b"CAT", 3)]
 
 
 def overfull_table() -> None:

@@ -25,9 +25,11 @@ def batch(x: object, y: object) -> collections.OrderedDict:
 
 def partition(data: object, sizes: Sequence[int] = CLIENT_SIZES) -> list[tf.data.Dataset]:
     """Deals consecutive rows of a structure of arrays to clients, unbatched."""
-    ends = np.cumsum(sizes)
-    return [tf.data.Dataset.from_tensor_slices(tf.nest.map_structure(lambda a: a[end - size:end], data))
-            for size, end in zip(sizes, ends, strict=True)]
+
+    def rows(start: int, end: int) -> tf.data.Dataset:
+        return tf.data.Dataset.from_tensor_slices(tf.nest.map_structure(lambda a: a[start:end], data))
+
+    return [rows(end - size, end) for size, end in zip(sizes, np.cumsum(sizes), strict=True)]
 
 
 def fashion_mnist(side: int, start: int = 0, sizes: Sequence[int] = CLIENT_SIZES) -> list[tf.data.Dataset]:
