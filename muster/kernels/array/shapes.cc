@@ -6,6 +6,7 @@
 #include "muster/kernels/array/array_ops.h"
 #include "muster/kernels/array/sizes.h"
 #include "muster/kernels/array/with_attr.h"
+#include "muster/kernels/data/variants.h"
 #include "muster/kernels/internal/broadcast.h"
 
 namespace muster::internal {
@@ -20,18 +21,18 @@ absl::Status SetIntegers(KernelContext& context, int output, DType dtype,
 
 absl::Status Shapes(KernelContext& context, DType dtype) {
   for (int i = 0; i < context.num_inputs(); ++i) {
-    MUSTER_RETURN_IF_ERROR(SetIntegers(context, i, dtype, context.input(i).shape()));
+    MUSTER_RETURN_IF_ERROR(SetIntegers(context, i, dtype, ShapeOf(context.input(i))));
   }
   return absl::OkStatus();
 }
 
 absl::Status Size(KernelContext& context, DType dtype) {
-  const int64_t size = context.input(0).size();
+  const int64_t size = ShapeOf(context.input(0)).ElementCount().value_or(0);
   return SetResult(context, MakeIntegers(dtype, {}, {&size, 1}));
 }
 
 absl::Status Rank(KernelContext& context) {
-  return SetResult(context, Tensor::Scalar<int32_t>(context.input(0).rank()));
+  return SetResult(context, Tensor::Scalar<int32_t>(ShapeOf(context.input(0)).rank()));
 }
 
 absl::Status Reshape(KernelContext& context) {

@@ -5,6 +5,7 @@
 
 #include "muster/kernels/data/data_ops.h"
 #include "muster/kernels/data/stage_function.h"
+#include "muster/kernels/data/variants.h"
 #include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/internal/elements.h"
 
@@ -28,6 +29,9 @@ struct Column {
 
 absl::StatusOr<Tensor> Stack(const Column& column) {
   const Tensor& first = column[0];
+  if (first.dtype() == DType::kVariant) {
+    return MakeVariantRows(column.rows(), [&](int64_t row) { return column[row]; });
+  }
   MUSTER_ASSIGN_OR_RETURN(
       Tensor out, Tensor::Allocate(first.dtype(), first.shape().WithLeading(column.rows())));
   for (int64_t row = 0; row < column.rows(); ++row) {
@@ -217,7 +221,7 @@ struct UnbatchPass {
       next = 0;
     }
     element.clear();
-    for (const Tensor& column : batch) element.push_back(column.Row(next));
+    for (const Tensor& column : batch) element.push_back(RowOf(column, next));
     ++next;
     return true;
   }

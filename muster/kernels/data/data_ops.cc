@@ -7,6 +7,7 @@ namespace muster::internal {
 void AddDataOps(OpTable& ops) {
   AddBatchingStages(ops);
   AddCombiningStages(ops);
+  AddCompositeOps(ops);
   AddDatasetGraphOps(ops);
   AddDatasetReaders(ops);
   AddFileStages(ops);

@@ -7,6 +7,7 @@ namespace muster::internal {
 
 void AddBatchingStages(OpTable& ops);
 void AddCombiningStages(OpTable& ops);
+void AddCompositeOps(OpTable& ops);
 void AddDatasetGraphOps(OpTable& ops);
 void AddDatasetReaders(OpTable& ops);
 void AddFileStages(OpTable& ops);

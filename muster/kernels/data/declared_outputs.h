@@ -22,7 +22,9 @@ class DeclaredOutputs {
       return InvalidArgument("expected ", dtypes_.size(), " components, but got ", tensors.size());
     }
     for (size_t i = 0; i < tensors.size(); ++i) {
-      if (tensors[i].dtype() == dtypes_[i] && shapes_[i].Accepts(tensors[i].shape())) continue;
+      // A variant's shape is inside its object.
+      const bool fits = dtypes_[i] == DType::kVariant || shapes_[i].Accepts(tensors[i].shape());
+      if (fits && tensors[i].dtype() == dtypes_[i]) continue;
       return InvalidArgument("expected component ", i, " to be ", dtypes_[i], shapes_[i],
                              ", but got ", tensors[i].TypeString());
     }

@@ -18,6 +18,9 @@ absl::StatusOr<Tensor> AllocateFor(std::span<const Tensor> items, DType dtype, S
 
 absl::StatusOr<Tensor> StackItems(const TensorList& list, std::span<const Tensor> items,
                                   const Tensor& element_shape) {
+  if (list.dtype == DType::kVariant) {
+    return MakeVariantRows(std::ssize(items), [&](int64_t i) { return items[i]; });
+  }
   MUSTER_ASSIGN_OR_RETURN(PartialShape declared, DeclaredShape(list, element_shape));
   MUSTER_ASSIGN_OR_RETURN(const Shape shape, CommonShape(std::move(declared), items));
   MUSTER_ASSIGN_OR_RETURN(Tensor out,
@@ -129,9 +132,11 @@ absl::Status ExpectRowsOf(const Tensor& tensor, DType dtype, const PartialShape&
 absl::Status FromTensor(KernelContext& context, DType dtype) {
   const Tensor& tensor = context.input(0);
   MUSTER_ASSIGN_OR_RETURN(auto list, NewList(dtype, context.input(1)));
-  MUSTER_RETURN_IF_ERROR(ExpectRowsOf(tensor, dtype, list->element_shape));
-  MUSTER_RETURN_IF_ERROR(ResizeList(*list, tensor.dim(0)));
-  for (int64_t i = 0; i < tensor.dim(0); ++i) list->items[i] = tensor.Row(i);
+  if (dtype != DType::kVariant || tensor.object<VariantRows>() == nullptr) {
+    MUSTER_RETURN_IF_ERROR(ExpectRowsOf(tensor, dtype, list->element_shape));
+  }
+  MUSTER_RETURN_IF_ERROR(ResizeList(*list, ShapeOf(tensor)[0]));
+  for (int64_t i = 0; i < std::ssize(list->items); ++i) list->items[i] = RowOf(tensor, i);
   return SetResult(context, Tensor::Variant(std::move(list)));
 }
 

@@ -241,6 +241,7 @@ void AddNestingStages(OpTable& ops) {
   AddStage(ops, "FlatMapDataset", flat, LoadInterleave);
   AddStage(ops, "InterleaveDataset", cycle, LoadInterleave);
   AddStage(ops, "ParallelInterleaveDatasetV4", buffered + ", num_parallel_calls", LoadInterleave);
+  AddStage(ops, "LegacyParallelInterleaveDatasetV2", buffered, LoadInterleave);
   AddStage(ops, "WindowDataset", "input_dataset, size, shift, stride, drop_remainder", Window);
   AddStage(ops, "GroupByWindowDataset",
            "input_dataset, key*Tkey_func_other_arguments, reduce*Treduce_func_other_arguments, "

@@ -56,13 +56,14 @@ struct ListPass {
 
 struct RowsPass {
   std::vector<Tensor> columns;
+  int64_t rows;
   int64_t next = 0;
 
   absl::StatusOr<bool> Next(RunContext& /*run*/, Element& element) {
-    if (next == columns[0].dim(0)) return false;
+    if (next == rows) return false;
     element.clear();
     element.reserve(columns.size());
-    for (const Tensor& column : columns) element.push_back(column.Row(next));
+    for (const Tensor& column : columns) element.push_back(RowOf(column, next));
     ++next;
     return true;
   }
@@ -140,17 +141,24 @@ Behavior ListOf(std::vector<Tensor> tensors, size_t width) {
 
 absl::StatusOr<int64_t> CountRows(std::span<const Tensor> columns) {
   if (columns.empty()) return InvalidArgument("there must be at least one component");
+  const Shape first = ShapeOf(columns[0]);
   for (const Tensor& column : columns) {
-    MUSTER_RETURN_IF_ERROR(ExpectMinRank(column, 1, "each component"));
-    if (column.dim(0) == columns[0].dim(0)) continue;
-    return InvalidArgument("the components differ in their number of rows: ", columns[0].shape(),
-                           " and ", column.shape());
+    const Shape shape = ShapeOf(column);
+    if (shape.empty()) return InvalidArgument("a component is a scalar, and so has no rows");
+    if (shape[0] == first[0]) continue;
+    return InvalidArgument("the components differ in their number of rows: ", first, " and ",
+                           shape);
   }
-  return columns[0].dim(0);
+  return first[0];
 }
 
 Behavior RowsOf(std::vector<Tensor> columns) {
-  return {Passes<RowsPass>(columns), columns[0].dim(0), std::move(columns)};
+  const int64_t rows = ShapeOf(columns[0])[0];
+  Behavior behavior{Passes<RowsPass>(columns, rows), rows};
+  if (std::ranges::count(columns, DType::kVariant, &Tensor::dtype) == 0) {
+    behavior.columns = std::move(columns);
+  }
+  return behavior;
 }
 
 absl::Status BufferBudget::Hold(std::span<const Tensor> tensors) {

@@ -46,7 +46,7 @@ class StageWriter {
       MUSTER_ASSIGN_OR_RETURN(const Variable* variable, InitializedVariable(tensor));
       if (IsData(variable->value)) return WriteVariable(variable->value);
     }
-    return Unimplemented("a dataset cannot leave its graph if it captures a ", tensor.dtype(),
+    return Unimplemented("a dataset cannot leave its graph if it holds a ", tensor.dtype(),
                          " other than a dataset, a variable or a table");
   }
 

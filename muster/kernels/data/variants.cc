@@ -101,6 +101,36 @@ Tensor MakeOptional(std::optional<std::vector<Tensor>> components) {
   return Tensor::Variant(std::move(optional));
 }
 
+absl::StatusOr<Tensor> MakeVariantRows(int64_t count,
+                                       absl::FunctionRef<absl::StatusOr<Tensor>(int64_t)> row) {
+  if (count > TensorList::kMaxLength) {
+    return ResourceExhausted(count, " variants are above the limit of ", TensorList::kMaxLength);
+  }
+  auto axis = std::make_shared<VariantRows>();
+  axis->rows.resize(count);
+  for (int64_t i = 0; i < count; ++i) {
+    MUSTER_ASSIGN_OR_RETURN(axis->rows[i], row(i));
+    MUSTER_RETURN_IF_ERROR(ExpectDType(axis->rows[i], DType::kVariant, "each row"));
+  }
+  return Tensor::Variant(std::move(axis));
+}
+
+Shape ShapeOf(const Tensor& tensor) {
+  if (tensor.dtype() != DType::kVariant) return tensor.shape();
+  Shape shape;
+  const auto* axis = tensor.object<VariantRows>();
+  while (axis != nullptr && shape.rank() < Tensor::kMaxRank) {
+    shape.push_back(std::ssize(axis->rows));
+    axis = axis->rows.empty() ? nullptr : axis->rows[0].object<VariantRows>();
+  }
+  return shape;
+}
+
+Tensor RowOf(const Tensor& tensor, int64_t index) {
+  if (tensor.dtype() != DType::kVariant) return tensor.Row(index);
+  return tensor.object<VariantRows>()->rows[index];
+}
+
 absl::StatusOr<Tensor> AddVariants(Tensor a, const Tensor& b, AddNumbers add) {
   return Add(std::move(a), b, add, 0);
 }

@@ -1,4 +1,4 @@
-// Tensor lists and optionals: the variants that hold tensors. They are values, so an op changes one
+// The variants that hold tensors. They are values, so an op changes one
 // in place only through a tensor that is unique().
 #pragma once
 
@@ -34,6 +34,22 @@ struct OptionalValue final : Object {
 };
 
 Tensor MakeOptional(std::optional<std::vector<Tensor>> components);
+
+// What TensorFlow has as a variant tensor of rank 1 or more, such as a batch of ragged tensors. A
+// Tensor refers to one object, so here the first axis is that object.
+struct VariantRows final : Object {
+  ~VariantRows() override { ReleaseObjects(rows); }
+
+  std::vector<Tensor> rows;
+};
+
+// Fails unless each row is a variant, and with RESOURCE_EXHAUSTED beyond TensorList::kMaxLength.
+absl::StatusOr<Tensor> MakeVariantRows(int64_t count,
+                                       absl::FunctionRef<absl::StatusOr<Tensor>(int64_t)> row);
+
+// Tensor::shape and Tensor::Row, for a tensor that may hold VariantRows.
+Shape ShapeOf(const Tensor& tensor);
+Tensor RowOf(const Tensor& tensor, int64_t index);
 
 // AddN and ZerosLike on lists and optionals, nested or not, as gradients need them. `add` sums two
 // tensors of numbers that have one dtype and shape.

@@ -58,6 +58,24 @@ def full_batches(_: tf.Tensor, window: Dataset) -> Dataset:
     return window.batch(100)
 
 
+def nested_ragged(n: tf.Tensor) -> tf.RaggedTensor:
+    inner = tf.ragged.range(tf.range(n))
+    pairs = inner.with_values(tf.stack([inner.values, -inner.values], 1))
+    return tf.RaggedTensor.from_row_lengths(pairs, [n // 2, 0, n - n // 2])
+
+
+def ragged_parts(ragged: tf.RaggedTensor) -> Any:
+    return ragged.nested_row_splits, ragged.flat_values
+
+
+def sparse_matrix(n: tf.Tensor) -> tf.SparseTensor:
+    return tf.sparse.from_dense(tf.reshape(tf.range(3 * n) % 4, [3, n]))
+
+
+def sparse_parts(sparse: tf.SparseTensor) -> Any:
+    return sparse.indices, sparse.values, sparse.dense_shape
+
+
 def options() -> tf.data.Options:
     result = tf.data.Options()
     result.deterministic = True
@@ -130,6 +148,13 @@ PIPELINES: dict[str, Pipeline] = {
     "interleave": lambda d: d.interleave(lambda n: Dataset.from_tensors(n).repeat(n % 4), 3, 2),
     "long cycle": lambda d: d.interleave(Dataset.range, 40, 1),
     "parallel interleave": lambda d: d.interleave(lambda n: Dataset.range(n % 5), 4, 3, num_parallel_calls=2),
+    "legacy interleave": lambda d: d.apply(experimental.parallel_interleave(lambda n: Dataset.range(n % 5), 3, 2)),
+    "ragged_batch": lambda d: d.map(tf.range).ragged_batch(3).map(lambda rows: rows.to_tensor()),
+    "ragged batches": lambda d: d.map(nested_ragged).batch(2).batch(5).unbatch().map(ragged_parts),
+    "ragged rows": lambda d: d.map(nested_ragged).unbatch().batch(4).unbatch().map(ragged_parts),
+    "ragged slices": lambda d: d.flat_map(lambda n: Dataset.from_tensor_slices(tf.ragged.range(tf.range(n)))),
+    "sparse batches": lambda d: d.map(sparse_matrix).take(8).batch(2).batch(2).map(sparse_parts),
+    "sparse rows": lambda d: d.map(sparse_matrix).unbatch().batch(4).unbatch().map(sparse_parts),
     "window": lambda d: d.window(3).flat_map(lambda w: w.batch(9)),
     "sliding window": lambda d: d.window(3, 1, 2).flat_map(lambda w: w.batch(9)),
     "spaced windows": lambda d: d.window(2, 4, 2, drop_remainder=True).flat_map(lambda w: w.batch(9)),

@@ -197,6 +197,13 @@ def gradient_through_loops(x: tf.Tensor) -> Any:
     return loss, tape.gradient(loss, x)
 
 
+@tf.function
+def ragged_rows(lengths: tf.Tensor) -> Any:
+    rows = tf.ragged.range(lengths)
+    squares = tf.map_fn(tf.ragged.range, rows, fn_output_signature=tf.RaggedTensorSpec([None, None], tf.int64))
+    return tf.map_fn(lambda row: row[::-1], rows), tf.map_fn(tf.reduce_sum, rows, fn_output_signature=tf.int64), squares
+
+
 def add_cases(c: Cases) -> None:
     c.check = EXACT
     x = f32([[1, 2], [3, 4], [5, 6]])
@@ -211,4 +218,5 @@ def add_cases(c: Cases) -> None:
 
     for dtype in EACH_SIZE:
         c.graph("each size", moved, c.random([3, 2], dtype))
+    c.graph("map_fn over ragged rows", ragged_rows, i64([2, 0, 3]))
     c.graph("gradient through loops", gradient_through_loops, x / 4, check=CLOSE)
