@@ -173,9 +173,9 @@ TEST_CASE("windows that cannot be had are refused by name", "[nn]") {
   constexpr int64_t kHuge = 1'000'000'000;
   CHECK_ERROR(convolve({{"data_format", "NCHW"}}), kUnimplemented, "channels_last", "'NCHW'");
   CHECK_ERROR(convolve({{"strides", Sizes{1, kHuge * kHuge, 1, 1}}}), kInvalidArgument, "strides");
-  CHECK_ERROR(convolve({{"dilations", Sizes{1, 2 * kHuge, 1, 1}}}), kInvalidArgument, "spans");
+  CHECK_ERROR(convolve({{"dilations", Sizes{1, kHuge, 1, 1}}}), kInvalidArgument, "spans");
   CHECK_ERROR(convolve({{"padding", "EXPLICIT"},
-                        {"explicit_paddings", Sizes{0, 0, kHuge, kHuge, kHuge, kHuge, 0, 0}}}),
+                        {"explicit_paddings", Sizes{0, 0, kHuge, 0, kHuge, 0, 0, 0}}}),
               kResourceExhausted, "above the limit");
 }
 

@@ -8,8 +8,8 @@
 #include <utility>
 #include <vector>
 
-#include "muster/kernels/nn/gemm.h"
 #include "muster/kernels/nn/sparse_gradient.h"
+#include "muster/kernels/nn/transpose.h"
 
 namespace muster::internal {
 namespace {

@@ -8,10 +8,10 @@ namespace {
 
 // Calls term(input, filter, output) with the three offsets of each multiplication in one image.
 template <typename T, typename Term>
-void ForEachTerm(const Convolution& c, int64_t image, Term term) {
-  RunVectorized<T>([&c, image, term, channels = c.channels, depth = c.depth] {
+void ForEachTerm(const RunContext& run, const Convolution& c, int64_t image, Term term) {
+  RunVectorized<T>([&run, &c, image, term, channels = c.channels, depth = c.depth] {
     const int64_t multiplier = depth / channels;
-    c.ForEach(image, [&](int64_t output, const Taps& taps) {
+    c.ForEach(image, run.cancel, [&](int64_t output, const Taps& taps) {
       taps.ForEach([&](int64_t input, int64_t tap) {
         if (multiplier == 1) {
           for (int64_t i = 0; i < depth; ++i) {
@@ -37,7 +37,8 @@ absl::Status DepthwiseKernels<T>::Forward(const RunContext& run, const Convoluti
   const int64_t size = c.rows.output * c.columns.output * c.depth;
   return ForEachTile(run, c.batch, c.CountOperations(), [&](int64_t image) {
     std::fill_n(y + image * size, size, T());
-    ForEachTerm<T>(c, image, [=](int64_t i, int64_t f, int64_t o) { y[o] += x[i] * filter[f]; });
+    ForEachTerm<T>(run, c, image,
+                   [=](int64_t i, int64_t f, int64_t o) { y[o] += x[i] * filter[f]; });
   });
 }
 
@@ -47,7 +48,8 @@ absl::Status DepthwiseKernels<T>::InputGradient(const RunContext& run, const Con
   const int64_t size = c.rows.input * c.columns.input * c.channels;
   return ForEachTile(run, c.batch, c.CountOperations(), [&](int64_t image) {
     std::fill_n(dx + image * size, size, T());
-    ForEachTerm<T>(c, image, [=](int64_t i, int64_t f, int64_t o) { dx[i] += dy[o] * filter[f]; });
+    ForEachTerm<T>(run, c, image,
+                   [=](int64_t i, int64_t f, int64_t o) { dx[i] += dy[o] * filter[f]; });
   });
 }
 
@@ -55,8 +57,9 @@ template <typename T>
 absl::Status DepthwiseKernels<T>::FilterGradient(const RunContext& run, const Convolution& c,
                                                  const T* x, const T* dy, T* dfilter) {
   std::fill_n(dfilter, c.rows.taps * c.columns.taps * c.depth, T());
-  for (int64_t image = 0; image < c.batch && !run.cancel.cancelled(); ++image) {
-    ForEachTerm<T>(c, image, [=](int64_t i, int64_t f, int64_t o) { dfilter[f] += x[i] * dy[o]; });
+  for (int64_t image = 0; image < c.batch; ++image) {
+    ForEachTerm<T>(run, c, image,
+                   [=](int64_t i, int64_t f, int64_t o) { dfilter[f] += x[i] * dy[o]; });
   }
   return run.cancel.status();
 }

@@ -2,11 +2,13 @@
 
 #include <dnnl.h>
 
+#include <algorithm>
 #include <atomic>
 #include <complex>
 #include <type_traits>
 
 #include "muster/kernels/nn/compute_type.h"
+#include "muster/kernels/nn/transpose.h"
 #include "muster/kernels/nn/vector_kernels.h"
 
 // From OpenMP, whose header differs between compilers.

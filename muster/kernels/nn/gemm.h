@@ -1,7 +1,6 @@
 // Products of dense row-major matrices.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 
 #include "absl/status/status.h"
@@ -27,18 +26,5 @@ struct Gemm {
 // depends on the shapes alone. T is one of kSumTypes.
 template <typename T>
 absl::Status Multiply(const RunContext& run, const Gemm<T>& gemm);
-
-// to[j * to_stride + i] = from[i * from_stride + j]
-template <typename T>
-void TransposeMatrix(int64_t rows, int64_t columns, const T* from, int64_t from_stride, T* to,
-                     int64_t to_stride) {
-  constexpr int64_t kBand = 8;
-  for (int64_t first = 0; first < rows; first += kBand) {
-    const int64_t last = std::min(first + kBand, rows);
-    for (int64_t j = 0; j < columns; ++j) {
-      for (int64_t i = first; i < last; ++i) to[j * to_stride + i] = from[i * from_stride + j];
-    }
-  }
-}
 
 }  // namespace muster::internal

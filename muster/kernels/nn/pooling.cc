@@ -19,6 +19,18 @@ namespace {
 constexpr int kFloatsOfVector = 8;
 using FloatVector [[gnu::vector_size(kFloatsOfVector * sizeof(float))]] = float;
 
+// One image of a batch.
+struct Image {
+  const Window& window;
+  int64_t index;
+  const CancelToken& cancel;
+
+  template <typename Visit>
+  void ForEachWindow(Visit visit) const {
+    window.ForEach(index, cancel, visit);
+  }
+};
+
 // Calls visit<Group>(first channel), where a Group is a T or a vector of the Ts of some channels.
 template <typename T, typename Visit>
 void ForEachGroup(int64_t channels, Visit visit) {
@@ -43,9 +55,9 @@ void RaiseToLargest(const Taps& taps, const T* x, int64_t channels, Group& best)
 }
 
 template <typename T>
-void MaxPoolImage(const Window& w, int64_t image, const T* x, T* y) {
-  const int64_t channels = w.channels;
-  w.ForEach(image, [=](int64_t output, const Taps& taps) {
+void MaxPoolImage(const Image& image, const T* x, T* y) {
+  const int64_t channels = image.window.channels;
+  image.ForEachWindow([=](int64_t output, const Taps& taps) {
     ForEachGroup<T>(channels, [=]<typename Group>(int64_t c) {
       Group best = Group() + std::numeric_limits<T>::lowest();
       RaiseToLargest(taps, x + c, channels, best);
@@ -62,10 +74,9 @@ struct MaxPoolGradMode {
 // As in TensorFlow, the gradient goes to a window's first element unless a later one is greater. So
 // the first of equals takes it, and so does a NaN that comes first.
 template <typename T>
-void MaxPoolGradImage(const Window& w, int64_t image, MaxPoolGradMode mode, const T* x, const T* dy,
-                      T* dx) {
-  const int64_t channels = w.channels;
-  w.ForEach(image, [=](int64_t output, const Taps& taps) {
+void MaxPoolGradImage(const Image& image, MaxPoolGradMode mode, const T* x, const T* dy, T* dx) {
+  const int64_t channels = image.window.channels;
+  image.ForEachWindow([=](int64_t output, const Taps& taps) {
     if (taps.count() == 0) return;
     ForEachGroup<T>(channels, [=]<typename Group>(int64_t c) {
       const Group zero = Group();
@@ -95,9 +106,9 @@ void MaxPoolGradImage(const Window& w, int64_t image, MaxPoolGradMode mode, cons
 }
 
 template <typename T>
-void AvgPoolImage(const Window& w, int64_t image, const T* x, T* y) {
-  const int64_t channels = w.channels;
-  w.ForEach(image, [&](int64_t output, const Taps& taps) {
+void AvgPoolImage(const Image& image, const T* x, T* y) {
+  const int64_t channels = image.window.channels;
+  image.ForEachWindow([&](int64_t output, const Taps& taps) {
     T* const sums = y + output * channels;
     std::fill_n(sums, channels, T());
     taps.ForEach([&](int64_t input, int64_t /*tap*/) {
@@ -109,9 +120,9 @@ void AvgPoolImage(const Window& w, int64_t image, const T* x, T* y) {
 }
 
 template <typename T>
-void AvgPoolGradImage(const Window& w, int64_t image, const T* dy, T* dx) {
-  const int64_t channels = w.channels;
-  w.ForEach(image, [&](int64_t output, const Taps& taps) {
+void AvgPoolGradImage(const Image& image, const T* dy, T* dx) {
+  const int64_t channels = image.window.channels;
+  image.ForEachWindow([&](int64_t output, const Taps& taps) {
     const T share = 1 / static_cast<T>(taps.count());
     taps.ForEach([&](int64_t input, int64_t /*tap*/) {
       for (int64_t c = 0; c < channels; ++c) {
@@ -123,10 +134,12 @@ void AvgPoolGradImage(const Window& w, int64_t image, const T* dy, T* dx) {
 
 // Fills `out`, image by image, and makes it the result.
 absl::Status PoolImages(KernelContext& context, const Window& w, Tensor& out,
-                        absl::FunctionRef<void(int64_t)> pool_image) {
+                        absl::FunctionRef<void(const Image&)> pool_image) {
   if (out.size() > 0) {
     const double operations = w.CountTaps() * static_cast<double>(w.channels);
-    MUSTER_RETURN_IF_ERROR(ForEachTile(context.run(), w.batch, operations, pool_image));
+    MUSTER_RETURN_IF_ERROR(ForEachTile(context.run(), w.batch, operations, [&](int64_t index) {
+      pool_image({w, index, context.run().cancel});
+    }));
   }
   context.SetOutput(0, std::move(out));
   return absl::OkStatus();
@@ -155,8 +168,8 @@ absl::Status MaxPoolWindows(KernelContext& context, const Window& w, Shape shape
   const Tensor& x = context.input(0);
   MUSTER_ASSIGN_OR_RETURN(Tensor y, Tensor::Allocate(x.dtype(), std::move(shape)));
   return Dispatch(kOrderedTypes, x.dtype(), [&]<typename T>() {
-    return PoolImages(context, w, y, [&](int64_t image) {
-      RunVectorized<T>([&] { MaxPoolImage(w, image, x.data<T>(), y.mutable_data<T>()); });
+    return PoolImages(context, w, y, [&](const Image& image) {
+      RunVectorized<T>([&] { MaxPoolImage(image, x.data<T>(), y.mutable_data<T>()); });
     });
   });
 }
@@ -199,10 +212,9 @@ absl::Status MaxPoolGrad(KernelContext& context, const Pooling& pooling) {
   Tensor& dx = images.output();
   if (!mode.overwrite) std::memset(dx.mutable_bytes(), 0, dx.byte_size());
   return Dispatch(kOrderedTypes, dy.dtype(), [&]<typename T>() {
-    return PoolImages(context, w, dx, [&](int64_t image) {
+    return PoolImages(context, w, dx, [&](const Image& image) {
       RunVectorized<T>([&] {
-        MaxPoolGradImage(w, image, mode, images.input().data<T>(), dy.data<T>(),
-                         dx.mutable_data<T>());
+        MaxPoolGradImage(image, mode, images.input().data<T>(), dy.data<T>(), dx.mutable_data<T>());
       });
     });
   });
@@ -213,8 +225,8 @@ absl::Status AvgPool(KernelContext& context, const Pooling& pooling) {
   MUSTER_ASSIGN_OR_RETURN(const Window w, pooling.Over(x.shape()));
   MUSTER_ASSIGN_OR_RETURN(Tensor y, Tensor::Allocate(x.dtype(), w.OutputShape(w.channels)));
   return Dispatch(kWideFloats, x.dtype(), [&]<typename T>() {
-    return PoolImages(context, w, y, [&](int64_t image) {
-      RunVectorized<T>([&] { AvgPoolImage(w, image, x.data<T>(), y.mutable_data<T>()); });
+    return PoolImages(context, w, y, [&](const Image& image) {
+      RunVectorized<T>([&] { AvgPoolImage(image, x.data<T>(), y.mutable_data<T>()); });
     });
   });
 }
@@ -226,8 +238,8 @@ absl::Status AvgPoolGrad(KernelContext& context, const Pooling& pooling) {
   MUSTER_RETURN_IF_ERROR(ExpectOutputShape(w, dy, "the gradient"));
   MUSTER_ASSIGN_OR_RETURN(Tensor dx, Tensor::Zeros(dy.dtype(), shape));
   return Dispatch(kWideFloats, dy.dtype(), [&]<typename T>() {
-    return PoolImages(context, w, dx, [&](int64_t image) {
-      RunVectorized<T>([&] { AvgPoolGradImage(w, image, dy.data<T>(), dx.mutable_data<T>()); });
+    return PoolImages(context, w, dx, [&](const Image& image) {
+      RunVectorized<T>([&] { AvgPoolGradImage(image, dy.data<T>(), dx.mutable_data<T>()); });
     });
   });
 }

@@ -145,11 +145,11 @@ absl::Status ForEachTile(const RunContext& run, int64_t count, double operations
                          absl::FunctionRef<void(int64_t)> tile) {
   if (operations < 2 * kTileOperations) {
     for (int64_t i = 0; i < count; ++i) tile(i);
-    return absl::OkStatus();
+  } else {
+    run.ParallelFor(count, [&](int64_t i) {
+      if (!run.cancel.cancelled()) tile(i);
+    });
   }
-  run.ParallelFor(count, [&](int64_t i) {
-    if (!run.cancel.cancelled()) tile(i);
-  });
   return run.cancel.status();
 }
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "muster/kernels/nn/compute_type.h"
-#include "muster/kernels/nn/gemm.h"
+#include "muster/kernels/nn/transpose.h"
 #include "muster/kernels/nn/vector_kernels.h"
 #include "muster/values/internal/buffer_pool.h"
 

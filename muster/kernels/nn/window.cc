@@ -1,6 +1,5 @@
 #include "muster/kernels/nn/window.h"
 
-#include <limits>
 #include <string>
 #include <vector>
 
@@ -8,7 +7,7 @@ namespace muster::internal {
 namespace {
 
 // With every size below this, no offset overflows.
-constexpr int64_t kLargestSize = std::numeric_limits<int32_t>::max();
+constexpr int64_t kLargestSize = (int64_t{1} << 30) - 1;
 
 bool AllWithin(std::span<const int64_t> sizes, int64_t least) {
   return std::ranges::all_of(sizes, [&](int64_t n) { return n >= least && n <= kLargestSize; });
@@ -24,7 +23,7 @@ absl::Status ExpectOnlySpatial(const ImageSizes& sizes, std::string_view what) {
 absl::StatusOr<ImageSizes> ToImageSizes(std::span<const int64_t> sizes, std::string_view what) {
   if (sizes.size() != 4) return InvalidArgument(what, " must have 4 elements, not ", sizes.size());
   if (!AllWithin(sizes, 1)) {
-    return InvalidArgument(what, " must be positive and below 2^31, but are ", Shape(sizes));
+    return InvalidArgument(what, " must be positive and below 2^30, but are ", Shape(sizes));
   }
   return ImageSizes{sizes[0], sizes[1], sizes[2], sizes[3]};
 }
@@ -54,7 +53,7 @@ absl::StatusOr<WindowOptions> WindowOptions::Read(NodeInfo& node) {
   std::ranges::copy(amounts, options.paddings_.begin());
   const auto& p = options.paddings_;
   if (!AllWithin(p, 0) || p[0] != 0 || p[1] != 0 || p[6] != 0 || p[7] != 0) {
-    return InvalidArgument("explicit_paddings must be from 0 to below 2^31, and 0 for the batch ",
+    return InvalidArgument("explicit_paddings must be from 0 to below 2^30, and 0 for the batch ",
                            "and the channels, but are ", Shape(p));
   }
   return options;
@@ -63,7 +62,7 @@ absl::StatusOr<WindowOptions> WindowOptions::Read(NodeInfo& node) {
 absl::StatusOr<Window> WindowOptions::Over(const Shape& input, int64_t height, int64_t width,
                                            const ImageSizes& strides) const {
   if (input.rank() != 4 || !AllWithin(input, 0)) {
-    return InvalidArgument("the images must have four axes, each below 2^31, but have shape ",
+    return InvalidArgument("the images must have four axes, each below 2^30, but have shape ",
                            input);
   }
   if (!AllWithin(std::array{height, width}, 1)) {

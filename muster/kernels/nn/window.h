@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <span>
 
+#include "muster/base/cancellation.h"
 #include "muster/engine/kernel.h"
 
 namespace muster::internal {
@@ -71,9 +72,9 @@ struct Window {
            static_cast<double>(columns.output * columns.taps);
   }
 
-  // Calls visit(output pixel, taps) for each window of one image, in order.
+  // Calls visit(output pixel, taps) for each window of one image, in order, until cancelled.
   template <typename Visit>
-  void ForEach(int64_t image, Visit visit) const {
+  void ForEach(int64_t image, const CancelToken& cancel, Visit visit) const {
     Taps taps = {.pixels_down = rows.dilation * columns.input,
                  .pixels_across = columns.dilation,
                  .taps_down = columns.taps};
@@ -82,7 +83,7 @@ struct Window {
       const int64_t top = rows.TapsBefore(y, 0);
       const int64_t row = image * rows.input + rows.Start(y) + top * rows.dilation;
       taps.rows = rows.TapsBefore(y, rows.input) - top;
-      for (int64_t x = 0; x < columns.output; ++x) {
+      for (int64_t x = 0; x < columns.output && !cancel.cancelled(); ++x) {
         const int64_t left = columns.TapsBefore(x, 0);
         taps.columns = columns.TapsBefore(x, columns.input) - left;
         taps.first_pixel = row * columns.input + columns.Start(x) + left * columns.dilation;
@@ -96,7 +97,7 @@ struct Window {
 // Four sizes, in the order of an image's axes.
 using ImageSizes = std::array<int64_t, 4>;
 
-// Checks that there are four, each positive and below 2^31.
+// Checks that there are four, each positive and below 2^30.
 absl::StatusOr<ImageSizes> ToImageSizes(std::span<const int64_t> sizes, std::string_view what);
 
 // A node's `padding`, `explicit_paddings` and `dilations`.
