@@ -1,6 +1,7 @@
 #include "tests/builder/programs.h"
 
 #include "muster/builder/internal/reductions.h"
+#include "muster/kernels/standard_ops.h"
 #include "tests/builder/run.h"
 
 namespace muster::testing {
@@ -91,6 +92,21 @@ TEST_CASE("an effect runs though nothing reads it") {
   CHECK_ERROR(Invoke(checked, 0), kInvalidArgument, "n must be positive");
   CHECK_ERROR(Build([] { return (Variable(0).Assign(0.5), 1); }), kInvalidArgument, "Assign",
               "0.5");
+}
+
+TEST_CASE("a user's own op can be used by name, in a function too") {
+  const auto ops = std::make_shared<OpTable>(*StandardOps());
+  ops->Add("Swap", "a, b -> first, second", [](KernelContext& call) {
+    call.SetOutput(0, call.input(1));
+    call.SetOutput(1, call.input(0));
+    return absl::OkStatus();
+  });
+  const Computation swap = Must(Build("<int32,int32>", [](X pair) {
+    return CallFunction(pair, [](X x) { return RawOp("Swap", {x}, {}, x.type()); });
+  }));
+  const Context context(Must(MakeLocalExecutorFactory({.engine = {.ops = ops}})));
+  CHECK(Must(context.Invoke(swap, Value::Tuple({1, 2}))).ToString() == "<2,1>");
+  CHECK_ERROR(Invoke(swap, Value::Tuple({1, 2})), kUnimplemented, "Swap");
 }
 
 TEST_CASE("a sequence can be an argument and a result") {

@@ -11,7 +11,10 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_split.h"
+#include "absl/time/clock.h"
 #include "muster/base/text.h"
+#include "muster/learning/training.h"
+#include "muster/service/remote.h"
 #include "tests/learning/fixtures.h"
 #include "tests/support/status.h"
 
@@ -215,7 +218,7 @@ TEST_CASE("a driver that is killed resumes to the same bits") {
   }
 }
 
-TEST_CASE("train reads what split wrote") {
+TEST_CASE("train reads what split wrote, here or through a worker") {
   const Scratch data;
   const Json expected = RoundsOf(TrainOn(data) + " --rounds 2").back().at("weights_hash");
   const Scratch out;
@@ -227,6 +230,20 @@ TEST_CASE("train reads what split wrote") {
                         out / "driver", " --data-root ", out / "worker-0"))
             .back()
             .at("weights_hash") == expected);
+
+  const std::string address = "unix:" + (out / "socket");
+  const Process worker(Concat("worker --listen ", address, " --data-root ", out / "worker-0"));
+  for (int waits = 0; worker.errors().find("listening") == std::string::npos; ++waits) {
+    if (waits == 3000) FAIL("the worker did not start: " << worker.errors());
+    absl::SleepFor(absl::Milliseconds(20));
+  }
+  const TrainingOptions options{.population = {.data = out / "driver", .clients = 8},
+                                .data_on_workers = true,
+                                .cohort = 3,
+                                .rounds = 2};
+  const RoundReport remote = Must(
+      Train(Must(StandardClassifier("mlp")), options, Must(MakeRemoteExecutorFactory(address))));
+  CHECK(remote.weights.ComputeDigest().ToString() == expected);
 }
 
 }  // namespace

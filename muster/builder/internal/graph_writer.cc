@@ -25,9 +25,9 @@ int64_t ListLength(const Op::Argument& list, const Attrs& attrs) {
 // How a function's nodes refer to an output, as in "values:2".
 absl::StatusOr<std::string> OutputName(const Operation& operation, int64_t index) {
   const Op* const op = StandardOps()->Find(operation.op);
-  // The engine reads any name as the output of an op that has only one.
-  if (op == nullptr && operation.result.Leaves().size() == 1) return "output:0";
-  if (op == nullptr) return Unimplemented("the op ", Quote(operation.op), " is not registered");
+  // Only Muster can run a user's own op, and without a name its engine counts from the first
+  // output.
+  if (op == nullptr) return Concat(":", index);
   for (const Op::Argument& output : op->outputs) {
     const bool last = &output == &op->outputs.back();
     const int64_t length = output.list ? ListLength(output, operation.attrs) : 1;

@@ -8,6 +8,7 @@
 #include "muster/base/internal/log.h"
 #include "muster/base/scheduler.h"
 #include "muster/base/status.h"
+#include "muster/learning/file_resolver.h"
 #include "muster/service/server.h"
 #include "muster/tools/internal/commands.h"
 
@@ -32,7 +33,8 @@ class WorkerCommand final : public Command {
         {"--listen", &listen_, "A host or an IP address of this machine, HOST:PORT, or unix:PATH"},
         {"--threads", &threads_, "Compute threads; 0 is one for each usable core", {{0, 4096}}},
         {"--seed", &options_.seed, "Makes random draws repeat from run to run"},
-        {"--data-root", &data_root_, "The folder under which graphs may read files"},
+        {"--data-root", &data_root_,
+         "The folder under which graphs and data references may read files"},
         {"--tls-cert", &tls_.certificate_file, "This worker's certificate, in a PEM file"},
         {"--tls-key", &tls_.key_file, "Its private key, in a PEM file"},
         {"--tls-client-ca", &tls_.ca_file, "Admit only drivers whose certificates this CA signed"},
@@ -63,7 +65,8 @@ class WorkerCommand final : public Command {
 
  private:
   absl::StatusOr<std::shared_ptr<ExecutorFactory>> MakeFactory() const {
-    return MakeLocalExecutorFactory({.engine = options_.engine});
+    return MakeLocalExecutorFactory(
+        {.engine = options_.engine, .data_resolver = MakeFileResolver(data_root_)});
   }
 
   absl::Status CompleteOptions() {

@@ -7,6 +7,7 @@
 #include "muster/base/text.h"
 #include "muster/builder/builder.h"
 #include "muster/executors/context.h"
+#include "muster/kernels/standard_ops.h"
 #include "muster/learning/fedavg.h"
 #include "muster/serialization/wire.h"
 #include "tests/builder/gradient_cases.h"
@@ -69,9 +70,21 @@ void ExportGradients(const std::filesystem::path& out) {
   }
 }
 
+// A line for each op, with the names of its outputs. The builder writes those into functions.
+void ExportOutputNames(const std::filesystem::path& path) {
+  std::ofstream file(path);
+  for (const std::string& name : StandardOps()->Names()) {
+    file << name;
+    for (const Op::Argument& output : StandardOps()->Find(name)->outputs)
+      file << ' ' << output.name;
+    file << '\n';
+  }
+}
+
 void ExportAll(const std::filesystem::path& out) {
   for (const char* model : {"softmax", "mlp", "cnn"}) ExportFedAvg(out, model);
   ExportGradients(out);
+  ExportOutputNames(out / "outputs.txt");
   for (const std::vector<Program>& family : {GraphPrograms(), FederatedPrograms()}) {
     for (const Program& program : family) {
       if (!program.portable) continue;
