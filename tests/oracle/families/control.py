@@ -183,6 +183,12 @@ def raw_control_flow(c: Cases) -> None:
     for condition in (0, 2, 0.0, -0.5, "", "a", i32([]), i32([0])):
         c.graph("truth", if_on_any_tensor, condition)
 
+    def with_stand_in(p: tf.Tensor, x: tf.Tensor) -> Any:
+        return tf.cond(p, lambda: x + 1, lambda: tf.raw_ops.FakeParam(dtype=tf.float32, shape=[2]))
+
+    c.graph("stand-in", with_stand_in, True, c.random([2]))
+    c.op("FakeParam", dtype=tf.float32, shape=tf.TensorShape([2, 3]), check=SHAPE_ONLY)
+
     def merged(p: tf.Tensor, x: tf.Tensor) -> Any:
         off, on = tf.raw_ops.Switch(data=x, pred=p)
         return tf.raw_ops.Merge(inputs=[off - 1, on + 1])
@@ -199,7 +205,7 @@ def calls(c: Cases) -> None:
         return b, a + b, b, tf.constant(3)
 
     c.graph("calls in calls", called(lambda a, b: both(*both(a, b)[:2])), c.random([5]), c.random([5]))
-    c.graph("an argument that is not used", lambda a: called(lambda _, y: y)(a * 2, a), c.random([5]))
+    c.graph("an argument that is not used", lambda a: called(lambda unused, y: y)(a * 2, a), c.random([5]))
 
     def with_default(x: tf.Tensor) -> Any:
         with tf.control_dependencies([tf.no_op()]):

@@ -11,8 +11,9 @@ from recorder import CLOSE, EXACT, Cases, close
 
 def einsums(c: Cases) -> None:
     sizes = {"a": 2, "b": 3, "c": 4, "d": 2, "e": 1, "z": 0}
-    equations = """ab->ba ab-> abc->b aa->a aa-> aba->ba a->aa ab->aab -> az->a ab,bc->ac ab,cb->ca ba,bc->ac a,a-> a,b->ab
-        ,a->a dab,dbc->dac abd,cbd->dca abc,bcd->ad ab,cd->ad aab,bc->ac ab,ab->ab a,b->aba aeb,be->ae az,zb->ab"""
+    equations = """ab->ba ab-> abc->b aa->a aa-> aba->ba a->aa ab->aab -> az->a ab,bc->ac ab,cb->ca ba,bc->ac a,a->
+        ,a->a a,b->ab dab,dbc->dac abd,cbd->dca abc,bcd->ad ab,cd->ad aab,bc->ac ab,ab->ab a,b->aba aeb,be->ae
+        az,zb->ab"""
     for equation in equations.split():
         shapes = [[sizes[label] for label in term] for term in equation.split("->")[0].split(",")]
         c.op("Einsum", [c.random(shape, tf.int32) for shape in shapes], equation=equation)
