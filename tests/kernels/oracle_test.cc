@@ -91,7 +91,7 @@ TEST_CASE("kernels give TensorFlow's answers", "[oracle]") {
   }
 }
 
-TEST_CASE("every op has a case that succeeds", "[.coverage]") {
+TEST_CASE("every op has a case that succeeds", "[coverage]") {
   // TensorFlow's sessions refuse these two, which mark the ends of a dataset's graph.
   std::set<std::string> covered = {"_Arg", "_Retval"};
   const auto cover = [&](const std::vector<Node>& nodes) {
