@@ -114,7 +114,7 @@ TEST_CASE("ReluGrad is folded into the gradient of pooling", "[nn]") {
 }
 
 TEST_CASE("a product that is added to a base gives the unfused result for any shapes", "[nn]") {
-  const std::string op = GENERATE("Sub", "AddV2");
+  const std::string op = GENERATE("Sub", "AddV2", "AddN");
   const Shape base = GENERATE(Shape{3, 9}, Shape{9}, Shape{}, Shape{2, 3, 9}, Shape{4, 9});
   const Shape rate = GENERATE(Shape{}, Shape{3, 1}, Shape{2});
   INFO(Concat(op, " of base ", base, " and rate ", rate));
@@ -122,9 +122,9 @@ TEST_CASE("a product that is added to a base gives the unfused result for any sh
   const std::string w = net.Numbers(base);
   for (const std::string& step : {net.Product(), net.Op("Mul", {net.Numbers(rate), net.Product()}),
                                   net.Op("Mul", {net.Product(), net.Numbers(rate)})}) {
-    net.Check({net.Op(op, {w, step})}).IgnoreError();
+    net.Check({net.Op(op, {w, step}, {{"N", 2}})}).IgnoreError();
     CHECK(net.CountRuns(kMatMulUpdateOp) == 1);
-    net.Check({net.Op(op, {step, w})}).IgnoreError();
+    net.Check({net.Op(op, {step, w}, {{"N", 2}})}).IgnoreError();
     CHECK(net.CountRuns(kMatMulUpdateOp) == (op == "Sub" ? 0 : 1));
   }
 }

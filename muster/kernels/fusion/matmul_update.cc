@@ -19,6 +19,7 @@ class Update {
   Update(NodeInfo& node, int rate_input)
       : options_{node.Get("transpose_a", false), node.Get("transpose_b", false)},
         subtract_(node.Get("subtract", false)),
+        broadcasts_(node.Get("broadcasts", false)),
         rate_input_(rate_input) {}
 
   // Whether all is float32, the rate is a scalar, and `base` has the product's shape or is one row
@@ -26,7 +27,8 @@ class Update {
   std::optional<MatMulSizes> FindSweep(const KernelContext& context, const Tensor& base) const {
     const Tensor* const rate = Rate(context);
     if (!IsFloat(context.input(0), 2) || !IsFloat(context.input(1), 2) ||
-        (rate != nullptr && !IsFloat(*rate, 0)) || (!IsFloat(base, 1) && !IsFloat(base, 2))) {
+        (rate != nullptr && !IsFloat(*rate, 0)) ||
+        !(IsFloat(base, 2) || (broadcasts_ && IsFloat(base, 1)))) {
       return std::nullopt;
     }
     const auto sizes = MeasureMatMul(context.input(0), context.input(1), options_);
@@ -66,6 +68,7 @@ class Update {
   }
 
   absl::StatusOr<Tensor> Combine(Tensor base, Tensor product) const {
+    if (!broadcasts_) MUSTER_RETURN_IF_ERROR(ExpectSameShape(base, product));
     return Apply(*FindBinaryOp(subtract_ ? "Sub" : "AddV2"), std::move(base), std::move(product));
   }
 
@@ -87,6 +90,7 @@ class Update {
 
   MatMulOptions options_;
   bool subtract_;
+  bool broadcasts_;
   int rate_input_;
 };
 
@@ -130,7 +134,7 @@ Kernel MakeAccumulate(NodeInfo& node) {
     MUSTER_ASSIGN_OR_RETURN(Variable* const variable,
                             InitializedVariable(context.input(kUpdateBase)));
     Tensor& value = variable->value;
-    if (const auto sizes = update.FindSweep(context, value); sizes && value.rank() == 2) {
+    if (const auto sizes = update.FindSweep(context, value)) {
       MUSTER_ASSIGN_OR_RETURN(value, update.Sweep(context, *sizes, std::move(value)));
       return absl::OkStatus();
     }

@@ -49,6 +49,7 @@ class NetworkFuser {
       if (op == "Relu") FuseRelu(node);
       if (op == "ReluGrad") FuseReluGrad(node);
       if (op == "Sub" || op == "Add" || op == "AddV2") FuseUpdate(node);
+      if (op == "AddN" && node.inputs.size() == 2) FuseUpdate(node);
       if (op == "AssignVariableOp") FuseAssignment(node);
       if (op == "AssignAddVariableOp" || op == "AssignSubVariableOp") FuseAccumulation(node);
       if (op == "ResourceApplyGradientDescent") FuseDescent(node);
@@ -139,9 +140,12 @@ class NetworkFuser {
 
   void FuseUpdate(FlowNode& node) const {
     const bool subtract = node.op == "Sub";
+    const bool broadcasts = node.op != "AddN";
     for (int side = 1; side >= (subtract ? 1 : 0); --side) {
       if (const std::optional<ScaledProduct> product = FindProduct(node, side)) {
-        return BecomeUpdate(node, kMatMulUpdateOp, *product, node.inputs[1 - side], subtract);
+        BecomeUpdate(node, kMatMulUpdateOp, *product, node.inputs[1 - side], subtract);
+        node.attrs["broadcasts"] = broadcasts;
+        return;
       }
     }
   }

@@ -11,9 +11,9 @@ namespace muster::internal {
 // These three add `rate * MatMul(a, b)` to a base, or subtract it if the attribute "subtract" is
 // set. They have the MatMul's attributes, and their last input is the rate, if there is one.
 inline constexpr int kUpdateBase = 2;  // The index of the input after `a` and `b`.
-// "a, b, base, rate* -> result"
+// "a, b, base, rate* -> result". The shapes must be the same unless "broadcasts" is set.
 inline constexpr std::string_view kMatMulUpdateOp = "_MusterMatMulUpdate";
-// "a, b, base, resource, rate* ->", which assigns the result to a variable.
+// "a, b, base, resource, rate* ->", which assigns that result to a variable.
 inline constexpr std::string_view kMatMulAssignOp = "_MusterMatMulAssign";
 // "a, b, resource, rate* ->", where a variable is the base. The shapes must be the same, and with
 // the attribute "descent", the rate must be a scalar and no integer.

@@ -16,8 +16,8 @@
 namespace muster::internal {
 namespace {
 
-constexpr int kFloatsOfVector = 8;
-using FloatVector [[gnu::vector_size(kFloatsOfVector * sizeof(float))]] = float;
+using EightFloats [[gnu::vector_size(8 * sizeof(float))]] = float;
+using FourFloats [[gnu::vector_size(4 * sizeof(float))]] = float;
 
 // One image of a batch.
 struct Image {
@@ -36,9 +36,8 @@ template <typename T, typename Visit>
 void ForEachGroup(int64_t channels, Visit visit) {
   int64_t c = 0;
   if constexpr (std::is_same_v<T, float>) {
-    for (; c + kFloatsOfVector <= channels; c += kFloatsOfVector) {
-      visit.template operator()<FloatVector>(c);
-    }
+    for (; c + 8 <= channels; c += 8) visit.template operator()<EightFloats>(c);
+    for (; c + 4 <= channels; c += 4) visit.template operator()<FourFloats>(c);
   }
   for (; c < channels; ++c) visit.template operator()<T>(c);
 }

@@ -200,14 +200,14 @@ def _pooling(c: Cases) -> None:
         for dtype in supported(kind):
             _pool(c, kind, _small(c, [1, 4, 4, 2], dtype), **two)
         windows = [([2, 2], [2, 2]), ([3, 3], [2, 2]), ([3, 2], [1, 1]), ([1, 2], [3, 3])]
-        for (size, stride), padding, depth in itertools.product(windows, ["SAME", "VALID"], [2, 19]):
+        for (size, stride), padding, depth in itertools.product(windows, ["SAME", "VALID"], [2, 13]):
             x = _small(c, [2 if depth == 2 else 1, 5, 4, depth])
             _pool(c, kind, x, ksize=[1, *size, 1], strides=[1, *stride, 1], padding=padding)
         _pool(c, kind, _small(c, [0, 4, 4, 2]), **two)
         c.op_fails(kind, _small(c, [4, 4, 2]), **two)
         for wrong in [{"ksize": [2, 1, 1, 1]}, {"ksize": [1, 0, 1, 1]}, {"ksize": [1, 9, 9, 1]}, {"ksize": [1, 1]}]:
             c.op_fails(kind, _small(c, [2, 4, 4, 2]), **(two | wrong))
-    x = array(c.rng.choice([np.nan, -np.inf, np.inf, 1, 2], size=[1, 4, 4, 19], p=[0.3, 0.3, 0.1, 0.2, 0.1]), tf.float32)
+    x = f32(c.rng.choice([np.nan, -np.inf, np.inf, 1, 2], size=[1, 4, 4, 21], p=[0.3, 0.3, 0.1, 0.2, 0.1]))
     _pool(c, "MaxPool", x, **two)
     x = _small(c, [1, 4, 4, 6])
     c.op("MaxPool", x, ksize=[1, 1, 1, 3], strides=[1, 1, 1, 3], padding="VALID")
