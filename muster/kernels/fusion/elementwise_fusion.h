@@ -1,5 +1,6 @@
 // Fusing chains of float32 elementwise ops, so that their operands are swept once. A fused node
-// gives the bits and the errors of the nodes that it replaces, whatever tensors it meets.
+// gives the bits and the errors of the nodes that it replaces, whatever tensors it meets; only
+// where two NaNs meet may it pass on the other one.
 #pragma once
 
 #include <array>

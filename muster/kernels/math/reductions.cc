@@ -90,11 +90,19 @@ absl::StatusOr<Tensor> ReduceBy(Tensor x, const ReducedAxes& axes) {
   return Reduce(kReduction, std::move(x), axes);
 }
 
+bool IsEmptyList(const Tensor& axes) { return axes.size() == 0 && IsInteger(axes.dtype()); }
+
+// Gradients reduce over no axes all the time, so that case skips all else for the usual dtype.
 void AddReduction(OpTable& ops, std::string name,
-                  absl::StatusOr<Tensor> (*reduce)(Tensor, const ReducedAxes&)) {
+                  absl::StatusOr<Tensor> (*reduce)(Tensor, const ReducedAxes&),
+                  DType usual_dtype = DType::kFloat32) {
   ops.Add(std::move(name), "input, reduction_indices -> output", [=](NodeInfo& node) -> Kernel {
     return [=, keep_dims = node.Get("keep_dims", false)](KernelContext& context) {
       Tensor x = context.TakeInput(0);
+      if (x.dtype() == usual_dtype && IsEmptyList(context.input(1))) {
+        context.SetOutput(0, std::move(x));
+        return absl::OkStatus();
+      }
       MUSTER_ASSIGN_OR_RETURN(const ReducedAxes axes,
                               ReadAxes(x.shape(), context.input(1), keep_dims));
       return SetResult(context, reduce(std::move(x), axes));
@@ -147,8 +155,8 @@ void AddReductionOps(OpTable& ops) {
   AddReduction(ops, "Prod", ReduceBy<Reduction::kProd>);
   AddReduction(ops, "Min", ReduceBy<Reduction::kMin>);
   AddReduction(ops, "Max", ReduceBy<Reduction::kMax>);
-  AddReduction(ops, "All", ReduceBy<Reduction::kAll>);
-  AddReduction(ops, "Any", ReduceBy<Reduction::kAny>);
+  AddReduction(ops, "All", ReduceBy<Reduction::kAll>, DType::kBool);
+  AddReduction(ops, "Any", ReduceBy<Reduction::kAny>, DType::kBool);
   AddReduction(ops, "Mean", Mean);
   AddScan(ops, "Cumsum", Reduction::kSum);
   AddScan(ops, "Cumprod", Reduction::kProd);

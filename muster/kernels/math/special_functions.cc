@@ -34,6 +34,10 @@ void DefineSpecialFunctions(ElementwiseTable& table) {
   Define(table.Unary("Ndtri"), kFloat64s, [](double x) { return Eigen::numext::ndtri(x); });
   Define(table.Unary("Lgamma"), kFloat64s, [](double x) { return LogGamma(x); });
   Define(table.Unary("Digamma"), kFloat64s, [](double x) { return Eigen::numext::digamma(x); });
+  Define(table.Binary("Igamma", "a, x -> z"), kFloat64s,
+         [](double a, double x) { return Eigen::numext::igamma(a, x); });
+  Define(table.Binary("Igammac", "a, x -> z"), kFloat64s,
+         [](double a, double x) { return Eigen::numext::igammac(a, x); });
 }
 
 }  // namespace muster::internal

@@ -86,6 +86,9 @@ def _binary(c: Cases) -> None:
         c.op(op, _awkward(tf.float32)[:, None], _awkward(tf.float32))
     c.op("Pow", f32([[-3], [0.1], [np.nan], [-np.inf]]), f32([2, 3]))
     c.op("Pow", array([0, 2j], tf.complex64)[:, None], array([0, 2], tf.complex64))
+    for dtype in WIDE_FLOATS:
+        for op in ["Igamma", "Igammac"]:
+            c.op(op, array([[-1], [0.5], [7], [np.nan]], dtype), array([-1, 0.25, 3, 40], dtype))
     for dtype in SIGNED:
         c.op("Pow", array([-3, -1, 0, 2, 7], dtype)[:, None], array([0, 1, 5, 70], dtype))
         c.op_fails("Pow", array([2], dtype), array([-1], dtype))
