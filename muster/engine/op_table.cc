@@ -29,7 +29,8 @@ void OpTable::Add(std::string name, std::string_view signature, KernelFactory fa
 }
 
 void OpTable::Add(std::string name, std::string_view signature, Kernel kernel, OpEffect effect) {
-  Add(std::move(name), signature,
+  Add(
+      std::move(name), signature,
       [kernel = std::move(kernel)](NodeInfo&) -> absl::StatusOr<Kernel> { return kernel; }, effect);
 }
 

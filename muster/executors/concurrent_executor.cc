@@ -14,8 +14,9 @@ internal::CallStrategy CallOnScheduler(const std::shared_ptr<Executor>& child,
              const CancelToken& cancel) {
     Promise<Value> promise;
     Pending<Value> pending = promise.pending();
-    Scheduler::Task task = [child, direct, function = std::move(function), argument = std::move(argument),
-                            key, cancel, promise = std::move(promise)]() mutable {
+    Scheduler::Task task = [child, direct, function = std::move(function),
+                            argument = std::move(argument), key, cancel,
+                            promise = std::move(promise)]() mutable {
       if (cancel.cancelled()) return promise.Set(cancel.status());
       if (direct) return promise.Set(direct->Call(function, std::move(argument), key, cancel));
       internal::CallThrough(*child, std::move(function), std::move(argument), key, cancel)

@@ -31,14 +31,17 @@ Value CollapseAllEqual(Value value, const Type& type) {
 
 bool IsFunction(const Computation& computation) {
   if (computation.type()) return computation.type()->is_function();
-  return computation.As<Computation::Lambda>() != nullptr || computation.As<Computation::Leaf>() != nullptr;
+  return computation.As<Computation::Lambda>() != nullptr ||
+         computation.As<Computation::Leaf>() != nullptr;
 }
 
 absl::StatusOr<Cardinalities> CardinalitiesOf(const std::optional<Value>& argument,
                                               std::optional<int64_t> num_clients) {
-  MUSTER_ASSIGN_OR_RETURN(Cardinalities inferred, argument ? InferCardinalities(*argument) : Cardinalities());
+  MUSTER_ASSIGN_OR_RETURN(Cardinalities inferred,
+                          argument ? InferCardinalities(*argument) : Cardinalities());
   if (!num_clients) return inferred;
-  if (inferred.empty()) return *num_clients == 0 ? inferred : Cardinalities{{Placement::kClients, *num_clients}};
+  if (inferred.empty())
+    return *num_clients == 0 ? inferred : Cardinalities{{Placement::kClients, *num_clients}};
   if (inferred[Placement::kClients] == *num_clients) return inferred;
   return InvalidArgument("num_clients is ", *num_clients, ", but the argument has ",
                          inferred[Placement::kClients], " clients");
@@ -79,7 +82,7 @@ Pending<Value> Context::InvokeAsync(const Computation& computation, std::optiona
                                     const InvokeOptions& options) const {
   if (!state_->factory) return InvalidArgument("the context has no factory");
   const uint64_t invocation = state_->invocations++;
-  const RandomKey key = options.key      ? *options.key
+  const RandomKey key = options.key    ? *options.key
                         : state_->seed ? RandomKey::FromSeed(*state_->seed, invocation)
                                        : RandomKey::Fresh();
   std::optional<Type> type = computation.type();
@@ -92,12 +95,14 @@ Pending<Value> Context::InvokeAsync(const Computation& computation, std::optiona
   if (typed && argument && type->parameter() != nullptr) {
     MUSTER_RETURN_IF_ERROR(argument->CheckType(*type->parameter()));
   }
-  MUSTER_ASSIGN_OR_RETURN(const Cardinalities cardinalities, CardinalitiesOf(argument, options.num_clients));
-  MUSTER_ASSIGN_OR_RETURN(const std::shared_ptr<Executor> executor, state_->factory->Create(cardinalities));
+  MUSTER_ASSIGN_OR_RETURN(const Cardinalities cardinalities,
+                          CardinalitiesOf(argument, options.num_clients));
+  MUSTER_ASSIGN_OR_RETURN(const std::shared_ptr<Executor> executor,
+                          state_->factory->Create(cardinalities));
 
   return internal::CallThrough(*executor, function, std::move(argument), key, options.cancel)
-      .Then([executor, result = typed ? std::optional(type->result()) : std::nullopt](
-                Value value) -> absl::StatusOr<Value> {
+      .Then([executor, result = typed ? std::optional(type->result())
+                                      : std::nullopt](Value value) -> absl::StatusOr<Value> {
         if (!result) return value;
         return CollapseAllEqual(std::move(value).WithNamesFrom(*result), *result);
       });
@@ -129,7 +134,8 @@ absl::StatusOr<Value> Invoke(const Computation& computation, std::optional<Value
 }
 
 absl::StatusOr<std::vector<Value>> ReadSequence(const Sequence& sequence, int64_t limit,
-                                                const CancelToken& cancel, EngineOptions engine) try {
+                                                const CancelToken& cancel,
+                                                EngineOptions engine) try {
   if (!engine.ops) engine.ops = StandardOps();
   internal::Engine reader(std::move(engine));
   internal::RunContext run(reader, cancel, RandomKey::Fresh());

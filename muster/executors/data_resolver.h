@@ -1,5 +1,5 @@
-// Data that stays where it is. A Computation::Data stands for a value, and the process that runs the
-// client asks its resolver for it.
+// Data that stays where it is. A Computation::Data stands for a value, and the process that runs
+// the client asks its resolver for it.
 #pragma once
 
 #include <optional>
@@ -16,9 +16,9 @@ class DataResolver {
  public:
   virtual ~DataResolver() = default;
 
-  // Whether this process has the data. A pool sends a client only to a worker that does. It is asked
-  // for each client in each pass, so it should be cheap. Say yes for a reference that Resolve would
-  // refuse for any reason but absence, so that the caller gets that error.
+  // Whether this process has the data. A pool sends a client only to a worker that does. It is
+  // asked for each client in each pass, so it should be cheap. Say yes for a reference that Resolve
+  // would refuse for any reason but absence, so that the caller gets that error.
   virtual bool Holds(const Computation::Data& reference) const = 0;
 
   // The value, which is then checked against `type` if the reference has one.

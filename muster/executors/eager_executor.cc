@@ -28,7 +28,8 @@ class EagerCaller final : public DirectCaller {
       MUSTER_ASSIGN_OR_RETURN(const std::vector<Value> parts, Unpack(std::move(argument), 2, uri));
       return Bind(parts[0], parts[1]);
     }
-    if (uri == kResolveUri && argument) return Resolve(*std::move(argument), resolver_.get(), cancel);
+    if (uri == kResolveUri && argument)
+      return Resolve(*std::move(argument), resolver_.get(), cancel);
     if (uri == kLocateUri && argument) return Locate(*argument, resolver_.get());
     if (IsSecureSumPart(uri)) return CallSecureSumPart(function.computation(), std::move(argument));
     if (IsSequenceIntrinsic(uri)) {

@@ -13,7 +13,8 @@ namespace {
 absl::Status CountClients(const Value& value, std::optional<int64_t>& count) {
   if (!value.HasPlacement()) return absl::OkStatus();
   if (value.is_tuple()) {
-    for (const Value& element : value.elements()) MUSTER_RETURN_IF_ERROR(CountClients(element, count));
+    for (const Value& element : value.elements())
+      MUSTER_RETURN_IF_ERROR(CountClients(element, count));
   } else if (!value.all_equal()) {
     const int64_t members = std::ssize(value.members());
     if (count && *count != members) {
@@ -30,7 +31,8 @@ absl::Status Validate(const Cardinalities& cardinalities) {
       return InvalidArgument("unknown placement number ", static_cast<int>(placement));
     }
     if (count < 1) {
-      return InvalidArgument("the cardinality of ", placement, " must be at least 1, but is ", count);
+      return InvalidArgument("the cardinality of ", placement, " must be at least 1, but is ",
+                             count);
     }
   }
   return absl::OkStatus();
@@ -41,7 +43,8 @@ class CachingFactory final : public ExecutorFactory {
   CachingFactory(StackFunction make_stack, size_t max_stacks)
       : make_stack_(std::move(make_stack)), max_stacks_(max_stacks) {}
 
-  absl::StatusOr<std::shared_ptr<Executor>> Create(const Cardinalities& cardinalities) override try {
+  absl::StatusOr<std::shared_ptr<Executor>> Create(const Cardinalities& cardinalities) override
+      try {
     MUSTER_RETURN_IF_ERROR(Validate(cardinalities));
     Stacks dropped;
     const std::lock_guard lock(mutex_);
@@ -53,7 +56,8 @@ class CachingFactory final : public ExecutorFactory {
     MUSTER_ASSIGN_OR_RETURN(std::shared_ptr<Executor> stack, make_stack_(cardinalities));
     if (!stack) return absl::InternalError("the function that makes stacks returned null");
     stacks_.emplace_front(cardinalities, stack);
-    if (stacks_.size() > max_stacks_) dropped.splice(dropped.end(), stacks_, std::prev(stacks_.end()));
+    if (stacks_.size() > max_stacks_)
+      dropped.splice(dropped.end(), stacks_, std::prev(stacks_.end()));
     return stack;
   } catch (...) {
     return StatusFromCurrentException();

@@ -74,11 +74,13 @@ class LambdaExecutor final : public Executor, public internal::DirectCallSource 
       return Make(Evaluator(*child_, {}).Select(tuple->term, selector));
     }
     const absl::StatusOr<size_t> index =
-        typed ? internal::ResolveSelector(selector, tuple->type->elements().size(), tuple->type->names())
+        typed ? internal::ResolveSelector(selector, tuple->type->elements().size(),
+                                          tuple->type->names())
               : internal::ResolveSelector(selector, tuple->elements.size(), tuple->names);
     if (!index.ok()) return Make(Evaluator::Failure(index.status()));
     if (!typed) return Handle(tuple->elements[*index]);
-    return Make(Evaluator(*child_, {}).Select(tuple->term, *index), tuple->type->elements()[*index]);
+    return Make(Evaluator(*child_, {}).Select(tuple->term, *index),
+                tuple->type->elements()[*index]);
   }
 
   Pending<Value> Compute(Handle value, const CancelToken& cancel) override {
@@ -145,7 +147,8 @@ class LambdaExecutor final : public Executor, public internal::DirectCallSource 
     const size_t count = state.elements.size();
     if (count == 0 || !value.is_tuple() || value.elements().size() != count) return value;
     std::vector<Value> elements = std::move(value).TakeParts();
-    for (size_t i = 0; i < count; ++i) elements[i] = Name(std::move(elements[i]), *state.elements[i]);
+    for (size_t i = 0; i < count; ++i)
+      elements[i] = Name(std::move(elements[i]), *state.elements[i]);
     return Value::Tuple(std::move(elements), state.names);
   }
 

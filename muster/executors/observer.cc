@@ -28,7 +28,8 @@ bool IsFinite(const T& number) {
   if constexpr (internal::kIsComplex<T>) {
     return std::isfinite(number.real()) && std::isfinite(number.imag());
   } else {
-    return std::isfinite(static_cast<std::conditional_t<internal::kIsNarrowFloat<T>, float, T>>(number));
+    return std::isfinite(
+        static_cast<std::conditional_t<internal::kIsNarrowFloat<T>, float, T>>(number));
   }
 }
 
@@ -37,15 +38,16 @@ std::optional<std::string> FindNonFinite(const Value& value) {
   if (value.is_tensor()) {
     const Tensor& tensor = value.tensor();
     if (!IsFloating(tensor.dtype()) && !IsComplex(tensor.dtype())) return std::nullopt;
-    const absl::StatusOr<bool> finite =
-        internal::Dispatch(internal::kFloats | internal::kComplexes, tensor.dtype(), [&]<typename T>() {
+    const absl::StatusOr<bool> finite = internal::Dispatch(
+        internal::kFloats | internal::kComplexes, tensor.dtype(), [&]<typename T>() {
           return absl::StatusOr<bool>(std::ranges::all_of(tensor.values<T>(), IsFinite<T>));
         });
     return finite.value_or(true) ? std::nullopt : std::optional<std::string>("");
   }
   for (size_t i = 0; value.is_tuple() && i < value.elements().size(); ++i) {
     if (const std::optional<std::string> path = FindNonFinite(value[i])) {
-      return value.names()[i].empty() ? Concat(".", i, *path) : Concat(".", value.names()[i], *path);
+      return value.names()[i].empty() ? Concat(".", i, *path)
+                                      : Concat(".", value.names()[i], *path);
     }
   }
   return std::nullopt;
@@ -84,6 +86,8 @@ void SizeMeter::OnAggregate(const Value& member, int64_t /*client*/) {
   aggregated_bytes_ += size.bytes;
 }
 
-std::shared_ptr<TrafficObserver> MakeNonFiniteWarner() { return std::make_shared<NonFiniteWarner>(); }
+std::shared_ptr<TrafficObserver> MakeNonFiniteWarner() {
+  return std::make_shared<NonFiniteWarner>();
+}
 
 }  // namespace muster

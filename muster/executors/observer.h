@@ -9,8 +9,8 @@
 
 namespace muster {
 
-// Its methods are called on many compute threads at once, in the process that runs the clients. They
-// must not block or throw.
+// Its methods are called on many compute threads at once, in the process that runs the clients.
+// They must not block or throw.
 class TrafficObserver {
  public:
   virtual ~TrafficObserver() = default;

@@ -68,7 +68,9 @@ class TracingExecutor final : public Executor {
     uint64_t number = 0;
   };
 
-  static Trace::Event Begin(std::string_view method) { return {.method = method, .start = absl::Now()}; }
+  static Trace::Event Begin(std::string_view method) {
+    return {.method = method, .start = absl::Now()};
+  }
 
   // The child reports a handle that is not ours, which it gets empty.
   static Handle Open(const Handle& handle, Trace::Event& event) {

@@ -18,8 +18,8 @@ namespace muster {
 class Trace {
  public:
   struct Event {
-    std::string_view method;      // Such as "CreateCall". The text is static.
-    uint64_t value = 0;           // The number of the value that was made or computed, from 1.
+    std::string_view method;       // Such as "CreateCall". The text is static.
+    uint64_t value = 0;            // The number of the value that was made or computed, from 1.
     std::vector<uint64_t> inputs;  // The numbers of the values that it was made from.
     absl::Time start;
     absl::Duration duration;  // For Compute, until the result arrived.

@@ -10,7 +10,8 @@
 
 namespace muster::internal {
 
-// Turns a graph, and the functions of its library, into plans. It lives for one load, on one thread.
+// Turns a graph, and the functions of its library, into plans. It lives for one load, on one
+// thread.
 //
 // The steps are: import (prune and inline), lowerings, raising of loops, simplification,
 // optimisations, and emission.
@@ -40,7 +41,8 @@ class Compiler {
 
   Engine& engine_;
   const Graph& graph_;
-  absl::flat_hash_map<std::string, std::shared_ptr<const Plan>> functions_;  // Null while under way.
+  absl::flat_hash_map<std::string, std::shared_ptr<const Plan>>
+      functions_;  // Null while under way.
   int depth_ = 0;
   size_t plan_bytes_ = 0;
 };

@@ -48,8 +48,8 @@ class Importer {
     Frame frame{.scope = scope};
     flow_.num_arguments = static_cast<int>(num_arguments);
     for (int i = 0; i < flow_.num_arguments; ++i) {
-      frame.arguments.push_back(
-          {flow_.Add({.name = "argument", .op = std::string(kArgumentOp), .attrs = {{"index", i}}})});
+      frame.arguments.push_back({flow_.Add(
+          {.name = "argument", .op = std::string(kArgumentOp), .attrs = {{"index", i}}})});
     }
     MUSTER_ASSIGN_OR_RETURN(Outputs outputs, Import(frame));
     flow_.results = std::move(outputs.results);
@@ -115,21 +115,24 @@ class Importer {
     call.start = flow_.Add({.name = name, .op = "NoOp", .num_outputs = 0});
 
     MUSTER_ASSIGN_OR_RETURN(const NodeScope scope, NodeScope::OfFunction(callee));
-    Frame body{.scope = scope, .prefix = name + "/", .start = call.start,
-               .lowered = frame.lowered, .depth = frame.depth + 1};
+    Frame body{.scope = scope,
+               .prefix = name + "/",
+               .start = call.start,
+               .lowered = frame.lowered,
+               .depth = frame.depth + 1};
     for (const Port& parameter : call.parameters) {
       // A call waits for all its inputs. That shows only in its effects, or on a branch not taken.
       if (frame.lowered || callee.stateful || !callee.effects.empty()) {
         flow_.nodes[call.start].after.push_back(parameter.node);
       }
-      body.arguments.push_back(
-          {flow_.Add({.name = name, .op = "Identity", .inputs = {parameter}, .after = {call.start}})});
+      body.arguments.push_back({flow_.Add(
+          {.name = name, .op = "Identity", .inputs = {parameter}, .after = {call.start}})});
     }
     MUSTER_ASSIGN_OR_RETURN(Outputs outputs, Import(body));
 
     outputs.effects.push_back(call.start);
-    call.done =
-        flow_.Add({.name = name, .op = "NoOp", .after = std::move(outputs.effects), .num_outputs = 0});
+    call.done = flow_.Add(
+        {.name = name, .op = "NoOp", .after = std::move(outputs.effects), .num_outputs = 0});
     for (const Port& result : outputs.results) {
       call.results.push_back(
           {flow_.Add({.name = name, .op = "Identity", .inputs = {result}, .after = {call.done}})});
@@ -152,7 +155,8 @@ class Importer {
 
     if (imported.callee == nullptr) {
       start.inputs = std::move(inputs);
-      return CheckInputCount(*ops_.Find(node.op), node.attrs, static_cast<int>(start.inputs.size()));
+      return CheckInputCount(*ops_.Find(node.op), node.attrs,
+                             static_cast<int>(start.inputs.size()));
     }
     if (inputs.size() != imported.parameters.size()) {
       return InvalidArgument("the function ", Quote(imported.callee->name), " takes ",

@@ -8,8 +8,8 @@
 
 namespace muster::internal {
 
-// Both take the nodes that are needed, check them against their ops' signatures, resolve their edges,
-// and put the body of each called function in place of the call.
+// Both take the nodes that are needed, check them against their ops' signatures, resolve their
+// edges, and put the body of each called function in place of the call.
 absl::StatusOr<FlowGraph> ImportCut(const Graph& graph, const GraphCut& cut, const OpTable& ops);
 absl::StatusOr<FlowGraph> ImportFunction(const Graph& graph, const std::string& name,
                                          const OpTable& ops);

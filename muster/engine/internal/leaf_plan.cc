@@ -155,8 +155,8 @@ absl::StatusOr<Value> LeafPlan::Call(RunContext& run, std::optional<Value> argum
   }
   Tensors feeds;
   if (argument) {
-    MUSTER_RETURN_IF_ERROR(Feed(*std::move(argument), *parameter_,
-                                type_ ? type_->parameter() : nullptr, run, feeds));
+    MUSTER_RETURN_IF_ERROR(
+        Feed(*std::move(argument), *parameter_, type_ ? type_->parameter() : nullptr, run, feeds));
   }
   if (initializer_) {
     Tensors copies = feeds;

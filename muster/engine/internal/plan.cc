@@ -11,7 +11,8 @@ namespace muster::internal {
 namespace {
 
 void Release(Tensor& slot) {
-  if (slot.valid()) [[maybe_unused]] const Tensor released(std::move(slot));
+  if (slot.valid()) [[maybe_unused]]
+    const Tensor released(std::move(slot));
 }
 
 absl::Status RunKernel(const Kernel& kernel, KernelContext& context) {
@@ -69,12 +70,15 @@ absl::Status Plan::Execute(RunContext& run, Tensor* slots) const {
   const auto is_filled = [&](int32_t slot) { return slot < 0 || slots[slot].valid(); };
   for (const Instruction& instruction : instructions_) {
     if (std::ranges::all_of(Slots(instruction.guards), is_filled)) {
-      if (run.cancel.cancelled()) [[unlikely]] return run.cancel.status();
+      if (run.cancel.cancelled()) [[unlikely]]
+        return run.cancel.status();
       const std::span outputs = Slots(instruction.outputs);
-      KernelContext context(slots, {operands_.data() + instruction.inputs.first, instruction.inputs.count},
+      KernelContext context(slots,
+                            {operands_.data() + instruction.inputs.first, instruction.inputs.count},
                             outputs, run);
       absl::Status status = RunKernel(instruction.kernel, context);
-      if (status.ok() && !instruction.outputs_optional && !std::ranges::all_of(outputs, is_filled)) {
+      if (status.ok() && !instruction.outputs_optional &&
+          !std::ranges::all_of(outputs, is_filled)) {
         status = absl::InternalError("the kernel left an output unset");
       }
       if (!status.ok()) [[unlikely]] {
@@ -95,7 +99,8 @@ size_t Plan::MemorySize() const {
                  instructions_.size() * (sizeof(Instruction) + sizeof(Label) + kKernelBytes);
   // A large constant is shared with the graph, which is counted too; only a folded one is ours.
   constexpr size_t kLargestFolded = size_t{256} << 10;
-  for (const Tensor& constant : constants_) total += std::min(constant.MemorySize(), kLargestFolded);
+  for (const Tensor& constant : constants_)
+    total += std::min(constant.MemorySize(), kLargestFolded);
   return total;
 }
 

@@ -8,8 +8,8 @@
 
 namespace muster::internal {
 
-// Gives each tensor a slot from the instruction that makes it to the last that reads it. A slot that
-// is not in use is always empty, which is also how a tensor on an untaken branch shows.
+// Gives each tensor a slot from the instruction that makes it to the last that reads it. A slot
+// that is not in use is always empty, which is also how a tensor on an untaken branch shows.
 class PlanEmitter {
  public:
   PlanEmitter(const FlowGraph& graph, Compiler& compiler) : graph_(graph), compiler_(compiler) {}

@@ -82,7 +82,8 @@ absl::StatusOr<std::vector<Frame>> FindFrames(const FlowGraph& graph) {
 // then what exits. Each is missing in the iterations in which TensorFlow would not deliver it.
 absl::StatusOr<FlowGraph> ExtractBody(const FlowGraph& graph, const Frame& frame) {
   FlowGraph body{.is_loop_body = true};
-  absl::flat_hash_map<int, int> read_as;  // From a node of the graph to what stands for its outputs.
+  absl::flat_hash_map<int, int>
+      read_as;  // From a node of the graph to what stands for its outputs.
   for (const std::vector<int>* sources : {&frame.enters, &frame.next_iterations}) {
     for (const int source : *sources) {
       read_as[source] = body.Add({.name = graph.nodes[source].name,

@@ -177,9 +177,10 @@ class Simplifier {
     const CancelToken never;
     RunContext run(compiler_.engine(), never, RandomKey());
     KernelContext context(outputs.data(), inputs, slots, run);
-    const bool folded = (*kernel)(context).ok() && std::ranges::all_of(outputs, [](const Tensor& t) {
-      return ElementSize(t.dtype()) > 0 && t.size() <= kLargestFoldedOutput;
-    });
+    const bool folded =
+        (*kernel)(context).ok() && std::ranges::all_of(outputs, [](const Tensor& t) {
+          return ElementSize(t.dtype()) > 0 && t.size() <= kLargestFoldedOutput;
+        });
     return folded ? outputs : std::vector<Tensor>();
   }
 

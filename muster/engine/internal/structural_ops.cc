@@ -8,7 +8,8 @@ namespace muster::internal {
 namespace {
 
 constexpr std::array<std::string_view, 6> kIdentities = {
-    "Identity", "LoopCond", "PlaceholderWithDefault", "PreventGradient", "Snapshot", "StopGradient"};
+    "Identity",        "LoopCond", "PlaceholderWithDefault",
+    "PreventGradient", "Snapshot", "StopGradient"};
 
 absl::Status PassThrough(KernelContext& context) {
   for (int i = 0; i < context.num_inputs(); ++i) context.SetOutput(i, context.TakeInput(i));

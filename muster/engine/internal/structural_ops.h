@@ -15,7 +15,8 @@ inline constexpr std::string_view kLoopOp = "_MusterLoop";
 
 struct Loop final : Object {
   std::shared_ptr<const Plan> body;
-  std::vector<bool> invariant;  // For each input: whether every iteration gets it, or only the first.
+  std::vector<bool>
+      invariant;  // For each input: whether every iteration gets it, or only the first.
   int num_carried = 0;
 };
 

@@ -65,7 +65,8 @@ absl::StatusOr<Value> Bind(const Value& function, const Value& argument) {
   return call;
 }
 
-absl::StatusOr<Value> Resolve(Value value, const DataResolver* resolver, const CancelToken& cancel) {
+absl::StatusOr<Value> Resolve(Value value, const DataResolver* resolver,
+                              const CancelToken& cancel) {
   if (const auto* const literal = FormOf<Computation::Literal>(value)) return literal->value;
   if (const auto* const data = FormOf<Computation::Data>(value)) {
     if (resolver == nullptr) {
@@ -88,15 +89,14 @@ absl::StatusOr<Value> Resolve(Value value, const DataResolver* resolver, const C
 
 bool NeedsResolving(const Value& value) {
   if (value.is_tuple()) return std::ranges::any_of(value.elements(), NeedsResolving);
-  return FormOf<Computation::Literal>(value) != nullptr || FormOf<Computation::Data>(value) != nullptr;
+  return FormOf<Computation::Literal>(value) != nullptr ||
+         FormOf<Computation::Data>(value) != nullptr;
 }
 
-const Computation::Data* FindData(const Value& value) {
-  if (!value.is_tuple()) return FormOf<Computation::Data>(value);
-  for (const Value& element : value.elements()) {
-    if (const Computation::Data* const data = FindData(element)) return data;
-  }
-  return nullptr;
+void CollectData(const Value& value, std::vector<Value>& references) {
+  if (FormOf<Computation::Data>(value) != nullptr) references.push_back(value);
+  if (!value.is_tuple()) return;
+  for (const Value& element : value.elements()) CollectData(element, references);
 }
 
 absl::StatusOr<Value> Locate(const Value& members, const DataResolver* resolver) {

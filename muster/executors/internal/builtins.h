@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string_view>
+#include <vector>
 
 #include "muster/executors/data_resolver.h"
 #include "muster/values/value.h"
@@ -20,11 +21,11 @@ absl::StatusOr<Value> Resolve(Value value, const DataResolver* resolver, const C
 // Whether a value that is not federated has a literal, or a reference to data, in it.
 bool NeedsResolving(const Value& value);
 
-// The first reference to data in a value that is not federated; otherwise null.
-const Computation::Data* FindData(const Value& value);
+// Appends the references to data in a value that is not federated.
+void CollectData(const Value& value, std::vector<Value>& references);
 
-// (<T,...>@CLIENTS -> bool[n]): for each element, whether all the data that it refers to is here. The
-// placement only keeps the executors on the way from resolving the references.
+// (<T,...>@CLIENTS -> bool[n]): for each element, whether all the data that it refers to is here.
+// The placement only keeps the executors on the way from resolving the references.
 inline constexpr std::string_view kLocateUri = "muster_locate";
 absl::StatusOr<Value> Locate(const Value& members, const DataResolver* resolver);
 

@@ -10,8 +10,8 @@
 
 namespace muster::internal {
 
-// Calls functions on the calling thread, with no handles in between. This is how a client costs only
-// microseconds, and how an accumulator is updated in place. Safe on any thread; never throws.
+// Calls functions on the calling thread, with no handles in between. This is how a client costs
+// only microseconds, and how an accumulator is updated in place. Safe on any thread; never throws.
 class DirectCaller {
  public:
   virtual ~DirectCaller() = default;

@@ -124,7 +124,8 @@ CellPointer Cell::Derived(std::vector<CellPointer> inputs, Work work, OnFailedIn
 }
 
 void Cell::Define(std::vector<CellPointer> inputs, Work work, OnFailedInput policy) {
-  auto definition = std::make_shared<Definition>(Definition{std::move(inputs), std::move(work), policy});
+  auto definition =
+      std::make_shared<Definition>(Definition{std::move(inputs), std::move(work), policy});
   const std::lock_guard lock(mutex_);
   definition_ = std::move(definition);
 }
@@ -135,9 +136,10 @@ Pending<Value> Cell::Await(CellPointer cell, const CancelToken& cancel) {
   Promise<Value> promise;
   Pending<Value> pending = promise.pending();
   Trampoline::Run([&] {
-    AddWaiter(cell, cancel, [promise = std::move(promise)](const absl::StatusOr<Value>& result) mutable {
-      promise.Set(result);
-    });
+    AddWaiter(cell, cancel,
+              [promise = std::move(promise)](const absl::StatusOr<Value>& result) mutable {
+                promise.Set(result);
+              });
   });
   return pending;
 }
@@ -156,11 +158,12 @@ void Cell::AddWaiter(const CellPointer& cell, const CancelToken& cancel, Callbac
       cell->attempt_ = new_attempt = std::make_shared<Attempt>(cell, cell->definition_);
     }
   }
-  waiter->registration = cancel.OnCancel([owner = std::weak_ptr(cell), weak = std::weak_ptr(waiter)] {
-    const CellPointer cell = owner.lock();
-    const std::shared_ptr<Waiter> waiter = weak.lock();
-    if (cell && waiter) cell->RemoveWaiter(waiter);
-  });
+  waiter->registration =
+      cancel.OnCancel([owner = std::weak_ptr(cell), weak = std::weak_ptr(waiter)] {
+        const CellPointer cell = owner.lock();
+        const std::shared_ptr<Waiter> waiter = weak.lock();
+        if (cell && waiter) cell->RemoveWaiter(waiter);
+      });
   if (new_attempt) Trampoline::Defer([new_attempt] { new_attempt->Start(); });
 }
 

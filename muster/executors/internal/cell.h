@@ -17,8 +17,8 @@ class Cell;
 using CellPointer = std::shared_ptr<Cell>;
 
 // A value that is computed when someone waits for it, and then kept. A finished cell lets go of its
-// inputs. Work stops when the last waiter is cancelled, and starts afresh for the next. Chains of any
-// length are started, finished, cancelled and freed without recursion. Safe on any thread.
+// inputs. Work stops when the last waiter is cancelled, and starts afresh for the next. Chains of
+// any length are started, finished, cancelled and freed without recursion. Safe on any thread.
 class Cell {
  public:
   // Gets the values of the inputs. It may be called again after it was cancelled.
@@ -35,7 +35,8 @@ class Cell {
 
   // A cell whose work is not known yet. Define it once, before anyone waits for it.
   static CellPointer Undefined() { return std::make_shared<Cell>(); }
-  void Define(std::vector<CellPointer> inputs, Work work, OnFailedInput policy = OnFailedInput::kFail);
+  void Define(std::vector<CellPointer> inputs, Work work,
+              OnFailedInput policy = OnFailedInput::kFail);
 
   // Does as much as it can on this thread before it returns.
   static Pending<Value> Await(CellPointer cell, const CancelToken& cancel);

@@ -22,12 +22,13 @@ CellPointer CallCell(std::shared_ptr<const CallStrategy> strategy, CellPointer f
                      CellPointer argument, const RandomKey& key) {
   std::vector<CellPointer> inputs = {std::move(function)};
   if (argument) inputs.push_back(std::move(argument));
-  return Cell::Derived(std::move(inputs), [strategy = std::move(strategy), key](
-                                              std::vector<Value> values, const CancelToken& cancel) {
-    std::optional<Value> argument;
-    if (values.size() > 1) argument = std::move(values[1]);
-    return (*strategy)(std::move(values[0]), std::move(argument), key, cancel);
-  });
+  return Cell::Derived(
+      std::move(inputs),
+      [strategy = std::move(strategy), key](std::vector<Value> values, const CancelToken& cancel) {
+        std::optional<Value> argument;
+        if (values.size() > 1) argument = std::move(values[1]);
+        return (*strategy)(std::move(values[0]), std::move(argument), key, cancel);
+      });
 }
 
 CellExecutor::CellExecutor(CallStrategy strategy)
@@ -58,8 +59,9 @@ Handle CellExecutor::CreateValue(Value value) {
 
 Handle CellExecutor::CreateCall(Handle function, std::optional<Handle> argument,
                                 const CallOptions& options) {
-  return Handle(Make(CallCell(strategy_, Open(std::move(function))->cell,
-                              argument ? Open(*std::move(argument))->cell : nullptr, KeyOf(options))));
+  return Handle(
+      Make(CallCell(strategy_, Open(std::move(function))->cell,
+                    argument ? Open(*std::move(argument))->cell : nullptr, KeyOf(options))));
 }
 
 Handle CellExecutor::CreateTuple(std::vector<Handle> elements, Names names) {
@@ -81,7 +83,8 @@ Handle CellExecutor::CreateTuple(std::vector<Handle> elements, Names names) {
 Handle CellExecutor::CreateSelection(Handle source, Selector selector) {
   const std::shared_ptr<State> tuple = Open(std::move(source));
   if (tuple->elements.empty()) return Handle(Make(SelectionCell(tuple->cell, std::move(selector))));
-  const absl::StatusOr<size_t> index = ResolveSelector(selector, tuple->elements.size(), tuple->names);
+  const absl::StatusOr<size_t> index =
+      ResolveSelector(selector, tuple->elements.size(), tuple->names);
   return Handle(index.ok() ? tuple->elements[*index] : Make(Cell::Finished(index.status())));
 }
 

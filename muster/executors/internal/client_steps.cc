@@ -15,7 +15,8 @@ absl::Status CheckKeys(const Step& step, const Value& keys) {
                            Quote(keys.ToString()));
   }
   if (step.operands.size() < 3) return absl::OkStatus();
-  MUSTER_RETURN_IF_ERROR(Annotate(step.operands[2].CheckType(Type::Tensor(DType::kInt32)), "max key"));
+  MUSTER_RETURN_IF_ERROR(
+      Annotate(step.operands[2].CheckType(Type::Tensor(DType::kInt32)), "max key"));
   const int32_t largest = step.operands[2].tensor().scalar<int32_t>();
   for (const int32_t key : keys.tensor().values<int32_t>()) {
     if (key < 0 || key > largest) {

@@ -10,15 +10,16 @@
 
 namespace muster::internal {
 
-// Runs the steps of a pass for one client at a time, on the calling thread. Any number of threads may
-// share it, each with its own Members. It refers to the pass and the caller.
+// Runs the steps of a pass for one client at a time, on the calling thread. Any number of threads
+// may share it, each with its own Members. It refers to the pass and the caller.
 class ClientSteps {
  public:
   // One client's members. Each is handed over, not copied, to the last that asks for it.
   class Members {
    public:
     absl::StatusOr<Value> Take(int step) {
-      return --readers_[step] == 0 ? std::move(values_[step]) : absl::StatusOr<Value>(values_[step]);
+      return --readers_[step] == 0 ? std::move(values_[step])
+                                   : absl::StatusOr<Value>(values_[step]);
     }
 
    private:
@@ -33,7 +34,8 @@ class ClientSteps {
   void Run(int64_t offset, Members& members, const CancelToken& cancel);
 
  private:
-  absl::StatusOr<Value> RunStep(int index, int64_t offset, Members& members, const CancelToken& cancel);
+  absl::StatusOr<Value> RunStep(int index, int64_t offset, Members& members,
+                                const CancelToken& cancel);
   absl::StatusOr<Value> Resolve(const Value& member, const CancelToken& cancel);
   absl::StatusOr<Value> Select(int index, const Value& keys, const CancelToken& cancel);
 

@@ -45,7 +45,8 @@ TermPointer Plain(Value value) {
 TermPointer Composite(Kind kind, std::vector<TermPointer> parts) {
   auto term = std::make_shared<Term>(kind);
   for (const TermPointer& part : parts) term->extent.Include(part->extent);
-  if (absl::Status fits = term->extent.Check(); !fits.ok()) return Evaluator::Failure(std::move(fits));
+  if (absl::Status fits = term->extent.Check(); !fits.ok())
+    return Evaluator::Failure(std::move(fits));
   term->parts = std::move(parts);
   return term;
 }
@@ -56,8 +57,9 @@ bool HasComputation(const Value& value) {
 }
 
 bool IsPrimitive(const Value& function) {
-  return function.is_computation() && (function.computation().As<Computation::Leaf>() != nullptr ||
-                                       function.computation().As<Computation::Intrinsic>() != nullptr);
+  return function.is_computation() &&
+         (function.computation().As<Computation::Leaf>() != nullptr ||
+          function.computation().As<Computation::Intrinsic>() != nullptr);
 }
 
 // A closed function from the tuple of the lambda's free names to the lambda.
@@ -86,7 +88,8 @@ absl::StatusOr<Value> TakeValue(TermPointer term) {
   std::vector<Value> values;
   values.reserve(term->parts.size());
   for (TermPointer& part : term->parts) {
-    MUSTER_ASSIGN_OR_RETURN(values.emplace_back(), TakeValue(sole ? std::move(part) : TermPointer(part)));
+    MUSTER_ASSIGN_OR_RETURN(values.emplace_back(),
+                            TakeValue(sole ? std::move(part) : TermPointer(part)));
   }
   Value tuple = Value::Tuple(std::move(values), term->names);
   if (term->kind == Kind::kTuple) return tuple;
@@ -151,9 +154,11 @@ TermPointer Evaluator::FromValue(Value value) {
 
 TermPointer Evaluator::Select(TermPointer source, const Selector& selector) {
   if (source->kind == Kind::kFailure) return source;
-  if (source->kind == Kind::kInChild) return FromHandle(child_->CreateSelection(*source->handle, selector));
+  if (source->kind == Kind::kInChild)
+    return FromHandle(child_->CreateSelection(*source->handle, selector));
   if (source->kind == Kind::kTuple) {
-    const absl::StatusOr<size_t> index = ResolveSelector(selector, source->parts.size(), source->names);
+    const absl::StatusOr<size_t> index =
+        ResolveSelector(selector, source->parts.size(), source->names);
     return index.ok() ? source->parts[*index] : Failure(index.status());
   }
   absl::StatusOr<Value> element = internal::Select(source->value, selector);
@@ -186,7 +191,8 @@ TermPointer Evaluator::EvaluateForm(const Computation& computation, Scope& scope
           },
           [&](const Computation::Block& block) {
             Scope inner(&scope);
-            for (const auto& local : block.locals) inner.Bind(local.name, Evaluate(local.value, inner));
+            for (const auto& local : block.locals)
+              inner.Bind(local.name, Evaluate(local.value, inner));
             return Evaluate(block.result, inner);
           },
           [&](const Computation::Reference& reference) { return scope.Find(reference.name); },
@@ -305,7 +311,8 @@ absl::StatusOr<Value> CallDirectly(DirectCaller& below, const Value& function,
   if (IsPrimitive(function)) return below.Call(function, std::move(argument), key, cancel);
   Evaluator evaluator(below, key, cancel);
   const TermPointer callee = Evaluator(below, key, cancel).FromValue(function);
-  return TakeValue(evaluator.Call(callee, argument ? evaluator.FromValue(*std::move(argument)) : nullptr));
+  return TakeValue(
+      evaluator.Call(callee, argument ? evaluator.FromValue(*std::move(argument)) : nullptr));
 } catch (...) {
   return StatusFromCurrentException();
 }

@@ -9,13 +9,14 @@
 
 namespace muster::internal {
 
-// What an expression evaluates to: a plain value, a value in the child executor, a tuple of terms, a
-// closure, or a failure.
+// What an expression evaluates to: a plain value, a value in the child executor, a tuple of terms,
+// a closure, or a failure.
 struct Term;
 using TermPointer = std::shared_ptr<Term>;
 
 // Expands one call, on one thread. It either describes the work to a child executor, never waiting,
-// or does it at once through a direct caller. Either way the nth call that it makes gets the same key.
+// or does it at once through a direct caller. Either way the nth call that it makes gets the same
+// key.
 class Evaluator {
  public:
   // Calls inside one another, and expressions evaluated, in one expansion.

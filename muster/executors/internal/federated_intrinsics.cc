@@ -70,8 +70,9 @@ class IntrinsicCall {
     MUSTER_ASSIGN_OR_RETURN(const PlacedPointer function, ExpectUnplaced(call_.function, "a call"));
     PlacedPointer argument;
     if (call_.argument) {
-      const std::string what =
-          uri_.empty() ? "a local function" : Concat("the intrinsic ", Quote(uri_), " is not federated: it");
+      const std::string what = uri_.empty()
+                                   ? "a local function"
+                                   : Concat("the intrinsic ", Quote(uri_), " is not federated: it");
       MUSTER_ASSIGN_OR_RETURN(argument, ExpectUnplaced(call_.argument, what));
     }
     return CallAtServer(function, argument, call_.key);
@@ -79,8 +80,9 @@ class IntrinsicCall {
 
   PlacedPointer CallAtServer(const PlacedPointer& function, const PlacedPointer& argument,
                              const RandomKey& key) const {
-    return MakeUnplaced(CallCell(call_.at_server, function->cell, argument ? argument->cell : nullptr, key),
-                        JoinDemands({function->demand, argument ? argument->demand : nullptr}));
+    return MakeUnplaced(
+        CallCell(call_.at_server, function->cell, argument ? argument->cell : nullptr, key),
+        JoinDemands({function->demand, argument ? argument->demand : nullptr}));
   }
 
   static PlacedPointer AtServer(const PlacedPointer& value) {
@@ -89,7 +91,8 @@ class IntrinsicCall {
 
   // Checks the argument, a tuple, against the kinds of its elements.
   absl::StatusOr<std::vector<PlacedPointer>> Arguments(std::initializer_list<Kind> kinds) const {
-    MUSTER_ASSIGN_OR_RETURN(const PlacedPointer tuple, ExpectKind(call_.argument, Kind::kTuple, uri_));
+    MUSTER_ASSIGN_OR_RETURN(const PlacedPointer tuple,
+                            ExpectKind(call_.argument, Kind::kTuple, uri_));
     if (tuple->elements.size() != kinds.size()) {
       return InvalidArgument(uri_, " takes a tuple of ", kinds.size(), ", but got one of ",
                              tuple->elements.size());
@@ -116,7 +119,8 @@ class IntrinsicCall {
   }
 
   Result Broadcast() {
-    MUSTER_ASSIGN_OR_RETURN(const PlacedPointer value, ExpectKind(call_.argument, Kind::kServer, uri_));
+    MUSTER_ASSIGN_OR_RETURN(const PlacedPointer value,
+                            ExpectKind(call_.argument, Kind::kServer, uri_));
     return MakeAtClients(Step::Kind::kSame, {}, {value});
   }
 
@@ -134,14 +138,15 @@ class IntrinsicCall {
   Result Map() {
     const std::vector<PlacedPointer>& elements = call_.argument->elements;
     const bool at_server = elements.size() == 2 && elements[1]->kind == Kind::kServer;
-    MUSTER_ASSIGN_OR_RETURN(const auto parts,
-                            Arguments({Kind::kUnplaced, at_server ? Kind::kServer : Kind::kClients}));
+    MUSTER_ASSIGN_OR_RETURN(
+        const auto parts, Arguments({Kind::kUnplaced, at_server ? Kind::kServer : Kind::kClients}));
     return at_server ? AtServer(CallAtServer(parts[0], parts[1], call_.key))
                      : MakeAtClients(Step::Kind::kMap, {parts[1]}, {parts[0]}, call_.key);
   }
 
   Result Zip() {
-    return ZipAt(uri_ == "federated_zip_at_server" ? Kind::kServer : Kind::kClients, call_.argument);
+    return ZipAt(uri_ == "federated_zip_at_server" ? Kind::kServer : Kind::kClients,
+                 call_.argument);
   }
 
   Result ZipAt(Kind kind, const PlacedPointer& value) const {
@@ -149,7 +154,8 @@ class IntrinsicCall {
     std::vector<PlacedPointer> elements;
     for (const PlacedPointer& element : value->elements) {
       MUSTER_ASSIGN_OR_RETURN(PlacedPointer zipped, ZipAt(kind, element));
-      elements.push_back(kind == Kind::kServer ? MakeUnplaced(zipped->cell, zipped->demand) : zipped);
+      elements.push_back(kind == Kind::kServer ? MakeUnplaced(zipped->cell, zipped->demand)
+                                               : zipped);
     }
     if (kind == Kind::kServer) {
       MUSTER_ASSIGN_OR_RETURN(const PlacedPointer tuple,
@@ -162,8 +168,8 @@ class IntrinsicCall {
   }
 
   Result Select() {
-    MUSTER_ASSIGN_OR_RETURN(const auto parts,
-                            Arguments({Kind::kClients, Kind::kServer, Kind::kServer, Kind::kUnplaced}));
+    MUSTER_ASSIGN_OR_RETURN(const auto parts, Arguments({Kind::kClients, Kind::kServer,
+                                                         Kind::kServer, Kind::kUnplaced}));
     std::vector<PlacedPointer> operands = {parts[2], parts[3]};
     if (uri_ == "federated_secure_select") {
       WarnOfNoSecrecy();
@@ -174,12 +180,14 @@ class IntrinsicCall {
 
   Result Aggregate() {
     constexpr Kind kLocal = Kind::kUnplaced;
-    MUSTER_ASSIGN_OR_RETURN(const auto parts, Arguments({Kind::kClients, kLocal, kLocal, kLocal, kLocal}));
+    MUSTER_ASSIGN_OR_RETURN(const auto parts,
+                            Arguments({Kind::kClients, kLocal, kLocal, kLocal, kLocal}));
     return Fold(Sink::Kind::kOrdered, parts[0], {parts[1], parts[2], parts[3]}, parts[4]);
   }
 
   PlacedPointer Fold(Sink::Kind kind, const PlacedPointer& members,
-                     const std::vector<PlacedPointer>& operands, const PlacedPointer& report) const {
+                     const std::vector<PlacedPointer>& operands,
+                     const PlacedPointer& report) const {
     PendingSink sink{.kind = kind, .recipe = members->recipe, .key = call_.key.Derive(0)};
     std::vector<DemandPointer> demands = {members->demand};
     for (const PlacedPointer& operand : operands) {
@@ -187,7 +195,8 @@ class IntrinsicCall {
       demands.push_back(operand->demand);
     }
     const CellPointer state = sink.result;
-    const DemandPointer demand = call_.planner.AddSink(std::move(sink), JoinDemands(std::move(demands)));
+    const DemandPointer demand =
+        call_.planner.AddSink(std::move(sink), JoinDemands(std::move(demands)));
     return AtServer(CallAtServer(report, MakeUnplaced(state, demand), call_.key.Derive(1)));
   }
 
@@ -196,8 +205,9 @@ class IntrinsicCall {
     const std::optional<Type>& type = call_.function->known()->computation().type();
     const Type* placed = type && type->is_function() ? type->parameter() : nullptr;
     if (placed != nullptr && element) {
-      placed = placed->is_tuple() && *element < placed->elements().size() ? &placed->elements()[*element]
-                                                                          : nullptr;
+      placed = placed->is_tuple() && *element < placed->elements().size()
+                   ? &placed->elements()[*element]
+                   : nullptr;
     }
     if (placed != nullptr && placed->is_federated()) return placed->member();
     return InvalidArgument(uri_, " needs its function type, to know the type of its zero");
@@ -218,8 +228,8 @@ class IntrinsicCall {
     }
     MUSTER_ASSIGN_OR_RETURN(const Reduction parts, CachedReduction(uri_, type));
     const PlacedPointer zero = CallAtServer(Constant(parts.zero), nullptr, call_.key);
-    return Fold(Sink::Kind::kTree, members, {zero, Constant(parts.accumulate), Constant(parts.merge)},
-                Constant(parts.report));
+    return Fold(Sink::Kind::kTree, members,
+                {zero, Constant(parts.accumulate), Constant(parts.merge)}, Constant(parts.report));
   }
 
   Result SecureSum() {
@@ -228,8 +238,8 @@ class IntrinsicCall {
     MUSTER_ASSIGN_OR_RETURN(const Type type, MemberType(0));
     const SecureSumParts parts = MakeSecureSum(uri_, type);
     const PlacedPointer zero = CallAtServer(Constant(parts.start), arguments[1], call_.key);
-    return Fold(Sink::Kind::kTree, arguments[0], {zero, Constant(parts.accumulate), Constant(parts.merge)},
-                Constant(parts.report));
+    return Fold(Sink::Kind::kTree, arguments[0],
+                {zero, Constant(parts.accumulate), Constant(parts.merge)}, Constant(parts.report));
   }
 
   // Takes the wrapping off each part of a request from a composing executor.
@@ -250,7 +260,8 @@ class IntrinsicCall {
   Result ServeParent() {
     MUSTER_ASSIGN_OR_RETURN(const PlacedPointer request, Unwrap(call_.argument));
     const Cell::Work work = [runner = call_.planner.cohort().runner, locates = uri_ == kLocateUri](
-                                std::vector<Value> inputs, const CancelToken& cancel) -> Pending<Value> {
+                                std::vector<Value> inputs,
+                                const CancelToken& cancel) -> Pending<Value> {
       if (locates) return runner->Locate(std::move(inputs[0]), cancel);
       MUSTER_ASSIGN_OR_RETURN(Pass pass, DecodePass(inputs[0]));
       return runner->Run(std::move(pass), cancel).Then([](PassResult result) {

@@ -61,7 +61,8 @@ class FederatingExecutor final : public Executor {
     if (tuple->kind != Kind::kTuple) {
       return Make(MakeFailure(InvalidArgument("cannot select from ", tuple->Describe())));
     }
-    const absl::StatusOr<size_t> index = ResolveSelector(selector, tuple->elements.size(), tuple->names);
+    const absl::StatusOr<size_t> index =
+        ResolveSelector(selector, tuple->elements.size(), tuple->names);
     return Make(index.ok() ? tuple->elements[*index] : MakeFailure(index.status()));
   }
 
@@ -150,7 +151,7 @@ class FederatingExecutor final : public Executor {
       value.whole = Wrap(std::move(member), Value::AtAllClients);
       return;
     }
-    PendingSink sink{.recipe = value.recipe};
+    PendingSink sink{.recipe = value.recipe, .key = value.recipe->key};
     value.whole = sink.result;
     value.whole_demand = planner_.AddSink(std::move(sink), value.demand);
   }
@@ -166,7 +167,8 @@ std::shared_ptr<Executor> MakePassExecutor(std::shared_ptr<Executor> server,
                                            std::shared_ptr<PassRunner> runner,
                                            FederatingOptions options) {
   options.num_clients = std::max<int64_t>(options.num_clients, 0);
-  return std::make_shared<FederatingExecutor>(std::move(server), std::move(runner), std::move(options));
+  return std::make_shared<FederatingExecutor>(std::move(server), std::move(runner),
+                                              std::move(options));
 }
 
 }  // namespace internal
@@ -175,8 +177,8 @@ std::shared_ptr<Executor> MakeFederatingExecutor(std::shared_ptr<Executor> serve
                                                  std::shared_ptr<Executor> clients,
                                                  FederatingOptions options) {
   if (!options.scheduler) options.scheduler = Scheduler::Default();
-  return internal::MakePassExecutor(std::move(server),
-                                    internal::MakeLocalRunner(std::move(clients), options), options);
+  return internal::MakePassExecutor(
+      std::move(server), internal::MakeLocalRunner(std::move(clients), options), options);
 }
 
 }  // namespace muster

@@ -65,8 +65,9 @@ class Tracer final : public Executor {
 
   Handle CreateCall(Handle function, std::optional<Handle> argument, const CallOptions&) override {
     const std::optional<Value> callee = function.As<Symbol>()->known;
-    const auto* const leaf =
-        callee && callee->is_computation() ? callee->computation().As<Computation::Leaf>() : nullptr;
+    const auto* const leaf = callee && callee->is_computation()
+                                 ? callee->computation().As<Computation::Leaf>()
+                                 : nullptr;
     if (leaf == nullptr || leaf->parameter.has_value() != argument.has_value()) {
       return Fail(InvalidArgument("the function calls more than graphs"));
     }
@@ -81,7 +82,8 @@ class Tracer final : public Executor {
   Handle MakeParameter(const Type& type) {
     auto symbol = std::make_shared<Symbol>();
     if (type.is_tuple()) {
-      for (const Type& element : type.elements()) symbol->elements.push_back(MakeParameter(element));
+      for (const Type& element : type.elements())
+        symbol->elements.push_back(MakeParameter(element));
     } else if (type.kind() == Type::Kind::kPlacement) {
       symbol->open = true;
     } else {
@@ -136,13 +138,13 @@ class Tracer final : public Executor {
         return InvalidArgument("an argument does not fit its graph");
       }
       for (size_t i = 0; i < parameter.elements.size(); ++i) {
-        MUSTER_RETURN_IF_ERROR(
-            MatchFeeds(parameter.elements[i], symbol->open ? argument : symbol->elements[i], feeds));
+        MUSTER_RETURN_IF_ERROR(MatchFeeds(parameter.elements[i],
+                                          symbol->open ? argument : symbol->elements[i], feeds));
       }
       return absl::OkStatus();
     }
-    MUSTER_ASSIGN_OR_RETURN(const Binding given,
-                            symbol->open ? Binding{parameter.kind, AddFeed()} : ToBinding(argument));
+    MUSTER_ASSIGN_OR_RETURN(const Binding given, symbol->open ? Binding{parameter.kind, AddFeed()}
+                                                              : ToBinding(argument));
     if (given.kind != parameter.kind) return InvalidArgument("an argument does not fit its graph");
     MUSTER_ASSIGN_OR_RETURN(const Edge edge, Edge::Parse(parameter.tensor));
     feeds[{edge.node, edge.index}] = given.tensor;
@@ -171,7 +173,8 @@ class Tracer final : public Executor {
     return Handle(std::move(symbol));
   }
 
-  absl::StatusOr<Handle> AddLeaf(const Computation::Leaf& leaf, const std::optional<Handle>& argument) {
+  absl::StatusOr<Handle> AddLeaf(const Computation::Leaf& leaf,
+                                 const std::optional<Handle>& argument) {
     constexpr size_t kMostNodes = 100'000;
     if (flat_.nodes.size() > kMostNodes) return ResourceExhausted("the function is too large");
     Feeds feeds;
@@ -235,8 +238,8 @@ absl::StatusOr<FlatFunction> Flatten(const Value& function, const Type& paramete
   Tracer tracer;
   Evaluator evaluator(tracer, {});
   const TermPointer argument = Evaluator::FromHandle(tracer.MakeParameter(parameter));
-  MUSTER_ASSIGN_OR_RETURN(const Handle result,
-                          evaluator.ToHandle(evaluator.Call(evaluator.FromValue(function), argument)));
+  MUSTER_ASSIGN_OR_RETURN(const Handle result, evaluator.ToHandle(evaluator.Call(
+                                                   evaluator.FromValue(function), argument)));
   return std::move(tracer).Finish(result);
 }
 

@@ -19,9 +19,10 @@ struct FlatFunction {
   Binding result;
 };
 
-// Traces a call of `function` on tensors and sequences shaped as `parameter`. A placement type in it
-// leaves that part open: it has whatever structure the function expects. Fails for a function that
-// needs more than a graph: an intrinsic, a leaf with state of its own, or a function as its result.
+// Traces a call of `function` on tensors and sequences shaped as `parameter`. A placement type in
+// it leaves that part open: it has whatever structure the function expects. Fails for a function
+// that needs more than a graph: an intrinsic, a leaf with state of its own, or a function as its
+// result.
 absl::StatusOr<FlatFunction> Flatten(const Value& function, const Type& parameter);
 
 }  // namespace muster::internal

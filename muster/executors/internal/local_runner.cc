@@ -32,7 +32,8 @@ class WaitingCaller final : public DirectCaller {
 
 struct Workplace {
   void Post(Scheduler::Task task) const {
-    blocks ? options.scheduler->PostBlocking(std::move(task)) : options.scheduler->Post(std::move(task));
+    blocks ? options.scheduler->PostBlocking(std::move(task))
+           : options.scheduler->Post(std::move(task));
   }
 
   std::shared_ptr<DirectCaller> caller;
@@ -55,7 +56,9 @@ class LocalPass : public std::enable_shared_from_this<LocalPass> {
       if (sink.kind == Sink::Kind::kOrdered) fold.state = sink.zero();
       if (sink.kind == Sink::Kind::kTree) block_ = BlockSize(pass_.range.total);
     }
-    run_length_ = CountBlocks(std::min(place_->options.clients_per_thread, pass_.range.count + 1), block_) * block_;
+    run_length_ =
+        CountBlocks(std::min(place_->options.clients_per_thread, pass_.range.count + 1), block_) *
+        block_;
   }
 
   Pending<PassResult> Start() {
@@ -96,7 +99,8 @@ class LocalPass : public std::enable_shared_from_this<LocalPass> {
 
   void AddLanes() {
     const int64_t runs = CountBlocks(pass_.range.count - unclaimed_, run_length_);
-    for (int64_t added = 0; added < runs && std::ssize(lanes_) < max_lanes() && CanClaim(); ++added) {
+    for (int64_t added = 0; added < runs && std::ssize(lanes_) < max_lanes() && CanClaim();
+         ++added) {
       Post(lanes_.insert(lanes_.end(), Lane{CancelSource(cancel_)}));
     }
   }
@@ -129,14 +133,16 @@ class LocalPass : public std::enable_shared_from_this<LocalPass> {
       for (size_t sink = 0; sink < pass_.sinks.size(); ++sink) Deliver(lane, sink, offset);
     }
   } catch (...) {
-    for (size_t sink = 0; sink < pass_.sinks.size(); ++sink) Fail(sink, first, StatusFromCurrentException());
+    for (size_t sink = 0; sink < pass_.sinks.size(); ++sink)
+      Fail(sink, first, StatusFromCurrentException());
   }
 
   void Deliver(Lane& lane, size_t index, int64_t offset) {
     const Sink& sink = pass_.sinks[index];
     absl::StatusOr<Value> member = lane.members.Take(sink.step);
     if (!member.ok()) Fail(index, offset, member.status());
-    if (member.ok() && place_->options.observer && (sink.folds() || sink.kind == Sink::Kind::kForward)) {
+    if (member.ok() && place_->options.observer &&
+        (sink.folds() || sink.kind == Sink::Kind::kForward)) {
       place_->options.observer->OnAggregate(*member, pass_.range.ClientAt(offset));
     }
     if (sink.kind == Sink::Kind::kTree) return AddToBlock(lane, index, offset, std::move(member));
@@ -171,7 +177,8 @@ class LocalPass : public std::enable_shared_from_this<LocalPass> {
       lock.unlock();
       if (!merge) return;
       subtree = merge->parent;
-      state = place_->caller->Call(sink.merge(), TupleOf(std::move(merge->left), std::move(merge->right)),
+      state = place_->caller->Call(sink.merge(),
+                                   TupleOf(std::move(merge->left), std::move(merge->right)),
                                    subtree.KeyFrom(sink.key), lane.stop.token());
       if (!state.ok()) Fail(index, offset, state.status());
     }
@@ -235,15 +242,10 @@ class LocalPass : public std::enable_shared_from_this<LocalPass> {
     lock.unlock();
     if (cancel_.cancelled()) return promise_.Set(cancel_.status());
     for (size_t index = 0; index < results_.size(); ++index) {
-      const Sink& sink = pass_.sinks[index];
       Fold& fold = folds_[index];
-      if (sink.kind == Sink::Kind::kKeep && last_client_ != SinkResult::kNoClient) {
-        results_[index].Fail(last_client_, absl::CancelledError("the pass stopped early"));
-      }
-      if (results_[index].failed()) continue;
-      results_[index].value = sink.kind == Sink::Kind::kTree      ? fold.tree.TakeRoot().value_or(sink.zero())
-                              : sink.kind == Sink::Kind::kOrdered ? *std::move(fold.state)
-                                                                  : Value::Tuple(std::move(fold.members));
+      FinishSink(pass_.sinks[index], last_client_,
+                 fold.state ? std::move(fold.state) : fold.tree.TakeRoot(), std::move(fold.members),
+                 results_[index]);
     }
     promise_.Set(PassResult{std::move(results_), max_lanes()});
   }

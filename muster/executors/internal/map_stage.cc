@@ -42,7 +42,8 @@ class InputSpeller {
   }
 
   bool IsFeed(const Node& node) const {
-    return node.op == "Placeholder" && std::ranges::find(flat_.feeds, node.name) != flat_.feeds.end();
+    return node.op == "Placeholder" &&
+           std::ranges::find(flat_.feeds, node.name) != flat_.feeds.end();
   }
 
  private:
@@ -56,7 +57,8 @@ absl::StatusOr<GraphFunction> ToFunction(const FlatFunction& flat, const Type& e
   const std::vector<Type> inputs = element.Leaves();
   const std::vector<Type> outputs = mapped.Leaves();
   const std::vector<std::string> results = BoundTensors(flat.result);
-  if (results.size() != outputs.size()) return InvalidArgument("the function does not give ", mapped);
+  if (results.size() != outputs.size())
+    return InvalidArgument("the function does not give ", mapped);
 
   const InputSpeller speller(flat, ops);
   GraphFunction function{.stateful = true};

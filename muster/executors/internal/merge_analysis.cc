@@ -14,7 +14,6 @@
 #include "muster/executors/internal/flatten.h"
 #include "muster/kernels/standard_ops.h"
 
-
 namespace muster::internal {
 namespace {
 

@@ -20,7 +20,8 @@ bool IsSubtree(const ClientRange& range) {
   const int64_t block = BlockSize(range.total);
   const auto blocks = static_cast<uint64_t>(CountBlocks(range.count, block));
   const int64_t span = static_cast<int64_t>(std::bit_ceil(blocks)) * block;
-  return range.first % span == 0 && (range.count == span || range.first + range.count == range.total);
+  return range.first % span == 0 &&
+         (range.count == span || range.first + range.count == range.total);
 }
 
 MergeTree::MergeTree(const ClientRange& range)
@@ -47,6 +48,7 @@ std::optional<MergeTree::Merge> MergeTree::Add(Subtree subtree, Partial partial)
     subtree = parent;
   }
   root_ = std::move(partial);
+  finished_ = true;
   return std::nullopt;
 }
 

@@ -24,7 +24,9 @@ inline int64_t CountBlocks(int64_t clients, int64_t block_size) {
 struct Subtree {
   int64_t first_block() const { return index << level; }
   int64_t end_block() const { return (index + 1) << level; }
-  RandomKey KeyFrom(const RandomKey& key) const { return key.Derive(~uint64_t{0} - level).Derive(index); }
+  RandomKey KeyFrom(const RandomKey& key) const {
+    return key.Derive(~uint64_t{0} - level).Derive(index);
+  }
   friend auto operator<=>(const Subtree&, const Subtree&) = default;
 
   int level = 0;
@@ -34,8 +36,8 @@ struct Subtree {
 // Whether the range is one whole subtree, or is empty.
 bool IsSubtree(const ClientRange& range);
 
-// Pairs up the partial results of a range's subtrees, which may arrive in any order. It holds one for
-// each subtree whose sibling is unfinished. Not safe on several threads.
+// Pairs up the partial results of a range's subtrees, which may arrive in any order. It holds one
+// for each subtree whose sibling is unfinished. Not safe on several threads.
 class MergeTree {
  public:
   // A subtree whose clients were all left out has no partial result.
@@ -48,11 +50,13 @@ class MergeTree {
   };
 
   explicit MergeTree(const ClientRange& range);
+  explicit MergeTree(int64_t num_blocks) : first_block_(0), end_block_(num_blocks) {}
 
   // If the subtree's sibling is there too, the caller merges them and adds the result as `parent`.
   std::optional<Merge> Add(Subtree subtree, Partial partial);
 
-  // Once everything has been added and merged.
+  // Whether everything has been added and merged, so that there is a root to take.
+  bool finished() const { return finished_; }
   Partial TakeRoot() { return std::exchange(root_, std::nullopt); }
 
  private:
@@ -60,6 +64,7 @@ class MergeTree {
   int64_t end_block_;
   std::map<Subtree, Partial> waiting_;
   Partial root_;
+  bool finished_ = false;
 };
 
 }  // namespace muster::internal

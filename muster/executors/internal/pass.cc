@@ -24,4 +24,14 @@ int64_t LastClientThatMatters(const Pass& pass, const std::vector<SinkResult>& r
   return last < 0 ? SinkResult::kNoClient : last;
 }
 
+void FinishSink(const Sink& sink, int64_t last_client, std::optional<Value> folded,
+                std::vector<Value> members, SinkResult& result) {
+  if (sink.kind == Sink::Kind::kKeep && last_client != SinkResult::kNoClient) {
+    result.Fail(last_client, absl::CancelledError("the pass stopped early"));
+  }
+  if (result.failed()) return;
+  result.value =
+      sink.folds() ? std::move(folded).value_or(sink.zero()) : Value::Tuple(std::move(members));
+}
+
 }  // namespace muster::internal

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <limits>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -59,7 +60,9 @@ struct Sink {
 // blocks; see merge_tree.h.
 struct ClientRange {
   // The client's own number, which decides its random keys and names it in errors.
-  int64_t ClientAt(int64_t offset) const { return clients.empty() ? first + offset : clients[offset]; }
+  int64_t ClientAt(int64_t offset) const {
+    return clients.empty() ? first + offset : clients[offset];
+  }
 
   int64_t total = 0;
   int64_t first = 0;
@@ -92,9 +95,14 @@ struct PassResult {
   int64_t threads = 1;  // How many blocks the runner can work on at once.
 };
 
-// The client above which no result of the pass can change, because every sink that someone waits for
-// has failed by then; or kNoClient.
+// The client above which no result of the pass can change, because every sink that someone waits
+// for has failed by then; or kNoClient.
 int64_t LastClientThatMatters(const Pass& pass, const std::vector<SinkResult>& results);
+
+// Sets the value of a sink that has not failed, at the end of its pass: the state that was folded,
+// if any client was, or else the members.
+void FinishSink(const Sink& sink, int64_t last_client, std::optional<Value> folded,
+                std::vector<Value> members, SinkResult& result);
 
 // Runs passes, and keeps nothing of one for the next but caches. Safe on any thread; never blocks.
 class PassRunner {

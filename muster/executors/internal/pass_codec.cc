@@ -100,8 +100,8 @@ class PassDecoder {
       sink.key = ReadKey(numbers_);
       if (sink.folds()) sink.operands = {shared_.Next(), shared_.Next(), shared_.Next()};
     }
-    const bool whole = numbers_.ended_exactly() && names_.ended_exactly() && shared_.ended_exactly() &&
-                       own_.ended_exactly();
+    const bool whole = numbers_.ended_exactly() && names_.ended_exactly() &&
+                       shared_.ended_exactly() && own_.ended_exactly();
     return whole ? absl::StatusOr<Pass>(std::move(pass_)) : Malformed();
   }
 
@@ -115,7 +115,8 @@ class PassDecoder {
     range.count = numbers.NextUpTo(kMostClients);
     while (numbers.remaining() > 0) range.clients.push_back(numbers.NextUpTo(kMostClients));
     const bool numbered = range.clients.empty() || std::ssize(range.clients) == range.count;
-    return numbers.ended_exactly() && numbered && std::ranges::is_sorted(range.clients) && IsSubtree(range)
+    return numbers.ended_exactly() && numbered && std::ranges::is_sorted(range.clients) &&
+                   IsSubtree(range)
                ? absl::OkStatus()
                : Malformed();
   }

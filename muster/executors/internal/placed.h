@@ -42,7 +42,8 @@ PlacedPointer MakeUnplaced(CellPointer cell, DemandPointer demand = nullptr);
 PlacedPointer MakeAtServer(CellPointer cell, DemandPointer demand = nullptr);
 PlacedPointer MakeTuple(std::vector<PlacedPointer> elements, Names names);
 
-// A recipe over other values. Each of `inputs` is at the clients, and each of `operands` has a cell.
+// A recipe over other values. Each of `inputs` is at the clients, and each of `operands` has a
+// cell.
 PlacedPointer MakeAtClients(Step::Kind kind, const std::vector<PlacedPointer>& inputs,
                             const std::vector<PlacedPointer>& operands, const RandomKey& key = {});
 

@@ -65,7 +65,8 @@ class Preparer {
     }
     AddSteps();
     for (size_t i = 0; i < sinks_.size(); ++i) {
-      if (out_.sink_of[i].ok()) out_.pass.sinks[*out_.sink_of[i]].step = state(sinks_[i].recipe).step;
+      if (out_.sink_of[i].ok())
+        out_.pass.sinks[*out_.sink_of[i]].step = state(sinks_[i].recipe).step;
     }
     return std::move(out_);
   }
@@ -85,7 +86,8 @@ class Preparer {
     states_.reserve(recipes_.size());
     for (const RecipePointer& recipe : recipes_) {
       absl::Status failure;
-      for (const CellPointer& operand : recipe->operands) failure.Update(operand->result()->status());
+      for (const CellPointer& operand : recipe->operands)
+        failure.Update(operand->result()->status());
       for (const RecipePointer& input : recipe->inputs) {
         failure.Update(state(input).failure);
         ++state(input).references;
@@ -96,7 +98,8 @@ class Preparer {
 
   void AddSteps() {
     for (auto recipe = recipes_.rbegin(); recipe != recipes_.rend(); ++recipe) {
-      for (const RecipePointer& input : (*recipe)->inputs) state(input).needed |= state(*recipe).needed;
+      for (const RecipePointer& input : (*recipe)->inputs)
+        state(input).needed |= state(*recipe).needed;
     }
     for (const RecipePointer& recipe : recipes_) {
       if (state(recipe).needed) AddStep(recipe);
@@ -114,7 +117,8 @@ class Preparer {
       step.inputs.push_back(state(input).step);
       here.costs_work |= state(input).costs_work;
     }
-    if (std::exchange(recipe->unreported_broadcast, false)) out_.broadcasts.push_back(step.operands[0]);
+    if (std::exchange(recipe->unreported_broadcast, false))
+      out_.broadcasts.push_back(step.operands[0]);
 
     // Any other owner is a handle, or a recipe or sink that will run later.
     if (here.costs_work && recipe.use_count() > here.references) {
@@ -149,17 +153,20 @@ Pending<Value> RunPass(const std::shared_ptr<Cohort>& cohort, const std::vector<
   lock.unlock();
 
   for (const Value& value : std::exchange(prepared.broadcasts, {})) {
-    if (cohort->options.observer) cohort->options.observer->OnBroadcast(value, cohort->options.num_clients);
+    if (cohort->options.observer)
+      cohort->options.observer->OnBroadcast(value, cohort->options.num_clients);
   }
   std::vector<bool> collects;
   for (Sink& sink : prepared.pass.sinks) {
     collects.push_back(sink.kind == Sink::Kind::kCollect);
-    if (sink.kind == Sink::Kind::kOrdered && IsMergeSound(sink.zero(), sink.accumulate(), sink.merge())) {
+    if (sink.kind == Sink::Kind::kOrdered &&
+        IsMergeSound(sink.zero(), sink.accumulate(), sink.merge())) {
       sink.kind = Sink::Kind::kTree;
     }
   }
-  Pending<PassResult> running = collects.empty() ? Pending<PassResult>(PassResult())
-                                                 : cohort->runner->Run(std::move(prepared.pass), cancel);
+  Pending<PassResult> running = collects.empty()
+                                    ? Pending<PassResult>(PassResult())
+                                    : cohort->runner->Run(std::move(prepared.pass), cancel);
   return std::move(running).Then(
       [cohort, outcome, collects, prepared = std::move(prepared)](PassResult result) {
         KeepMembers(*cohort, prepared, result);
@@ -167,7 +174,8 @@ Pending<Value> RunPass(const std::shared_ptr<Cohort>& cohort, const std::vector<
           for (const absl::StatusOr<int>& sink : prepared.sink_of) {
             absl::StatusOr<Value>& value = outcome->values.emplace_back(
                 sink.ok() ? std::move(result.sinks[*sink].value) : sink.status());
-            if (value.ok() && collects[*sink]) value = Value::AtClients(std::move(*value).TakeParts());
+            if (value.ok() && collects[*sink])
+              value = Value::AtClients(std::move(*value).TakeParts());
           }
         });
         return absl::StatusOr<Value>(Value());
@@ -190,7 +198,8 @@ void DefinePass(const std::shared_ptr<Cohort>& cohort, std::vector<PendingSink> 
   const auto outcome = std::make_shared<Outcome>();
   const CellPointer pass = Cell::Derived(
       std::move(inputs),
-      [cohort, outcome, sinks = std::move(sinks)](const std::vector<Value>&, const CancelToken& cancel) {
+      [cohort, outcome, sinks = std::move(sinks)](const std::vector<Value>&,
+                                                  const CancelToken& cancel) {
         return RunPass(cohort, sinks, outcome, cancel);
       },
       Cell::OnFailedInput::kProceed);

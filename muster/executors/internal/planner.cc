@@ -27,7 +27,8 @@ absl::flat_hash_map<const Demand*, size_t> FindLevels(const std::vector<DemandPo
   absl::flat_hash_map<const Demand*, size_t> levels;
   for (const DemandPointer& demand : in_order) {
     size_t level = 0;
-    for (const DemandPointer& before : demand->upstream) level = std::max(level, levels[before.get()]);
+    for (const DemandPointer& before : demand->upstream)
+      level = std::max(level, levels[before.get()]);
     levels[demand.get()] = level + (demand->sink ? 1 : 0);
   }
   return levels;

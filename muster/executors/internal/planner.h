@@ -17,8 +17,9 @@ struct Cohort {
 };
 
 // Groups sinks into passes, by their structure and never by timing. A sink's level is one more than
-// the highest of the sinks that it waits for. The demanded sinks of a level share a pass, with every
-// other live sink that shares an unrun recipe with them and waits for nothing more. Safe on any thread.
+// the highest of the sinks that it waits for. The demanded sinks of a level share a pass, with
+// every other live sink that shares an unrun recipe with them and waits for nothing more. Safe on
+// any thread.
 class Planner {
  public:
   Planner(FederatingOptions options, std::shared_ptr<PassRunner> runner);

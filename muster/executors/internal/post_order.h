@@ -8,8 +8,8 @@
 
 namespace muster::internal {
 
-// The nodes that the roots reach in an acyclic graph, each once and after those that it points to. It
-// uses no recursion.
+// The nodes that the roots reach in an acyclic graph, each once and after those that it points to.
+// It uses no recursion.
 template <typename T>
 std::vector<std::shared_ptr<T>> PostOrder(const std::vector<std::shared_ptr<T>>& roots,
                                           std::vector<std::shared_ptr<T>> T::* edges) {
@@ -24,7 +24,8 @@ std::vector<std::shared_ptr<T>> PostOrder(const std::vector<std::shared_ptr<T>>&
       if (edge == targets.size()) {
         order.push_back(*node);
         stack.pop_back();
-      } else if (const std::shared_ptr<T>& target = targets[edge++]; seen.insert(target.get()).second) {
+      } else if (const std::shared_ptr<T>& target = targets[edge++];
+                 seen.insert(target.get()).second) {
         stack.emplace_back(&target, 0);
       }
     }

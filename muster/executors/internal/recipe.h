@@ -14,8 +14,8 @@ struct Demand;
 using RecipePointer = std::shared_ptr<Recipe>;
 using DemandPointer = std::shared_ptr<Demand>;
 
-// How each client will make its member: a Step whose operands may not exist yet. Once its members have
-// been kept it becomes a kGiven step, so it is read and written under the planner's lock.
+// How each client will make its member: a Step whose operands may not exist yet. Once its members
+// have been kept it becomes a kGiven step, so it is read and written under the planner's lock.
 struct Recipe {
   ~Recipe();
 
@@ -36,9 +36,9 @@ struct PendingSink {
   CellPointer result = Cell::Undefined();
 };
 
-// What must be planned before a value can be computed: a graph of the sinks upstream of it, where null
-// means none. A value keeps its demand alive, and so its sinks. Planning empties the demands that it
-// meets, so a chain of finished rounds holds no memory.
+// What must be planned before a value can be computed: a graph of the sinks upstream of it, where
+// null means none. A value keeps its demand alive, and so its sinks. Planning empties the demands
+// that it meets, so a chain of finished rounds holds no memory.
 struct Demand {
   ~Demand();
 

@@ -25,12 +25,15 @@ __extension__ using Wide = __int128;
 
 absl::StatusOr<uint64_t> ReadBound(const Value& bound, std::string_view part) {
   if (!bound.is_tensor() || bound.tensor().size() != 1 || !IsInteger(bound.tensor().dtype())) {
-    return InvalidArgument("the bound of a secure sum must be an integer, or a tuple of them shaped "
-                           "like the value, but is ", Quote(bound.ToString()));
+    return InvalidArgument(
+        "the bound of a secure sum must be an integer, or a tuple of them shaped "
+        "like the value, but is ",
+        Quote(bound.ToString()));
   }
   Wide number = 0;
-  MUSTER_RETURN_IF_ERROR(Dispatch(kIntegers, bound.tensor().dtype(),
-                                  [&]<typename T>() { number = Wide{bound.tensor().scalar<T>()}; }));
+  MUSTER_RETURN_IF_ERROR(Dispatch(kIntegers, bound.tensor().dtype(), [&]<typename T>() {
+    number = Wide{bound.tensor().scalar<T>()};
+  }));
   if (number < (part == kStartModular ? 1 : 0) || (part == kStartBitwidth && number > kMostBits)) {
     return InvalidArgument(part == kStartBitwidth  ? "a bitwidth must be from 0 to 62"
                            : part == kStartModular ? "a modulus must be above 0"
@@ -73,7 +76,8 @@ absl::Status AddElements(Tensor& sum, const Tensor& term, Wide bound, std::strin
   for (T& total : sum.mutable_values<T>()) {
     const T input = *next++;
     if (bounded && (Wide{input} < 0 || Wide{input} > bound)) {
-      return InvalidArgument("the input ", input, " of a secure sum is outside the range from 0 to ",
+      return InvalidArgument("the input ", input,
+                             " of a secure sum is outside the range from 0 to ",
                              static_cast<uint64_t>(bound));
     }
     const Wide exact = Wide{total} + Wide{input};
@@ -97,10 +101,11 @@ absl::StatusOr<Value> AddTensors(Tensor sum, const Tensor& term, uint64_t bound,
   return sum;
 }
 
-absl::StatusOr<Value> Add(Value sum, const Value& term, const Value& bounds, std::string_view part) {
+absl::StatusOr<Value> Add(Value sum, const Value& term, const Value& bounds,
+                          std::string_view part) {
   if (sum.is_tensor() && term.is_tensor() && bounds.CheckType(Type::Tensor(DType::kUInt64)).ok()) {
-    return AddTensors(std::move(sum).TakeTensor(), term.tensor(), bounds.tensor().scalar<uint64_t>(),
-                      part);
+    return AddTensors(std::move(sum).TakeTensor(), term.tensor(),
+                      bounds.tensor().scalar<uint64_t>(), part);
   }
   if (!sum.is_tuple() || !term.is_tuple() || !bounds.is_tuple() ||
       sum.elements().size() != term.elements().size() ||
@@ -151,7 +156,8 @@ absl::StatusOr<Value> CallSecureSumPart(const Computation& part, std::optional<V
 void WarnOfNoSecrecy() {
   static std::once_flag warned;
   std::call_once(warned, [] {
-    LogWarning("the secure intrinsics give the protocol's arithmetic, and no cryptographic secrecy");
+    LogWarning(
+        "the secure intrinsics give the protocol's arithmetic, and no cryptographic secrecy");
   });
 }
 

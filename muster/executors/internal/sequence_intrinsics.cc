@@ -53,7 +53,8 @@ absl::StatusOr<Value> Sum(const Sequence& sequence, DirectCaller& caller, RunCon
   MUSTER_RETURN_IF_ERROR(CheckReducible("sequence_sum", "federated_sum", element));
   MUSTER_ASSIGN_OR_RETURN(const Reduction sum, MakeReduction("federated_sum", element));
   MUSTER_ASSIGN_OR_RETURN(Value zero, caller.Call(sum.zero, std::nullopt, run.key, run.cancel));
-  MUSTER_ASSIGN_OR_RETURN(Value total, Reduce(sequence, std::move(zero), sum.accumulate, caller, run));
+  MUSTER_ASSIGN_OR_RETURN(Value total,
+                          Reduce(sequence, std::move(zero), sum.accumulate, caller, run));
   return caller.Call(sum.report, std::move(total), run.key, run.cancel);
 }
 
@@ -64,12 +65,15 @@ absl::StatusOr<Value> MapNow(const Value& function, const Sequence& sequence, co
   std::vector<Value> elements;
   size_t bytes = 0;
   MUSTER_RETURN_IF_ERROR(ForEachElement(sequence, kAll, run, [&](Value element) -> absl::Status {
-    MUSTER_ASSIGN_OR_RETURN(elements.emplace_back(), CallDirectly(caller, function, std::move(element),
-                                                                  run.NextRandomKey(), run.cancel));
+    MUSTER_ASSIGN_OR_RETURN(
+        elements.emplace_back(),
+        CallDirectly(caller, function, std::move(element), run.NextRandomKey(), run.cancel));
     bytes += elements.back().MemorySize();
     if (bytes <= kMostBytes) return absl::OkStatus();
-    return ResourceExhausted("sequence_map is not lazy for a function with variables, tables or "
-                             "intrinsics, and its result is above ", kMostBytes >> 20, " MiB");
+    return ResourceExhausted(
+        "sequence_map is not lazy for a function with variables, tables or "
+        "intrinsics, and its result is above ",
+        kMostBytes >> 20, " MiB");
   }));
   MUSTER_ASSIGN_OR_RETURN(Sequence result, Sequence::FromElements(mapped, elements));
   return result;
@@ -87,7 +91,8 @@ absl::StatusOr<Value> Map(const Value& function, const Sequence& sequence,
     return InvalidArgument("sequence_map needs the types of its function and its sequence");
   }
   MUSTER_RETURN_IF_ERROR(Type::Sequence(*mapped).Validate());
-  absl::StatusOr<Sequence> lazy = AppendMapStage(sequence, function, *mapped, *run.engine.options().ops);
+  absl::StatusOr<Sequence> lazy =
+      AppendMapStage(sequence, function, *mapped, *run.engine.options().ops);
   if (lazy.ok()) return *std::move(lazy);
   return MapNow(function, sequence, *mapped, caller, run);
 }
@@ -104,7 +109,8 @@ absl::StatusOr<Value> CallSequenceIntrinsic(const Computation& intrinsic,
   const std::string_view uri = intrinsic.As<Computation::Intrinsic>()->uri;
   argument = Typed(std::move(argument), intrinsic);
   if (uri == "sequence_sum") {
-    MUSTER_ASSIGN_OR_RETURN(const Sequence sequence, ExpectSequence(argument.value_or(Value()), uri));
+    MUSTER_ASSIGN_OR_RETURN(const Sequence sequence,
+                            ExpectSequence(argument.value_or(Value()), uri));
     return Sum(sequence, caller, run);
   }
   const bool maps = uri == "sequence_map";
@@ -124,7 +130,8 @@ absl::Status ForEachElement(const Sequence& sequence, int64_t limit, RunContext&
     if (!more) break;
     Value element;
     if (sequence.element_type()) {
-      MUSTER_ASSIGN_OR_RETURN(element, FromComponents(*sequence.element_type(), std::move(components)));
+      MUSTER_ASSIGN_OR_RETURN(element,
+                              FromComponents(*sequence.element_type(), std::move(components)));
     } else {
       element = components.size() == 1 ? Value(components[0])
                                        : Value::Tuple({components.begin(), components.end()});

@@ -39,21 +39,25 @@ absl::StatusOr<StackParts> StackParts::Make(LocalOptions options) {
 }
 
 std::shared_ptr<ExecutorFactory> StackParts::MakeFactory(RunnerFunction make_runner) const {
-  return MakeExecutorFactory([parts = *this, make_runner = std::move(make_runner)](
-                                 const Cardinalities& cardinalities) -> absl::StatusOr<std::shared_ptr<Executor>> {
-    const auto servers = cardinalities.find(Placement::kServer);
-    if (servers != cardinalities.end() && servers->second != 1) {
-      return InvalidArgument("there is one server, but the cardinalities ask for ", servers->second);
-    }
-    FederatingOptions options = parts.federating;
-    const auto clients = cardinalities.find(Placement::kClients);
-    options.num_clients = clients != cardinalities.end() ? clients->second : parts.fixed_clients.value_or(0);
-    if (parts.fixed_clients && *parts.fixed_clients != options.num_clients) {
-      return InvalidArgument("the factory is fixed at ", *parts.fixed_clients, " clients, but ",
-                             options.num_clients, " are needed");
-    }
-    return MakeLambdaExecutor(MakePassExecutor(parts.server, make_runner(options.num_clients), options));
-  });
+  return MakeExecutorFactory(
+      [parts = *this, make_runner = std::move(make_runner)](
+          const Cardinalities& cardinalities) -> absl::StatusOr<std::shared_ptr<Executor>> {
+        const auto servers = cardinalities.find(Placement::kServer);
+        if (servers != cardinalities.end() && servers->second != 1) {
+          return InvalidArgument("there is one server, but the cardinalities ask for ",
+                                 servers->second);
+        }
+        FederatingOptions options = parts.federating;
+        const auto clients = cardinalities.find(Placement::kClients);
+        options.num_clients =
+            clients != cardinalities.end() ? clients->second : parts.fixed_clients.value_or(0);
+        if (parts.fixed_clients && *parts.fixed_clients != options.num_clients) {
+          return InvalidArgument("the factory is fixed at ", *parts.fixed_clients, " clients, but ",
+                                 options.num_clients, " are needed");
+        }
+        return MakeLambdaExecutor(
+            MakePassExecutor(parts.server, make_runner(options.num_clients), options));
+      });
 }
 
 }  // namespace muster::internal

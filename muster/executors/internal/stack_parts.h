@@ -15,7 +15,8 @@ struct StackParts {
   // Fails with INVALID_ARGUMENT for an option out of range.
   static absl::StatusOr<StackParts> Make(LocalOptions options);
 
-  // Its stacks are lambda over federating, with the runner that is made for their number of clients.
+  // Its stacks are lambda over federating, with the runner that is made for their number of
+  // clients.
   using RunnerFunction = std::function<std::shared_ptr<PassRunner>(int64_t num_clients)>;
   std::shared_ptr<ExecutorFactory> MakeFactory(RunnerFunction make_runner) const;
 

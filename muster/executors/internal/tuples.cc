@@ -37,12 +37,12 @@ absl::StatusOr<Value> Select(const Value& source, const Selector& selector) {
 }
 
 CellPointer TupleCell(std::vector<CellPointer> elements, Names names) {
-  return Cell::Derived(std::move(elements), [names = std::move(names)](std::vector<Value> values,
-                                                                       const CancelToken&) {
-    Value tuple = Value::Tuple(std::move(values), names);
-    const absl::Status fits = Extent{.depth = tuple.depth()}.Check();
-    return fits.ok() ? Pending<Value>(std::move(tuple)) : Pending<Value>(fits);
-  });
+  return Cell::Derived(std::move(elements),
+                       [names = std::move(names)](std::vector<Value> values, const CancelToken&) {
+                         Value tuple = Value::Tuple(std::move(values), names);
+                         const absl::Status fits = Extent{.depth = tuple.depth()}.Check();
+                         return fits.ok() ? Pending<Value>(std::move(tuple)) : Pending<Value>(fits);
+                       });
 }
 
 CellPointer SelectionCell(CellPointer source, Selector selector) {

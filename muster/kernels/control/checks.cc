@@ -16,7 +16,8 @@ namespace {
 std::string Summarize(const Tensor& data, int64_t limit) {
   constexpr size_t kLongestMessage = 500;
   if (data.dtype() == DType::kString && data.rank() == 0) {
-    return EscapeForOneLine(std::string_view(data.scalar<std::string>()).substr(0, kLongestMessage));
+    return EscapeForOneLine(
+        std::string_view(data.scalar<std::string>()).substr(0, kLongestMessage));
   }
   constexpr int64_t kMostElements = 100;
   return data.ToString(limit < 0 || limit > kMostElements ? kMostElements : limit);

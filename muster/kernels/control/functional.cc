@@ -15,11 +15,13 @@ namespace {
 using PlanPointer = std::shared_ptr<const Plan>;
 using Tensors = absl::FixedArray<Tensor, 8>;
 
-// A scalar is true unless it is zero or an empty string. Any other tensor is true unless it is empty.
+// A scalar is true unless it is zero or an empty string. Any other tensor is true unless it is
+// empty.
 absl::StatusOr<bool> IsTrue(const Tensor& condition) {
   if (condition.rank() > 0) return condition.size() > 0;
-  return Dispatch(kBools | kIntegers | kWideFloats | kStrings, condition.dtype(),
-                  [&]<typename T>() -> absl::StatusOr<bool> { return condition.scalar<T>() != T(); });
+  return Dispatch(
+      kBools | kIntegers | kWideFloats | kStrings, condition.dtype(),
+      [&]<typename T>() -> absl::StatusOr<bool> { return condition.scalar<T>() != T(); });
 }
 
 // Calls a branch with all inputs but the first.

@@ -1,0 +1,153 @@
+#include "muster/executors/internal/client_groups.h"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "absl/time/clock.h"
+#include "muster/executors/internal/builtins.h"
+
+namespace muster::internal {
+
+ClientGroup::ClientGroup(ClientRange range, std::vector<int64_t> offsets,
+                         std::optional<Children> holders)
+    : range_(std::move(range)),
+      offsets_(std::move(offsets)),
+      holders_(std::move(holders)),
+      block_size_(BlockSize(range_.total)),
+      first_block_(range_.first / block_size_),
+      end_block_(CountBlocks(range_.first + range_.count, block_size_)) {
+  const int level = static_cast<int>(std::bit_width(static_cast<uint64_t>(total_blocks() - 1)));
+  PutBack({{level, first_block_ >> level}});
+}
+
+bool ClientGroup::Allows(const Child& child) const {
+  return !holders_ ||
+         std::ranges::any_of(*holders_, [&](const auto& held) { return held.get() == &child; });
+}
+
+int64_t ClientGroup::CountBlocksIn(const Subtree& subtree) const {
+  return std::min(subtree.end_block(), end_block_) - subtree.first_block();
+}
+
+int64_t ClientGroup::CountClientsIn(const Subtree& subtree) const {
+  return std::min(subtree.end_block() * block_size_, range_.first + range_.count) -
+         subtree.first_block() * block_size_;
+}
+
+void ClientGroup::PutBack(const Share& share) {
+  waiting_.emplace(share.subtree.first_block(), share);
+  waiting_blocks_ += CountBlocksIn(share.subtree);
+}
+
+ClientGroup::Share ClientGroup::Take(int64_t max_blocks) {
+  Share share = waiting_.extract(waiting_.begin()).mapped();
+  waiting_blocks_ -= CountBlocksIn(share.subtree);
+  while (share.subtree.level > 0 && CountBlocksIn(share.subtree) > max_blocks) {
+    share.subtree = {share.subtree.level - 1, share.subtree.index * 2};
+    const Subtree right{share.subtree.level, share.subtree.index + 1};
+    if (right.first_block() < end_block_) PutBack({right, share.tries});
+  }
+  return share;
+}
+
+std::vector<int64_t> ClientGroup::OffsetsIn(const Subtree& subtree, int64_t limit) const {
+  const int64_t first = subtree.first_block() * block_size_ - range_.first;
+  std::vector<int64_t> offsets(std::min(limit, CountClientsIn(subtree)));
+  for (int64_t i = 0; i < std::ssize(offsets); ++i) {
+    offsets[i] = offsets_.empty() ? first + i : offsets_[first + i];
+  }
+  return offsets;
+}
+
+Pass ClientGroup::Slice(const Pass& pass, const Subtree& subtree) const {
+  const int64_t count = CountClientsIn(subtree);
+  Pass slice{pass.steps,
+             pass.sinks,
+             {range_.total, subtree.first_block() * block_size_, count},
+             pass.kept_bytes};
+  const bool renumbered = !offsets_.empty() || !pass.range.clients.empty();
+  const std::vector<int64_t> offsets = OffsetsIn(subtree, renumbered ? count : 1);
+  if (renumbered) {
+    for (const int64_t offset : offsets) slice.range.clients.push_back(pass.range.ClientAt(offset));
+  }
+  for (Step& step : slice.steps) {
+    if (step.kind != Step::Kind::kGiven) continue;
+    if (offsets_.empty()) {
+      step.members_before += offsets[0];
+      continue;
+    }
+    std::vector<Value> members;
+    for (const int64_t offset : offsets) members.push_back(step.members()[offset]);
+    step.operands[0] = Value::Tuple(std::move(members));
+    step.members_before = 0;
+  }
+  return slice;
+}
+
+std::optional<Value> FindDataReferences(const Pass& pass) {
+  std::vector<Value> each;
+  for (int64_t offset = 0; offset < pass.range.count; ++offset) {
+    std::vector<Value> references;
+    for (const Step& step : pass.steps) {
+      if (step.kind == Step::Kind::kGiven) CollectData(step.members()[offset], references);
+    }
+    if (references.empty()) continue;
+    each.resize(pass.range.count);
+    each[offset] = Value::Tuple(std::move(references));
+  }
+  return each.empty() ? std::nullopt : std::optional(Value::Tuple(std::move(each)));
+}
+
+std::vector<ClientGroup> GroupByHolders(const ClientRange& range,
+                                        const std::vector<Holdings>& holdings) {
+  std::map<Children, size_t> index_of;
+  std::vector<std::pair<Children, std::vector<int64_t>>> found;
+  for (int64_t offset = 0; offset < range.count; ++offset) {
+    Children holders;
+    for (const Holdings& answer : holdings) {
+      if (answer.held.data<bool>()[offset]) holders.push_back(answer.child);
+    }
+    const auto [entry, added] = index_of.emplace(holders, found.size());
+    if (added) found.push_back({std::move(holders), {}});
+    found[entry->second].second.push_back(offset);
+  }
+  // If the data does not divide the clients, the blocks are those of any other run.
+  if (found.size() == 1) return {ClientGroup(range, {}, found[0].first)};
+  std::vector<ClientGroup> groups;
+  for (auto& [holders, offsets] : found) {
+    const ClientRange own{.total = std::ssize(offsets), .count = std::ssize(offsets)};
+    groups.emplace_back(own, std::move(offsets), std::move(holders));
+  }
+  return groups;
+}
+
+Pending<std::vector<Holdings>> AskForHoldings(const Children& children, const Value& references,
+                                              const CancelToken& cancel) {
+  // The last answer to let go of it delivers them all.
+  struct Answers {
+    ~Answers() {
+      std::erase_if(each, [](const Holdings& answer) { return !answer.child; });
+      promise.Set(std::move(each));
+    }
+    std::vector<Holdings> each;
+    Promise<std::vector<Holdings>> promise;
+  };
+  const auto answers = std::make_shared<Answers>();
+  answers->each.resize(children.size());
+  const Type expected = Type::Tensor(DType::kBool, {std::ssize(references.elements())});
+  const CancelToken timed = CancelSource(cancel, absl::Now() + Child::kAnswerTime).token();
+  for (size_t i = 0; i < children.size(); ++i) {
+    children[i]
+        ->runner()
+        .Locate(references, timed)
+        .OnReady([answers, i, child = children[i], expected, cancel](absl::StatusOr<Value> held) {
+          const absl::Status status = held.ok() ? held->CheckType(expected) : held.status();
+          if (status.ok() && held->is_tensor()) answers->each[i] = {child, held->tensor()};
+          if (!status.ok() && !cancel.cancelled()) child->ReportFailure(status);
+        });
+  }
+  return answers->promise.pending();
+}
+
+}  // namespace muster::internal
