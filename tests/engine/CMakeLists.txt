@@ -1,0 +1,1 @@
+muster_test(engine muster::kernels)

@@ -1,0 +1,1 @@
+muster_test(types muster::types)

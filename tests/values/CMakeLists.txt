@@ -1,0 +1,1 @@
+muster_test(values muster::values)
