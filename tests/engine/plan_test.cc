@@ -37,13 +37,13 @@ TEST_CASE("A plan holds only the work that is left after inlining, pruning and f
   const Graph graph({Constant("two", Tensor::Scalar(2)),
                      Call("four", "twice", {"two"}),
                      {"same", "Identity", {"x", "^four"}},
-                     {"p", "Mul", {"same", "four"}},
-                     {"q", "Mul", {"x", "four:0"}},
-                     {"y", "Sub", {"p", "q"}}},
+                     {"p", "LeftShift", {"same", "four"}},
+                     {"q", "LeftShift", {"x", "four:0"}},
+                     {"y", "BitwiseXor", {"p", "q"}}},
                     {twice});
   CHECK(Must(engine.Compile(graph, {{"x"}, {"y"}}))->Ops() ==
-        std::vector<std::string>{"Mul", "Sub"});
-  CHECK(Must(engine.Compile(graph, {{"x"}, {"p"}}))->Ops() == std::vector<std::string>{"Mul"});
+        std::vector<std::string>{"LeftShift", "BitwiseXor"});
+  CHECK(Must(engine.Compile(graph, {{"x"}, {"p"}}))->Ops() == std::vector<std::string>{"LeftShift"});
 }
 
 TEST_CASE("A sole owner's buffer becomes the result, and a shared one is left alone") {

@@ -127,7 +127,7 @@ void CheckLambdas(Executor& e) {
 }
 
 void CheckReductions(Executor& e, int n) {
-  const C all = Function("{int32}@CLIENTS", [](const Expr& x) {
+  const C all = Function("{int32}@CLIENTS", [&](const Expr& x) {
     const Expr real = FederatedMap(x, [](const Expr& i) { return Cast(i, DType::kFloat64); });
     return Tuple({FederatedSum(x), FederatedMin(x), FederatedMax(x), FederatedMean(real),
                   FederatedWeightedMean(real, real), FederatedSecureSum(x, n),
