@@ -90,13 +90,16 @@ class Spoiler {
     for (Tensor& input : inputs) input = input.dtype() == from ? Retyped(input, to) : input;
   }
 
-  // With an axis more, fewer, or of another size. The elements repeat.
+  // With an axis more, fewer, or of another size, or empty and yet huge. The elements repeat.
   Tensor Resized(const Tensor& input) {
     Shape shape = input.shape();
     if (shape.empty() || Below(4) == 0) {
       shape.insert(shape.begin() + Below(shape.size() + 1), Below(3));
     } else if (Below(3) == 0) {
       shape.erase(shape.begin() + Below(shape.size()));
+    } else if (kTriesHugeSizes && Below(4) == 0) {
+      shape[Below(shape.size())] = int64_t{1} << (Below(2) == 0 ? 40 : 58);
+      shape[Below(shape.size())] = 0;
     } else {
       shape[Below(shape.size())] = Below(6);
     }
@@ -164,7 +167,7 @@ void CheckSurvives(internal::Engine& engine, const GoldenCase& golden) {
 
 TEST_CASE("kernels survive bad inputs and attributes", "[bad input]") {
   const char* const asked = std::getenv("MUSTER_SPOIL_ROUNDS");
-  const int rounds = asked != nullptr ? std::stoi(asked) : 3;
+  const int rounds = asked != nullptr ? std::stoi(asked) : 8;
   for (const std::string& family : GoldenFamilies()) {
     DYNAMIC_SECTION(family) {
       internal::Engine engine(GoldenEngineOptions());
