@@ -74,8 +74,8 @@ class ComputationCache {
   LruCache<Digest, Computation> parsed_;
 };
 
-// The encodings on which versions of TFF differ. kBoth writes TFF's two side by side, but leaves
-// out elements that cannot be listed.
+// The encodings on which versions of TFF differ. kBoth writes TFF's two side by side; a sequence
+// that cannot be listed then fails only the readers of lists.
 enum class TensorForm : uint8_t { kArray, kTensorProto, kBoth };
 enum class SequenceForm : uint8_t { kProgram, kDatasetGraph, kElements, kBoth };
 

@@ -220,7 +220,8 @@ class ValueWriter {
   void WriteElements(const Sequence& sequence) {
     const absl::StatusOr<std::vector<Value>> elements = writing_.list_elements(sequence);
     if (writing_.sequences == SequenceForm::kElements) out_.Fail(elements.status());
-    if (!elements.ok()) return;
+    // An element without its tensors fails a reader of lists, which would take none for empty.
+    if (!elements.ok()) return out_.Message(Wire::Sequence::kElementFieldNumber, [] {});
     for (const Value& element : *elements) {
       out_.Message(Wire::Sequence::kElementFieldNumber, [&] { WriteLeaves(element); });
     }

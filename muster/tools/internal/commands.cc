@@ -7,6 +7,8 @@ std::vector<NamedCommand> AllCommands() {
   all.push_back({"train", "Train an image classifier by federated averaging", MakeTrainCommand()});
   all.push_back({"split", "Write a data set as one folder a worker", MakeSplitCommand()});
   all.push_back({"worker", "Serve Muster's and TFF's drivers on one port", MakeWorkerCommand()});
+  all.push_back({"run", "Invoke a saved computation, and print its result", MakeRunCommand()});
+  all.push_back({"inspect", "Print a saved computation's type and parts", MakeInspectCommand()});
   all.push_back({"ops", "List the supported ops, one a line", MakeOpsCommand()});
   return all;
 }

@@ -10,5 +10,7 @@ std::unique_ptr<Command> MakeOpsCommand();
 std::unique_ptr<Command> MakeSplitCommand();
 std::unique_ptr<Command> MakeTrainCommand();
 std::unique_ptr<Command> MakeWorkerCommand();
+std::unique_ptr<Command> MakeRunCommand();
+std::unique_ptr<Command> MakeInspectCommand();
 
 }  // namespace muster::internal

@@ -1,0 +1,183 @@
+// usage: remote_benchmark [calls] [transfer] [rounds] [huge]
+//
+// Measures the remote executor against bare gRPC. Each server is a process of its own, on loopback.
+// With no argument it runs all but `huge`, which needs 10 GB of memory.
+
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <csignal>
+#include <cstdio>
+#include <fstream>
+#include <numeric>
+#include <set>
+
+#include "absl/time/clock.h"
+#include "bare_grpc.h"
+#include "muster/base/text.h"
+#include "muster/builder/builder.h"
+#include "muster/service/remote.h"
+#include "muster/service/server.h"
+
+namespace muster::benchmarks {
+namespace {
+
+// What a server's process tells this one, in memory that they share.
+struct Report {
+  pid_t pid = 0;
+  std::array<char, 64> address{};
+  std::atomic<bool> ready = false;
+  std::atomic<size_t> references = 0;
+};
+
+// Call it before this process has threads.
+const Report& Spawn(bool bare) {
+  void* const shared =
+      mmap(nullptr, sizeof(Report), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  Report& report = *new (shared) Report;
+  if (fork() != 0) {
+    while (!report.ready) absl::SleepFor(absl::Milliseconds(5));
+    return report;
+  }
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  const auto server = bare ? nullptr : Server::Start(MakeLocalExecutorFactory().value()).value();
+  (bare ? StartBareServer() : server->address()).copy(report.address.data(), 63);
+  report.pid = getpid();
+  for (report.ready = true;; absl::SleepFor(absl::Milliseconds(100))) {
+    if (server) report.references = server->stats().references;
+  }
+}
+
+double Seconds(const std::function<void()>& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+// The median seconds of each. They take turns, so that a busy machine slows all alike.
+std::vector<double> Race(int turns, int runs, const std::vector<std::function<void()>>& rivals) {
+  std::vector<std::vector<double>> times(rivals.size());
+  for (int turn = 0; turn < turns; ++turn) {
+    for (size_t i = 0; i < rivals.size(); ++i) {
+      for (int run = 0; run < runs; ++run) times[i].push_back(Seconds(rivals[i]));
+    }
+  }
+  std::vector<double> medians;
+  for (std::vector<double>& all : times) {
+    std::ranges::sort(all);
+    medians.push_back(all[all.size() / 2]);
+  }
+  return medians;
+}
+
+double ResidentMebibytes(pid_t pid) {
+  double size = 0;
+  double pages = 0;
+  std::ifstream(Concat("/proc/", pid, "/statm")) >> size >> pages;
+  return pages * getpagesize() / (1 << 20);
+}
+
+Tensor Counting(int64_t bytes) {
+  Tensor out = Tensor::Allocate(DType::kUInt32, {bytes / 4}).value();
+  std::iota(out.mutable_data<uint32_t>(), out.mutable_data<uint32_t>() + out.size(), 0);
+  return out;
+}
+
+void Calls(const std::string& address, const BareClient& bare) {
+  const Computation next = Build("int32", [](const Expr& x) { return x + 1; }).value();
+  const auto small_call = [&](RemoteMode mode) {
+    const auto remote = MakeRemoteExecutor(address, {.mode = mode}).value();
+    return [remote, function = remote->CreateValue(next)] {
+      remote->Compute(remote->CreateCall(function, remote->CreateValue(1))).Wait().value();
+    };
+  };
+  const std::vector<double> seconds = Race(
+      20, 200,
+      {bare.round_trip, small_call(RemoteMode::kStreaming), small_call(RemoteMode::kRequestReply)});
+  std::printf("bare round trip: %.0f us\n", seconds[0] * 1e6);
+  for (const int i : {1, 2}) {
+    std::printf("value, call and compute, %s: %.0f us, %.2f round trips\n",
+                i == 1 ? "streaming" : "request-reply", seconds[i] * 1e6, seconds[i] / seconds[0]);
+  }
+}
+
+void Transfer(const std::string& address, const BareClient& bare) {
+  constexpr int kMebibytes = 256;
+  const auto remote = MakeRemoteExecutor(address).value();
+  const Value pair = Value::Tuple({Counting(kMebibytes << 20), 1});
+  const Handle there = remote->CreateValue(pair);
+  const std::vector<double> seconds =
+      Race(9, 1,
+           {[&] { bare.upload(kMebibytes); },
+            [&] {
+              remote->Compute(remote->CreateSelection(remote->CreateValue(pair), size_t{1}))
+                  .Wait()
+                  .value();
+            },
+            [&] { bare.download(kMebibytes); }, [&] { remote->Compute(there).Wait().value(); }});
+  for (const int i : {0, 2}) {
+    std::printf("%d MiB %s the worker: %.0f MiB/s, %.0f%% of bare gRPC's %.0f MiB/s\n", kMebibytes,
+                i == 0 ? "to" : "from", kMebibytes / seconds[i + 1],
+                100 * seconds[i] / seconds[i + 1], kMebibytes / seconds[i]);
+  }
+}
+
+void Rounds(const Report& worker) {
+  const auto round = [](const Expr& model, const Expr& rates) {
+    const auto step = [](const Expr& weights, const Expr& rate) { return weights * rate; };
+    return FederatedMean(FederatedMap(Tuple({FederatedBroadcast(model), rates}), step));
+  };
+  const Computation function = Build("<float32[25000]@SERVER,{float32}@CLIENTS>", round).value();
+  const Value rates = Value::AtClients(std::vector<Value>(10, 1.F));
+  const auto remote =
+      MakeRemoteExecutor(worker.address.data(), {}, {{Placement::kClients, 10}}).value();
+  Value model = Value::AtServer(Tensor::Zeros(DType::kFloat32, {25'000}).value());
+  for (int i = 1; i <= 1000; ++i) {
+    model = remote
+                ->Compute(remote->CreateCall(remote->CreateValue(function),
+                                             remote->CreateValue(Value::Tuple({model, rates}))))
+                .Wait()
+                .value();
+    if (i != 100 && i != 1000) continue;
+    absl::SleepFor(absl::Milliseconds(300));  // For the last disposals, and the worker's report.
+    std::printf("after %d rounds: %zu live references, worker %.1f MiB, driver %.1f MiB\n", i,
+                worker.references.load(), ResidentMebibytes(worker.pid),
+                ResidentMebibytes(getpid()));
+  }
+}
+
+void Huge(const std::string& address) {
+  const Value sent = Counting(3'000'000'000);
+  for (const RemoteMode mode : {RemoteMode::kStreaming, RemoteMode::kRequestReply}) {
+    const auto remote = MakeRemoteExecutor(address, {.mode = mode}).value();
+    Value back;
+    const double seconds =
+        Seconds([&] { back = remote->Compute(remote->CreateValue(sent)).Wait().value(); });
+    std::printf("3 GB there and back: %.1f s, %s\n", seconds,
+                back == sent ? "unchanged" : "CHANGED");
+  }
+}
+
+}  // namespace
+}  // namespace muster::benchmarks
+
+int main(int argc, char** argv) {
+  using namespace muster::benchmarks;
+  std::set<std::string> chosen(argv + 1, argv + argc);
+  if (chosen.empty()) chosen = {"rounds", "calls", "transfer"};
+  const Report& bare_server = Spawn(true);
+  const Report& worker = Spawn(false);
+  const BareClient bare(bare_server.address.data());
+  if (chosen.erase("rounds") > 0) Rounds(worker);
+  if (chosen.erase("calls") > 0) Calls(worker.address.data(), bare);
+  if (chosen.erase("transfer") > 0) Transfer(worker.address.data(), bare);
+  if (chosen.erase("huge") > 0) Huge(worker.address.data());
+  for (const std::string& name : chosen)
+    std::fprintf(stderr, "no such benchmark: %s\n", name.c_str());
+  return chosen.empty() ? 0 : 2;
+}

@@ -1,0 +1,119 @@
+#include <cstdio>
+#include <fstream>
+#include <sstream>
+
+#include "muster/base/status.h"
+#include "muster/executors/context.h"
+#include "muster/serialization/file.h"
+#include "muster/service/remote.h"
+#include "muster/tools/internal/commands.h"
+#include "muster/tools/internal/json_value.h"
+
+namespace muster::internal {
+namespace {
+
+absl::StatusOr<RemoteMode> ParseMode(std::string_view name) {
+  if (name == "streaming") return RemoteMode::kStreaming;
+  if (name == "request-reply") return RemoteMode::kRequestReply;
+  if (name == "tff") return RemoteMode::kTff;
+  return InvalidArgument("--mode is streaming, request-reply or tff, and not ", Quote(name));
+}
+
+// The text, or that of the file which "@PATH" names.
+absl::StatusOr<std::string> Expand(const std::string& text) {
+  if (!text.starts_with('@')) return text;
+  const std::ifstream file(text.substr(1), std::ios::binary);
+  std::ostringstream content;
+  if (!(content << file.rdbuf())) return InvalidArgument("cannot read ", Quote(text.substr(1)));
+  return std::move(content).str();
+}
+
+// Some workers give a member for each client, even where the type says that all are equal.
+Value AsDeclared(const Value& value, const Type& type) {
+  if (value.is_federated() && type.is_federated() && type.all_equal() && !value.members().empty()) {
+    return value.member();
+  }
+  if (!value.is_tuple() || type.elements().size() != value.elements().size() || !type.is_tuple()) {
+    return value;
+  }
+  std::vector<Value> elements;
+  for (size_t i = 0; i < value.elements().size(); ++i) {
+    elements.push_back(AsDeclared(value[i], type.elements()[i]));
+  }
+  return Value::Tuple(std::move(elements), value.names());
+}
+
+class RunCommand final : public Command {
+ public:
+  std::vector<Flag> Flags() override {
+    return {
+        {"FILE", &path_, "A saved computation, or a Computation message from TFF"},
+        {"--arg", &argument_, "The argument as JSON, or @PATH of a file of JSON"},
+        {"--clients", &clients_, "The number of clients, if the argument does not say", {{0, 1e9}}},
+        {"--seed", &seed_, "Makes random draws repeat from run to run"},
+        {"--timeout", &timeout_seconds_, "Give up after this many seconds", {{0, 1e9}}},
+        {"--max-elements", &json_.max_elements, "The longest sequence to print", {{0, 1e9}}},
+        {"--data-root", &json_.engine.data_root, "The folder under which graphs may read files"},
+        {"--remote", &remote_, "Run it on the worker at HOST:PORT or unix:PATH"},
+        {"--mode", &mode_, "With --remote: streaming, request-reply, or tff for TFF's own worker"},
+        {"--tls-ca", &tls_.ca_file, "With --remote: the CA that signed the worker's certificate"},
+        {"--tls-cert", &tls_.certificate_file, "With --remote: this driver's certificate"},
+        {"--tls-key", &tls_.key_file, "With --remote: its private key"},
+    };
+  }
+
+  absl::Status Run() override {
+    MUSTER_ASSIGN_OR_RETURN(const Computation computation, LoadComputation(path_));
+    MUSTER_ASSIGN_OR_RETURN(std::optional<Value> argument, ReadArgument(computation));
+    MUSTER_ASSIGN_OR_RETURN(std::shared_ptr<ExecutorFactory> factory, MakeFactory());
+    if (timeout_seconds_) json_.cancel = CancelToken::After(absl::Seconds(*timeout_seconds_));
+    const Context context(std::move(factory), seed_);
+    MUSTER_ASSIGN_OR_RETURN(Value result,
+                            context.Invoke(computation, std::move(argument),
+                                           {.cancel = json_.cancel, .num_clients = clients_}));
+    if (const std::optional<Type>& type = computation.type()) {
+      result = AsDeclared(result, type->is_function() ? type->result() : *type);
+    }
+    MUSTER_ASSIGN_OR_RETURN(const std::string text, ValueToJson(result, json_));
+    std::puts(text.c_str());
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::StatusOr<std::optional<Value>> ReadArgument(const Computation& computation) const {
+    const std::optional<Type>& type = computation.type();
+    const Type* const parameter = type && type->is_function() ? type->parameter() : nullptr;
+    if (parameter == nullptr && !argument_) return std::nullopt;
+    if (parameter == nullptr) return InvalidArgument("the computation takes no --arg");
+    if (!argument_) return InvalidArgument("the computation needs an --arg of type ", *parameter);
+    MUSTER_ASSIGN_OR_RETURN(const std::string json, Expand(*argument_));
+    return ValueFromJson(json, *parameter);
+  }
+
+  absl::StatusOr<std::shared_ptr<ExecutorFactory>> MakeFactory() const {
+    RemoteOptions options;
+    MUSTER_ASSIGN_OR_RETURN(options.mode, ParseMode(mode_));
+    if (!(tls_.ca_file + tls_.certificate_file + tls_.key_file).empty()) options.tls = tls_;
+    if (remote_) return MakeRemoteExecutorFactory(*remote_, options);
+    if (options.tls || options.mode != RemoteMode::kStreaming) {
+      return InvalidArgument("--mode and the TLS flags need --remote");
+    }
+    return MakeLocalExecutorFactory({.engine = json_.engine});
+  }
+
+  std::string path_;
+  std::optional<std::string> argument_;
+  std::optional<int64_t> clients_;
+  std::optional<uint64_t> seed_;
+  std::optional<double> timeout_seconds_;
+  JsonOptions json_;
+  std::optional<std::string> remote_;
+  std::string mode_ = "streaming";
+  TlsOptions tls_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> MakeRunCommand() { return std::make_unique<RunCommand>(); }
+
+}  // namespace muster::internal

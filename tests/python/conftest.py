@@ -1,0 +1,69 @@
+"""Starts workers, and makes the modules that stock grpcio-tools generates from our .proto files."""
+
+import contextlib
+import importlib
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import grpc
+import pytest
+from grpc_tools import protoc
+
+ROOT = Path(__file__).resolve().parents[2]
+MUSTER = os.environ.get("MUSTER", str(ROOT / "build" / "muster"))
+
+
+@pytest.fixture(scope="session")
+def pb(tmp_path_factory):
+    out = tmp_path_factory.mktemp("generated")
+    schemas = [str(path) for path in sorted(ROOT.glob("muster/proto/*.proto"))]
+    assert protoc.main(["protoc", f"-I{ROOT}", f"--python_out={out}", f"--grpc_python_out={out}", *schemas]) == 0
+    sys.path.insert(0, str(out))
+    names = {
+        "graph": "graph_pb2",
+        "value": "value_pb2",
+        "service": "executor_service_pb2",
+        "service_grpc": "executor_service_pb2_grpc",
+        "tff": "executor_group_pb2",
+        "tff_grpc": "executor_group_pb2_grpc",
+    }
+    return SimpleNamespace(**{key: importlib.import_module(f"muster.proto.{name}") for key, name in names.items()})
+
+
+@contextlib.contextmanager
+def _worker(*flags):
+    command = [MUSTER, "worker", "--port=0", *map(str, flags)]
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            line = process.stderr.readline()
+            assert "listening on" in line
+            address = line.split()[-1]
+            with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+                yield SimpleNamespace(process=process, address=address, channel=channel)
+        finally:
+            process.send_signal(signal.SIGTERM)
+
+
+@pytest.fixture(scope="session")
+def start_worker():
+    """Gives a context manager for a worker on a free loopback port, with any further flags."""
+    return _worker
+
+
+@pytest.fixture(scope="session")
+def worker():
+    with _worker() as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def muster():
+    def run(*arguments):
+        command = [MUSTER, *map(str, arguments)]
+        return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=60)
+
+    return run

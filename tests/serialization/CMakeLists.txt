@@ -1,0 +1,1 @@
+muster_test(serialization muster::executors muster::serialization)
