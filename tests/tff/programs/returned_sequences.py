@@ -29,7 +29,7 @@ PIPELINES: dict[str, Pipeline] = {
     "map and filter": lambda d: d.map(tf.function(lambda x: x * x), tf.data.AUTOTUNE).filter(lambda x: x % 2 > 0),
     "named": lambda d: d.map(lambda x: collections.OrderedDict(z=x, a=tf.strings.as_string(x))).batch(4),
     "padded": lambda d: d.map(tf.range).padded_batch(3).unbatch(),
-    "selected": lambda d: d.repeat().skip(2).shard(3, 1).take(9).take_while(lambda x: x != 4).unique(),
+    "selected": lambda d: d.repeat().skip(2).shard(3, 1).take(9).take_while(lambda x: tf.not_equal(x, 4)).unique(),
     "shuffled": lambda d: d.shuffle(4, seed=7).cache().repeat(2).prefetch(1).with_options(options()),
     "zipped": lambda d: Dataset.zip((d, d.concatenate(d).skip(3))).enumerate(),
     "scanned": lambda d: d.scan(np.int64(0), lambda total, x: (total + x, total)),
