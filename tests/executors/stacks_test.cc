@@ -12,7 +12,7 @@ namespace {
 
 void CheckStack(const std::shared_ptr<Executor>& executor, const Abilities& abilities) {
   CheckExecutorContract(*executor, abilities);
-  CheckRandomComputations(*executor, abilities);
+  CheckRandomComputations(*executor, abilities, abilities.num_clients < 100 ? 60 : 6);
 }
 
 std::shared_ptr<Executor> Local(LocalOptions options, int64_t clients) {

@@ -12,7 +12,7 @@
 namespace muster::internal {
 
 absl::Status AtNode(const absl::Status& status, const std::string& op, const std::string& node) {
-  return Annotate(status, op, " node ", Quote(node));
+  return status.ok() ? status : Annotate(status, op, " node ", Quote(node));
 }
 
 absl::StatusOr<std::shared_ptr<const Plan>> Compiler::CompileCut(const GraphCut& cut) {

@@ -5,6 +5,7 @@
 #include "muster/learning/file_resolver.h"
 #include "muster/learning/training.h"
 #include "muster/tools/internal/commands.h"
+#include "muster/tools/internal/pool_flags.h"
 #include "muster/tools/internal/round_display.h"
 
 namespace muster::internal {
@@ -40,7 +41,7 @@ class PopulationFlags {
 class TrainCommand final : public Command {
  public:
   std::vector<Flag> Flags() override {
-    return population_.With({
+    return population_.With(pool_.After({
         {"--model", &model_, "softmax, mlp or cnn"},
         {"--cohort", &options_.cohort, "How many clients take part in a round", kPositive},
         {"--rounds", &options_.rounds, "How many rounds to train for", kPositive},
@@ -59,7 +60,10 @@ class TrainCommand final : public Command {
         {"--data-root", &local_.engine.data_root,
          "With --data-on-workers and no workers: the folder that holds the clients"},
         {"--json", &json_, "Print one JSON object a round"},
-    });
+        {"--tls-ca", &tls_.ca_file, "With --workers: the CA that signed their certificates"},
+        {"--tls-cert", &tls_.certificate_file, "With --workers: this driver's certificate"},
+        {"--tls-key", &tls_.key_file, "With --workers: its private key"},
+    }));
   }
 
   absl::Status Run() override {
@@ -67,7 +71,7 @@ class TrainCommand final : public Command {
     MUSTER_ASSIGN_OR_RETURN(options_.population, population_.Get());
     local_.data_resolver = MakeFileResolver(local_.engine.data_root);
     MUSTER_ASSIGN_OR_RETURN(std::shared_ptr<ExecutorFactory> factory,
-                            MakeLocalExecutorFactory(local_));
+                            pool_.MakeFactory(local_, tls_));
     return Train(model, options_, std::move(factory),
                  json_ ? JsonDisplay() : HumanDisplay(options_.rounds))
         .status();
@@ -78,6 +82,8 @@ class TrainCommand final : public Command {
   std::string model_ = "mlp";
   TrainingOptions options_;
   LocalOptions local_;
+  PoolFlags pool_;
+  TlsOptions tls_;
   bool json_ = false;
 };
 

@@ -8,9 +8,11 @@
 #include "muster/base/internal/log.h"
 #include "muster/base/scheduler.h"
 #include "muster/base/status.h"
+#include "muster/executors/observer.h"
 #include "muster/learning/file_resolver.h"
 #include "muster/service/server.h"
 #include "muster/tools/internal/commands.h"
+#include "muster/tools/internal/pool_flags.h"
 
 namespace muster::internal {
 namespace {
@@ -28,7 +30,7 @@ sigset_t BlockStopSignals() {
 class WorkerCommand final : public Command {
  public:
   std::vector<Flag> Flags() override {
-    return {
+    return pool_.After({
         {"--port", &port_, "The TCP port; 0 takes any free one", {{0, 65535}}},
         {"--listen", &listen_, "A host or an IP address of this machine, HOST:PORT, or unix:PATH"},
         {"--threads", &threads_, "Compute threads; 0 is one for each usable core", {{0, 4096}}},
@@ -38,6 +40,10 @@ class WorkerCommand final : public Command {
         {"--tls-cert", &tls_.certificate_file, "This worker's certificate, in a PEM file"},
         {"--tls-key", &tls_.key_file, "Its private key, in a PEM file"},
         {"--tls-client-ca", &tls_.ca_file, "Admit only drivers whose certificates this CA signed"},
+        {"--tls-ca", &workers_ca_,
+         "With --workers: the CA that signed theirs; by default the client CA"},
+        {"--warn-non-finite", &warn_non_finite_,
+         "Log the first client that brings NaN or infinity to an aggregate"},
         {"--insecure", &options_.insecure, "Admit anyone who can reach the address"},
         {"--lease", &lease_seconds_, "Seconds that a silent session is kept", {{0.1, 86400}}},
         {"--grpc_max_message_length_megabytes",
@@ -46,7 +52,7 @@ class WorkerCommand final : public Command {
          {{1, 1e9}}},
         {"--max_concurrent_computation_calls", &max_calls_,
          "As TFF's worker has it: if above 0, the most compute threads"},
-    };
+    });
   }
 
   absl::Status Run() override {
@@ -65,8 +71,12 @@ class WorkerCommand final : public Command {
 
  private:
   absl::StatusOr<std::shared_ptr<ExecutorFactory>> MakeFactory() const {
-    return MakeLocalExecutorFactory(
-        {.engine = options_.engine, .data_resolver = MakeFileResolver(data_root_)});
+    TlsOptions to_workers = tls_;
+    if (!workers_ca_.empty()) to_workers.ca_file = workers_ca_;
+    return pool_.MakeFactory({.engine = options_.engine,
+                              .data_resolver = MakeFileResolver(data_root_),
+                              .observer = warn_non_finite_ ? MakeNonFiniteWarner() : nullptr},
+                             to_workers);
   }
 
   absl::Status CompleteOptions() {
@@ -98,6 +108,9 @@ class WorkerCommand final : public Command {
   int threads_ = 0;
   std::string data_root_;
   TlsOptions tls_;
+  std::string workers_ca_;
+  PoolFlags pool_;
+  bool warn_non_finite_ = false;
   double lease_seconds_ = absl::ToDoubleSeconds(ServerOptions().lease);
   int64_t max_message_megabytes_ = 2047;
   int max_calls_ = -1;
