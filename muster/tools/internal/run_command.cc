@@ -4,10 +4,12 @@
 
 #include "muster/base/status.h"
 #include "muster/executors/context.h"
+#include "muster/learning/file_resolver.h"
 #include "muster/serialization/file.h"
 #include "muster/service/remote.h"
 #include "muster/tools/internal/commands.h"
 #include "muster/tools/internal/json_value.h"
+#include "muster/tools/internal/pool_flags.h"
 
 namespace muster::internal {
 namespace {
@@ -46,7 +48,7 @@ Value AsDeclared(const Value& value, const Type& type) {
 class RunCommand final : public Command {
  public:
   std::vector<Flag> Flags() override {
-    return {
+    return pool_.After({
         {"FILE", &path_, "A saved computation, or a Computation message from TFF"},
         {"--arg", &argument_, "The argument as JSON, or @PATH of a file of JSON"},
         {"--clients", &clients_, "The number of clients, if the argument does not say", {{0, 1e9}}},
@@ -56,10 +58,12 @@ class RunCommand final : public Command {
         {"--data-root", &json_.engine.data_root, "The folder under which graphs may read files"},
         {"--remote", &remote_, "Run it on the worker at HOST:PORT or unix:PATH"},
         {"--mode", &mode_, "With --remote: streaming, request-reply, or tff for TFF's own worker"},
-        {"--tls-ca", &tls_.ca_file, "With --remote: the CA that signed the worker's certificate"},
-        {"--tls-cert", &tls_.certificate_file, "With --remote: this driver's certificate"},
-        {"--tls-key", &tls_.key_file, "With --remote: its private key"},
-    };
+        {"--tls-ca", &tls_.ca_file,
+         "With --remote or --workers: the CA that signed the worker's certificate"},
+        {"--tls-cert", &tls_.certificate_file,
+         "With --remote or --workers: this driver's certificate"},
+        {"--tls-key", &tls_.key_file, "With --remote or --workers: its private key"},
+    });
   }
 
   absl::Status Run() override {
@@ -94,11 +98,14 @@ class RunCommand final : public Command {
     RemoteOptions options;
     MUSTER_ASSIGN_OR_RETURN(options.mode, ParseMode(mode_));
     if (!(tls_.ca_file + tls_.certificate_file + tls_.key_file).empty()) options.tls = tls_;
+    if (remote_ && pool_.has_workers())
+      return InvalidArgument("give --remote or --workers, not both");
     if (remote_) return MakeRemoteExecutorFactory(*remote_, options);
-    if (options.tls || options.mode != RemoteMode::kStreaming) {
-      return InvalidArgument("--mode and the TLS flags need --remote");
-    }
-    return MakeLocalExecutorFactory({.engine = json_.engine});
+    if (options.mode != RemoteMode::kStreaming) return InvalidArgument("--mode needs --remote");
+    if (options.tls && !pool_.has_workers())
+      return InvalidArgument("the TLS flags need --remote or --workers");
+    return pool_.MakeFactory(
+        {.engine = json_.engine, .data_resolver = MakeFileResolver(json_.engine.data_root)}, tls_);
   }
 
   std::string path_;
@@ -110,6 +117,7 @@ class RunCommand final : public Command {
   std::optional<std::string> remote_;
   std::string mode_ = "streaming";
   TlsOptions tls_;
+  PoolFlags pool_;
 };
 
 }  // namespace
