@@ -9,6 +9,7 @@ void AddArrayOps(OpTable& ops);
 void AddControlOps(OpTable& ops);
 void AddDataOps(OpTable& ops);
 void AddFusionOps(OpTable& ops);
+void AddImageOps(OpTable& ops);
 void AddLinalgOps(OpTable& ops);
 void AddMathOps(OpTable& ops);
 void AddNnOps(OpTable& ops);

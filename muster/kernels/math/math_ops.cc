@@ -14,6 +14,7 @@ void AddMathOps(OpTable& ops) {
   AddDistinctOps(ops);
   AddSegmentOps(ops);
   AddHistogramOps(ops);
+  AddLogScanOps(ops);
 }
 
 }  // namespace muster::internal

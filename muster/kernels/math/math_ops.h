@@ -14,5 +14,6 @@ void AddOrderingOps(OpTable& ops);
 void AddReductionOps(OpTable& ops);
 void AddSegmentOps(OpTable& ops);
 void AddSelectOps(OpTable& ops);
+void AddLogScanOps(OpTable& ops);
 
 }  // namespace muster::internal

@@ -78,25 +78,46 @@ uint64_t SortKey(T value) {
   }
 }
 
-// The positions of the `k` largest of each row, largest first, and earliest first among equals.
-absl::StatusOr<Tensor> TopPositions(const Tensor& input, int64_t k) {
+using Ranked = std::pair<uint64_t, int64_t>;
+
+// Moves the `k` least, which are not all, to the front. Programs can see their order, so they pass
+// through a heap just as they do in TensorFlow.
+void SelectUnsorted(std::span<Ranked> ranked, int64_t k) {
+  std::ranges::make_heap(ranked.first(k + 1));
+  std::ranges::pop_heap(ranked.first(k + 1));
+  const std::span<Ranked> heap = ranked.first(k);
+  for (const Ranked& candidate : ranked.subspan(k + 1)) {
+    if (candidate >= heap.front()) continue;
+    std::ranges::pop_heap(heap);
+    heap.back() = candidate;
+    std::ranges::push_heap(heap);
+  }
+}
+
+// The positions of the `k` largest of each row, with the earliest among equals. If `sorted`, the
+// largest comes first.
+absl::StatusOr<Tensor> TopPositions(const Tensor& input, int64_t k, bool sorted) {
   MUSTER_ASSIGN_OR_RETURN(const Tensor x, ToOrdered(input));
   Shape shape = x.shape();
   const int64_t length = std::exchange(shape.back(), k);
   MUSTER_ASSIGN_OR_RETURN(Tensor out, Tensor::Allocate(DType::kInt64, std::move(shape)));
-  std::vector<std::pair<uint64_t, int64_t>> ranked(out.size() > 0 ? length : 0);
+  std::vector<Ranked> ranked(out.size() > 0 ? length : 0);
   for (int64_t row = 0; row * k < out.size(); ++row) {
     MUSTER_RETURN_IF_ERROR(Dispatch(kOrdered, x.dtype(), [&]<typename T>() {
       for (int64_t i = 0; i < length; ++i) ranked[i] = {~SortKey(x.data<T>()[row * length + i]), i};
     }));
-    std::nth_element(ranked.begin(), ranked.begin() + k, ranked.end());
-    std::sort(ranked.begin(), ranked.begin() + k);
+    if (sorted || k == length) {
+      std::nth_element(ranked.begin(), ranked.begin() + k, ranked.end());
+      std::sort(ranked.begin(), ranked.begin() + k);
+    } else {
+      SelectUnsorted(ranked, k);
+    }
     for (int64_t i = 0; i < k; ++i) out.mutable_data<int64_t>()[row * k + i] = ranked[i].second;
   }
   return out;
 }
 
-absl::Status TopK(KernelContext& context, DType index_type) {
+absl::Status TopK(KernelContext& context, DType index_type, bool sorted) {
   const Tensor& x = context.input(0);
   if (!IsInteger(x.dtype()) && !IsFloating(x.dtype())) return UnsupportedDType(x.dtype());
   MUSTER_RETURN_IF_ERROR(ExpectMinRank(x, 1, "the input"));
@@ -104,7 +125,7 @@ absl::Status TopK(KernelContext& context, DType index_type) {
   MUSTER_ASSIGN_OR_RETURN(const int64_t k, ReadInteger(context.input(1), "k"));
   const int64_t length = x.shape().back();
   if (k < 0 || k > length) return InvalidArgument("k is ", k, ", but the shape is ", x.shape());
-  MUSTER_ASSIGN_OR_RETURN(Tensor positions, TopPositions(x, k));
+  MUSTER_ASSIGN_OR_RETURN(Tensor positions, TopPositions(x, k, sorted));
   MUSTER_ASSIGN_OR_RETURN(Tensor values, Tensor::Allocate(x.dtype(), positions.shape()));
   for (int64_t i = 0; i < values.size(); ++i) {
     CopyElements(x, i / k * length + positions.data<int64_t>()[i], 1, values, i);
@@ -209,9 +230,8 @@ Kernel MakeSearchSorted(NodeInfo& node) {
 }
 
 Kernel MakeTopK(NodeInfo& node) {
-  return [dtype = node.Get("index_type", DType::kInt32)](KernelContext& context) {
-    return TopK(context, dtype);
-  };
+  return [dtype = node.Get("index_type", DType::kInt32), sorted = node.Get("sorted", true)](
+             KernelContext& context) { return TopK(context, dtype, sorted); };
 }
 
 }  // namespace

@@ -13,6 +13,8 @@ void AddNnOps(OpTable& ops) {
   AddPoolingOps(ops);
   AddResizeOps(ops);
   AddSoftmaxOps(ops);
+  AddResponseNormalizationOps(ops);
+  AddVolumeOps(ops);
 }
 
 }  // namespace muster::internal

@@ -18,5 +18,7 @@ void AddMatMulOps(OpTable& ops);
 void AddPoolingOps(OpTable& ops);
 void AddResizeOps(OpTable& ops);
 void AddSoftmaxOps(OpTable& ops);
+void AddResponseNormalizationOps(OpTable& ops);
+void AddVolumeOps(OpTable& ops);
 
 }  // namespace muster::internal

@@ -3,6 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "muster/kernels/nn/window_placement.h"
+
 namespace muster::internal {
 namespace {
 
@@ -76,19 +78,34 @@ absl::StatusOr<Window> WindowOptions::Over(const Shape& input, int64_t height, i
 
 absl::StatusOr<WindowAxis> WindowOptions::OverAxis(const Shape& input, int axis, int64_t taps,
                                                    int64_t stride) const {
-  WindowAxis out = {input[axis], 0, taps, stride, dilations_[axis], paddings_[2 * axis]};
-  const int64_t span = (taps - 1) * out.dilation + 1;
-  if (same_) {
-    out.output = (out.input + stride - 1) / stride;
-    out.padding = std::max<int64_t>(out.Extent() - out.input, 0) / 2;
+  return PlaceWindows({input[axis], 0, taps, stride, dilations_[axis], paddings_[2 * axis]}, same_,
+                      paddings_[2 * axis + 1]);
+}
+
+absl::StatusOr<WindowAxis> PlaceWindows(WindowAxis axis, bool same, int64_t padding_after) {
+  if (!AllWithin(std::array{axis.taps, axis.stride, axis.dilation}, 1) ||
+      axis.input > kLargestSize) {
+    return InvalidArgument("a window of size ", axis.taps, ", stride ", axis.stride,
+                           " and dilation ", axis.dilation, " cannot slide over ", axis.input);
+  }
+  const int64_t span = (axis.taps - 1) * axis.dilation + 1;
+  if (same) {
+    axis.output = (axis.input + axis.stride - 1) / axis.stride;
+    axis.padding = std::max<int64_t>(axis.Extent() - axis.input, 0) / 2;
   } else {
-    out.output = (out.input + out.padding + paddings_[2 * axis + 1] - span + stride) / stride;
+    axis.output = (axis.input + axis.padding + padding_after - span + axis.stride) / axis.stride;
   }
-  if (!AllWithin(std::array{span, out.output}, 0)) {
-    return InvalidArgument("a window that spans ", span, " does not fit axis ", axis,
-                           " of images of shape ", input);
+  if (!AllWithin(std::array{span, axis.output}, 0)) {
+    return InvalidArgument("a window that spans ", span, " does not fit an axis of size ",
+                           axis.input);
   }
-  return out;
+  return axis;
+}
+
+absl::StatusOr<bool> ReadPadsToSame(NodeInfo& node) {
+  const auto padding = node.Get<std::string>("padding");
+  if (padding == "SAME" || padding == "VALID") return padding == "SAME";
+  return InvalidArgument("unknown padding ", Quote(padding));
 }
 
 }  // namespace muster::internal

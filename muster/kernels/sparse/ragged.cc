@@ -10,6 +10,7 @@
 #include "muster/kernels/array/strided_copy.h"
 #include "muster/kernels/array/with_attr.h"
 #include "muster/kernels/internal/elements.h"
+#include "muster/kernels/sparse/row_splits.h"
 #include "muster/kernels/sparse/sparse_ops.h"
 #include "muster/kernels/sparse/sparse_tensor.h"
 #include "muster/values/internal/dispatch.h"
@@ -33,31 +34,6 @@ struct Partition {
   std::vector<Place> items;
   int64_t width = 0;
 };
-
-// As int64. They must rise from 0 to `num_items`.
-absl::StatusOr<Tensor> ReadSplits(const Tensor& input, int64_t num_items) {
-  MUSTER_ASSIGN_OR_RETURN(Tensor splits, ToInt64(input, "row splits"));
-  const std::span<const int64_t> all = splits.values<int64_t>();
-  if (splits.rank() != 1 || all.empty() || all.front() != 0 || all.back() != num_items ||
-      !std::ranges::is_sorted(all)) {
-    return InvalidArgument("row splits must be a vector that rises from 0 to ", num_items,
-                           ", but are ", splits.ToString(/*limit=*/20));
-  }
-  return splits;
-}
-
-// The first `count` inputs are nested row splits, outermost first, and the next is the values.
-absl::StatusOr<std::vector<Tensor>> ReadNestedSplits(const KernelContext& context, int count) {
-  if (count == 0) return InvalidArgument("there are no row splits");
-  MUSTER_RETURN_IF_ERROR(ExpectMinRank(context.input(count), 1, "values"));
-  std::vector<Tensor> nested(count);
-  int64_t num_items = context.input(count).dim(0);
-  for (int level = count - 1; level >= 0; --level) {
-    MUSTER_ASSIGN_OR_RETURN(nested[level], ReadSplits(context.input(level), num_items));
-    num_items = nested[level].size() - 1;
-  }
-  return nested;
-}
 
 Partition PartitionBySplits(std::span<const int64_t> splits) {
   Partition partition;

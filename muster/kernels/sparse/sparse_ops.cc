@@ -9,6 +9,8 @@ void AddSparseOps(OpTable& ops) {
   AddSetOps(ops);
   AddSparseArithmeticOps(ops);
   AddSparseLayoutOps(ops);
+  AddCountingOps(ops);
+  AddCrossOps(ops);
 }
 
 }  // namespace muster::internal

@@ -9,5 +9,7 @@ void AddRaggedOps(OpTable& ops);
 void AddSetOps(OpTable& ops);
 void AddSparseArithmeticOps(OpTable& ops);
 void AddSparseLayoutOps(OpTable& ops);
+void AddCountingOps(OpTable& ops);
+void AddCrossOps(OpTable& ops);
 
 }  // namespace muster::internal

@@ -130,7 +130,8 @@ void AddOptimizerOp(OpTable& ops, std::string name, std::string_view inputs,
   const KernelFactory factory = [rule,
                                  roles = FindRoles(inputs, rule.num_variables)](NodeInfo& node) {
     const RuleFlags flags = {.nesterov = node.Get("use_nesterov", false),
-                             .update_slots = node.Get("update_slots", true)};
+                             .update_slots = node.Get("update_slots", true),
+                             .linear_times_rate = node.Get("multiply_linear_by_lr", false)};
     return Kernel(OptimizerStep(rule, roles, flags));
   };
   ops.Add(std::move(name), Concat(inputs, " ->"), factory, OpEffect::kStateful);

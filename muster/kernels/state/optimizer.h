@@ -15,6 +15,7 @@ namespace muster::internal {
 struct RuleFlags {
   bool nesterov;
   bool update_slots;
+  bool linear_times_rate;
 };
 
 // A run of elements to update. All have one dtype, and come in the order of the op's inputs.

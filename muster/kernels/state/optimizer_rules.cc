@@ -137,6 +137,34 @@ struct CenteredRmsProp {
   }
 };
 
+// Follow the regularised leader, by McMahan and others (2013).
+template <typename T>
+struct ShrinkingFtrl {
+  static constexpr int kVariables = 3;
+  static constexpr int kScalars = 5;
+  T rate, l1, l2, shrinkage, power;
+  void operator()(RuleFlags flags, T gradient, T& weight, T& squares, T& linear) const {
+    const T scale = flags.linear_times_rate ? rate : 1;
+    const T divisor = flags.linear_times_rate ? 1 : rate;
+    const T before = std::pow(squares, -power);
+    squares += gradient * gradient;
+    const T after = std::pow(squares, -power);
+    linear += (gradient + 2 * shrinkage * weight) * scale - (after - before) / divisor * weight;
+    const T excess = std::copysign(l1 * scale, linear) - linear;
+    weight = std::abs(linear) > l1 * scale ? excess / (after / divisor + 2 * l2 * scale) : 0;
+  }
+};
+
+template <typename T>
+struct Ftrl {
+  static constexpr int kVariables = 3;
+  static constexpr int kScalars = 4;
+  T rate, l1, l2, power;
+  void operator()(RuleFlags flags, T gradient, T& weight, T& squares, T& linear) const {
+    ShrinkingFtrl<T>{rate, l1, l2, 0, power}(flags, gradient, weight, squares, linear);
+  }
+};
+
 template <typename Rule, typename T, size_t... kVariable, size_t... kScalar>
 void UpdateEach(const RuleOperands& operands, std::index_sequence<kVariable...> /*variables*/,
                 std::index_sequence<kScalar...> /*scalars*/) {
@@ -201,9 +229,12 @@ void AddOptimizerOps(OpTable& ops) {
                     ForFloatsAndComplexes<Adadelta>());
   AddDenseAndSparse(ops, "RMSProp", "var, ms, mom, lr, rho, momentum, epsilon, grad", "",
                     ForFloatsAndComplexes<RmsProp>());
-  AddOptimizerOp(ops, "ResourceApplyCenteredRMSProp",
-                 "var, mg, ms, mom, lr, rho, momentum, epsilon, grad",
-                 ForFloatsAndComplexes<CenteredRmsProp>());
+  AddDenseAndSparse(ops, "CenteredRMSProp", "var, mg, ms, mom, lr, rho, momentum, epsilon, grad",
+                    "", ForFloatsAndComplexes<CenteredRmsProp>());
+  AddDenseAndSparse(ops, "Ftrl", "var, accum, linear, grad", ", lr, l1, l2, lr_power",
+                    ForFloats<Ftrl>());
+  AddDenseAndSparse(ops, "FtrlV2", "var, accum, linear, grad",
+                    ", lr, l1, l2, l2_shrinkage, lr_power", ForFloats<ShrinkingFtrl>());
 }
 
 }  // namespace muster::internal

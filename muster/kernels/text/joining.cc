@@ -3,6 +3,9 @@
 #include <string>
 #include <vector>
 
+#include "muster/kernels/array/sizes.h"
+#include "muster/kernels/math/segments.h"
+#include "muster/kernels/sparse/row_splits.h"
 #include "muster/kernels/text/strings.h"
 #include "muster/kernels/text/text_ops.h"
 
@@ -92,6 +95,33 @@ absl::StatusOr<Kernel> MakeReduceJoin(NodeInfo& node) {
   };
 }
 
+absl::StatusOr<Tensor> JoinSegments(const KernelContext& context, const std::string& separator) {
+  const Tensor& input = context.input(0);
+  MUSTER_RETURN_IF_ERROR(ExpectDType(input, DType::kString, "the input"));
+  MUSTER_ASSIGN_OR_RETURN(const Tensor ids, ToInt64(context.input(1), "the segment ids"));
+  MUSTER_ASSIGN_OR_RETURN(const int64_t count, ReadCount(context.input(2), "num_segments"));
+  MUSTER_RETURN_IF_ERROR(ExpectIndicesBelow(ids.values<int64_t>(), count));
+  if (ids.rank() > input.rank() || input.shape().Axes(0, ids.rank()) != ids.shape()) {
+    return InvalidArgument("segment ids of shape ", ids.shape(), " do not fit ", input.shape());
+  }
+  const Shape row = input.shape().AxesFrom(ids.rank());
+  MUSTER_ASSIGN_OR_RETURN(Tensor out, Tensor::Allocate(DType::kString, row.WithLeading(count)));
+  const int64_t width = *row.ElementCount();
+  for (int64_t i = 0; i < input.size(); ++i) {
+    const int64_t segment = ids.data<int64_t>()[i / width];
+    std::string& joined = out.mutable_data<std::string>()[segment * width + i % width];
+    if (!joined.empty()) joined += separator;
+    joined += input.data<std::string>()[i];
+  }
+  return out;
+}
+
+absl::StatusOr<Kernel> MakeSegmentJoin(NodeInfo& node) {
+  return [separator = node.Get<std::string>("separator", "")](KernelContext& context) {
+    return SetResult(context, JoinSegments(context, separator));
+  };
+}
+
 struct NGrams {
   // Of an n-gram, and of the padding. Padding makes text from nothing, in the square of its width.
   static constexpr int64_t kMaxWidth = 4096;
@@ -124,7 +154,8 @@ struct NGrams {
     const Tensor& data = context.input(0);
     const Tensor& splits = context.input(1);
     MUSTER_RETURN_IF_ERROR(ExpectDType(data, DType::kString, "data"));
-    MUSTER_ASSIGN_OR_RETURN(const Integers rows, ReadRowSplits(splits, data.size()));
+    MUSTER_ASSIGN_OR_RETURN(const Tensor wide_splits, ReadSplits(splits, data.size()));
+    const auto rows = wide_splits.values<int64_t>();
     std::vector<std::string> grams;
     Integers bounds(rows.size());
     // TensorFlow pads an empty row only if another has tokens.
@@ -170,6 +201,7 @@ absl::StatusOr<Kernel> MakeNGrams(NodeInfo& node) {
 void AddJoiningOps(OpTable& ops) {
   ops.Add("StringJoin", "inputs*N -> output", MakeStringJoin);
   ops.Add("ReduceJoin", "inputs, reduction_indices -> output", MakeReduceJoin);
+  ops.Add("UnsortedSegmentJoin", "inputs, segment_ids, num_segments -> output", MakeSegmentJoin);
   ops.Add("StringNGrams", "data, data_splits -> ngrams, ngrams_splits", MakeNGrams);
 }
 

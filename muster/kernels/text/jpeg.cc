@@ -48,7 +48,7 @@ class JpegReader {
  private:
   // libjpeg can report an error only by not returning, so `step` must hold nothing to destroy.
   absl::Status Guarded(absl::FunctionRef<void()> step) {
-    if (setjmp(failure_) == 0) {  // NOLINT(cert-err52-cpp)
+    if (setjmp(failure_) == 0) {
       step();
       return absl::OkStatus();
     }
@@ -62,9 +62,7 @@ class JpegReader {
 
   static JpegReader& Of(j_common_ptr info) { return *static_cast<JpegReader*>(info->client_data); }
 
-  static void Fail(j_common_ptr info) {
-    std::longjmp(Of(info).failure_, 1);  // NOLINT(cert-err52-cpp)
-  }
+  static void Fail(j_common_ptr info) { std::longjmp(Of(info).failure_, 1); }
 
   static void Warn(j_common_ptr info, int /*level*/) {
     if (info->err->msg_code == JWRN_JPEG_EOF && !Of(info).options_.recover_truncated) Fail(info);

@@ -36,7 +36,7 @@ class PngReader {
  private:
   // libpng can report an error only by not returning, so `step` must hold nothing to destroy.
   absl::Status Guarded(absl::FunctionRef<void()> step) {
-    if (setjmp(png_jmpbuf(png_)) != 0) {  // NOLINT(cert-err52-cpp)
+    if (setjmp(png_jmpbuf(png_)) != 0) {
       return InvalidArgument("invalid PNG: ", Quote(message_.data()));
     }
     step();

@@ -39,17 +39,6 @@ absl::StatusOr<Tensor> StringVector(std::vector<std::string> strings) {
   return out;
 }
 
-absl::StatusOr<Integers> ReadRowSplits(const Tensor& splits, int64_t count) {
-  MUSTER_RETURN_IF_ERROR(ExpectRank(splits, 1, "the row splits"));
-  MUSTER_ASSIGN_OR_RETURN(Integers bounds, ReadIntegers(splits, "the row splits"));
-  if (bounds.empty() || bounds.front() != 0 || bounds.back() != count ||
-      !std::ranges::is_sorted(bounds)) {
-    return InvalidArgument("the row splits must rise from 0 to ", count, ", but are ",
-                           splits.ToString());
-  }
-  return bounds;
-}
-
 absl::Status ParseNumber(const std::string& text, Tensor& out, int64_t index) {
   return Dispatch(kWideFloats | kIndices, out.dtype(), [&]<typename T>() {
     if (Parse(text, out.mutable_data<T>() + index)) return absl::OkStatus();

@@ -30,9 +30,6 @@ absl::Status MapStrings(KernelContext& context, const Convert& convert) {
 // A tensor of rank 1 that takes the strings.
 absl::StatusOr<Tensor> StringVector(std::vector<std::string> strings);
 
-// The bounds of the rows of a ragged tensor with `count` values: from 0, in order, up to `count`.
-absl::StatusOr<Integers> ReadRowSplits(const Tensor& splits, int64_t count);
-
 // Sets an element of a float32, float64, int32 or int64 tensor from its decimal form.
 absl::Status ParseNumber(const std::string& text, Tensor& out, int64_t index);
 

@@ -12,6 +12,7 @@
 #include <unicode/utf8.h>
 
 #include "absl/strings/ascii.h"
+#include "muster/kernels/sparse/row_splits.h"
 #include "muster/kernels/text/strings.h"
 #include "muster/kernels/text/text_ops.h"
 
@@ -160,7 +161,8 @@ absl::StatusOr<Kernel> MakeDecode(NodeInfo& node) {
 absl::StatusOr<Tensor> EncodeRows(const Tensor& codes, const Tensor& splits,
                                   const ErrorPolicy& policy, Encoder encode) {
   MUSTER_RETURN_IF_ERROR(ExpectDType(codes, DType::kInt32, "input_values"));
-  MUSTER_ASSIGN_OR_RETURN(const Integers rows, ReadRowSplits(splits, codes.size()));
+  MUSTER_ASSIGN_OR_RETURN(const Tensor wide_splits, ReadSplits(splits, codes.size()));
+  const auto rows = wide_splits.values<int64_t>();
   std::vector<std::string> texts(rows.size() - 1);
   for (size_t row = 0; row < texts.size(); ++row) {
     for (int64_t i = rows[row]; i < rows[row + 1]; ++i) {

@@ -143,7 +143,8 @@ def add_png(c: Cases) -> None:
 def add_jpeg(c: Cases) -> None:
     pixels = c.random([17, 10, 3], tf.uint8, 0, 256)
     color = tf.io.encode_jpeg(pixels).numpy()
-    for file in (color, tf.io.encode_jpeg(pixels[..., :1]).numpy(), tf.io.encode_jpeg(pixels, progressive=True).numpy()):
+    gray = tf.io.encode_jpeg(pixels[..., :1]).numpy()
+    for file in (color, gray, tf.io.encode_jpeg(pixels, progressive=True).numpy()):
         for channels in (0, 1, 3):
             c.op("DecodeJpeg", file, channels=channels)
     for ratio in (2, 4, 8):

@@ -161,6 +161,8 @@ def optimizer_inputs(c: Cases, op: str, dtype: tf.DType) -> list[Any]:
             return i32([2, 0, 2])
         if argument.name in ("grad", "delta"):
             return c.random([3, 7], dtype, -1, 1)
+        if argument.name == "lr_power":
+            return c.random([], dtype, -0.6, -0.3)
         if argument.name == "mg":
             return c.random([3, 7], dtype, 0, 0.1)
         return c.random([3, 7], dtype, 1, 2) if argument.type == tf.resource else c.random([], dtype, 0.3, 0.6)
@@ -169,13 +171,13 @@ def optimizer_inputs(c: Cases, op: str, dtype: tf.DType) -> list[Any]:
 
 
 def add_optimizers(c: Cases) -> None:
-    both = ["Momentum", "KerasMomentum", "AdagradV2", "Adadelta", "RMSProp"]
-    dense = ["GradientDescent", "Adam", "AdamWithAmsgrad", "AdaMax", "CenteredRMSProp", *both]
+    both = ["Momentum", "KerasMomentum", "AdagradV2", "Adadelta", "RMSProp", "CenteredRMSProp", "Ftrl", "FtrlV2"]
+    dense = ["GradientDescent", "Adam", "AdamWithAmsgrad", "AdaMax", *both]
     for op in [f"ResourceApply{name}" for name in dense] + [f"ResourceSparseApply{name}" for name in both]:
         for dtype in [tf.float32] if "Sparse" in op else supported(op):
             c.graph(f"{op} {dtype.name}", optimizing(op), *optimizer_inputs(c, op, dtype), check=close(2))
         for attr in op_def_registry.get(op).attr:
-            if attr.name in ("use_nesterov", "update_slots"):
+            if attr.name in ("use_nesterov", "update_slots", "multiply_linear_by_lr"):
                 flipped = optimizing(op, **{attr.name: not attr.default_value.b})
                 c.graph(f"{op} {attr.name}", flipped, *optimizer_inputs(c, op, tf.float32), check=CLOSE)
     descent, sparse = optimizing("ResourceApplyGradientDescent"), optimizing("ResourceSparseApplyAdagradV2")
