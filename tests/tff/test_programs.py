@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 HERE = Path(__file__).resolve().parent
-LIBRARIES = {"training"}
+LIBRARIES = {"toy", "training"}
 PROGRAMS = sorted({path.stem for path in (HERE / "programs").glob("*.py")} - LIBRARIES)
 TIMEOUT_SECONDS = 900
 
