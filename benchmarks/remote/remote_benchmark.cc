@@ -137,13 +137,13 @@ void Rounds(const Report& worker) {
   const auto remote =
       MakeRemoteExecutor(worker.address.data(), {}, {{Placement::kClients, 10}}).value();
   Value model = Value::AtServer(Tensor::Zeros(DType::kFloat32, {25'000}).value());
-  for (int i = 1; i <= 1000; ++i) {
+  for (int i = 1; i <= 3000; ++i) {
     model = remote
                 ->Compute(remote->CreateCall(remote->CreateValue(function),
                                              remote->CreateValue(Value::Tuple({model, rates}))))
                 .Wait()
                 .value();
-    if (i != 100 && i != 1000) continue;
+    if (i % 1000 != 0) continue;
     absl::SleepFor(absl::Milliseconds(300));  // For the last disposals, and the worker's report.
     std::printf("after %d rounds: %zu live references, worker %.1f MiB, driver %.1f MiB\n", i,
                 worker.references.load(), ResidentMebibytes(worker.pid),
@@ -168,6 +168,7 @@ void Huge(const std::string& address) {
 
 int main(int argc, char** argv) {
   using namespace muster::benchmarks;
+  std::setvbuf(stdout, nullptr, _IOLBF, 0);
   std::set<std::string> chosen(argv + 1, argv + argc);
   if (chosen.empty()) chosen = {"rounds", "calls", "transfer"};
   const Report& bare_server = Spawn(true);

@@ -54,9 +54,11 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(std::shared_ptr<ExecutorFa
   MUSTER_ASSIGN_OR_RETURN(const internal::ListenOptions listen, ToListenOptions(options));
   auto parts = std::make_unique<Parts>();
   parts->sessions = std::make_shared<internal::SessionTable>(std::move(factory), options);
-  MUSTER_ASSIGN_OR_RETURN(parts->listener,
-                          internal::Listener::Start(listen, {MakeExecutorDoor(parts->sessions),
-                                                             MakeTffDoor(parts->sessions)}));
+  std::vector doors = {MakeExecutorDoor(parts->sessions), MakeTffDoor(parts->sessions)};
+  std::vector<std::string> services;
+  for (const internal::Door& door : doors) services.push_back(door.service);
+  doors.push_back(internal::MakeHealthDoor(std::move(services)));
+  MUSTER_ASSIGN_OR_RETURN(parts->listener, internal::Listener::Start(listen, std::move(doors)));
   parts->address = parts->listener->address().ToString();
   return std::unique_ptr<Server>(new Server(std::move(parts)));
 }

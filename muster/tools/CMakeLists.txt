@@ -1,15 +1,9 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 
-# Every layer that is part of the build.
-set(layers muster::kernels muster::serialization)
-foreach(layer IN ITEMS builder executors service learning)
-  if(TARGET muster::${layer})
-    list(APPEND layers muster::${layer})
-  endif()
-endforeach()
-
-muster_layer(tools PUBLIC ${layers} PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+muster_layer(tools
+  PUBLIC muster::builder muster::kernels muster::learning muster::service
+  PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(muster_tools PRIVATE MUSTER_VERSION="${PROJECT_VERSION}")
 # It runs once a process, and is slow to optimise.
 set_source_files_properties(internal/command_line.cc PROPERTIES COMPILE_OPTIONS -O0)
@@ -20,5 +14,5 @@ list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
 set_target_properties(muster_tools PROPERTIES SOURCES "${sources}")
 
 add_executable(muster main.cc)
-target_link_libraries(muster PRIVATE muster::tools)
+target_link_libraries(muster PRIVATE muster::tools absl::synchronization)
 set_target_properties(muster PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -1,9 +1,12 @@
 #include <cstdlib>
 
+#include "absl/synchronization/mutex.h"
 #include "muster/tools/internal/command.h"
 
 int main(int argc, char** argv) {
   // Every failure of gRPC reaches the user as a status, which its own log would only repeat.
   setenv("GRPC_VERBOSITY", "NONE", /*replace=*/0);  // NOLINT(concurrency-mt-unsafe): no thread yet.
+  // Debian's Abseil would otherwise record the order of every lock that gRPC takes.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   return muster::internal::RunCommandLine(argc, argv);
 }

@@ -163,7 +163,13 @@ def field(number, data):
 @pytest.mark.parametrize("service", [b"", b"muster.v1.ExecutorService", b"tensorflow_federated.v0.ExecutorGroup"])
 def test_health(worker, service):
     serving = b"\x08\x01"
-    assert worker.channel.unary_unary("/grpc.health.v1.Health/Check")(field(1, service)) == serving
+    check = worker.channel.unary_unary("/grpc.health.v1.Health/Check")
+    assert check(field(1, service)) == serving
+    with fails("NOT_FOUND"):
+        check(field(1, service + b"x"))
+    watch = worker.channel.unary_stream("/grpc.health.v1.Health/Watch")(field(1, service))
+    assert next(watch) == serving
+    assert watch.cancel()
 
 
 def test_reflection_lists_and_describes_the_services(pb, worker):

@@ -79,14 +79,15 @@ TEST_CASE("A driver that dies during a transfer leaves no parts and no session")
   CHECK(Eventually([&] { return server->stats().sessions == 0; }));
 }
 
-TEST_CASE("A live session outlasts its lease, and is never evicted") {
-  const auto server = ServeLocal({.lease = absl::Milliseconds(600), .max_sessions = 1});
-  const RemoteOptions options{.mode = EachMode()};
+TEST_CASE(
+    "A live session outlasts its lease, may ping as often as it likes, and is never evicted") {
+  const auto server = ServeLocal({.lease = absl::Seconds(1), .max_sessions = 1});
+  const RemoteOptions options{.mode = EachMode(), .keepalive = absl::Milliseconds(500)};
   const auto remote = Connect(server->address(), options);
   const Handle kept = remote->CreateValue(5);
   CHECK(Must(remote->Compute(kept).Wait()) == 5);
   CHECK_ERROR(Echo(*Connect(server->address(), options), 1), kResourceExhausted, "limit of 1");
-  absl::SleepFor(absl::Seconds(1));
+  absl::SleepFor(absl::Milliseconds(2200));  // By default, gRPC would hang up at the fourth ping.
   CHECK(Must(remote->Compute(kept).Wait()) == 5);
 }
 

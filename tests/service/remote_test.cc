@@ -98,7 +98,7 @@ TEST_CASE("A value that cannot cross fails alone") {
               "resource");
   CHECK_ERROR(Echo(*remote, Must(Tensor::Zeros(DType::kInt8, {5 << 20}))), kResourceExhausted,
               "2097152 bytes");
-  const Computation mistyped(Computation::Reference{"x"}, Type::Sequence(Type::OfPlacements()));
+  const Computation mistyped(Computation::Reference{"x"}, Type::Sequence(Type::Sequence(Type())));
   CHECK_ERROR(Echo(*remote, mistyped), kInvalidArgument, "sequence");
   CHECK_ERROR(Connect(server->address())->Compute(kept).Wait(), kInvalidArgument, "another");
   CHECK(Must(remote->Compute(kept).Wait()) == 1);

@@ -13,6 +13,7 @@ namespace muster::internal {
 
 Door MakeExecutorDoor(const std::shared_ptr<SessionTable>& sessions);
 Door MakeTffDoor(const std::shared_ptr<SessionTable>& sessions);
+Door MakeHealthDoor(std::vector<std::string> services);
 
 // Serves one call of muster.v1.ExecutorService.Execute.
 void ServeExecute(std::shared_ptr<SessionTable> sessions, std::shared_ptr<ServerCall> call);

@@ -3,9 +3,9 @@
 #include <grpcpp/security/credentials.h>
 #include <grpcpp/support/channel_arguments.h>
 
-#include <atomic>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/time/clock.h"
 #include "muster/base/scheduler.h"
 #include "muster/service/internal/grpc_support.h"
@@ -57,11 +57,10 @@ class GrpcConnection final : public Connection,
                                     ClientCall::Handlers handlers) override;
 
   grpc::GenericStub& stub() { return stub_; }
-  void NoteAnswer() { answered_ = true; }
 
   // Passes the outcome on, with the cause if the server turned the connection down.
   void Explain(ClientCall::Outcome outcome, absl::AnyInvocable<void(ClientCall::Outcome)> done) {
-    if (answered_ || outcome.from_muster || !absl::IsUnavailable(outcome.status)) {
+    if (outcome.from_muster || !absl::StartsWith(outcome.status.message(), "failed to connect")) {
       return done(std::move(outcome));
     }
     if (absl::Now() - made_ >= options_.connect_timeout * 0.8) {  // gRPC jitters it by a fifth.
@@ -80,7 +79,6 @@ class GrpcConnection final : public Connection,
   const ConnectOptions options_;
   const absl::Time made_ = absl::Now();
   grpc::GenericStub stub_;
-  std::atomic<bool> answered_ = false;
 };
 
 class GrpcClientCall final : public ClientCall,
@@ -125,7 +123,6 @@ class GrpcClientCall final : public ClientCall,
   }
 
   void Take() {
-    connection_->NoteAnswer();
     Deliver(incoming_, [self = shared_from_this()](const Received& message) {
       self->handlers_.on_message(message);
       self->Read();

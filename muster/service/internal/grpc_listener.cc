@@ -1,6 +1,5 @@
 #include <grpc/grpc.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
-#include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/resource_quota.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
@@ -94,8 +93,6 @@ class DoorService final : public grpc::Service {
     }
   }
 
-  const std::string& name() const { return door_.service; }
-
   void Open() {
     for (size_t i = 0; i < paths_.size(); ++i) Accept(static_cast<int>(i));
   }
@@ -164,10 +161,7 @@ class GrpcListener final : public Listener {
     server_ = builder.BuildAndStart();
     if (!server_)
       return Error(absl::StatusCode::kUnavailable, "cannot listen on ", options.address);
-    for (DoorService& door : doors_) {
-      server_->GetHealthCheckService()->SetServingStatus(door.name(), true);
-      door.Open();
-    }
+    for (DoorService& door : doors_) door.Open();
     poller_->StartThreads();
     return absl::OkStatus();
   }
@@ -188,7 +182,6 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(const ListenOptions& o
   static std::once_flag once;
   std::call_once(once, [] {
     grpc_init();  // Never undone: calls may outlive their server, on threads that gRPC cannot join.
-    grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   });
   auto listener = std::make_unique<GrpcListener>();

@@ -12,17 +12,21 @@ namespace {
 constexpr int64_t kMostElements = 1 << 20;
 constexpr int64_t kMostElementsInCase = 1 << 12;
 constexpr absl::Duration kLongestListingInCase = absl::Milliseconds(250);
+constexpr int64_t kMostMembers = 1 << 24;
 constexpr size_t kMostBytesWrittenTwice = 256 << 20;
 
-Value ForEachClient(const Value& value, int64_t num_clients) {
+Value ForEachClient(Writer& out, const Value& value, int64_t num_clients) {
   if (!value.HasPlacement()) return value;
   if (value.is_federated()) {
     if (value.placement() == Placement::kServer || !value.all_equal()) return value;
-    return Value::AtClients(std::vector<Value>(num_clients, value.member()));
+    if (num_clients <= kMostMembers)
+      return Value::AtClients(std::vector(num_clients, value.member()));
+    out.Fail(ResourceExhausted("a result cannot list a member for ", num_clients, " clients"));
+    return value;
   }
   std::vector<Value> elements;
   for (const Value& element : value.elements()) {
-    elements.push_back(ForEachClient(element, num_clients));
+    elements.push_back(ForEachClient(out, element, num_clients));
   }
   return Value::Tuple(std::move(elements));
 }
@@ -32,7 +36,7 @@ Value ForEachClient(const Value& value, int64_t num_clients) {
 void WriteTffResult(Writer& out, const Value& value, int64_t num_clients, const Session::Peer& peer,
                     const EngineOptions& engine, const CancelToken& cancel) {
   if (!CheckNesting(out, value.depth(), "value")) return;
-  const Value spread = ForEachClient(value, num_clients);
+  const Value spread = ForEachClient(out, value, num_clients);
   ValueWriting writing{.names = false};
   if (peer.tensors) {
     writing.tensors = *peer.tensors;

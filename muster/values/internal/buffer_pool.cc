@@ -16,6 +16,7 @@ namespace {
 constexpr size_t kLineBytes = 64;
 constexpr size_t kLargestSmallBlock = size_t{256} << 10;
 constexpr size_t kThreadCacheBytes = size_t{4} << 20;
+constexpr size_t kFewestBytesInHugePages = 16 << 20;
 constexpr size_t kSharedCacheBytes = size_t{64} << 20;
 
 #ifdef __SANITIZE_ADDRESS__
@@ -104,6 +105,8 @@ class LargeBlocks {
     void* const block =
         mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (block == MAP_FAILED) throw std::bad_alloc();
+    // Faulting in small pages would cost more than filling them.
+    if (bytes >= kFewestBytesInHugePages) madvise(block, bytes, MADV_HUGEPAGE);
     return block;
   }
 

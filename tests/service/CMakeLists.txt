@@ -1,0 +1,1 @@
+muster_test(service executor_contract muster::service)

@@ -1,0 +1,71 @@
+"""`muster run` on computations that TFF serialized: here, and on TFF's own worker."""
+
+import json
+import os
+import socket
+import subprocess
+from pathlib import Path
+
+import grpc
+import numpy as np
+import pytest
+import tensorflow_federated as tff
+
+MUSTER = os.environ.get("MUSTER", str(Path(__file__).resolve().parents[2] / "build" / "muster"))
+STOCK_WORKER = Path(tff.__file__).parent / "data" / "worker_binary"
+ROWS = tff.SequenceType(tff.StructType([("z", np.int32), ("a", np.int32)]))
+
+
+@tff.tensorflow.computation(np.int32, ROWS)
+def score(weight, rows):
+    return rows.reduce(0, lambda total, row: total + weight * row["z"] - row["a"])
+
+
+@tff.federated_computation(tff.FederatedType(np.int32, tff.SERVER), tff.FederatedType(ROWS, tff.CLIENTS))
+def scores(weight, rows):
+    everywhere = tff.federated_broadcast(weight)
+    each = tff.federated_map(score, (everywhere, rows))
+    return {"each": each, "total": tff.federated_sum(each), "weight": everywhere}
+
+
+@tff.tensorflow.computation(tff.SequenceType(np.int64))
+def doubled(numbers):
+    return numbers.map(lambda n: 2 * n)
+
+
+CASES = [
+    (scores, {"weight": 10, "rows": [[[1, 2], [3, 4]], [[5, 6]], []]}, {"each": [34, 44, 0], "total": 78, "weight": 10}),
+    (doubled, [1, 2, 3], [2, 4, 6]),
+]
+
+
+@pytest.fixture(scope="module")
+def stock_worker():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    quiet = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.DEVNULL)
+    with subprocess.Popen([STOCK_WORKER, f"--port={port}"], **quiet) as process:
+        try:
+            with grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]) as channel:
+                grpc.channel_ready_future(channel).result(60)
+            yield f"127.0.0.1:{port}"
+        finally:
+            process.kill()
+
+
+def run(path, computation, argument, *flags):
+    path.write_bytes(tff.framework.serialize_computation(computation).SerializeToString())
+    command = [MUSTER, "run", path, "--arg", json.dumps(argument), *flags]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=120).stdout)
+
+
+@pytest.mark.parametrize(("computation", "argument", "expected"), CASES)
+def test_a_bare_computation_runs_here(tmp_path, computation, argument, expected):
+    assert run(tmp_path / "f", computation, argument) == expected
+
+
+@pytest.mark.parametrize(("computation", "argument", "expected"), CASES)
+def test_the_remote_executor_drives_tffs_worker(tmp_path, stock_worker, computation, argument, expected):
+    compiled = tff.backends.native.desugar_and_transform_to_native(computation)
+    assert run(tmp_path / "f", compiled, argument, "--remote", stock_worker, "--mode=tff") == expected
