@@ -13,12 +13,8 @@ find_package(Threads REQUIRED)
 
 file(GLOB layer_files CONFIGURE_DEPENDS muster/*/CMakeLists.txt)
 
-# Layers build under layers/, because build/muster is the program.
-if(IS_DIRECTORY ${PROJECT_BINARY_DIR}/muster)
-  file(REMOVE_RECURSE ${PROJECT_BINARY_DIR}/muster)
-endif()
-
-# From the bottom up. A layer can include only the layers that it links.
+# From the bottom up. A layer can include only the layers that it links. They build under layers/,
+# because build/muster is the program.
 foreach(layer IN ITEMS base types values proto serialization engine kernels builder executors
                        service learning tools)
   if(EXISTS ${PROJECT_SOURCE_DIR}/muster/${layer}/CMakeLists.txt)
