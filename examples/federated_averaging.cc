@@ -5,7 +5,7 @@
 #include "muster/builder/builder.h"
 #include "muster/executors/context.h"
 
-using namespace muster;  // NOLINT(google-build-using-namespace)
+using namespace muster;
 
 static Expr FirstWeights() {
   return 0.5 * RandomNormal(*Type::Parse("<in=float32[1,16],bias=float32[16],out=float32[16,1]>"));

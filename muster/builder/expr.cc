@@ -81,6 +81,8 @@ Expr Expr::FromInteger(int64_t number, bool exact, bool wide) {
   return PlainNumberOf(number, narrow ? DType::kInt32 : DType::kInt64);
 }
 
+Expr Expr::FromBool(bool truth) { return Constant(Value(truth)); }
+
 const absl::Status& Expr::status() const { return state_->status; }
 const Type& Expr::type() const { return state_->type; }
 DType Expr::dtype() const { return type().is_tensor() ? type().dtype() : DType::kInvalid; }

@@ -44,6 +44,9 @@ class Expr {
       : Expr(FromInteger(static_cast<int64_t>(number), std::in_range<int64_t>(number),
                          sizeof(T) > sizeof(int32_t))) {}
 
+  template <std::same_as<bool> T>
+  Expr(T truth) : Expr(FromBool(truth)) {}
+
   // A failed expression. It fails the computation that is being built.
   Expr(absl::Status error);
 
@@ -87,6 +90,7 @@ class Expr {
 
  private:
   static Expr FromInteger(int64_t number, bool exact, bool wide);
+  static Expr FromBool(bool truth);
 
   std::shared_ptr<const internal::ExprState> state_;
 };

@@ -159,7 +159,7 @@ Expr FlatMap(const Expr& sequence, const Body& function) {
 Expr Batch(const Expr& sequence, int64_t size, bool drop_remainder) {
   MUSTER_ASSIGN_OR_RETURN(const Type element, ElementOf("Batch", sequence));
   if (size < 1) return InvalidArgument("Batch: the size is ", size);
-  return AddStage("BatchDatasetV2", {sequence, size, Constant(Value(drop_remainder))},
+  return AddStage("BatchDatasetV2", {sequence, size, drop_remainder},
                   internal::Stacked(element, drop_remainder ? size : PartialShape::kUnknown));
 }
 

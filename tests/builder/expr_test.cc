@@ -38,6 +38,7 @@ TEST_CASE("operators compute, and know their types") {
        "<a=float32,b=<float32>>", "<a=3,b=<9>>"},
       {[](X) { return Tuple({1 + Expr(0.5), Expr(1) + int64_t{2}, Cast(0.1, DType::kFloat64)}); },
        "<float32,int64,float64>", "<1.5,3,0.1>"},
+      {[](X x) { return Tuple({true, Any(x > 0) && false}); }, "<bool,bool>", "<true,false>"},
       {[](X) { return Zeros(*Type::Parse("<str,bool[1]>")); }, "<str,bool[1]>", "<'',[false]>"},
       {[](X x) { return MaxPool(Reshape(x, {1, 2, 3, 1}), 2, 2, Padding::kSame); },
        "float32[1,1,2,1]", "[[[[5],[6]]]]"},

@@ -243,7 +243,7 @@ TEST_CASE("train reads what split wrote, here or through a worker") {
                                 .rounds = 2};
   const RoundReport remote = Must(
       Train(Must(StandardClassifier("mlp")), options, Must(MakeRemoteExecutorFactory(address))));
-  CHECK(remote.weights.ComputeDigest().ToString() == expected);
+  CHECK(remote.weights.ComputeDigest().ToString() == expected.get<std::string>());
 }
 
 }  // namespace

@@ -13,7 +13,7 @@ namespace muster::testing {
 namespace {
 
 namespace fs = std::filesystem;
-using namespace std::string_literals;  // NOLINT(google-build-using-namespace)
+using namespace std::string_literals;
 
 void Gzip(const std::string& path) {
   const std::string bytes = ReadBytes(path);

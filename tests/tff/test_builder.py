@@ -9,6 +9,7 @@ import grpc
 import numpy as np
 import pytest
 import tensorflow_federated as tff
+from tensorflow.python.framework import op_def_registry
 from tensorflow_federated.proto.v0 import computation_pb2, executor_pb2, executor_pb2_grpc
 from tensorflow_federated.python.core.impl.compiler import array
 from tensorflow_federated.python.core.impl.types import dtype_utils
@@ -90,3 +91,11 @@ def test_stock_worker_gives_our_result(programs, stock_worker, family):
         except (grpc.RpcError, AssertionError) as error:
             failures.append(f"{folder.name}: {error}")
     assert not failures, "\n".join(failures)
+
+
+def test_ops_name_their_outputs_as_tensorflow_does(programs):
+    ours = {op: names for op, *names in map(str.split, (programs / "outputs.txt").read_text().splitlines())}
+    known = {op: definition for op in ours if (definition := op_def_registry.get(op))}
+    assert "MatMul" in known
+    theirs = {op: [output.name for output in definition.output_arg] for op, definition in known.items()}
+    assert not [f"{op}: {ours[op]} != {names}" for op, names in theirs.items() if ours[op] != names]

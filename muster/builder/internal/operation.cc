@@ -189,7 +189,7 @@ Ancestry FindAncestry(std::span<const Wire> results, std::span<const OperationPt
   };
   std::ranges::for_each(results, follow);
   std::ranges::for_each(effects, add);
-  // NOLINTNEXTLINE(modernize-loop-convert): the list grows as it is read.
+  // The list grows as it is read.
   for (size_t next = 0; next < found.operations.size(); ++next) {
     std::ranges::for_each(found.operations[next]->inputs, follow);
   }

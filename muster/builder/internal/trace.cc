@@ -49,7 +49,7 @@ Expr ApplyBody(std::string_view op, const Body& body, const std::optional<Expr>&
 
 absl::StatusOr<TracedBody> TraceBody(std::string_view op, const std::optional<Type>& parameter,
                                      const Body& body) {
-  OpenBody open;  // NOLINT(misc-const-correctness): the body changes it.
+  OpenBody open;
   TracedBody traced;
   if (parameter) traced.parameter = AddOperation({.result = *parameter});
   traced.result = ApplyBody(op, body, traced.parameter);
