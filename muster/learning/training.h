@@ -57,7 +57,8 @@ struct RoundReport {
 
 // Runs the rounds on stacks from `factory`, and blocks until they are done. Calls `on_round`, which
 // may be null, on this thread after each. Returns the last report. The weights depend on the
-// options, and not on the factory's threads or workers, nor on whether the run was resumed.
+// options, and not on the factory's threads or workers, nor on whether the run was resumed. With
+// data on the workers, their rounding also depends on which clients lie together.
 //
 // A run that resumes after its last round reports that round again, with 0 seconds.
 absl::StatusOr<RoundReport> Train(
