@@ -5,7 +5,7 @@ JOBS ?= $(shell nproc)
 BUILD := cmake --build --preset release --parallel $(JOBS)
 PYTEST := PYTHONDONTWRITEBYTECODE=1 MUSTER=$(CURDIR)/build/muster
 
-.PHONY: run build test test-tff test-system lint clean configure build-all dev-tools tff
+.PHONY: run build test test-tff test-system bench bench-tff lint clean configure build-all dev-tools tff
 
 run: build
 	build/muster train $(ARGS)
@@ -14,7 +14,7 @@ build: configure
 	$(BUILD) --target muster
 
 test: build-all dev-tools
-	$(PYTEST) $(CACHE)/dev/bin/python -m pytest -q tests/python
+	$(PYTEST) $(CACHE)/dev/bin/python -m pytest -q tests/python tests/conformance
 	ctest --preset release --parallel $(JOBS)
 
 # Real TFF and TensorFlow against our worker, and our computations on TFF's.
@@ -25,6 +25,14 @@ test-tff: build-all tff
 test-system: build-all dev-tools
 	scripts/install_packages.sh iproute2 vde-switch vde-wirefilter
 	$(PYTEST) $(CACHE)/dev/bin/python -m pytest -q tests/system
+
+bench: build-all
+	python3 benchmarks/training.py
+	build/benchmarks/pool/pool_benchmark
+	build/benchmarks/remote/remote_benchmark
+
+bench-tff: build tff
+	python3 benchmarks/training.py --tff $(CACHE)/tff/bin/python mlp cnn
 
 lint: build-all dev-tools
 	scripts/install_packages.sh clang-format-19 clang-tidy-19 git

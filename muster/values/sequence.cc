@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "absl/container/flat_hash_map.h"
+#include "muster/base/internal/lru_cache.h"
 #include "muster/base/status.h"
 #include "muster/values/internal/components.h"
 #include "muster/values/internal/sequence_writer.h"
@@ -138,6 +139,45 @@ absl::StatusOr<Type> SliceType(const Value& columns, bool batched) {
                       batched ? row.WithLeading(PartialShape::kUnknown) : row);
 }
 
+// Slices columns of one outline. It is bound to them in `order`, and then, if it batches, to the
+// batch size and to whether a short batch is dropped.
+struct SlicingProgram {
+  Graph graph;
+  Type element;
+  std::vector<int> order;
+};
+
+// Digests all that a SlicingProgram depends on, and lists the tensors.
+void OutlineRows(const Value& columns, Digester& digester, std::vector<const Tensor*>& leaves) {
+  digester.AddNumber(static_cast<uint64_t>(columns.kind()));
+  if (columns.is_tuple()) {
+    digester.AddNumber(columns.elements().size());
+    for (size_t i = 0; i < columns.elements().size(); ++i) {
+      OutlineRows(columns[i], digester.AddText(columns.names()[i]), leaves);
+    }
+  } else if (columns.is_tensor()) {
+    const Tensor& tensor = *leaves.emplace_back(&columns.tensor());
+    digester.AddNumber(static_cast<uint64_t>(tensor.dtype())).AddNumber(tensor.rank());
+    for (int axis = 1; axis < tensor.rank(); ++axis) digester.AddNumber(tensor.dim(axis));
+  }
+}
+
+absl::StatusOr<SlicingProgram> WriteSlicing(const Value& columns, bool batched) {
+  MUSTER_ASSIGN_OR_RETURN(Type element, SliceType(columns, /*batched=*/false));
+  MUSTER_ASSIGN_OR_RETURN(std::vector<Type> components, ComponentTypes(element));
+  SequenceWriter writer;
+  std::string dataset = WriteSlices(internal::ToComponents(element, columns), components, writer);
+  if (batched) {
+    MUSTER_ASSIGN_OR_RETURN(element, SliceType(columns, /*batched=*/true));
+    MUSTER_ASSIGN_OR_RETURN(components, ComponentTypes(element));
+    const std::string size = writer.Bind(Tensor::Scalar<int64_t>(1));
+    const std::string drop_remainder = writer.Bind(Tensor::Scalar(false));
+    dataset = writer.Add("BatchDatasetV2", {dataset, size, drop_remainder}, Declare(components));
+  }
+  const Sequence sequence = std::move(writer).Finish(std::move(dataset), element);
+  return SlicingProgram{sequence.graph(), element, internal::ComponentOrder(element)};
+}
+
 absl::StatusOr<Sequence> EmptySequence(const Type& element, std::span<const Type> components) {
   std::vector<Tensor> columns;
   for (const Type& component : components) {
@@ -174,25 +214,29 @@ absl::StatusOr<Sequence> Sequence::FromSlices(const Value& columns,
   if (batch_size && *batch_size < 1) {
     return InvalidArgument("the batch size must be positive, but is ", *batch_size);
   }
-  MUSTER_ASSIGN_OR_RETURN(Type element, SliceType(columns, /*batched=*/false));
-  MUSTER_ASSIGN_OR_RETURN(std::vector<Type> components, ComponentTypes(element));
-  std::vector<Tensor> tensors = internal::ToComponents(element, columns);
-  for (const Tensor& tensor : tensors) {
-    if (tensor.dim(0) == tensors[0].dim(0)) continue;
-    return InvalidArgument("the tensors differ in their number of rows: ", tensors[0].shape(),
-                           " and ", tensor.shape());
+  // A cohort's clients differ only in their rows, and writing a graph costs more than a small step.
+  constexpr size_t kRemembered = 64;
+  static auto* const programs =
+      new internal::LruCache<Digest, std::shared_ptr<const SlicingProgram>>(kRemembered);
+  Digester digester;
+  std::vector<const Tensor*> leaves;
+  OutlineRows(columns, digester.AddNumber(batch_size ? 1 : 0), leaves);
+  const Digest key = digester.Finish();
+  std::shared_ptr<const SlicingProgram> program = programs->Find(key).value_or(nullptr);
+  if (!program) {
+    MUSTER_ASSIGN_OR_RETURN(SlicingProgram written, WriteSlicing(columns, batch_size.has_value()));
+    program = programs->Insert(key, std::make_shared<const SlicingProgram>(std::move(written)));
   }
 
-  SequenceWriter writer;
-  std::string dataset = WriteSlices(std::move(tensors), components, writer);
-  if (batch_size) {
-    MUSTER_ASSIGN_OR_RETURN(element, SliceType(columns, /*batched=*/true));
-    MUSTER_ASSIGN_OR_RETURN(components, ComponentTypes(element));
-    const std::string size = writer.Bind(Tensor::Scalar(*batch_size));
-    const std::string drop_remainder = writer.Bind(Tensor::Scalar(false));
-    dataset = writer.Add("BatchDatasetV2", {dataset, size, drop_remainder}, Declare(components));
+  std::vector<Tensor> bound;
+  bound.reserve(leaves.size() + 2);
+  for (const int leaf : program->order) {
+    if (bound.emplace_back(*leaves[leaf]).dim(0) == bound[0].dim(0)) continue;
+    return InvalidArgument("the tensors differ in their number of rows: ", bound[0].shape(),
+                           " and ", bound.back().shape());
   }
-  return std::move(writer).Finish(std::move(dataset), std::move(element));
+  if (batch_size) bound.insert(bound.end(), {Tensor::Scalar(*batch_size), Tensor::Scalar(false)});
+  return Sequence(program->graph, std::move(bound), program->element);
 }
 
 absl::StatusOr<Sequence> Sequence::FromElements(const Type& element_type,
