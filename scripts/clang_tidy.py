@@ -38,7 +38,7 @@ def read_dependencies() -> dict[Path, list[Path]]:
     found = {}
     for entry in listing.split("\n\n"):
         names = [line.strip() for line in entry.splitlines()[1:]]
-        if files := [resolve(name) for name in names if not name.startswith("/usr/")]:
+        if files := [resolve(name) for name in names if not name.startswith("/usr/") and "cmake_pch" not in name]:
             found[files[0]] = sorted(set(files))
     return found
 

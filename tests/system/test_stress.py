@@ -11,6 +11,8 @@ MUSTER = os.environ.get("MUSTER", str(HERE.parents[1] / "build" / "muster"))
 
 def test_every_scenario_holds():
     run = subprocess.run(
-        [sys.executable, HERE.parent / "conformance" / "stress.py", "--worker", f"{MUSTER} worker"], capture_output=True, text=True
+        [sys.executable, HERE.parent / "conformance" / "stress.py", "--worker", f"{MUSTER} worker"],
+        capture_output=True,
+        text=True,
     )
     assert run.returncode == 0, run.stdout + run.stderr

@@ -28,7 +28,7 @@ absl::StatusOr<Computation> AsComputation(const Value& value) {
   if (value.is_computation()) return value.computation();
   if (value.is_tensor()) return Computation(Computation::Literal{value.tensor()});
   if (value.is_sequence()) return SequenceAsComputation(value.sequence());
-  if (value.is_federated()) return InvalidArgument("a local function cannot use a federated value");
+  if (value.is_federated()) return Computation(Computation::PlacementLiteral{value.placement()});
   Computation::Tuple tuple{.names = value.names()};
   for (const Value& element : value.elements()) {
     MUSTER_ASSIGN_OR_RETURN(Computation part, AsComputation(element));

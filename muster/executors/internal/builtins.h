@@ -10,7 +10,8 @@
 namespace muster::internal {
 
 // (<(T -> U), T> -> U), without calling: the computation that applies the function to the value. It
-// is how a closure, with what it captured, becomes a plain value.
+// is how a closure, with what it captured, becomes a plain value. A closure may capture a
+// tuple with federated parts, which it cannot use; only their placements are kept.
 inline constexpr std::string_view kBindUri = "muster_bind";
 absl::StatusOr<Value> Bind(const Value& function, const Value& argument);
 

@@ -57,6 +57,7 @@ class IntrinsicCall {
         {"federated_weighted_mean", &IntrinsicCall::Reduce},
         {"federated_zip_at_clients", &IntrinsicCall::Zip},
         {"federated_zip_at_server", &IntrinsicCall::Zip},
+        {kBindUri, &IntrinsicCall::BindCaptures},
         {kLocateUri, &IntrinsicCall::ServeParent},
         {kPassUri, &IntrinsicCall::ServeParent}};
     const auto handler = handlers->find(uri_);
@@ -240,6 +241,22 @@ class IntrinsicCall {
     const PlacedPointer zero = CallAtServer(Constant(parts.start), arguments[1], call_.key);
     return Fold(Sink::Kind::kTree, arguments[0],
                 {zero, Constant(parts.accumulate), Constant(parts.merge)}, Constant(parts.report));
+  }
+
+  static PlacedPointer WithoutMembers(const PlacedPointer& value) {
+    if (value->kind == Kind::kServer) return Constant(Value::AtServer(Value()));
+    if (value->kind == Kind::kClients) return Constant(Value::AtAllClients(Value()));
+    if (value->kind != Kind::kTuple) return value;
+    std::vector<PlacedPointer> elements;
+    for (const PlacedPointer& element : value->elements)
+      elements.push_back(WithoutMembers(element));
+    return MakeTuple(std::move(elements), value->names);
+  }
+
+  Result BindCaptures() {
+    MUSTER_ASSIGN_OR_RETURN(const PlacedPointer captures,
+                            ExpectUnplaced(WithoutMembers(call_.argument), uri_));
+    return CallAtServer(call_.function, captures, call_.key);
   }
 
   // Takes the wrapping off each part of a request from a composing executor.

@@ -216,6 +216,18 @@ void CheckPlacements(Executor& e, int n) {
                 kInvalidArgument, "key 3");
 }
 
+// The mapped lambda reads one element of a tuple whose other element is at the clients.
+void CheckCapturesBesidePlacedValues(Executor& e, int n) {
+  const auto part = [](size_t index) { return C(C::Selection{C(C::Reference{"both"}), index}); };
+  const C shift(C::Lambda{"x", C(C::Call{Adder(), C(C::Tuple{{C(C::Reference{"x"}), part(0)}})})});
+  const C shift_all(
+      C::Lambda{"both", C(C::Call{Intrinsic("federated_map"), C(C::Tuple{{shift, part(1)}})})});
+  for (const Handle& three : {e.CreateValue(3), CallOn(e, Share(), {e.CreateValue(4)})}) {
+    const Value shifted = Get(e, CallOn(e, shift_all, {three, e.CreateValue(Numbers(n))}));
+    CHECK(shifted.members()[n - 1][0] == n + 2);
+  }
+}
+
 void CheckClientFailures(Executor& e, int n) {
   const C two_sums = Function("{int32}@CLIENTS", [&](const Expr& x) {
     const Expr share =
@@ -248,7 +260,9 @@ void CheckExecutorContract(Executor& executor, const Abilities& abilities) {
   CheckReductions(executor, n);
   CheckAggregates(executor, n);
   CheckPlacements(executor, n);
-  if (n > 0) CheckClientFailures(executor, n);
+  if (n == 0) return;
+  CheckCapturesBesidePlacedValues(executor, n);
+  CheckClientFailures(executor, n);
 }
 
 }  // namespace muster::testing
