@@ -18,7 +18,8 @@ def tensor(dtype, *dims):
 
 
 def at(placement, member):
-    return {"federated": {"placement": {"value": {"uri": placement}}, "all_equal": placement == "server", "member": member}}
+    where = {"value": {"uri": placement}}
+    return {"federated": {"placement": where, "all_equal": placement == "server", "member": member}}
 
 
 @pytest.fixture

@@ -60,6 +60,15 @@ TEST_CASE("Tensors and sequences come back from each of TFF's dialects") {
   }
 }
 
+TEST_CASE("Clients whose sequences differ only in their data share one graph") {
+  const auto rows = [](int n) { return Must(Sequence::FromSlices(Tensor::Vector({n, n + 1}))); };
+  const Value sent = Value::AtClients({rows(1), rows(5)});
+  const Value back = Must(ParseValue(Must(SerializeValue(sent, Dialect::kTff87))));
+  CHECK(&back.members()[0].sequence().graph().nodes() ==
+        &back.members()[1].sequence().graph().nodes());
+  CHECK(Elements(back.members()[1]) == "5 6");
+}
+
 TEST_CASE("Types come back from the wire") {
   for (const char* text : {"int32", "float32[3,?]", "<>", "<a=str,bool*>", "( -> placement)",
                            "({int64}@CLIENTS -> <int8@SERVER,int8@CLIENTS>)"}) {

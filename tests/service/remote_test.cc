@@ -126,7 +126,8 @@ TEST_CASE("A reference is given while a user's executor blocks, and other values
               kDeadlineExceeded, "");
   CHECK_FALSE(blocked.ready());
   release->count_down();
-  CHECK(Must(std::move(blocked).Wait()) == Value::Tuple({13, 1}));
+  const Value released = Must(std::move(blocked).Wait());
+  CHECK(released == Value::Tuple({13, 1}));
 }
 
 TEST_CASE("A failure keeps its code and payload, and says which worker had it") {
@@ -216,7 +217,8 @@ TEST_CASE("Handles dispose of themselves, and a result outlives its executor") {
   CHECK(Eventually([&] { return server->stats().references == 1; }));
   Pending<Value> last = remote->Compute(std::move(kept));
   remote.reset();
-  CHECK(Must(std::move(last).Wait()) == 1);
+  const Value result = Must(std::move(last).Wait());
+  CHECK(result == 1);
   CHECK(Eventually([&] { return server->stats().sessions == 0; }));
 }
 

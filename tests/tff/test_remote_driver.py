@@ -34,7 +34,7 @@ def doubled(numbers):
 
 
 CASES = [
-    (scores, {"weight": 10, "rows": [[[1, 2], [3, 4]], [[5, 6]], []]}, {"each": [34, 44, 0], "total": 78, "weight": 10}),
+    (scores, [10, [[[1, 2], [3, 4]], [[5, 6]], []]], {"each": [34, 44, 0], "total": 78, "weight": 10}),
     (doubled, [1, 2, 3], [2, 4, 6]),
 ]
 

@@ -1,5 +1,6 @@
 #include <utility>
 
+#include "absl/container/flat_hash_map.h"
 #include "muster/proto/value.pb.h"
 #include "muster/serialization/internal/codec.h"
 
@@ -132,12 +133,18 @@ class ValueReader {
     }
     if (type && in_.ok()) in_.Fail(Type::Sequence(*type).Validate());
     if (!in_.ok()) return {};
-    if (program) return Sequence(*std::move(program), std::move(bound), std::move(type));
+    if (program) return Sequence(Shared(*program), std::move(bound), std::move(type));
     reading_.sequences = dataset ? SequenceForm::kDatasetGraph : SequenceForm::kElements;
     absl::StatusOr<Sequence> sequence =
         dataset ? Sequence::FromDatasetGraph(*dataset, type) : FromListed(std::move(listed), type);
     in_.Fail(sequence.status());
-    return sequence.ok() ? Value(*std::move(sequence)) : Value();
+    if (!sequence.ok()) return {};
+    return Sequence(Shared(sequence->graph()), sequence->bound(), sequence->element_type());
+  }
+
+  // Clients whose sequences differ only in their data keep one graph between them.
+  const Graph& Shared(const Graph& graph) {
+    return graphs_.try_emplace(graph.digest(), graph).first->second;
   }
 
   Value ReadFederated(int depth) {
@@ -164,6 +171,7 @@ class ValueReader {
 
   Reader& in_;
   ValueReading& reading_;
+  absl::flat_hash_map<Digest, Graph> graphs_;
 };
 
 class ValueWriter {

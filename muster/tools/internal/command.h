@@ -16,9 +16,9 @@ namespace muster::internal {
 // A flag, or a positional argument if its name has no leading "--".
 struct Flag {
   // What the variable holds beforehand is the default. A bool flag takes no value.
-  using Target = std::variant<bool*, int*, int64_t*, uint64_t*, double*, std::string*,
-                              std::optional<int64_t>*, std::optional<uint64_t>*,
-                              std::optional<double>*, std::optional<std::string>*>;
+  using Target =
+      std::variant<bool*, int*, int64_t*, uint64_t*, double*, std::string*, std::optional<int64_t>*,
+                   std::optional<uint64_t>*, std::optional<double>*, std::optional<std::string>*>;
   struct Range {
     double least;
     double most;

@@ -38,8 +38,8 @@ T Convert(const Flag& flag, const std::string& text) {
       throw CLI::ValidationError(flag.name, Concat(Quote(text), " is not ", wanted, " in range"));
     }
     if (flag.range && (real < flag.range->least || real > flag.range->most)) {
-      throw CLI::ValidationError(
-          flag.name, Concat(text, " is not between ", flag.range->least, " and ", flag.range->most));
+      throw CLI::ValidationError(flag.name, Concat(text, " is not between ", flag.range->least,
+                                                   " and ", flag.range->most));
     }
     return number;
   }
