@@ -6,7 +6,7 @@ muster_layer(tools
   PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(muster_tools PRIVATE MUSTER_VERSION="${PROJECT_VERSION}")
 # It runs once a process, and is slow to optimise.
-set_source_files_properties(internal/command_line.cc PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(internal/command_line.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS -O0)
 
 # The layer's glob finds main.cc too, which belongs to the program alone.
 get_target_property(sources muster_tools SOURCES)
