@@ -51,16 +51,19 @@ absl::Status SumAMillion() {
   return absl::OkStatus();
 }
 
-// No schedule beats the larger of an even share of the work and the largest client.
-absl::Status BalanceHeavyTails() {
+// No schedule beats the larger of an even share of the work and the largest client. A client is
+// its examples, whose size the driver can see, or else just their number.
+absl::Status BalanceHeavyTails(bool visible) {
   constexpr int kWorkers = 2;
-  MUSTER_ASSIGN_OR_RETURN(const Computation round, Build("{int32}@CLIENTS", [](const Expr& sizes) {
-                            return FederatedSum(FederatedMap(sizes, [](const Expr& size) {
-                              return While(
-                                  0, [&](const Expr& i) { return i < size; },
-                                  [](const Expr& i) { return i + 1; });
-                            }));
-                          }));
+  const auto step = [](const Expr& i) { return i + 1; };
+  MUSTER_ASSIGN_OR_RETURN(
+      const Computation round,
+      Build(visible ? "{int32[?]}@CLIENTS" : "{int32}@CLIENTS", [&](const Expr& clients) {
+        return FederatedSum(FederatedMap(clients, [&](const Expr& client) {
+          const Expr size = visible ? ElementCount(client) : client;
+          return While(0, [&](const Expr& i) { return i < size; }, step);
+        }));
+      }));
   std::vector<Worker> workers;
   for (int i = 0; i < kWorkers; ++i) {
     MUSTER_ASSIGN_OR_RETURN(workers.emplace_back(), MakeWorker({}));
@@ -75,7 +78,9 @@ absl::Status BalanceHeavyTails() {
     double largest = 0;
     for (int client = 0; client < 100; ++client) {
       const double pareto = std::floor(2000 / std::pow((random() + 1.0) * 0x1p-32, 1 / 1.5));
-      sizes.emplace_back(static_cast<int32_t>(pareto));
+      const auto size = static_cast<int32_t>(pareto);
+      MUSTER_ASSIGN_OR_RETURN(sizes.emplace_back(), visible ? Tensor::Zeros(DType::kInt32, {size})
+                                                            : Tensor::Scalar(size));
       total += pareto;
       largest = std::max(largest, pareto);
     }
@@ -87,9 +92,9 @@ absl::Status BalanceHeavyTails() {
   }
   std::ranges::sort(ratios);
   std::printf(
-      "100 clients of Pareto(1.5) sizes on 2 workers, over the ideal: median %.2f, worst %.2f of 9 "
-      "draws\n",
-      ratios[ratios.size() / 2], ratios.back());
+      "100 clients of %s Pareto(1.5) sizes on 2 workers, over the ideal: median %.2f, worst %.2f "
+      "of 9 draws\n",
+      visible ? "visible" : "hidden", ratios[ratios.size() / 2], ratios.back());
   return absl::OkStatus();
 }
 
@@ -147,15 +152,17 @@ absl::Status CountMessages() {
   return absl::OkStatus();
 }
 
+absl::Status RunAll() {
+  MUSTER_RETURN_IF_ERROR(SumAMillion());
+  for (const bool visible : {true, false}) MUSTER_RETURN_IF_ERROR(BalanceHeavyTails(visible));
+  return CountMessages();
+}
+
 }  // namespace
 }  // namespace muster
 
 int main() {
-  for (const auto benchmark :
-       {muster::SumAMillion, muster::BalanceHeavyTails, muster::CountMessages}) {
-    if (const absl::Status status = benchmark(); !status.ok()) {
-      std::fprintf(stderr, "%s\n", status.ToString().c_str());
-      return 1;
-    }
-  }
+  const absl::Status status = muster::RunAll();
+  if (!status.ok()) std::fprintf(stderr, "%s\n", status.ToString().c_str());
+  return status.ok() ? 0 : 1;
 }

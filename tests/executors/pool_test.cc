@@ -185,6 +185,30 @@ TEST_CASE("A pool follows the list of its workers as it changes") {
   CHECK(Must(pool.Invoke(Sum(), Numbers(4))) == Value::AtServer(6));
 }
 
+TEST_CASE("Large clients start first, and that changes no bit and no error") {
+  const Computation round = Function("{float32[?]}@CLIENTS", [](const Expr& x) {
+    return FederatedSum(FederatedMap(x, [](const Expr& own) {
+      Assert(Min(own) > 0, "not positive");
+      return Sum(Log(own));
+    }));
+  });
+  const int clients = GENERATE(21, 333);
+  std::vector<Value> members;
+  for (int i = 0; i < clients; ++i) {
+    const bool large = i == 7 || i == 19 || i == clients - 1;
+    members.emplace_back(
+        Tensor::Vector<float>(std::vector(large ? 9000 + i : 3, 1.5F + static_cast<float>(i))));
+  }
+  const auto pool =
+      Composing({{"a", Federating({})}, {"b", Federating({})}}, {.num_clients = clients});
+  CHECK(Must(Apply(*pool, round, Value::AtClients(members))) ==
+        Must(Apply(*Federating({.num_clients = clients}), round, Value::AtClients(members))));
+
+  members[2] = Tensor::Vector({-1.0F});
+  members.back() = Tensor::Vector<float>(std::vector(20'000, -1.0F));
+  CHECK_ERROR(Apply(*pool, round, Value::AtClients(members)), kInvalidArgument, "[client 2]");
+}
+
 TEST_CASE("Clients go to the workers that have their data") {
   const auto third = [](int which) { return Holder([=](int n) { return n % 3 == which; }); };
   const Worker a{"a", third(0)};

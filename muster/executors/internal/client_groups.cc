@@ -41,14 +41,48 @@ void ClientGroup::PutBack(const Share& share) {
 }
 
 ClientGroup::Share ClientGroup::Take(int64_t max_blocks) {
-  Share share = waiting_.extract(waiting_.begin()).mapped();
+  heavy_blocks_.clear();  // They are only known to be waiting until something else is taken.
+  return TakeAround(waiting_.begin()->first, max_blocks);
+}
+
+std::optional<ClientGroup::Share> ClientGroup::TakeHeavy() {
+  if (heavy_blocks_.empty()) return std::nullopt;
+  const int64_t block = heavy_blocks_.back();
+  heavy_blocks_.pop_back();
+  return TakeAround(block, 1);
+}
+
+ClientGroup::Share ClientGroup::TakeAround(int64_t block, int64_t max_blocks) {
+  Share share = waiting_.extract(std::prev(waiting_.upper_bound(block))).mapped();
   waiting_blocks_ -= CountBlocksIn(share.subtree);
   while (share.subtree.level > 0 && CountBlocksIn(share.subtree) > max_blocks) {
-    share.subtree = {share.subtree.level - 1, share.subtree.index * 2};
-    const Subtree right{share.subtree.level, share.subtree.index + 1};
-    if (right.first_block() < end_block_) PutBack({right, share.tries});
+    const int level = share.subtree.level - 1;
+    share.subtree = {level, block >> level};
+    const Subtree sibling{level, share.subtree.index ^ 1};
+    if (sibling.first_block() < end_block_) PutBack({sibling, share.tries});
   }
   return share;
+}
+
+void ClientGroup::FindHeavyBlocks(const Pass& pass, double share) {
+  std::vector<std::pair<double, int64_t>> weights;
+  double total = 0;
+  for (int64_t block = first_block_; block < end_block_; ++block) {
+    double bytes = 0;
+    for (const int64_t offset : OffsetsIn({0, block}, block_size_)) {
+      for (const Step& step : pass.steps) {
+        if (step.kind == Step::Kind::kGiven)
+          bytes += static_cast<double>(step.members()[offset].MemorySize());
+      }
+    }
+    weights.emplace_back(bytes, block);
+    total += bytes;
+  }
+  // Among a few equal blocks each has a large share, but none is heavy.
+  const double least = total * std::max(share, 2.0 / static_cast<double>(weights.size()));
+  std::erase_if(weights, [&](const auto& weight) { return weight.first <= least; });
+  std::ranges::sort(weights);
+  for (const auto& [bytes, block] : weights) heavy_blocks_.push_back(block);
 }
 
 std::vector<int64_t> ClientGroup::OffsetsIn(const Subtree& subtree, int64_t limit) const {

@@ -38,6 +38,13 @@ class ClientGroup {
   Share Take(int64_t max_blocks);
   void PutBack(const Share& share);
 
+  // Notes the blocks whose given members take more than this share of the group's memory. They are
+  // likely to take longest, and one that starts late leaves the other children idle.
+  void FindHeavyBlocks(const Pass& pass, double share);
+
+  // The heaviest of those that is left, alone.
+  std::optional<Share> TakeHeavy();
+
   // The places in the pass's range of the first `limit` clients in a subtree.
   std::vector<int64_t> OffsetsIn(const Subtree& subtree, int64_t limit) const;
   int64_t CountClientsIn(const Subtree& subtree) const;
@@ -46,6 +53,9 @@ class ClientGroup {
   Pass Slice(const Pass& pass, const Subtree& subtree) const;
 
  private:
+  // Takes at most `max_blocks` waiting blocks, of which this is one.
+  Share TakeAround(int64_t block, int64_t max_blocks);
+
   ClientRange range_;
   std::vector<int64_t> offsets_;
   std::optional<Children> holders_;
@@ -54,6 +64,7 @@ class ClientGroup {
   int64_t end_block_;
   std::map<int64_t, Share> waiting_;  // By first block.
   int64_t waiting_blocks_ = 0;
+  std::vector<int64_t> heavy_blocks_;  // The heaviest is last.
 };
 
 // For each client of the pass, a tuple of the data that its given members refer to. Nothing if none

@@ -80,6 +80,11 @@ class ComposedPass : public std::enable_shared_from_this<ComposedPass> {
                                     stop_.token())
                             .OnReady(OnStrand(std::move(then)));
                       });
+    if (setup_.in_process || combiner_->folds_in_order()) return;
+    for (ClientGroup& group : groups_) {
+      const int64_t holders = CountHolders(group);
+      if (holders > 1) group.FindHeavyBlocks(pass_, 1 / (16 * static_cast<double>(holders)));
+    }
   }
 
   void Advance() try {
@@ -224,7 +229,8 @@ class ComposedPass : public std::enable_shared_from_this<ComposedPass> {
     const std::optional<size_t> index = ChooseGroup(*child);
     if (!index) return false;
     ClientGroup& group = groups_[*index];
-    const ClientGroup::Share share = group.Take(ChooseSize(group));
+    const std::optional<ClientGroup::Share> heavy = group.TakeHeavy();
+    const ClientGroup::Share share = heavy ? *heavy : group.Take(ChooseSize(group));
     Pass slice = group.Slice(pass_, share.subtree);
     combiner_->AdaptForChild(slice);
     const auto flight = flights_.insert(
