@@ -11,15 +11,11 @@ find_package(absl REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 
-file(GLOB layer_files CONFIGURE_DEPENDS muster/*/CMakeLists.txt)
-
 # From the bottom up. A layer can include only the layers that it links. They build under layers/,
 # because build/muster is the program.
 foreach(layer IN ITEMS base types values proto serialization engine kernels builder executors
                        service learning tools)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/muster/${layer}/CMakeLists.txt)
-    add_subdirectory(muster/${layer} layers/${layer})
-  endif()
+  add_subdirectory(muster/${layer} layers/${layer})
 endforeach()
 
 if(MUSTER_BUILD_TESTS)

@@ -11,6 +11,13 @@ function(muster_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
   add_library(muster_${name} STATIC ${sources})
   add_library(muster::${name} ALIAS muster_${name})
+  # Nearly every source includes these, and parsing them once saves a third of the build.
+  target_precompile_headers(muster_${name} PRIVATE
+    <algorithm> <array> <atomic> <cmath> <complex> <condition_variable> <functional> <map> <memory>
+    <mutex> <optional> <span> <string> <variant> <vector> <absl/container/inlined_vector.h>
+    <absl/functional/any_invocable.h> <absl/functional/function_ref.h> <absl/status/statusor.h>
+    <absl/time/time.h>)
+  target_compile_options(muster_${name} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess>)
   target_compile_features(muster_${name} PUBLIC cxx_std_20)
   target_include_directories(muster_${name} PUBLIC $<BUILD_INTERFACE:${root}>)
   target_link_libraries(muster_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})

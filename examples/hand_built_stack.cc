@@ -20,11 +20,12 @@ int main() {
   }
 
   // None of these waits, and nothing runs until Compute.
-  const Handle both =
-      stack->CreateCall(stack->CreateValue(*bounds), stack->CreateValue(Value::AtClients({4, 9, 2})));
+  const Handle both = stack->CreateCall(stack->CreateValue(*bounds),
+                                        stack->CreateValue(Value::AtClients({4, 9, 2})));
   const Handle high = stack->CreateSelection(both, "high");
 
-  const absl::StatusOr<Value> result = stack->Compute(high, CancelToken::After(absl::Seconds(30))).Wait();
+  const absl::StatusOr<Value> result =
+      stack->Compute(high, CancelToken::After(absl::Seconds(30))).Wait();
   std::cout << (result.ok() ? result->ToString() : result.status().ToString()) << '\n';
   return result.ok() && *result == Value::AtServer(9) ? 0 : 1;
 }

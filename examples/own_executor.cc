@@ -14,10 +14,12 @@ using namespace muster;
 // It keeps nothing of its own for a value, so it hands out its child's handles.
 class TimeLimit final : public Executor {
  public:
-  TimeLimit(std::shared_ptr<Executor> child, absl::Duration limit) : child_(std::move(child)), limit_(limit) {}
+  TimeLimit(std::shared_ptr<Executor> child, absl::Duration limit)
+      : child_(std::move(child)), limit_(limit) {}
 
   Handle CreateValue(Value value) override { return child_->CreateValue(std::move(value)); }
-  Handle CreateCall(Handle function, std::optional<Handle> argument, const CallOptions& options) override {
+  Handle CreateCall(Handle function, std::optional<Handle> argument,
+                    const CallOptions& options) override {
     return child_->CreateCall(std::move(function), std::move(argument), options);
   }
   Handle CreateTuple(std::vector<Handle> elements, Names names) override {

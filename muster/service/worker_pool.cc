@@ -45,7 +45,8 @@ bool HasName(const Address& address) {
 // The workers that a list of addresses stands for now. Safe on any thread.
 class Directory : public std::enable_shared_from_this<Directory> {
  public:
-  Directory(const std::vector<Address>& addresses, RemoteOptions remote) : remote_(std::move(remote)) {
+  Directory(const std::vector<Address>& addresses, RemoteOptions remote)
+      : remote_(std::move(remote)) {
     for (const Address& address : addresses) entries_.push_back({address, HasName(address)});
   }
 
@@ -102,7 +103,8 @@ class Directory : public std::enable_shared_from_this<Directory> {
       if (entry.workers.contains(host)) continue;
       Address address = entry.address;
       address.host = host;
-      MUSTER_ASSIGN_OR_RETURN(std::shared_ptr<Executor> executor, MakeRemoteExecutor(address.ToString(), remote));
+      MUSTER_ASSIGN_OR_RETURN(std::shared_ptr<Executor> executor,
+                              MakeRemoteExecutor(address.ToString(), remote));
       entry.workers[host] = {address.ToString(), std::move(executor)};
     }
     return absl::OkStatus();
@@ -119,7 +121,8 @@ class Directory : public std::enable_shared_from_this<Directory> {
 
 absl::StatusOr<std::shared_ptr<ExecutorFactory>> ConnectWorkerPool(
     const std::vector<std::string>& addresses, const RemoteOptions& remote, PoolOptions options) {
-  if (remote.mode == RemoteMode::kTff) return InvalidArgument("TFF's own workers cannot join a pool");
+  if (remote.mode == RemoteMode::kTff)
+    return InvalidArgument("TFF's own workers cannot join a pool");
   if (options.refresh) return InvalidArgument("a pool of addresses refreshes its own workers");
   std::vector<Address> parsed;
   for (const std::string& address : addresses) {

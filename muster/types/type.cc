@@ -150,7 +150,7 @@ absl::Status Type::Validate() const {
   if (is_sequence() || is_federated()) {
     const Type& inner = node_->children[0];
     if (inner.Contains(Kind::kFunction) || inner.Contains(Kind::kFederated) ||
-        (is_sequence() && inner.Contains(Kind::kSequence))) {
+        (is_sequence() && (inner.Contains(Kind::kSequence) || inner.Contains(Kind::kPlacement)))) {
       return InvalidArgument(is_sequence() ? "a sequence" : "a federated type", " cannot hold ",
                              inner);
     }

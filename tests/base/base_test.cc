@@ -30,12 +30,14 @@ TEST_CASE("A pending result reaches its consumer, set before or after") {
   Pending<int> doubled = promise.pending().Then([](int x) { return absl::StatusOr<int>(2 * x); });
   CHECK_FALSE(doubled.ready());
   const std::jthread producer([&] { promise.Set(21); });
-  CHECK(Must(std::move(doubled).Wait()) == 42);
+  const int result = Must(std::move(doubled).Wait());
+  CHECK(result == 42);
 
   const auto never = [](int) -> absl::StatusOr<int> { throw std::logic_error("skipped"); };
   CHECK_ERROR(Pending<int>(NotFound("gone")).Then(never).Wait(), kNotFound, "gone");
   Pending<int> orphan = Promise<int>().pending();
-  CHECK_ERROR(std::move(orphan).Wait(), kAborted, "dropped");
+  const absl::StatusOr<int> dropped = std::move(orphan).Wait();
+  CHECK_ERROR(dropped, kAborted, "dropped");
 }
 
 TEST_CASE("Cancellation flows down to children, with its first reason") {

@@ -43,7 +43,8 @@ TEST_CASE("A plan holds only the work that is left after inlining, pruning and f
                     {twice});
   CHECK(Must(engine.Compile(graph, {{"x"}, {"y"}}))->Ops() ==
         std::vector<std::string>{"LeftShift", "BitwiseXor"});
-  CHECK(Must(engine.Compile(graph, {{"x"}, {"p"}}))->Ops() == std::vector<std::string>{"LeftShift"});
+  CHECK(Must(engine.Compile(graph, {{"x"}, {"p"}}))->Ops() ==
+        std::vector<std::string>{"LeftShift"});
 }
 
 TEST_CASE("A sole owner's buffer becomes the result, and a shared one is left alone") {
@@ -53,7 +54,8 @@ TEST_CASE("A sole owner's buffer becomes the result, and a shared one is left al
   CHECK(Must(Run(engine, graph, x)) == Tensor::Vector<double>({1, 4, 9, 16}));
   CHECK(x == Tensor::Vector<double>({1, 2, 3, 4}));
   const std::byte* const buffer = x.bytes();
-  CHECK(Must(Run(engine, graph, std::move(x))).bytes() == buffer);
+  const Tensor y = Must(Run(engine, graph, std::move(x)));
+  CHECK(y.bytes() == buffer);
 }
 
 TEST_CASE("A bad graph is refused at load, with its cause") {
@@ -119,7 +121,7 @@ TEST_CASE("A long chain loads without recursion") {
   for (int i = 0; i < kLength; ++i) {
     nodes.push_back({Concat("n", i), "Neg", {i + 1 < kLength ? Concat("n", i + 1) : "x"}});
   }
-  CHECK(Must(Run(engine, Graph(std::move(nodes)), Tensor::Scalar(7))) == Tensor::Scalar(7));
+  CHECK(Must(Run(engine, Graph(nodes), Tensor::Scalar(7))) == Tensor::Scalar(7));
 }
 
 TEST_CASE("Plans are cached by content, within a bound") {

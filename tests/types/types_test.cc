@@ -32,6 +32,7 @@ TEST_CASE("A malformed type is refused with its cause") {
   CHECK_ERROR(Type::Parse("int32@MOON"), kInvalidArgument, "SERVER or CLIENTS");
   CHECK_ERROR(Type::Parse("int32 int32"), kInvalidArgument, "the end");
   CHECK_ERROR(Type::Parse("<a=int32,a=bool>"), kInvalidArgument, "'a' is repeated");
+  CHECK_ERROR(Type::Parse("placement*"), kInvalidArgument, "cannot hold");
   CHECK_ERROR(Type::Parse("<int32*>*"), kInvalidArgument, "cannot hold");
   CHECK_ERROR(Type::Parse("{( -> int32)}@CLIENTS"), kInvalidArgument, "cannot hold");
   CHECK_ERROR(Type::Parse(std::string(100'000, '<')), kInvalidArgument, "deeper");

@@ -33,7 +33,7 @@ TEST_CASE("A value knows its type, and checks others") {
   const Type named = Must(Type::Parse("<a=int32,b=<c=bool>@SERVER>"));
   Value plain = Value::Tuple({1, Value::AtServer(Value::Tuple({true}))});
   Must(plain.CheckType(named));
-  CHECK(std::move(plain).WithNamesFrom(named).ToString() == "<a=1,b=<c=true>@SERVER>");
+  CHECK(Value(plain).WithNamesFrom(named).ToString() == "<a=1,b=<c=true>@SERVER>");
 }
 
 TEST_CASE("Only a tensor's sole owner may write") {
@@ -51,7 +51,8 @@ TEST_CASE("Only a tensor's sole owner may write") {
   parts.emplace_back(std::move(original));
   Value tuple = Value::Tuple(std::move(parts));
   CHECK_FALSE(Value(tuple).TakeParts()[0].tensor().unique());
-  CHECK(std::move(tuple).TakeParts()[0].tensor().unique());
+  parts = std::move(tuple).TakeParts();
+  CHECK(parts[0].tensor().unique());
 
   const auto bytes = std::make_shared<std::vector<float>>(1000, 1.5F);
   const Tensor borrowed =
