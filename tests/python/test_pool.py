@@ -120,6 +120,14 @@ def test_a_killed_driver_resumes_on_a_pool(data, workers, local_hash, tmp_path):
     assert train(data, *flags)[:2] == (0, local_hash)
 
 
+def test_a_driver_exits_cleanly_while_it_probes_dead_workers(data, workers):
+    pool = [workers() for _ in range(4)]
+    for worker in pool[1:]:
+        worker.process.kill()
+        worker.process.wait()
+    assert [train(data, listed(pool), "--model=softmax")[0] for _ in range(20)] == [0] * 20
+
+
 def test_with_no_worker_left_the_error_names_each(data, workers):
     pool = [workers(), workers()]
     for worker in pool:

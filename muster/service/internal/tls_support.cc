@@ -1,5 +1,6 @@
 #include "muster/service/internal/tls_support.h"
 
+#include <openssl/crypto.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>
 #include <openssl/ssl.h>
@@ -16,6 +17,11 @@
 
 namespace muster::internal {
 namespace {
+
+// OpenSSL would otherwise free its state at exit, under a connection that is still being made or
+// diagnosed in the background. This counts only before its first use.
+[[maybe_unused]] const int kKeepsOpenSslAtExit =
+    OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
 
 constexpr absl::Duration kProbeTimeout = absl::Milliseconds(400);
 
