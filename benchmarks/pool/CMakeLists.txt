@@ -1,2 +1,2 @@
 add_executable(pool_benchmark pool_benchmark.cc)
-target_link_libraries(pool_benchmark PRIVATE muster::builder muster::executors)
+target_link_libraries(pool_benchmark PRIVATE muster::builder muster::executors muster::kernels)

@@ -15,6 +15,7 @@
 #include "muster/executors/data_resolver.h"
 #include "muster/executors/pool.h"
 #include "muster/executors/tracing.h"
+#include "muster/kernels/standard_ops.h"
 
 namespace muster {
 namespace {
@@ -22,7 +23,7 @@ namespace {
 absl::StatusOr<double> MedianSeconds(const Context& context, const Computation& round,
                                      const Value& argument) {
   std::vector<double> times;
-  for (int run = 0; run < 5; ++run) {
+  for (int run = 0; run < 3; ++run) {
     const absl::Time start = absl::Now();
     MUSTER_RETURN_IF_ERROR(context.Invoke(round, argument).status());
     times.push_back(absl::ToDoubleSeconds(absl::Now() - start));
@@ -55,21 +56,31 @@ absl::Status SumAMillion() {
 // its examples, whose size the driver can see, or else just their number.
 absl::Status BalanceHeavyTails(bool visible) {
   constexpr int kWorkers = 2;
-  const auto step = [](const Expr& i) { return i + 1; };
+  // A client's work is a wait, so that cores whose speed varies do not blur the schedule.
+  const auto ops = std::make_shared<OpTable>(*StandardOps());
+  ops->Add(
+      "Work", "size -> size",
+      [](KernelContext& context) {
+        absl::SleepFor(absl::Nanoseconds(500) * context.input(0).scalar<int32_t>());
+        context.SetOutput(0, context.TakeInput(0));
+        return absl::OkStatus();
+      },
+      OpEffect::kStateful);
   MUSTER_ASSIGN_OR_RETURN(
       const Computation round,
       Build(visible ? "{int32[?]}@CLIENTS" : "{int32}@CLIENTS", [&](const Expr& clients) {
         return FederatedSum(FederatedMap(clients, [&](const Expr& client) {
           const Expr size = visible ? ElementCount(client) : client;
-          return While(0, [&](const Expr& i) { return i < size; }, step);
+          return RawOp("Work", {size}, {}, size.type());
         }));
       }));
   std::vector<Worker> workers;
   for (int i = 0; i < kWorkers; ++i) {
-    MUSTER_ASSIGN_OR_RETURN(workers.emplace_back(), MakeWorker({}));
+    MUSTER_ASSIGN_OR_RETURN(workers.emplace_back(), MakeWorker({.engine = {.ops = ops}}));
   }
   MUSTER_ASSIGN_OR_RETURN(const auto pool, MakeWorkerPoolFactory(workers));
-  MUSTER_ASSIGN_OR_RETURN(const auto serial, MakeLocalExecutorFactory({.threads = 1}));
+  MUSTER_ASSIGN_OR_RETURN(const auto serial,
+                          MakeLocalExecutorFactory({.threads = 1, .engine = {.ops = ops}}));
   std::vector<double> ratios;
   for (int seed = 0; seed < 9; ++seed) {
     std::mt19937 random(seed);
