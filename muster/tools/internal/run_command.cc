@@ -30,21 +30,6 @@ absl::StatusOr<std::string> Expand(const std::string& text) {
   return std::move(content).str();
 }
 
-// Some workers give a member for each client, even where the type says that all are equal.
-Value AsDeclared(const Value& value, const Type& type) {
-  if (value.is_federated() && type.is_federated() && type.all_equal() && !value.members().empty()) {
-    return value.member();
-  }
-  if (!value.is_tuple() || type.elements().size() != value.elements().size() || !type.is_tuple()) {
-    return value;
-  }
-  std::vector<Value> elements;
-  for (size_t i = 0; i < value.elements().size(); ++i) {
-    elements.push_back(AsDeclared(value[i], type.elements()[i]));
-  }
-  return Value::Tuple(std::move(elements), value.names());
-}
-
 class RunCommand final : public Command {
  public:
   std::vector<Flag> Flags() override {
@@ -72,12 +57,9 @@ class RunCommand final : public Command {
     MUSTER_ASSIGN_OR_RETURN(std::shared_ptr<ExecutorFactory> factory, MakeFactory());
     if (timeout_seconds_) json_.cancel = CancelToken::After(absl::Seconds(*timeout_seconds_));
     const Context context(std::move(factory), seed_);
-    MUSTER_ASSIGN_OR_RETURN(Value result,
+    MUSTER_ASSIGN_OR_RETURN(const Value result,
                             context.Invoke(computation, std::move(argument),
                                            {.cancel = json_.cancel, .num_clients = clients_}));
-    if (const std::optional<Type>& type = computation.type()) {
-      result = AsDeclared(result, type->is_function() ? type->result() : *type);
-    }
     MUSTER_ASSIGN_OR_RETURN(const std::string text, ValueToJson(result, json_));
     std::puts(text.c_str());
     return absl::OkStatus();
