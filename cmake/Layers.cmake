@@ -12,11 +12,15 @@ function(muster_layer name)
   add_library(muster_${name} STATIC ${sources})
   add_library(muster::${name} ALIAS muster_${name})
   # Nearly every source includes these, and parsing them once saves a third of the build.
-  target_precompile_headers(muster_${name} PRIVATE
+  set(common_headers
     <algorithm> <array> <atomic> <cmath> <complex> <condition_variable> <functional> <map> <memory>
     <mutex> <optional> <span> <string> <variant> <vector> <absl/container/inlined_vector.h>
     <absl/functional/any_invocable.h> <absl/functional/function_ref.h> <absl/status/statusor.h>
     <absl/time/time.h>)
+  target_precompile_headers(muster_${name} PRIVATE ${common_headers})
+  # A precompiled header differs from one build folder to the next, so ccache keys on this instead.
+  file(CONFIGURE OUTPUT CMakeFiles/muster_${name}.dir/cmake_pch.hxx.gch.sum
+       CONTENT "${common_headers} ${CMAKE_CXX_COMPILER_VERSION} ${absl_VERSION}")
   target_compile_options(muster_${name} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess>)
   target_compile_features(muster_${name} PUBLIC cxx_std_20)
   target_include_directories(muster_${name} PUBLIC $<BUILD_INTERFACE:${root}>)

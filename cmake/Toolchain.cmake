@@ -26,7 +26,7 @@ if(MUSTER_CCACHE AND PROJECT_IS_TOP_LEVEL)
   # Paths relative to the checkout let every clone share one cache. The rest is what ccache needs
   # for precompiled headers.
   set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}
-      CCACHE_SLOPPINESS=pch_defines,time_macros ${MUSTER_CCACHE})
+      CCACHE_SLOPPINESS=pch_defines,time_macros CCACHE_PCH_EXTSUM=1 ${MUSTER_CCACHE})
 endif()
 
 find_program(MUSTER_MOLD mold)
