@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "muster/service/internal/doors.h"
+#include "muster/service/internal/listen_options.h"
 
 namespace muster {
 namespace {
@@ -20,26 +21,6 @@ class OneExecutor final : public ExecutorFactory {
   const std::shared_ptr<Executor> executor_;
 };
 
-absl::StatusOr<internal::ListenOptions> ToListenOptions(const ServerOptions& options) {
-  if (options.lease <= absl::ZeroDuration() || options.lease == absl::InfiniteDuration() ||
-      options.keepalive <= absl::ZeroDuration() || options.max_message_bytes <= 0) {
-    return InvalidArgument("the lease must be finite, and it, the keepalive and the largest ",
-                           "message must be above zero");
-  }
-  internal::ListenOptions listen{.keepalive = options.keepalive,
-                                 .max_message_bytes = options.max_message_bytes};
-  MUSTER_ASSIGN_OR_RETURN(listen.address, internal::Address::Parse(options.address));
-  if (options.tls) {
-    if (options.tls->certificate_file.empty()) {
-      return InvalidArgument("a server with TLS needs a certificate and its key");
-    }
-    MUSTER_ASSIGN_OR_RETURN(listen.tls, internal::LoadTls(*options.tls));
-  }
-  const bool mutual_tls = listen.tls && !listen.tls->authorities.empty();
-  MUSTER_RETURN_IF_ERROR(CheckExposure(listen.address, mutual_tls, options.insecure));
-  return listen;
-}
-
 }  // namespace
 
 struct Server::Parts {
@@ -50,12 +31,20 @@ struct Server::Parts {
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(std::shared_ptr<ExecutorFactory> factory,
                                                       const ServerOptions& options) {
+  return Start(std::move(factory), options, {});
+}
+
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(std::shared_ptr<ExecutorFactory> factory,
+                                                      const ServerOptions& options,
+                                                      std::vector<internal::Door> doors) {
   if (!factory) return InvalidArgument("a server needs a factory or an executor");
-  MUSTER_ASSIGN_OR_RETURN(const internal::ListenOptions listen, ToListenOptions(options));
+  MUSTER_ASSIGN_OR_RETURN(const internal::ListenOptions listen, internal::ToListenOptions(options));
   auto parts = std::make_unique<Parts>();
   parts->sessions = std::make_shared<internal::SessionTable>(std::move(factory), options);
-  std::vector doors = {MakeExecutorDoor(parts->sessions), MakeTffDoor(parts->sessions)};
+  doors.push_back(MakeExecutorDoor(parts->sessions));
+  doors.push_back(MakeTffDoor(parts->sessions));
   std::vector<std::string> services;
+  services.reserve(doors.size());
   for (const internal::Door& door : doors) services.push_back(door.service);
   doors.push_back(internal::MakeHealthDoor(std::move(services)));
   MUSTER_ASSIGN_OR_RETURN(parts->listener, internal::Listener::Start(listen, std::move(doors)));

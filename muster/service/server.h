@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
@@ -14,6 +15,9 @@
 #include "muster/service/tls.h"
 
 namespace muster {
+namespace internal {
+struct Door;
+}  // namespace internal
 
 struct ServerOptions {
   // "HOST:PORT" or "unix:PATH". Port 0 takes any free one. "localhost" listens on both loopback
@@ -84,6 +88,11 @@ class Server {
   const std::string& address() const;
 
   Stats stats() const;
+
+  // Internal to Muster. Also serves the services of higher layers.
+  static absl::StatusOr<std::unique_ptr<Server>> Start(std::shared_ptr<ExecutorFactory> factory,
+                                                       const ServerOptions& options,
+                                                       std::vector<internal::Door> doors);
 
  private:
   struct Parts;

@@ -7,6 +7,7 @@
 #include "muster/base/scheduler.h"
 #include "muster/engine/internal/compiler.h"
 #include "muster/engine/internal/leaf_plan.h"
+#include "muster/engine/internal/shared_state.h"
 
 namespace muster::internal {
 namespace {
@@ -88,17 +89,22 @@ absl::StatusOr<std::shared_ptr<const Plan>> Engine::Compile(const Graph& graph) 
 }
 
 absl::StatusOr<Value> Engine::Call(const Computation& leaf, std::optional<Value> argument,
-                                   const RandomKey& key, const CancelToken& cancel) try {
+                                   const RandomKey& key, const CancelToken& cancel,
+                                   RunSite site) try {
   MUSTER_ASSIGN_OR_RETURN(
       const std::shared_ptr<const LeafPlan> plan,
       cache_->FindOrCompile<LeafPlan>(leaf.digest(), [&]() -> absl::StatusOr<Compiled> {
         MUSTER_ASSIGN_OR_RETURN(const auto compiled, LeafPlan::Compile(*this, leaf));
         return Compiled{compiled, compiled->MemorySize()};
       }));
-  RunContext run(*this, cancel, key);
+  RunContext run(*this, cancel, key, site);
   return plan->Call(run, std::move(argument));
 } catch (...) {
   return StatusFromCurrentException();
+}
+
+Resources& RunContext::resources() {
+  return site.shared != nullptr ? site.shared->resources : own_resources;
 }
 
 void RunContext::ParallelFor(int64_t count, absl::FunctionRef<void(int64_t)> tile) const {

@@ -38,10 +38,10 @@ class Engine {
   // The plan from a graph's `_Arg` nodes to its `_Retval` nodes, each in order of index.
   absl::StatusOr<std::shared_ptr<const Plan>> Compile(const Graph& graph);
 
-  // Calls a leaf computation with fresh resources. If the leaf has a type, the argument is checked
-  // against it, and the result has its names.
+  // Calls a leaf computation. If the leaf has a type, the argument is checked against it, and the
+  // result has its names.
   absl::StatusOr<Value> Call(const Computation& leaf, std::optional<Value> argument,
-                             const RandomKey& key, const CancelToken& cancel);
+                             const RandomKey& key, const CancelToken& cancel, RunSite site = {});
 
  private:
   struct Cache;

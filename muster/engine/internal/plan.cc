@@ -6,6 +6,7 @@
 #include "absl/container/fixed_array.h"
 #include "muster/engine/internal/compiler.h"
 #include "muster/engine/internal/limits.h"
+#include "muster/engine/internal/shared_state.h"
 
 namespace muster::internal {
 namespace {
@@ -47,9 +48,11 @@ absl::Status Plan::Run(RunContext& run, std::span<Tensor> arguments,
     }
   }
 
+  const bool held_shared = run.holds_shared;
   ++run.depth;
   absl::Status status = Execute(run, slots.data());
   --run.depth;
+  HoldSharedState(run, held_shared);
   if (!status.ok()) return status;
 
   for (size_t i = 0; i < results.size(); ++i) {
@@ -72,6 +75,7 @@ absl::Status Plan::Execute(RunContext& run, Tensor* slots) const {
     if (std::ranges::all_of(Slots(instruction.guards), is_filled)) {
       if (run.cancel.cancelled()) [[unlikely]]
         return run.cancel.status();
+      HoldSharedState(run, instruction.stateful);
       const std::span outputs = Slots(instruction.outputs);
       KernelContext context(slots,
                             {operands_.data() + instruction.inputs.first, instruction.inputs.count},

@@ -24,6 +24,9 @@ class Plan {
   int num_arguments() const { return static_cast<int>(argument_slots_.size()); }
   int num_results() const { return static_cast<int>(results_.size()); }
 
+  // In a run that shares state, it takes the lock for stateful instructions, gives it up for the
+  // others, and leaves it as it found it.
+  //
   // Moves the arguments in, so that unique ones can be updated in place, and sets the results. The
   // two spans may overlap. Fails with INVALID_ARGUMENT if either has the wrong length, and stops
   // soon after the run is cancelled. Never throws.
@@ -52,6 +55,7 @@ class Plan {
     Range guards;        // Of slot_lists_: the instruction is skipped if one of them is empty.
     int32_t token = -1;  // A slot that is filled if the instruction ran, for others' guards.
     bool outputs_optional = false;
+    bool stateful = false;
   };
 
   struct Label {

@@ -131,7 +131,9 @@ class PlanEmitter {
   absl::Status EmitInstruction(int index) {
     const FlowNode& node = graph_.nodes[index];
     NodeState& state = states_[index];
-    Plan::Instruction instruction{.outputs_optional = MayOmitOutputs(node.op)};
+    const Op* const op = compiler_.ops().Find(node.op);
+    Plan::Instruction instruction{.outputs_optional = MayOmitOutputs(node.op),
+                                  .stateful = op == nullptr || op->effect != OpEffect::kPure};
     MUSTER_ASSIGN_OR_RETURN(instruction.kernel, compiler_.MakeKernel(node));
     instruction.inputs = EmitOperands(index);
 

@@ -18,11 +18,12 @@ class Scheduler;
 
 namespace muster::internal {
 
+class Device;
 class Engine;
+class SharedState;
 
-// The named state of a run: variables, tables, queues and iterators. Each call of a leaf has its
-// own, used by one thread. A resource tensor points straight at its object, so only the op that
-// makes a handle looks here.
+// The named state of a run: variables, tables, queues and iterators. One thread uses it at a time.
+// A resource tensor points straight at its object, so only the op that makes a handle looks here.
 class Resources {
  public:
   // The object of that name, made by `make` if there is none. Fails if it is not a T.
@@ -35,15 +36,36 @@ class Resources {
     return InvalidArgument("the resource ", Quote(name), " is of another kind");
   }
 
+  // Null if there is no T of that name.
+  template <typename T>
+  std::shared_ptr<T> Find(std::string_view name) const {
+    const auto found = objects_.find(name);
+    return found == objects_.end() ? nullptr : std::dynamic_pointer_cast<T>(found->second);
+  }
+
+  // Forgets the objects that are chosen. Each lives on for as long as a handle points at it.
+  void EraseIf(absl::FunctionRef<bool(std::string_view name, Object& object)> chosen) {
+    std::erase_if(objects_, [&](const auto& entry) { return chosen(entry.first, *entry.second); });
+  }
+
  private:
   std::map<std::string, std::shared_ptr<Object>, std::less<>> objects_;
 };
 
-// What one call of a leaf shares among its plans, kernels and iterators, all on one thread. Objects
-// that can outlive the call must not keep it.
+// Where a run takes place, if not on its own. Both outlive the run.
+struct RunSite {
+  SharedState* shared = nullptr;  // If null, the run has fresh state, and no op can wait for it.
+  Device* device = nullptr;       // If null, the run is in no cluster session.
+};
+
+// What one call of a leaf shares among its plans, kernels and iterators, which run one at a time.
+// Objects that can outlive the call must not keep it.
 struct RunContext {
-  RunContext(Engine& engine, const CancelToken& cancel, const RandomKey& key)
-      : engine(engine), cancel(cancel), key(key) {}
+  RunContext(Engine& engine, const CancelToken& cancel, const RandomKey& key, RunSite site = {})
+      : engine(engine), cancel(cancel), key(key), site(site) {}
+
+  // Only a stateful kernel may use them.
+  Resources& resources();
 
   // A key that no other draw of this call, or of any other, is given.
   RandomKey NextRandomKey() { return key.Derive(draws++); }
@@ -54,7 +76,9 @@ struct RunContext {
   Engine& engine;
   const CancelToken& cancel;
   const RandomKey key;
-  Resources resources;
+  const RunSite site;
+  Resources own_resources;
+  bool holds_shared = false;  // Whether it has the lock of `site.shared`.
   uint64_t draws = 0;
   int depth = 0;  // Of plans that are running inside one another.
 };

@@ -90,7 +90,7 @@ absl::StatusOr<Kernel> LoadNamedIterator(NodeInfo& node) {
   const std::string name = Concat("iterator:", node.Get<std::string>("container", ""), ":",
                                   shared.empty() ? node.name() : shared);
   return [name](KernelContext& context) {
-    MUSTER_ASSIGN_OR_RETURN(auto iterator, context.run().resources.FindOrCreate<IteratorResource>(
+    MUSTER_ASSIGN_OR_RETURN(auto iterator, context.run().resources().FindOrCreate<IteratorResource>(
                                                name, std::make_shared<IteratorResource>));
     return SetResult(context, Tensor::Resource(std::move(iterator)));
   };

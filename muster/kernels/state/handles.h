@@ -24,7 +24,7 @@ class ResourceName {
   absl::StatusOr<std::shared_ptr<T>> FindOrCreate(
       RunContext& run, absl::FunctionRef<std::shared_ptr<T>()> make) const {
     if (key_.empty()) return make();
-    return run.resources.FindOrCreate<T>(key_, make);
+    return run.resources().FindOrCreate<T>(key_, make);
   }
 
  private:

@@ -1,0 +1,25 @@
+#include "muster/service/internal/listen_options.h"
+
+namespace muster::internal {
+
+absl::StatusOr<ListenOptions> ToListenOptions(const ServerOptions& options) {
+  if (options.lease <= absl::ZeroDuration() || options.lease == absl::InfiniteDuration() ||
+      options.keepalive <= absl::ZeroDuration() || options.max_message_bytes <= 0) {
+    return InvalidArgument("the lease must be finite, and it, the keepalive and the largest ",
+                           "message must be above zero");
+  }
+  ListenOptions listen{.keepalive = options.keepalive,
+                       .max_message_bytes = options.max_message_bytes};
+  MUSTER_ASSIGN_OR_RETURN(listen.address, Address::Parse(options.address));
+  if (options.tls) {
+    if (options.tls->certificate_file.empty()) {
+      return InvalidArgument("a server with TLS needs a certificate and its key");
+    }
+    MUSTER_ASSIGN_OR_RETURN(listen.tls, LoadTls(*options.tls));
+  }
+  const bool mutual_tls = listen.tls && !listen.tls->authorities.empty();
+  MUSTER_RETURN_IF_ERROR(CheckExposure(listen.address, mutual_tls, options.insecure));
+  return listen;
+}
+
+}  // namespace muster::internal
