@@ -23,7 +23,7 @@ namespace muster::internal {
 class Coroutine;
 
 // The most coroutines that a process has at once.
-inline constexpr int kMaxCoroutines = 8192;
+inline constexpr int kMaxCoroutines = 4096;
 
 // Runs `task` on a stack of its own, on this thread until it ends or first sleeps, and after each
 // sleep on a compute thread of `scheduler`. It must not throw, nor sleep while it holds a mutex or

@@ -1,11 +1,14 @@
-// Queues. A call runs on one thread, so nothing can end a wait, and an op that would wait fails.
+// Queues. In a run that shares its state, ops wait, and are served in the order in which they came.
+// In any other run nothing can end a wait, so an op that would wait fails.
 #include <algorithm>
 #include <deque>
+#include <list>
 #include <memory>
 #include <optional>
 #include <utility>
 #include <vector>
 
+#include "muster/engine/internal/shared_state.h"
 #include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/internal/elements.h"
 #include "muster/kernels/random/streams.h"
@@ -31,6 +34,15 @@ using Element = std::vector<Tensor>;
 struct Queue final : Object {
   int64_t size() const { return std::ssize(elements); }
 
+  // Whether nothing more will ever be added.
+  bool sealed() const { return closed && adders.empty(); }
+  int64_t available() const { return size() - (sealed() ? 0 : type.reserve); }
+
+  void WakeFirstInLine() {
+    if (!adders.empty()) adders.front().WakeAll();
+    if (!takers.empty()) takers.front().WakeAll();
+  }
+
   Element Pop() {
     if (shuffler) std::swap(elements.front(), elements[shuffler->NextWord() % size()]);
     Element element = std::move(elements.front());
@@ -42,7 +54,31 @@ struct Queue final : Object {
   QueueType type;
   std::optional<Philox> shuffler;
   std::deque<Element> elements;
+  std::list<WaitList> adders;  // The ops in progress, each waiting on its own entry.
+  std::list<WaitList> takers;
   bool closed = false;
+  bool adders_cancelled = false;
+};
+
+// An op's place in one of a queue's two lines.
+class Turn {
+ public:
+  Turn(Queue& queue, std::list<WaitList>& line)
+      : queue_(queue), line_(line), place_(line.emplace(line.end())) {}
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+  ~Turn() {
+    line_.erase(place_);
+    queue_.WakeFirstInLine();
+  }
+
+  bool first() const { return place_ == line_.begin(); }
+  absl::Status Wait(RunContext& run) { return place_->Wait(run); }
+
+ private:
+  Queue& queue_;
+  std::list<WaitList>& line_;
+  std::list<WaitList>::iterator place_;
 };
 
 absl::StatusOr<QueueType> ReadQueueType(NodeInfo& node) {
@@ -121,38 +157,80 @@ absl::Status ExpectRoom(const Queue& queue, int64_t count) {
                             queue.type.capacity, ", and nothing else can take any");
 }
 
-absl::Status ExpectAvailable(const Queue& queue, int64_t count) {
-  if (count == 0 || count <= queue.size() - (queue.closed ? 0 : queue.type.reserve)) {
-    return absl::OkStatus();
+// Adds `element(0)` to `element(count - 1)`, each as soon as there is room for it.
+absl::Status Add(Queue& queue, RunContext& run, int64_t count,
+                 absl::FunctionRef<Element(int64_t)> element) {
+  if (run.site.shared == nullptr) MUSTER_RETURN_IF_ERROR(ExpectRoom(queue, count));
+  const auto closed = [&] {
+    return absl::CancelledError(Concat("the queue ", Quote(queue.name), " is closed"));
+  };
+  if (queue.closed) return closed();
+  Turn turn(queue, queue.adders);
+  for (int64_t added = 0; added < count;) {
+    if (queue.adders_cancelled) return closed();
+    if (turn.first() && queue.size() < queue.type.capacity) {
+      queue.elements.push_back(element(added++));
+    } else {
+      if (!queue.takers.empty()) queue.takers.front().WakeAll();
+      MUSTER_RETURN_IF_ERROR(turn.Wait(run));
+    }
   }
-  if (queue.closed) {
-    return OutOfRange("the queue ", Quote(queue.name), " is closed, and holds ", queue.size(),
-                      " of the ", count, " wanted");
+  return absl::OkStatus();
+}
+
+// Moves elements to `taken` as they come, until it has `count` or no more can come.
+absl::Status Gather(Queue& queue, RunContext& run, int64_t count, std::vector<Element>& taken) {
+  if (run.site.shared == nullptr && !queue.closed && count > queue.available()) {
+    return FailedPrecondition("taking ", count, " from the queue ", Quote(queue.name),
+                              " would wait for ever: it holds ", queue.size(), " and must keep ",
+                              queue.type.reserve, ", and nothing else can add any");
   }
-  return FailedPrecondition("taking ", count, " from the queue ", Quote(queue.name),
-                            " would wait for ever: it holds ", queue.size(), " and must keep ",
-                            queue.type.reserve, ", and nothing else can add any");
+  Turn turn(queue, queue.takers);
+  while (std::ssize(taken) < count) {
+    if (turn.first() && queue.available() > 0) {
+      taken.push_back(queue.Pop());
+    } else if (turn.first() && queue.sealed()) {
+      break;
+    } else {
+      if (!queue.adders.empty()) queue.adders.front().WakeAll();
+      MUSTER_RETURN_IF_ERROR(turn.Wait(run));
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Takes `count` elements, or from a closed queue at least `fewest`. If it fails, it takes none.
+absl::StatusOr<std::vector<Element>> Take(Queue& queue, RunContext& run, int64_t count,
+                                          int64_t fewest) {
+  std::vector<Element> taken;
+  if (count == 0) return taken;
+  const absl::Status status = Gather(queue, run, count, taken);
+  if (status.ok() && std::ssize(taken) >= fewest) return taken;
+  std::move(taken.rbegin(), taken.rend(), std::front_inserter(queue.elements));
+  MUSTER_RETURN_IF_ERROR(status);
+  return OutOfRange("the queue ", Quote(queue.name), " is closed, and holds ", queue.size(),
+                    " of the ", count, " wanted");
 }
 
 absl::Status Enqueue(Queue& queue, KernelContext& context) {
   MUSTER_RETURN_IF_ERROR(ExpectComponents(queue, context.num_inputs() - 1));
   MUSTER_RETURN_IF_ERROR(ExpectElements(queue, context, std::nullopt));
-  MUSTER_RETURN_IF_ERROR(ExpectRoom(queue, 1));
-  Element& element = queue.elements.emplace_back();
-  for (int i = 1; i < context.num_inputs(); ++i) element.push_back(context.input(i));
-  return absl::OkStatus();
+  return Add(queue, context.run(), 1, [&](int64_t /*row*/) {
+    Element element;
+    for (int i = 1; i < context.num_inputs(); ++i) element.push_back(context.input(i));
+    return element;
+  });
 }
 
 absl::Status EnqueueMany(Queue& queue, KernelContext& context) {
   MUSTER_RETURN_IF_ERROR(ExpectComponents(queue, context.num_inputs() - 1));
   const int64_t rows = context.input(1).rank() > 0 ? context.input(1).dim(0) : 0;
   MUSTER_RETURN_IF_ERROR(ExpectElements(queue, context, rows));
-  MUSTER_RETURN_IF_ERROR(ExpectRoom(queue, rows));
-  for (int64_t row = 0; row < rows; ++row) {
-    Element& element = queue.elements.emplace_back();
+  return Add(queue, context.run(), rows, [&](int64_t row) {
+    Element element;
     for (int i = 1; i < context.num_inputs(); ++i) element.push_back(context.input(i).Row(row));
-  }
-  return absl::OkStatus();
+    return element;
+  });
 }
 
 void SetElement(KernelContext& context, Element element) {
@@ -161,8 +239,8 @@ void SetElement(KernelContext& context, Element element) {
 
 absl::Status Dequeue(Queue& queue, KernelContext& context) {
   MUSTER_RETURN_IF_ERROR(ExpectComponents(queue, context.num_outputs()));
-  MUSTER_RETURN_IF_ERROR(ExpectAvailable(queue, 1));
-  SetElement(context, queue.Pop());
+  MUSTER_ASSIGN_OR_RETURN(std::vector<Element> taken, Take(queue, context.run(), 1, 1));
+  SetElement(context, std::move(taken.front()));
   return absl::OkStatus();
 }
 
@@ -173,15 +251,16 @@ absl::Status DequeueMany(Queue& queue, KernelContext& context) {
   MUSTER_ASSIGN_OR_RETURN(int64_t count, ReadScalar<int32_t>(context.input(1), "n"));
   if (count < 0) return InvalidArgument("cannot take ", count, " elements");
   if (queue.type.shapes.empty()) return InvalidArgument("a queue without shapes gives no batches");
-  if (kOrFewer && queue.closed && queue.size() > 0) count = std::min(count, queue.size());
-  MUSTER_RETURN_IF_ERROR(ExpectAvailable(queue, count));
+  MUSTER_ASSIGN_OR_RETURN(const std::vector<Element> taken,
+                          Take(queue, context.run(), count, kOrFewer ? 1 : count));
+  count = std::ssize(taken);
   Element batch(context.num_outputs());
   for (size_t i = 0; i < batch.size(); ++i) {
     MUSTER_ASSIGN_OR_RETURN(
         batch[i], Tensor::Allocate(queue.type.dtypes[i], queue.type.shapes[i].WithLeading(count)));
   }
   for (int64_t row = 0; row < count; ++row) {
-    const Element element = queue.Pop();
+    const Element& element = taken[row];
     for (size_t i = 0; i < batch.size(); ++i) {
       CopyElements(element[i], 0, element[i].size(), batch[i], row * element[i].size());
     }
@@ -194,9 +273,14 @@ absl::Status Size(Queue& queue, KernelContext& context) {
   return SetResult(context, Tensor::Scalar(static_cast<int32_t>(queue.size())));
 }
 
-absl::Status Close(Queue& queue, KernelContext& /*context*/) {
-  queue.closed = true;
-  return absl::OkStatus();
+absl::StatusOr<Kernel> MakeClose(NodeInfo& node) {
+  return [cancel = node.Get<bool>("cancel_pending_enqueues", false)](KernelContext& context) {
+    MUSTER_ASSIGN_OR_RETURN(Queue* const queue, ObjectOf<Queue>(context.input(0), "queue"));
+    queue->closed = true;
+    queue->adders_cancelled |= cancel;
+    queue->WakeFirstInLine();
+    return absl::OkStatus();
+  };
 }
 
 absl::Status IsClosed(Queue& queue, KernelContext& context) {
@@ -217,7 +301,7 @@ void AddQueueOps(OpTable& ops) {
   add("QueueDequeueManyV2", "handle, n -> components*component_types", DequeueMany<false>);
   add("QueueDequeueUpToV2", "handle, n -> components*component_types", DequeueMany<true>);
   add("QueueSizeV2", "handle -> size", Size);
-  add("QueueCloseV2", "handle ->", Close);
+  ops.Add("QueueCloseV2", "handle ->", MakeClose, OpEffect::kStateful);
   add("QueueIsClosedV2", "handle -> is_closed", IsClosed);
 }
 
