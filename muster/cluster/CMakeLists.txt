@@ -1,0 +1,1 @@
+muster_layer(cluster PUBLIC muster::service PRIVATE muster::kernels muster::proto)
