@@ -118,7 +118,8 @@ Expr Tuple(const std::vector<Field>& fields);
 Expr MapLeaves(const Expr& x, const std::function<Expr(const Expr&)>& function);
 
 // A C++ function from expressions to an expression, which the builder calls to learn what it
-// computes. One with several parameters is given the elements of a tuple.
+// computes. One with several parameters is given the elements of a tuple. One that returns nothing
+// gives the empty tuple.
 class Body {
  public:
   static constexpr size_t kMaxParameters = 8;
@@ -142,7 +143,12 @@ class Body {
       : num_parameters_(sizeof...(Is)),
         function_([function = std::move(function)](
                       [[maybe_unused]] std::span<const Expr> arguments) mutable -> Expr {
-          return function(arguments[Is]...);
+          if constexpr (std::is_void_v<std::invoke_result_t<F&, Parameter<Is>...>>) {
+            function(arguments[Is]...);
+            return Expr();
+          } else {
+            return function(arguments[Is]...);
+          }
         }) {}
 
   template <typename F, size_t... Is>

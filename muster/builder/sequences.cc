@@ -6,11 +6,11 @@
 #include "muster/builder/internal/graph_writer.h"
 #include "muster/builder/internal/operands.h"
 #include "muster/builder/math.h"
-#include "muster/values/internal/components.h"
 
 namespace muster {
 namespace {
 
+using internal::Components;
 using internal::DTypesAttr;
 using internal::Joined;
 using internal::kAnyDType;
@@ -34,15 +34,6 @@ absl::Status CheckTensors(std::string_view op, const Expr& x) {
   return internal::CheckLeaves(op, x.type(), kAnyDType);
 }
 
-// The leaves of an element, in the order in which a dataset has them.
-std::vector<Wire> Components(const Expr& element) {
-  const std::vector<Wire> leaves = WiresOf(element);
-  std::vector<Wire> components;
-  for (const int leaf : internal::ComponentOrder(element.type()))
-    components.push_back(leaves[leaf]);
-  return components;
-}
-
 Expr Int64Count(std::string_view op, const Expr& count) {
   const Expr wide = IsInteger(count.dtype()) ? Cast(count, DType::kInt64) : count;
   return internal::Conform(op, "the count", wide, Type::Tensor(DType::kInt64));
@@ -58,15 +49,10 @@ Purity PurityOfReading(const OperationSpec& spec) {
 }
 
 Expr AddStage(OperationSpec spec, const Type& element) {
-  const std::vector<Type> leaves = element.Leaves();
-  std::vector<DType> dtypes;
-  std::vector<PartialShape> shapes;
-  for (const int leaf : internal::ComponentOrder(element)) {
-    dtypes.push_back(leaves[leaf].dtype());
-    shapes.push_back(leaves[leaf].shape());
+  spec.attrs.merge(internal::ElementAttrs(element));
+  if (spec.op == "TensorSliceDataset") {
+    spec.attrs["Toutput_types"] = spec.attrs.extract("output_types").mapped();
   }
-  spec.attrs[spec.op == "TensorSliceDataset" ? "Toutput_types" : "output_types"] = dtypes;
-  spec.attrs["output_shapes"] = shapes;
   spec.result = Type::Sequence(element);
   spec.purity = PurityOfReading(spec);
   return internal::AddOperation(std::move(spec));
@@ -132,6 +118,33 @@ Expr Count(const Expr& start, const Expr& limit) {
   return AddStage("RangeDataset",
                   {Int64Count("Count", start), Int64Count("Count", limit), int64_t{1}},
                   Type::Tensor(DType::kInt64));
+}
+
+Expr Generate(const Body& start, const Body& next, const Body& finish) {
+  constexpr std::string_view kOp = "Generate";
+  MUSTER_ASSIGN_OR_RETURN(const TracedBody starting, TraceBody(kOp, std::nullopt, start));
+  MUSTER_RETURN_IF_ERROR(CheckTensors(kOp, starting.result));
+  const Type& state = starting.result.type();
+  MUSTER_ASSIGN_OR_RETURN(const TracedBody giving, TraceBody(kOp, state, next));
+  MUSTER_RETURN_IF_ERROR(CheckTensors(kOp, giving.result));
+  MUSTER_ASSIGN_OR_RETURN(const TracedBody finishing, TraceBody(kOp, state, finish));
+
+  OperationSpec spec{.op = "GeneratorDataset"};
+  const auto add = [&](std::string_view role, const TracedBody& body,
+                       const std::vector<Wire>& results) {
+    MUSTER_RETURN_IF_ERROR(body.CheckIsGraph(kOp));
+    spec.inputs = Joined(std::move(spec.inputs), body.captures);
+    spec.purity = std::max(spec.purity, body.purity());
+    spec.attrs[Concat("T", role, "_func_args")] = DTypesAttr(body.captures);
+    MUSTER_ASSIGN_OR_RETURN(spec.attrs[Concat(role, "_func")],
+                            internal::WriteFunction(Joined(body.parameter_wires(), body.captures),
+                                                    results, body.effects, spec.library));
+    return absl::OkStatus();
+  };
+  MUSTER_RETURN_IF_ERROR(add("init", starting, WiresOf(starting.result)));
+  MUSTER_RETURN_IF_ERROR(add("next", giving, Components(giving.result)));
+  MUSTER_RETURN_IF_ERROR(add("finalize", finishing, WiresOf(finishing.result)));
+  return AddStage(std::move(spec), giving.result.type());
 }
 
 Expr Map(const Expr& sequence, const Body& function) {

@@ -16,6 +16,10 @@ Expr Slices(const Expr& columns);
 // The int64 numbers from `start` up to, and not including, `limit`.
 Expr Count(const Expr& start, const Expr& limit);
 
+// Each pass calls start() for some tensors, then next(those) for each element until that fails with
+// OUT_OF_RANGE, as an iterator's Next does at its end, and then finish(those).
+Expr Generate(const Body& start, const Body& next, const Body& finish);
+
 Expr Map(const Expr& sequence, const Body& function);
 Expr Filter(const Expr& sequence, const Body& predicate);
 

@@ -1,6 +1,7 @@
 #include "muster/builder/state.h"
 
 #include "muster/builder/internal/operands.h"
+#include "muster/engine/internal/resource_names.h"
 
 namespace muster {
 namespace {
@@ -18,8 +19,22 @@ Expr MakeVariable(const Expr& initial) {
   return EmitEffect("VarHandleOp", {},
                     {{"dtype", initial.dtype()},
                      {"shape", initial.shape()},
+                     {"container", internal::kPerCallContainer},
                      {"shared_name", OpenBody::UniqueName("variable")}},
                     Type::Tensor(DType::kResource));
+}
+
+Expr MakeSharedVariables(std::string_view name, const Type& type) {
+  MUSTER_RETURN_IF_ERROR(type.Validate());
+  MUSTER_RETURN_IF_ERROR(internal::CheckLeaves("Variable", type, internal::kAnyDType));
+  std::vector<Expr> handles;
+  for (const Type& leaf : type.Leaves()) {
+    const bool numbered = type.is_tuple() && !name.empty();
+    handles.push_back(internal::EmitSharedHandle(
+        "VarHandleOp", numbered ? Concat(name, "/", handles.size()) : std::string(name),
+        {{"dtype", leaf.dtype()}, {"shape", leaf.shape()}}));
+  }
+  return internal::FromLeaves(type, handles);
 }
 
 // Runs `op` on each handle and the matching leaf of the value.
@@ -35,19 +50,19 @@ Attr DTypesOf(const Type& type) {
   return dtypes;
 }
 
-Expr MakeQueue(const Type& element, int64_t capacity) {
+Expr MakeQueue(const Type& element, int64_t capacity, std::optional<std::string_view> name) {
   MUSTER_RETURN_IF_ERROR(internal::CheckKnownLeaves("Queue", element, internal::kAnyDType));
   std::vector<PartialShape> shapes;
   for (const Type& leaf : element.Leaves()) shapes.push_back(leaf.shape());
   if (shapes.empty() || capacity < 1 || !std::in_range<int32_t>(capacity)) {
     return InvalidArgument("Queue: cannot hold ", capacity, " elements of type ", element);
   }
-  return EmitEffect("FIFOQueueV2", {},
-                    {{"component_types", DTypesOf(element)},
-                     {"shapes", shapes},
-                     {"capacity", capacity},
-                     {"shared_name", OpenBody::UniqueName("queue")}},
-                    Type::Tensor(DType::kResource));
+  Attrs attrs = {
+      {"component_types", DTypesOf(element)}, {"shapes", shapes}, {"capacity", capacity}};
+  if (name) return internal::EmitSharedHandle("FIFOQueueV2", *name, std::move(attrs));
+  attrs["container"] = internal::kPerCallContainer;
+  attrs["shared_name"] = OpenBody::UniqueName("queue");
+  return EmitEffect("FIFOQueueV2", {}, std::move(attrs), Type::Tensor(DType::kResource));
 }
 
 }  // namespace
@@ -55,6 +70,19 @@ Expr MakeQueue(const Type& element, int64_t capacity) {
 Variable::Variable(const Expr& initial)
     : type_(initial.type()), handles_(MapLeaves(initial, MakeVariable)) {
   Assign(initial);
+}
+
+Variable Variable::Shared(std::string_view name, const Type& type) {
+  return {type, MakeSharedVariables(name, type)};
+}
+
+Expr Variable::IsInitialized() const {
+  std::optional<Expr> all;
+  for (const Expr& handle : LeavesOf(handles_)) {
+    const Expr one = EmitEffect("VarIsInitializedOp", {handle}, {}, Type::Tensor(DType::kBool));
+    all = all ? *all && one : one;
+  }
+  return all.value_or(Expr(true));
 }
 
 Expr Variable::Read() const {
@@ -78,7 +106,11 @@ void Variable::AssignAdd(const Expr& amount) const {
 }
 
 Queue::Queue(const Type& element, int64_t capacity)
-    : element_(element), handle_(MakeQueue(element, capacity)) {}
+    : element_(element), handle_(MakeQueue(element, capacity, std::nullopt)) {}
+
+Queue Queue::Shared(std::string_view name, const Type& element, int64_t capacity) {
+  return {MakeQueue(element, capacity, name), element};
+}
 
 void Queue::Enqueue(const Expr& element) const {
   EmitEffect("QueueEnqueueV2",

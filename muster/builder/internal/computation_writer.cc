@@ -43,6 +43,13 @@ Computation CallOf(const Computation& function, std::optional<Computation> argum
   return Computation(Computation::Call{function, std::move(argument)}, function.type()->result());
 }
 
+// Executors call a graph only when something needs its result.
+absl::Status CheckEffectsAreNeeded(std::span<const Wire> results,
+                                   std::span<const OperationPtr> effects) {
+  if (!results.empty() || effects.empty()) return absl::OkStatus();
+  return InvalidArgument(effects.back()->op, " would never run: its graph gives no result");
+}
+
 // Writes a body as a block, with a local for each call and for each run of graph ops between calls.
 class BlockWriter {
  public:
@@ -117,6 +124,7 @@ class BlockWriter {
     std::vector<OperationPtr> effects = body_.effects;
     std::erase_if(effects, [&](const OperationPtr& op) { return !pending_.contains(op.get()); });
     const std::vector<Wire> exports = FindExports();
+    MUSTER_RETURN_IF_ERROR(CheckEffectsAreNeeded(exports, effects));
     const Ancestry ancestry = FindAncestry(
         exports, effects, [&](const Wire& wire) { return values_.contains(wire.key()); });
     pending_.clear();
@@ -188,6 +196,7 @@ absl::StatusOr<Computation> WriteComputation(const TracedBody& body) {
 }
 
 Expr FunctionExpr(const TracedBody& body) {
+  MUSTER_RETURN_IF_ERROR(CheckEffectsAreNeeded(WiresOf(body.result), body.effects));
   MUSTER_ASSIGN_OR_RETURN(const Computation closed, WriteComputation(body));
   std::optional<Type> parameter;
   if (body.parameter) parameter = body.parameter->type();

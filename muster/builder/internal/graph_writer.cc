@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
+#include "muster/engine/internal/leaf_plan.h"
 #include "muster/kernels/standard_ops.h"
 
 namespace muster::internal {
@@ -45,6 +47,20 @@ class NodeWriter {
 
   void NameParameter(const Wire& wire, std::string name) { parameters_[wire.key()] = name; }
 
+  void NameNode(const Operation& operation, const std::string& name) {
+    names_[&operation] = name;
+    given_names_.insert(name);
+  }
+
+  // Makes each effect wait for the one before it.
+  void Chain(std::span<const OperationPtr> effects) {
+    for (size_t i = 1; i < effects.size(); ++i) previous_[effects[i].get()] = effects[i - 1].get();
+  }
+
+  const std::string& NameOf(const OperationPtr& operation) const {
+    return names_.at(operation.get());
+  }
+
   absl::Status WriteAncestry(std::span<const Wire> results, std::span<const OperationPtr> effects) {
     const Ancestry ancestry = FindAncestry(
         results, effects, [&](const Wire& wire) { return parameters_.contains(wire.key()); });
@@ -65,25 +81,33 @@ class NodeWriter {
   }
 
   std::vector<Node> nodes;
-  std::string last_effect;
   bool stateful = false;
 
  private:
   absl::Status Write(const Operation& operation) {
-    // A node's name may not start with an underscore, as some ops' do.
-    Node node{.name = Concat("n", nodes.size(), "_", operation.op),
+    if (operation.op.empty()) {
+      return InvalidArgument(
+          "a graph can use tensors and sequences, but no federated value, "
+          "intrinsic or Call, and nothing from a Build around it");
+    }
+    std::string& name = names_[&operation];
+    if (name.empty()) {
+      // A node's name may not start with an underscore, as some ops' do.
+      name = Concat("n", nodes.size(), "_", operation.op);
+      while (given_names_.contains(name)) name += '_';
+    }
+    Node node{.name = name,
               .op = operation.op,
-              .attrs = operation.attrs};
+              .attrs = operation.attrs,
+              .device = in_function_ ? "" : operation.device};
     for (const Wire& input : operation.inputs) {
       MUSTER_ASSIGN_OR_RETURN(node.inputs.emplace_back(), Refer(input));
     }
-    if (operation.purity == Purity::kEffect) {
-      if (!last_effect.empty()) node.inputs.push_back("^" + last_effect);
-      last_effect = node.name;
+    if (const auto previous = previous_.find(&operation); previous != previous_.end()) {
+      node.inputs.push_back("^" + names_.at(previous->second));
     }
     stateful |= operation.purity != Purity::kPure;
     for (const GraphFunction& function : operation.library) AddToLibrary(function, library_);
-    names_[&operation] = node.name;
     nodes.push_back(std::move(node));
     return absl::OkStatus();
   }
@@ -92,6 +116,8 @@ class NodeWriter {
   std::vector<GraphFunction>& library_;
   std::map<Wire::Key, std::string> parameters_;
   std::map<const Operation*, std::string> names_;
+  std::set<std::string> given_names_;
+  std::map<const Operation*, const Operation*> previous_;
 };
 
 // Binds the leaves of `type` to the nodes named `prefix` and then next, next + 1, ...
@@ -129,10 +155,6 @@ absl::StatusOr<Computation> WriteLeaf(const std::optional<Expr>& parameter, cons
                                       std::span<const OperationPtr> effects) {
   MUSTER_RETURN_IF_ERROR(CheckCanCross(result.type()));
   const std::vector<Wire> results = WiresOf(result);
-  if (results.empty() && !effects.empty()) {
-    return InvalidArgument(effects.back()->op, " would never run: its graph gives no result");
-  }
-
   std::vector<GraphFunction> library;
   NodeWriter writer(/*in_function=*/false, library);
   std::optional<Type> parameter_type;
@@ -149,17 +171,40 @@ absl::StatusOr<Computation> WriteLeaf(const std::optional<Expr>& parameter, cons
           {name, "Placeholder", {}, {{"dtype", GraphDType(wire.type)}, {"shape", shape}}});
     }
   }
+  writer.Chain(effects);
   MUSTER_RETURN_IF_ERROR(writer.WriteAncestry(results, effects));
   for (size_t i = 0; i < results.size(); ++i) {
     Node node{Concat("result", i), "Identity", {}, {{"T", GraphDType(results[i].type)}}};
     MUSTER_ASSIGN_OR_RETURN(node.inputs.emplace_back(), writer.Refer(results[i]));
-    if (!writer.last_effect.empty()) node.inputs.push_back("^" + writer.last_effect);
+    if (!effects.empty()) node.inputs.push_back("^" + writer.NameOf(effects.back()));
     writer.nodes.push_back(std::move(node));
   }
-  return Computation(
-      Computation::Leaf{Graph(std::move(writer.nodes), std::move(library)),
-                        std::move(parameter_binding), BindLeaves(result.type(), "result")},
-      Type::Function(parameter_type, result.type()));
+  std::string initializer;
+  if (results.empty() && !effects.empty()) {
+    initializer = kEffectsNode;
+    writer.nodes.push_back({initializer, "NoOp", {"^" + writer.NameOf(effects.back())}});
+  }
+  return Computation(Computation::Leaf{Graph(std::move(writer.nodes), std::move(library)),
+                                       std::move(parameter_binding),
+                                       BindLeaves(result.type(), "result"), std::move(initializer)},
+                     Type::Function(parameter_type, result.type()));
+}
+
+absl::StatusOr<Graph> WriteGraph(const NodeNames& names,
+                                 std::span<const std::vector<OperationPtr>> chains) {
+  std::vector<GraphFunction> library;
+  NodeWriter writer(/*in_function=*/false, library);
+  std::vector<OperationPtr> roots;
+  for (const auto& [operation, name] : names) {
+    writer.NameNode(*operation, name);
+    roots.push_back(operation);
+  }
+  for (const std::vector<OperationPtr>& chain : chains) {
+    writer.Chain(chain);
+    roots.insert(roots.end(), chain.begin(), chain.end());
+  }
+  MUSTER_RETURN_IF_ERROR(writer.WriteAncestry({}, roots));
+  return Graph(std::move(writer.nodes), std::move(library));
 }
 
 absl::StatusOr<FunctionName> WriteFunction(std::span<const Wire> parameters,
@@ -173,6 +218,7 @@ absl::StatusOr<FunctionName> WriteFunction(std::span<const Wire> parameters,
     writer.NameParameter(wire, name);
     function.parameters.push_back({name, GraphDType(wire.type)});
   }
+  writer.Chain(effects);
   MUSTER_RETURN_IF_ERROR(writer.WriteAncestry(results, effects));
   for (const Wire& wire : results) {
     MUSTER_ASSIGN_OR_RETURN(std::string source, writer.Refer(wire));
@@ -181,7 +227,7 @@ absl::StatusOr<FunctionName> WriteFunction(std::span<const Wire> parameters,
   }
   function.nodes = std::move(writer.nodes);
   function.stateful = writer.stateful;
-  if (!writer.last_effect.empty()) function.effects = {writer.last_effect};
+  if (!effects.empty()) function.effects = {writer.NameOf(effects.back())};
   function.name = "body_" + Graph({}, {function}).digest().ToString().substr(0, 16);
   AddToLibrary(function, library);
   return FunctionName{function.name};

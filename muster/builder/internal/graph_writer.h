@@ -1,8 +1,10 @@
 // Writes operations as TensorFlow graphs.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "muster/builder/internal/operation.h"
@@ -14,8 +16,14 @@ namespace muster::internal {
 absl::StatusOr<Computation> WriteLeaf(const std::optional<Expr>& parameter, const Expr& result,
                                       std::span<const OperationPtr> effects);
 
-// Likewise a function. Adds it, and those that it calls, to `library`. Its name follows from its
-// content.
+// A graph that has the named operations, and what they need. Each effect in a chain comes after the
+// one before it.
+using NodeNames = std::map<OperationPtr, std::string>;
+absl::StatusOr<Graph> WriteGraph(const NodeNames& names,
+                                 std::span<const std::vector<OperationPtr>> chains);
+
+// A function, as WriteLeaf writes a leaf. Adds it, and those that it calls, to `library`. Its name
+// follows from its content.
 absl::StatusOr<FunctionName> WriteFunction(std::span<const Wire> parameters,
                                            std::span<const Wire> results,
                                            std::span<const OperationPtr> effects,

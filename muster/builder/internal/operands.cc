@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "muster/values/internal/components.h"
+
 namespace muster::internal {
 namespace {
 
@@ -172,6 +174,24 @@ Attr ShapesAttr(std::span<const Wire> wires) {
     shapes.emplace_back(wire.type.is_tensor() ? wire.type.shape() : PartialShape());
   }
   return shapes;
+}
+
+std::vector<Wire> Components(const Expr& element) {
+  const std::vector<Wire> leaves = WiresOf(element);
+  std::vector<Wire> components;
+  for (const int leaf : ComponentOrder(element.type())) components.push_back(leaves[leaf]);
+  return components;
+}
+
+Attrs ElementAttrs(const Type& element) {
+  const std::vector<Type> leaves = element.Leaves();
+  std::vector<DType> dtypes;
+  std::vector<PartialShape> shapes;
+  for (const int leaf : ComponentOrder(element)) {
+    dtypes.push_back(leaves[leaf].dtype());
+    shapes.push_back(leaves[leaf].shape());
+  }
+  return {{"output_types", dtypes}, {"output_shapes", shapes}};
 }
 
 Expr EmitUnary(std::string_view name, std::string_view op, const Expr& x, const DTypeClass& dtypes,

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "muster/builder/internal/operands.h"
+#include "muster/types/device_name.h"
 
 namespace muster::internal {
 namespace {
@@ -28,7 +29,20 @@ Expr TakeLeaves(const Type& type, std::span<const Expr>& leaves) {
   return MakeTuple(std::move(elements), type.names());
 }
 
+// An op runs where the state that it uses lives.
+const std::string& DeviceFor(const OperationSpec& spec) {
+  for (const Wire& input : spec.inputs) {
+    if (GraphDType(input.type) == DType::kResource) return input.source->device;
+  }
+  return ScopedDevice();
+}
+
 }  // namespace
+
+std::string& ScopedDevice() {
+  thread_local std::string device;
+  return device;
+}
 
 Operation::Operation(OperationSpec spec, uint64_t body)
     : OperationSpec(std::move(spec)), order(NextNumber()), body(body) {}
@@ -73,6 +87,8 @@ absl::Status OpenBody::CheckVisible(std::span<const Wire> wires) {
 
 Expr AddOperation(OperationSpec spec) {
   MUSTER_RETURN_IF_ERROR(OpenBody::CheckVisible(spec.inputs));
+  MUSTER_RETURN_IF_ERROR(DeviceName::Parse(ScopedDevice()).status());
+  spec.device = DeviceFor(spec);
   const bool constant = !spec.op.empty() && spec.purity == Purity::kPure &&
                         std::ranges::all_of(spec.inputs, [](const Wire& input) {
                           return input.source->body == Operation::kAnyBody;
@@ -101,6 +117,18 @@ Expr Emit(std::string_view op, const std::vector<Expr>& inputs, Attrs attrs, Typ
                        .inputs = WiresOf(all),
                        .result = std::move(result),
                        .purity = purity});
+}
+
+Expr EmitSharedHandle(std::string_view op, std::string_view name, Attrs attrs) {
+  if (name.empty() || name.starts_with('_')) {
+    return InvalidArgument("a shared name may not be empty or start with '_', as ", Quote(name),
+                           " does");
+  }
+  attrs["container"] = "";
+  attrs["shared_name"] = std::string(name);
+  // In a body it is tied to that body, so that a loop that uses it is placed beside it.
+  return Emit(op, {}, std::move(attrs), Type::Tensor(DType::kResource),
+              OpenBody::Innermost() == nullptr ? Purity::kPure : Purity::kRandom);
 }
 
 Expr FromWire(Wire wire) {

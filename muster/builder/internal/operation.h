@@ -42,7 +42,8 @@ struct OperationSpec {
   std::string op;
   Attrs attrs;
   std::vector<GraphFunction> library;
-  bool raw = false;  // The user chose its attributes and types, so nothing may count on them.
+  std::string device;  // AddOperation sets it.
+  bool raw = false;    // The user chose its attributes and types, so nothing may count on them.
 
   // Set instead for a step between graphs, such as a call of an intrinsic. It writes the step,
   // given what computes each input.
@@ -104,6 +105,9 @@ class OpenBody {
   int num_names_ = 0;
 };
 
+// The device that this thread's innermost DeviceScope names; empty outside one.
+std::string& ScopedDevice();
+
 // Adds an operation to the innermost body, and gives its result.
 Expr AddOperation(OperationSpec spec);
 
@@ -111,6 +115,10 @@ Expr AddOperation(OperationSpec spec);
 // so does the result.
 Expr Emit(std::string_view op, const std::vector<Expr>& inputs, Attrs attrs, Type result,
           Purity purity = Purity::kPure);
+
+// The handle of the variable, queue or iterator that `op` finds by its name. Outside any body it
+// counts as a constant.
+Expr EmitSharedHandle(std::string_view op, std::string_view name, Attrs attrs);
 
 Expr FromWire(Wire wire);
 Expr MakeTuple(std::vector<Expr> elements, Names names = {});

@@ -143,6 +143,8 @@ absl::StatusOr<std::shared_ptr<const LeafPlan>> LeafPlan::Compile(Engine& engine
                               compiler.CompileCut({cut.feeds, {}, {form->initializer}}));
     }
     MUSTER_ASSIGN_OR_RETURN(plan->main_, compiler.CompileCut(cut));
+  } else if (form->initializer == kEffectsNode) {
+    MUSTER_ASSIGN_OR_RETURN(plan->main_, compiler.CompileCut({cut.feeds, {}, {form->initializer}}));
   }
   plan->memory_size_ = graph.MemorySize() + compiler.plan_bytes();
   return plan;

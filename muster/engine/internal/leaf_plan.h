@@ -2,10 +2,14 @@
 
 #include <memory>
 #include <optional>
+#include <string_view>
 
 #include "muster/engine/internal/engine.h"
 
 namespace muster::internal {
+
+// A leaf whose result has no tensors runs nothing, as in TFF, unless its initializer has this name.
+inline constexpr std::string_view kEffectsNode = "muster_effects";
 
 // The tensors of a binding, depth first.
 std::vector<std::string> BoundTensors(const Binding& binding);
@@ -25,7 +29,7 @@ class LeafPlan {
   Binding result_;
   std::optional<Type> type_;
   std::shared_ptr<const Plan> initializer_;  // May be null.
-  std::shared_ptr<const Plan> main_;         // Null if the result has no tensors.
+  std::shared_ptr<const Plan> main_;         // Null if there is nothing to run.
   size_t memory_size_ = 0;
 };
 

@@ -1,6 +1,7 @@
 // Writes a dataset back as a graph, from the node and the inputs that each stage remembers.
 
 #include "absl/container/flat_hash_map.h"
+#include "muster/engine/internal/resource_names.h"
 #include "muster/kernels/data/stage.h"
 #include "muster/kernels/internal/variable.h"
 #include "muster/kernels/state/table.h"
@@ -10,9 +11,6 @@ namespace muster::internal {
 namespace {
 
 bool IsData(const Tensor& tensor) { return ElementSize(tensor.dtype()) != 0; }
-
-// The name by which TensorFlow gives each handle a variable of its own.
-constexpr const char* kAnonymous = "cd2c89b7-88b7-44c8-ad83-06c2a9158347";
 
 // Each method gives the name of the node that it wrote. Stage::kMaxDepth bounds the recursion.
 class StageWriter {
@@ -54,7 +52,7 @@ class StageWriter {
     const std::string handle = writer_.Add("VarHandleOp", {},
                                            {{"dtype", value.dtype()},
                                             {"shape", PartialShape::UnknownRank()},
-                                            {"shared_name", kAnonymous}});
+                                            {"shared_name", kAnonymousName}});
     const std::string initial = writer_.Bind(value);
     return HandleAfter(
         handle, writer_.Add("AssignVariableOp", {handle, initial}, {{"dtype", value.dtype()}}));

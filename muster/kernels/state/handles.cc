@@ -1,17 +1,48 @@
 #include "muster/kernels/state/handles.h"
 
+#include <algorithm>
+
+#include "muster/engine/internal/device.h"
+#include "muster/engine/internal/resource_names.h"
+
 namespace muster::internal {
+namespace {
+
+// How the keys of a container's objects start.
+std::string KeyPrefix(std::string_view container) {
+  return Concat(container.size(), ":", container);
+}
+
+}  // namespace
 
 ResourceName::ResourceName(NodeInfo& node, std::string_view kind) : label_(node.name()) {
-  constexpr std::string_view kAnonymous = "cd2c89b7-88b7-44c8-ad83-06c2a9158347";
   const auto shared = node.Get<std::string>("shared_name", "");
-  if (shared == kAnonymous || node.op().starts_with("Anonymous")) return;
+  if (shared == kAnonymousName || node.op().starts_with("Anonymous")) return;
   if (!shared.empty()) label_ = shared;
   // TensorFlow's older ops take the node's name as the shared name.
-  const bool named =
-      !shared.empty() || node.op() == "VariableV2" || node.Get("use_node_name_sharing", false);
+  const bool named = !shared.empty() || node.op().starts_with("Variable") ||
+                     node.Get("use_node_name_sharing", false);
   const auto container = node.Get<std::string>("container", "");
-  key_ = Concat(label_, named ? '\0' : '\1', container, '\0', kind);
+  if (container != kPerCallContainer) scope_ = named ? Scope::kShared : Scope::kSession;
+  key_ = Concat(KeyPrefix(container), kind, named ? '=' : '@', label_);
+}
+
+Resources& ResourceName::Home(RunContext& run) const {
+  if (scope_ == Scope::kCall) return run.own_resources;
+  if (scope_ == Scope::kSession && run.site.device != nullptr) {
+    return run.site.device->session_resources;
+  }
+  return run.resources();
+}
+
+void EraseContainers(Resources& resources, std::span<const std::string> containers) {
+  std::vector<std::string> prefixes;
+  for (const std::string& container : containers) prefixes.push_back(KeyPrefix(container));
+  if (prefixes.empty()) prefixes.push_back(KeyPrefix(""));
+  resources.EraseIf([&](std::string_view key, Object& /*object*/) {
+    return std::ranges::any_of(prefixes,
+                               [&](const std::string& prefix) { return key.starts_with(prefix); });
+  });
 }
 
 }  // namespace muster::internal

@@ -1,7 +1,9 @@
 // How the ops that make variables, tables and queues find their objects.
 #pragma once
 
+#include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -11,7 +13,7 @@
 namespace muster::internal {
 
 // Nodes with the same `container` and `shared_name` share an object. A node without a shared name
-// has one of its own, and an anonymous node makes a new one each time that it runs.
+// has one of its own in each session, and an anonymous node makes a new one each time that it runs.
 class ResourceName {
  public:
   // Objects of different kinds never share a name.
@@ -20,17 +22,28 @@ class ResourceName {
   // For messages.
   const std::string& label() const { return label_; }
 
+  // Whether no other run can reach the object, though this one shares state.
+  bool per_call() const { return scope_ == Scope::kCall; }
+
   template <typename T>
   absl::StatusOr<std::shared_ptr<T>> FindOrCreate(
       RunContext& run, absl::FunctionRef<std::shared_ptr<T>()> make) const {
     if (key_.empty()) return make();
-    return run.resources().FindOrCreate<T>(key_, make);
+    return Home(run).FindOrCreate<T>(key_, make);
   }
 
  private:
+  enum class Scope : uint8_t { kCall, kSession, kShared };
+
+  Resources& Home(RunContext& run) const;
+
   std::string label_;
   std::string key_;  // Empty if anonymous.
+  Scope scope_ = Scope::kCall;
 };
+
+// Forgets the objects in these containers, or with none named, those in the default one.
+void EraseContainers(Resources& resources, std::span<const std::string> containers);
 
 // The object behind a handle, or INVALID_ARGUMENT if it is not a T, which is called a `kind`.
 template <typename T>

@@ -1,12 +1,21 @@
+// In TensorFlow 1's graphs a variable travels as a reference, which any op may read as a tensor.
 #pragma once
+
+#include <string_view>
 
 #include "absl/status/status.h"
 #include "muster/engine/internal/flow_graph.h"
 
 namespace muster::internal {
 
-// In TensorFlow 1's graphs a variable travels as a reference, which any op may read as a tensor.
-// Here a reference is a variable's handle, so this puts a ReadVariableOp before each such reader.
+// Whether the op needs that input as a reference, and so must run on the variable's device.
+bool TakesReference(std::string_view op, int input);
+
+// Whether the op's first output is a reference. Of RefSwitch, both are.
+bool PassesReference(std::string_view op);
+
+// Here a reference is a variable's handle, so this puts a ReadVariableOp before each other reader,
+// and turns RefSwitch and its kind into the plain ops.
 absl::Status LowerReferences(FlowGraph& graph);
 
 }  // namespace muster::internal

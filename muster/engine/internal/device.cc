@@ -1,0 +1,18 @@
+#include "muster/engine/internal/device.h"
+
+#include "muster/engine/internal/engine.h"
+
+namespace muster::internal {
+
+absl::StatusOr<std::vector<Tensor>> RunDeviceCall(Engine& engine, DeviceCall call,
+                                                  const CancelToken& cancel, RunSite site) {
+  if (call.depth < 0) return InvalidArgument("a call cannot be at depth ", call.depth);
+  MUSTER_ASSIGN_OR_RETURN(const std::shared_ptr<const Plan> plan, engine.Compile(call.function));
+  RunContext run(engine, cancel, call.key, site);
+  run.depth = call.depth;
+  std::vector<Tensor> results(plan->num_results());
+  MUSTER_RETURN_IF_ERROR(plan->Run(run, call.arguments, results));
+  return results;
+}
+
+}  // namespace muster::internal
