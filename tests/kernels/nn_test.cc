@@ -1,6 +1,8 @@
 // Products at sizes that golden files cannot hold, where the vector kernels split their work. The
 // reference is float64, which takes plain loops that the oracle checks.
 #include <algorithm>
+#include <cmath>
+#include <limits>
 #include <numeric>
 #include <random>
 #include <string>
@@ -43,13 +45,14 @@ double Dot(const Tensor& a, const Tensor& b) {
 Tensor SizesOf(const Shape& shape) { return Tensor::Vector<int64_t>(shape); }
 
 // A product, with each kind of epilogue.
-void CheckMatMul(int64_t m, int64_t k, int64_t n, int transposes, std::mt19937& random) {
-  CAPTURE(m, k, n, transposes);
+void CheckMatMul(int64_t m, int64_t k, int64_t n, int transposes, std::mt19937& random,
+                 double density = 1) {
+  CAPTURE(m, k, n, transposes, density);
   const bool ta = (transposes & 1) != 0;
   const bool tb = (transposes & 2) != 0;
   Network net;
   const std::string b = net.Input(SmallNumbers(tb ? Shape{n, k} : Shape{k, n}, random));
-  const Tensor a = SmallNumbers(ta ? Shape{k, m} : Shape{m, k}, random);
+  const Tensor a = SmallNumbers(ta ? Shape{k, m} : Shape{m, k}, random, density);
   const auto product = [&] {
     return net.Op("MatMul", {net.Input(a), b}, {{"transpose_a", ta}, {"transpose_b", tb}});
   };
@@ -76,6 +79,35 @@ TEST_CASE("float32 matmuls are right for every shape of tile", "[nn]") {
       CheckMatMul(size[0], size[1], size[2], transposes, random);
     }
   }
+}
+
+TEST_CASE("float32 matmuls are right when most of a factor is zero", "[nn]") {
+  std::mt19937 random(4);
+  for (const int64_t n : {112, 123, 200, 209, 256}) {
+    const double density = n == 200 ? 0.05 : 0.5;
+    CheckMatMul(OneOf({1, 10, 33}, random), OneOf({32, 33, 75, 300}, random), n, 0, random,
+                density);
+    CheckMatMul(OneOf({5, 16, 99}, random), OneOf({8, 10, 31, 32}, random), n, 1, random, density);
+  }
+  CheckMatMul(1000, 10, 520, 1, random, 0.5);
+}
+
+TEST_CASE("a zero that meets an infinity gives NaN, however many zeros there are", "[nn]") {
+  const bool transposed = GENERATE(false, true);
+  const bool met_by_others = GENERATE(false, true);
+  constexpr int64_t kSide = 32;
+  constexpr int64_t kColumns = 128;
+  constexpr int64_t kTerm = 9;
+  Tensor a = Must(Tensor::Zeros(DType::kFloat32, {kSide, kSide}));
+  Tensor b = Must(Tensor::Zeros(DType::kFloat32, {kSide, kColumns}));
+  a.mutable_data<float>()[kTerm * kSide + kTerm] = met_by_others ? 1 : 0;
+  b.mutable_data<float>()[kTerm * kColumns + 5] = std::numeric_limits<float>::infinity();
+  Network net;
+  const std::string product =
+      net.Op("MatMul", {net.Input(a), net.Input(b)}, {{"transpose_a", transposed}});
+  const Tensor c = Must(net.Run({product}, {}))[0];
+  CHECK(std::ranges::count_if(c.values<float>(), [](float x) { return std::isnan(x); }) ==
+        kSide - (met_by_others ? 1 : 0));
 }
 
 struct ConvolutionCase {

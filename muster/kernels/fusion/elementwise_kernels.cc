@@ -1,7 +1,6 @@
 // The kernels of the nodes that FuseElementwise makes.
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <optional>
 #include <utility>
 
@@ -11,7 +10,7 @@
 #include "muster/kernels/fusion/elementwise_sweep.h"
 #include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/internal/variable.h"
-#include "muster/kernels/math/vector_width.h"
+#include "muster/kernels/math/finite.h"
 
 namespace muster::internal {
 namespace {
@@ -119,18 +118,6 @@ KernelFactory AssignChainFactory(KernelFactory make_assign, std::string_view com
       };
 }
 
-bool AreFinite(const float* x, int64_t count) {
-  // Adding 1 to an exponent of all ones, and to no other, carries into the sign bit.
-  constexpr uint32_t kExponent = 0x7f800000;
-  constexpr uint32_t kExponentUnit = 0x00800000;
-  uint32_t carries = 0;
-#pragma GCC unroll 4
-  for (int64_t i = 0; i < count; ++i) {
-    carries |= (std::bit_cast<uint32_t>(x[i]) & kExponent) + kExponentUnit;
-  }
-  return carries >> 31 == 0;
-}
-
 bool ListsEveryAxis(const Tensor& axes, int rank) {
   if (axes.dtype() != DType::kInt32 || axes.size() != rank) return false;
   for (int axis = 0; axis < rank; ++axis) {
@@ -143,12 +130,11 @@ KernelFactory AllFiniteFactory(KernelFactory make_all) {
   return [make_all = std::move(make_all)](NodeInfo& node) -> absl::StatusOr<Kernel> {
     MUSTER_ASSIGN_OR_RETURN(Kernel all, make_all(node));
     return Kernel([all = std::move(all), keep_dims = node.Get("keep_dims", false),
-                   is_finite = FindUnaryOp("IsFinite"),
-                   are_finite = Widest<&AreFinite>()](KernelContext& context) {
+                   is_finite = FindUnaryOp("IsFinite")](KernelContext& context) {
       const Tensor& x = context.input(0);
       if (!keep_dims && x.dtype() == DType::kFloat32 &&
           ListsEveryAxis(context.input(1), x.rank())) {
-        return SetResult(context, Tensor::Scalar(are_finite(x.data<float>(), x.size())));
+        return SetResult(context, Tensor::Scalar(AreFinite(x.values<float>())));
       }
       MUSTER_ASSIGN_OR_RETURN(Tensor flags, Apply(*is_finite, x));
       return SetResult(context, Delegate(all, context, std::move(flags), context.input(1)));

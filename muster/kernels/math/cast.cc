@@ -137,7 +137,13 @@ absl::StatusOr<Tensor> Bitcast(const Tensor& x, DType to) {
 }  // namespace
 
 absl::StatusOr<Tensor> Cast(Tensor x, DType to) {
-  static constexpr auto kRows = RowsOf(kNumbers);
+  static const auto kRows = [] {
+    auto rows = RowsOf(kNumbers);
+    // Each batch of images or masks takes this one.
+    rows[DType::kBool][DType::kFloat32] = rows[DType::kUInt8][DType::kFloat32] =
+        Widest<&UnaryLoop<ConvertTo<float>, uint8_t>>();
+    return rows;
+  }();
   if (x.dtype() == to) return x;
   if (!IsPlain(x.dtype()) || !IsPlain(to)) {
     return Unimplemented("cannot cast ", x.TypeString(), " to ", to);

@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <atomic>
 #include <complex>
+#include <limits>
 #include <type_traits>
 
 #include "muster/kernels/nn/compute_type.h"
+#include "muster/kernels/nn/sparse_factor.h"
 #include "muster/kernels/nn/transpose.h"
 #include "muster/kernels/nn/vector_kernels.h"
 
@@ -42,14 +44,18 @@ class OnOneThread {
 void FinishSums(const Gemm<float>& g, int64_t row, int64_t rows, int64_t column, int64_t columns) {
   const Epilogue<float> e = g.epilogue;
   if (e.scale == 1 && e.addend == nullptr && !e.relu) return;
-  for (int64_t i = row; i < row + rows; ++i) {
-    float* const c = g.c + i * g.columns;
-    const float* const addend = e.addend_is_row || !e.addend ? e.addend : e.addend + i * g.columns;
-    for (int64_t j = column; j < column + columns; ++j) {
-      const float value = c[j] * e.scale + (addend != nullptr ? addend[j] : 0);
-      c[j] = e.relu && value < 0 ? 0 : value;
+  const float floor = e.relu ? 0 : -std::numeric_limits<float>::infinity();
+  RunVectorized<float>([=, all = g.c, stride = g.columns] {
+    for (int64_t i = row; i < row + rows; ++i) {
+      float* const c = all + i * stride + column;
+      if (e.addend == nullptr) {
+        for (int64_t j = 0; j < columns; ++j) c[j] = std::max(c[j] * e.scale, floor);
+        continue;
+      }
+      const float* const addend = e.addend + (e.addend_is_row ? 0 : i * stride) + column;
+      for (int64_t j = 0; j < columns; ++j) c[j] = std::max(c[j] * e.scale + addend[j], floor);
     }
-  }
+  });
 }
 
 bool MultiplyTileWithOneDnn(Gemm<float> g, int64_t row, int64_t rows, int64_t column,
@@ -154,12 +160,18 @@ absl::Status MultiplyFloats(const RunContext& run, const Gemm<float>& g) {
   if (kernels == nullptr || std::min({g.rows, g.columns, g.depth}) > thin) {
     return MultiplyWithOneDnn(run, g);
   }
+  if (const auto done = MultiplyFewSparseTerms(run, *kernels, g)) return *done;
   if (g.depth <= kShallow) {
     return g.epilogue.scale != 1 ? MultiplyScaledFactor(run, g) : MultiplyAsProduct(run, g);
   }
   if (!g.transpose_a && g.epilogue.addend != g.c) {
     if (g.columns == 1) return MultiplyByColumn(run, *kernels, g);
     if (g.transpose_b && g.rows <= kMostDotRows) return MultiplyByDots(run, *kernels, g);
+    // It is not tiled, so it takes only a product that few threads could share.
+    if (g.rows <= kThin && Operations(g) < 4 * kTileOperations && SumFewSparseRows(*kernels, g)) {
+      FinishSums(g, 0, g.rows, 0, g.columns);
+      return absl::OkStatus();
+    }
   }
   return MultiplyAsProduct(run, g);
 }

@@ -6,6 +6,7 @@
 #include <memory>
 #include <vector>
 
+#include "muster/kernels/math/finite.h"
 #include "muster/kernels/nn/compute_type.h"
 #include "muster/kernels/nn/transpose.h"
 #include "muster/kernels/nn/vector_kernels.h"
@@ -39,7 +40,6 @@ int64_t CountIf(std::span<const float> values, Test test) {
 
 // Tests of a float's bits, with the sign shifted out.
 constexpr auto kIsNotZero = [](uint32_t bits) { return bits != 0; };
-constexpr auto kIsNotFinite = [](uint32_t bits) { return bits >= 0xff000000; };
 
 // The values of a matrix that are not zero, row by row.
 class NonZeros {
@@ -105,7 +105,7 @@ bool ShouldSkipZeros(const Convolution& c, std::span<const float> factor, const 
   const auto size = static_cast<size_t>(c.batch * OutputPixels(c) * c.depth);
   return static_cast<double>(CountIf({dy, size}, kIsNotZero)) <=
              kDensestSkipped * static_cast<double>(size) &&
-         CountIf(factor, kIsNotFinite) == 0;
+         AreFinite(factor);
 }
 
 // Each value of the gradient adds a multiple of its channel's filter to its window.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <cstring>
 
 #include "muster/kernels/math/vector_width.h"
 
@@ -33,6 +35,9 @@ constexpr int kRegisters = HWY_TARGET == HWY_AVX3 ? 32 : 16;
 
 constexpr int kTileRows = 6;
 constexpr int kTileVectors = kRegisters / 8;
+// A tall tile keeps the multipliers busy on few columns, and reads `b` just once for a few rows.
+constexpr int kTallTileRows = 10;
+constexpr int kTallTileVectors = kRegisters / 16;
 constexpr int64_t kStripWidth = kTileVectors * kLanes;
 constexpr int64_t kFloatsOfLine = 16;
 constexpr int64_t kLookAhead = std::max(kStripWidth, 2 * kFloatsOfLine);
@@ -145,18 +150,16 @@ HWY_INLINE void WithStrip(int64_t width, Tile tile) {
 }
 
 // Calls tile(first column, strip) for each strip.
-template <typename Tile>
+template <int kVectors = kTileVectors, typename Tile>
 HWY_INLINE void ForEachStrip(int64_t columns, Tile tile) {
+  constexpr int64_t kWidth = kVectors * kLanes;
   int64_t column = 0;
-  for (; column + kStripWidth <= columns; column += kStripWidth) {
-    tile(column, Strip<kTileVectors>{kStripWidth});
-  }
-  WithStrip<kTileVectors>(columns - column,
-                          [&](auto strip) MUSTER_INLINED { tile(column, strip); });
+  for (; column + kWidth <= columns; column += kWidth) tile(column, Strip<kVectors>{kWidth});
+  WithStrip<kVectors>(columns - column, [&](auto strip) MUSTER_INLINED { tile(column, strip); });
 }
 
 template <int kRows>
-void MultiplyRows(const Product<float>& p, int64_t first, int height) {
+HWY_NOINLINE void MultiplyRows(const Product<float>& p, int64_t first, int height) {
   if constexpr (kRows > 1) {
     if (height < kRows) return MultiplyRows<kRows - 1>(p, first, height);
   }
@@ -166,8 +169,9 @@ void MultiplyRows(const Product<float>& p, int64_t first, int height) {
     rows.addend[i] = p.AddendRow(first + i);
     rows.c[i] = p.c + p.c_rows[first + i];
   }
-  ForEachStrip(p.columns, [&](int64_t column, auto strip)
-                              MUSTER_INLINED { MultiplyTile(p, rows, column, strip); });
+  ForEachStrip<(kRows > kTileRows ? kTallTileVectors : kTileVectors)>(
+      p.columns,
+      [&](int64_t column, auto strip) MUSTER_INLINED { MultiplyTile(p, rows, column, strip); });
 }
 
 // Whether the product is like the update of a layer's weights: a sum of a few outer products, added
@@ -204,9 +208,11 @@ int64_t UpdateShallowly(const Product<float>& product) {
 }
 
 void MultiplyBlock(const Product<float>& p) {
+  const bool tall =
+      p.columns <= kTallTileVectors * kLanes || (kTallTileVectors > 1 && p.rows <= kTallTileRows);
   for (int64_t row = IsShallowUpdate(p) ? UpdateShallowly(p) : 0; row < p.rows;) {
-    const int height = NextHeight(p.rows - row, kTileRows);
-    MultiplyRows<kTileRows>(p, row, height);
+    const int height = NextHeight(p.rows - row, tall ? kTallTileRows : kTileRows);
+    MultiplyRows<kTallTileRows>(p, row, height);
     row += height;
   }
 }
@@ -310,7 +316,19 @@ void DotRows(const RowDots& dots) {
   }
 }
 
-constexpr int kSparseVectors = 12;
+constexpr int kSparseVectors = 13;
+
+// Calls tile(first column, strip) for as few strips as will do, of about equal width.
+template <typename Tile>
+HWY_INLINE void ForEachWideStrip(int64_t columns, Tile tile) {
+  const int64_t vectors = DivideRoundingUp(columns, kLanes);
+  const int64_t width =
+      DivideRoundingUp(vectors, DivideRoundingUp(vectors, kSparseVectors)) * kLanes;
+  for (int64_t column = 0; column < columns; column += width) {
+    WithStrip<kSparseVectors>(std::min(width, columns - column),
+                              [&](auto strip) { tile(column, strip); });
+  }
+}
 
 template <int kVectors>
 void AddSparseStrip(const SparseProduct& p, int64_t column, Strip<kVectors> strip) {
@@ -333,17 +351,94 @@ void AddSparseStrip(const SparseProduct& p, int64_t column, Strip<kVectors> stri
 }
 
 void AddSparse(const SparseProduct& p) {
-  const int64_t vectors = DivideRoundingUp(p.columns, kLanes);
-  const int64_t width =
-      DivideRoundingUp(vectors, DivideRoundingUp(vectors, kSparseVectors)) * kLanes;
-  for (int64_t column = 0; column < p.columns; column += width) {
-    WithStrip<kSparseVectors>(std::min(width, p.columns - column),
-                              [&](auto strip) { AddSparseStrip(p, column, strip); });
+  ForEachWideStrip(p.columns,
+                   [&](int64_t column, auto strip) { AddSparseStrip(p, column, strip); });
+}
+
+// `p` is a copy, which no store can seem to change.
+template <int kVectors>
+HWY_NOINLINE void MultiplyMaskedStrip(const MaskedProduct p, int64_t column,
+                                      Strip<kVectors> strip) {
+  const float* a = p.a;
+  const float* const b = p.b + column;
+  for (size_t row = 0; row < p.masks.size(); ++row, a += p.a_stride, column += p.columns) {
+    uint32_t mask = p.masks[row];
+    if (mask == 0 && p.addend == p.c) continue;
+    Vector sums[kVectors];
+    if (p.addend != nullptr) {
+      MUSTER_UNROLL for (int v = 0; v < kVectors; ++v) sums[v] = strip.Load(p.addend + column, v);
+    } else {
+      MUSTER_UNROLL for (int v = 0; v < kVectors; ++v) sums[v] = hn::Zero(kFloats);
+    }
+    for (; mask != 0; mask &= mask - 1) {
+      const int64_t k = std::countr_zero(mask);
+      const Vector factor = hn::Set(kFloats, a[k * p.a_step]);
+      MUSTER_UNROLL for (int v = 0; v < kVectors; ++v) {
+        sums[v] = hn::MulAdd(factor, strip.Load(b + k * p.b_step, v), sums[v]);
+      }
+    }
+    MUSTER_UNROLL for (int v = 0; v < kVectors; ++v) strip.Store(sums[v], p.c + column, v);
   }
 }
 
-constexpr VectorKernels kKernels = {kStripWidth, MultiplyBlock, PackAndMultiplyBlock, DotRows,
-                                    AddSparse};
+void MultiplyMasked(const MaskedProduct& p) {
+  ForEachWideStrip(p.columns,
+                   [&](int64_t column, auto strip) { MultiplyMaskedStrip(p, column, strip); });
+}
+
+// Of the first `count` values, or a vector of them. A NaN is not zero.
+HWY_INLINE auto FindNonZeros(const float* values, int64_t count) {
+  const Vector loaded =
+      count >= kLanes ? hn::LoadU(kFloats, values) : Strip<1>{count}.Load(values, 0);
+  return hn::Not(hn::Eq(loaded, hn::Zero(kFloats)));
+}
+
+int64_t MaskRows(const float* matrix, int64_t rows, int64_t columns, uint32_t* masks) {
+  int64_t count = 0;
+  for (int64_t first = 0; first < columns; first += kMaskBits) {
+    for (int64_t i = 0; i < rows; ++i) {
+      uint32_t mask = 0;
+      MUSTER_UNROLL for (int64_t j = 0; j < kMaskBits; j += kLanes) {
+        const int64_t left = columns - first - j;
+        if (left <= 0) break;
+        std::array<uint8_t, 8> bytes;
+        hn::StoreMaskBits(kFloats, FindNonZeros(matrix + i * columns + first + j, left),
+                          bytes.data());
+        hwy::UnsignedFromSize<kLanes / 8> bits;
+        std::memcpy(&bits, bytes.data(), sizeof(bits));
+        mask |= uint32_t{bits} << j;
+      }
+      *masks++ = mask;
+      count += std::popcount(mask);
+    }
+  }
+  return count;
+}
+
+int64_t MaskColumns(const float* matrix, int64_t rows, int64_t columns, uint32_t* masks) {
+  const hn::RebindToUnsigned<Floats> words;
+  int64_t count = 0;
+  for (int64_t j = 0; j < columns; j += kLanes) {
+    auto found = hn::Zero(words);
+    for (int64_t i = rows; i-- > 0;) {
+      const auto nonzeros = FindNonZeros(matrix + i * columns + j, columns - j);
+      // A lane of all ones is -1.
+      found =
+          hn::Sub(hn::Add(found, found), hn::BitCast(words, hn::VecFromMask(kFloats, nonzeros)));
+      count += static_cast<int64_t>(hn::CountTrue(kFloats, nonzeros));
+    }
+    if (j + kLanes <= columns) {
+      hn::StoreU(found, words, masks + j);
+    } else {
+      hn::BlendedStore(found, hn::FirstN(words, columns - j), words, masks + j);
+    }
+  }
+  return count;
+}
+
+constexpr VectorKernels kKernels = {kStripWidth, MultiplyBlock, PackAndMultiplyBlock,
+                                    DotRows,     AddSparse,     MultiplyMasked,
+                                    MaskRows,    MaskColumns};
 
 #undef MUSTER_INLINED
 #undef MUSTER_FOR_TILE

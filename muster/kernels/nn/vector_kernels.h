@@ -35,6 +35,22 @@ struct SparseProduct {
   RowOffsets c_rows;
 };
 
+inline constexpr int64_t kMaskBits = 32;
+
+// Row i of `c` = that of the addend + the sum, over each bit k of masks[i], of
+// a[i * a_stride + k * a_step] times the row at b + k * b_step.
+struct MaskedProduct {
+  std::span<const uint32_t> masks;
+  const float* a = nullptr;
+  int64_t a_stride = 0;
+  int64_t a_step = 0;
+  const float* b = nullptr;
+  int64_t b_step = 0;
+  int64_t columns = 0;
+  const float* addend = nullptr;  // Dense, as `c` is, and may be `c`. Null means zero.
+  float* c = nullptr;
+};
+
 inline constexpr int kMostDepthRuns = 32;
 
 struct VectorKernels {
@@ -50,6 +66,13 @@ struct VectorKernels {
 
   void (*dot_rows)(const RowDots& dots);
   void (*add_sparse)(const SparseProduct& product);
+  void (*multiply_masked)(const MaskedProduct& product);
+
+  // These mark the values of a dense matrix that are not zero, and give their number. The first
+  // gives value (i, j) bit j % kMaskBits of masks[j / kMaskBits * rows + i]. The second, for at
+  // most kMaskBits rows, gives it bit i of masks[j].
+  int64_t (*mask_rows)(const float* matrix, int64_t rows, int64_t columns, uint32_t* masks);
+  int64_t (*mask_columns)(const float* matrix, int64_t rows, int64_t columns, uint32_t* masks);
 };
 
 // Those for AVX-512 or AVX2; null if UsableVectorWidth() is neither.
