@@ -5,7 +5,7 @@ JOBS ?= $(shell nproc)
 BUILD := cmake --build --preset release --parallel $(JOBS)
 PYTEST := PYTHONDONTWRITEBYTECODE=1 MUSTER=$(CURDIR)/build/muster
 
-.PHONY: run build test test-tff test-system bench bench-tff lint clean configure build-all dev-tools tff
+.PHONY: run build test test-tff test-system bench bench-peers bench-tff lint clean configure build-all dev-tools tff
 
 run: build
 	build/muster train $(ARGS)
@@ -27,12 +27,19 @@ test-system: build-all dev-tools
 	$(PYTEST) $(CACHE)/dev/bin/python -m pytest -q tests/system
 
 bench: build-all
-	python3 benchmarks/training.py
+	python3 -B benchmarks/training.py $(ARGS)
 	build/benchmarks/pool/pool_benchmark
 	build/benchmarks/remote/remote_benchmark
 
+# Installs six other simulators (about 12 GB), and times them beside `muster train`.
+bench-peers: build
+	scripts/install_packages.sh iproute2
+	@scripts/install_python.sh $(CACHE)/bench benchmarks/requirements.txt /dev/null
+	$(CACHE)/bench/bin/python -B benchmarks/compare_peers.py $(ARGS)
+
+# Our worker beside TFF's, on rounds that TFF recorded.
 bench-tff: build tff
-	python3 benchmarks/training.py --tff $(CACHE)/tff/bin/python mlp cnn
+	$(CACHE)/tff/bin/python -B benchmarks/compare_workers.py $(ARGS)
 
 lint: build-all dev-tools
 	scripts/install_packages.sh clang-format-19 clang-tidy-19 git
