@@ -18,6 +18,11 @@ foreach(layer IN ITEMS base types values proto serialization engine kernels buil
   add_subdirectory(muster/${layer} layers/${layer})
 endforeach()
 
+if(SKBUILD AND PROJECT_IS_TOP_LEVEL)
+  include(cmake/Wheel.cmake)
+  muster_install_for_wheel($<TARGET_FILE:muster>)
+endif()
+
 if(MUSTER_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -5,13 +5,17 @@ JOBS ?= $(shell nproc)
 BUILD := cmake --build --preset release --parallel $(JOBS)
 PYTEST := PYTHONDONTWRITEBYTECODE=1 MUSTER=$(CURDIR)/build/muster
 
-.PHONY: run build test test-tff test-system bench bench-peers bench-tff lint clean configure build-all dev-tools tff
+.PHONY: run build wheel test test-tff test-system bench bench-peers bench-tff lint clean configure build-all dev-tools tff
 
 run: build
 	build/muster train $(ARGS)
 
 build: configure
 	$(BUILD) --target muster
+
+# Packs the existing build.
+wheel: build dev-tools
+	scripts/pack_wheel.sh dist
 
 test: build-all dev-tools
 	$(PYTEST) $(CACHE)/dev/bin/python -m pytest -q tests/python tests/conformance

@@ -5,7 +5,6 @@ import importlib
 import os
 import signal
 import subprocess
-import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -22,7 +21,7 @@ def pb(tmp_path_factory):
     out = tmp_path_factory.mktemp("generated")
     schemas = [str(path) for path in sorted(ROOT.glob("muster/proto/*.proto"))]
     assert protoc.main(["protoc", f"-I{ROOT}", f"--python_out={out}", f"--grpc_python_out={out}", *schemas]) == 0
-    sys.path.insert(0, str(out))
+    importlib.import_module("muster").__path__.append(str(out / "muster"))
     names = {
         "graph": "graph_pb2",
         "value": "value_pb2",

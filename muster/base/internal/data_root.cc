@@ -30,10 +30,12 @@ absl::StatusOr<std::string> ResolveDataPath(std::string_view root, std::string_v
   const fs::path base = fs::canonical(root, error);
   if (error) return NotFound("cannot open --data-root ", Quote(root), ": ", error.message());
 
-  const fs::path resolved = fs::canonical(base / path, error);
+  // The root "/" confines nothing, so there a relative path means what it does to any program.
+  const fs::path whole = base == base.root_path() ? fs::path(path) : base / path;
+  const fs::path resolved = fs::canonical(whole, error);
   // A path outside gets one answer whether it exists or not.
   std::error_code ignored;
-  if (!IsUnder(base, error ? fs::weakly_canonical(base / path, ignored) : resolved)) {
+  if (!IsUnder(base, error ? fs::weakly_canonical(base / whole, ignored) : resolved)) {
     return Denied(path, "it lies outside --data-root");
   }
   if (error == std::errc::permission_denied) return Denied(path, error.message());

@@ -12,6 +12,7 @@
 #include "muster/learning/file_resolver.h"
 #include "muster/service/server.h"
 #include "muster/tools/internal/commands.h"
+#include "muster/tools/internal/end_with_parent.h"
 #include "muster/tools/internal/pool_flags.h"
 
 namespace muster::internal {
@@ -42,6 +43,10 @@ class WorkerCommand final : public Command {
         {"--tls-client-ca", &tls_.ca_file, "Admit only drivers whose certificates this CA signed"},
         {"--tls-ca", &workers_ca_,
          "With --workers: the CA that signed theirs; by default the client CA"},
+        {"--pool-tls-cert", &to_pool_.certificate_file,
+         "With --workers: the certificate to show them; by default this worker's"},
+        {"--pool-tls-key", &to_pool_.key_file, "Its private key"},
+        {"--parent", &parent_, "End when the parent process, which has this id, does", {{0, 1e9}}},
         {"--warn-non-finite", &warn_non_finite_,
          "Log the first client that brings NaN or infinity to an aggregate"},
         {"--insecure", &options_.insecure, "Admit anyone who can reach the address"},
@@ -58,6 +63,7 @@ class WorkerCommand final : public Command {
   absl::Status Run() override {
     const sigset_t stop_signals = BlockStopSignals();
     MUSTER_RETURN_IF_ERROR(CompleteOptions());
+    if (parent_ > 0) MUSTER_RETURN_IF_ERROR(EndWithParent(parent_, options_.address));
     MUSTER_ASSIGN_OR_RETURN(const std::shared_ptr<ExecutorFactory> factory, MakeFactory());
     MUSTER_ASSIGN_OR_RETURN(std::unique_ptr<Server> server, Server::Start(factory, options_));
     LogInfo("listening on ", server->address());
@@ -71,8 +77,9 @@ class WorkerCommand final : public Command {
 
  private:
   absl::StatusOr<std::shared_ptr<ExecutorFactory>> MakeFactory() const {
-    TlsOptions to_workers = tls_;
-    if (!workers_ca_.empty()) to_workers.ca_file = workers_ca_;
+    TlsOptions to_workers =
+        (to_pool_.certificate_file + to_pool_.key_file).empty() ? tls_ : to_pool_;
+    to_workers.ca_file = workers_ca_.empty() ? tls_.ca_file : workers_ca_;
     return pool_.MakeFactory({.engine = options_.engine,
                               .data_resolver = MakeFileResolver(data_root_),
                               .observer = warn_non_finite_ ? MakeNonFiniteWarner() : nullptr},
@@ -109,6 +116,8 @@ class WorkerCommand final : public Command {
   std::string data_root_;
   TlsOptions tls_;
   std::string workers_ca_;
+  TlsOptions to_pool_;
+  int parent_ = 0;
   PoolFlags pool_;
   bool warn_non_finite_ = false;
   double lease_seconds_ = absl::ToDoubleSeconds(ServerOptions().lease);

@@ -1,0 +1,102 @@
+"""TFF's contexts, on Muster."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import functools
+from typing import Any
+
+import grpc
+
+from muster._connection import Options, prepare
+from muster._errors import Error
+from muster._sessions import Call, Cancellation
+from muster._wire import Message
+from muster.tff import _arguments
+from muster.tff._compiler import compile_computation
+from muster.tff._fallback import Fallback
+from muster.tff._library import executor_pb2, tf, tff
+
+
+def _decode(response: bytes, wanted: Any) -> Any:
+    value, _ = tff.framework.deserialize_value(executor_pb2.Value.FromString(Message(response).view(1)), wanted)
+    return tff.tensorflow.transform_result(tff.types.type_to_py_container(value, wanted))
+
+
+class Invoker:
+    """A worker, which several contexts may share. Unless `start` is called, it starts with the first invocation."""
+
+    def __init__(self, options: Options, fallback: bool) -> None:
+        sample = _arguments.sample()
+        self._connection = prepare(options, sample)
+        self._fallback = Fallback(sample) if fallback else None
+
+    def start(self) -> None:
+        self._connection.start()
+
+    def invoke(self, comp: Any, arg: Any, default_num_clients: int, cancellation: Cancellation | None = None) -> Any:
+        computation = compile_computation(comp)
+        signature = comp.type_signature
+        counted = None if arg is None else _arguments.count_clients(arg, signature.parameter)
+        clients = default_num_clients if counted is None else counted
+        call = Call(computation, None if arg is None else _arguments.encode(arg, signature.parameter))
+        try:
+            return _decode(self._connection.evaluate(call, clients, cancellation), signature.result)
+        except Error as error:
+            if self._fallback is None or error.code() != grpc.StatusCode.UNIMPLEMENTED:
+                raise error.with_traceback(None) from None  # Our own frames would only bury the cause.
+            self._fallback.announce(computation, error)
+        return _decode(self._fallback.connection.evaluate(call, clients, cancellation), signature.result)
+
+    def close(self) -> None:
+        self._connection.close()
+        if self._fallback is not None:
+            self._fallback.connection.close()
+
+
+class Context(tff.framework.SyncContext):  # type: ignore[misc]
+    """Safe on any thread, although TFF has each thread install its own context."""
+
+    def __init__(self, invoker: Invoker, default_num_clients: int) -> None:
+        self._invoker = invoker
+        self._default_num_clients = default_num_clients
+
+    def invoke(self, comp: Any, arg: Any) -> Any:
+        """Raises `muster.Error` if the computation or the worker fails. Ctrl-C cancels the work."""
+        return self._invoker.invoke(comp, arg, self._default_num_clients)
+
+    def close(self) -> None:
+        """Stops the private worker. That also happens when the context is collected, or Python ends."""
+        self._invoker.close()
+
+
+class AsyncContext(tff.framework.AsyncContext):  # type: ignore[misc]
+    """Runs invocations in the order of their arrival, each on all the worker's threads."""
+
+    def __init__(self, invoker: Invoker, default_num_clients: int) -> None:
+        self._invoker = invoker
+        self._default_num_clients = default_num_clients
+        self._thread = concurrent.futures.ThreadPoolExecutor(1, "muster context")
+
+    async def invoke(self, comp: Any, arg: Any) -> Any:
+        """As `Context.invoke`. Cancelling the task cancels the work."""
+        if asyncio.iscoroutine(arg):
+            arg = await arg
+        cancellation = Cancellation()
+        invoke = functools.partial(self._invoker.invoke, comp, arg, self._default_num_clients, cancellation)
+        try:
+            return await asyncio.wrap_future(self._thread.submit(invoke))
+        finally:
+            cancellation.cancel()
+
+    def close(self) -> None:
+        """As `Context.close`."""
+        self._invoker.close()
+        self._thread.shutdown(wait=False)
+
+
+def install(context: Context, seed: int | None) -> None:
+    tff.framework.set_default_context(context)
+    if seed is not None:
+        tf.keras.utils.set_random_seed(int(seed) % 2**32)

@@ -1,0 +1,85 @@
+"""Runs on TFF's own worker what Muster cannot."""
+
+from __future__ import annotations
+
+import os
+import re
+import socket
+import subprocess
+import sys
+import threading
+import warnings
+import weakref
+from pathlib import Path
+from typing import Any
+
+from muster import _program
+from muster._computation import Computation
+from muster._connection import Connection, Link
+from muster._errors import Error
+from muster._process import Process
+from muster._sessions import Sessions
+from muster._wire import Rope
+from muster.tff._library import computation_pb2, tf, tff
+
+# Becomes the program in its arguments, which Linux then kills when the thread that started it ends.
+_TIED_TO_PARENT = """
+import ctypes, os, signal, sys
+PR_SET_PDEATHSIG = 1
+ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+if os.getppid() == int(sys.argv[1]):
+    os.execv(sys.argv[2], sys.argv[2:])
+"""
+
+
+def _is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def _start_stock_worker(sample: Rope) -> Link:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    program = Path(tff.__file__).parent / "data" / "worker_binary"
+    command = [sys.executable, "-I", "-S", "-c", _TIED_TO_PARENT, str(os.getpid()), str(program), f"--port={port}"]
+    worker = Process(command, ready=lambda: _is_listening(port))
+    return Link(Sessions(f"127.0.0.1:{port}", None, sample), worker)
+
+
+def _missing_ops(computation: Computation) -> set[str]:
+    """A worker's refusal names only those of the first graph that it cannot run."""
+    ops: set[str] = set()
+
+    def visit(block: Any) -> tuple[Any, bool]:
+        if isinstance(block, tff.framework.CompiledComputation):
+            graph = tf.compat.v1.GraphDef.FromString(block.proto.tensorflow.graph_def.value)
+            functions = {function.signature.name: function.node_def for function in graph.library.function}
+            ops.update({node.op for nodes in (graph.node, *functions.values()) for node in nodes} - functions.keys())
+        return block, False
+
+    tree = tff.framework.ComputationBuildingBlock.from_proto(
+        computation_pb2.Computation.FromString(computation.serialized)
+    )
+    tff.framework.transform_postorder(tree, visit)
+    return ops - set(subprocess.check_output([_program.path(), "ops"], text=True).split())
+
+
+class Fallback:
+    """TFF's worker starts when it is first needed."""
+
+    def __init__(self, sample: Rope) -> None:
+        self.connection = Connection(lambda: _start_stock_worker(sample))
+        self._lock = threading.Lock()
+        self._announced: weakref.WeakSet[Computation] = weakref.WeakSet()
+
+    def announce(self, computation: Computation, refusal: Error) -> None:
+        """Warns, once for each computation."""
+        with self._lock:
+            if computation in self._announced:
+                return
+            self._announced.add(computation)
+        cause = refusal.details()
+        others = sorted(_missing_ops(computation) - set(re.findall(r"\w+", cause)))
+        also = f". Muster also lacks {', '.join(others)}" if others else ""
+        warnings.warn(f"a computation runs on TFF's own worker, because {cause}{also}", stacklevel=5)

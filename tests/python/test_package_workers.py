@@ -1,0 +1,219 @@
+"""The workers behind the Python package: private, remote and pooled."""
+
+import concurrent.futures
+import contextlib
+import gzip
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from wire_values import fails
+
+import muster as package
+
+TESTS = Path(__file__).resolve().parents[1]
+SQUARES = package.load(TESTS / "serialization" / "data" / "sum_of_squares.muster")
+ENDLESS = 1 << 50
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def private_workers(parent=None):
+    children = psutil.Process(parent).children()
+    return {child for child in children if not has_ended(child) and "--parent=" in " ".join(child.cmdline())}
+
+
+def has_ended(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+def wait_until_busy(process):
+    start = process.cpu_times().user
+    wait_until(lambda: process.cpu_times().user > start + 0.05)
+
+
+def socket_of(process):
+    (flag,) = [flag for flag in process.cmdline() if flag.startswith("--listen=unix:")]
+    return Path(flag.partition(":")[2])
+
+
+@contextlib.contextmanager
+def private(**options):
+    before = private_workers()
+    with package.Runtime(**options) as runtime:
+        (process,) = private_workers() - before
+        yield runtime, process
+
+
+@pytest.fixture(scope="module")
+def loop(pb):
+    """Takes a number of steps."""
+    value = gzip.decompress((TESTS / "conformance" / "stress_inputs" / "loop.pb.gz").read_bytes())
+    return package.Computation(pb.value.Value.FromString(value).computation.SerializeToString())
+
+
+@pytest.fixture(scope="module")
+def noise(pb):
+    none = {"dtype": "DT_INT32", "tensor_shape": {"dim": [{"size": 0}]}}
+    nodes = [
+        {"name": "shape", "op": "Const", "attr": {"dtype": {"type": "DT_INT32"}, "value": {"tensor": none}}},
+        {"name": "x", "op": "RandomUniform", "input": ["shape"], "attr": {"dtype": {"type": "DT_DOUBLE"}}},
+    ]
+    graph = pb.graph.GraphDef(node=nodes).SerializeToString()
+    leaf = {
+        "graph_def": {"type_url": "type.googleapis.com/tensorflow.GraphDef", "value": graph},
+        "result": {"tensor": {"tensor_name": "x:0"}},
+    }
+    signature = {"function": {"result": {"tensor": {"dtype": "DT_DOUBLE"}}}}
+    return package.Computation(pb.value.Computation(type=signature, leaf=leaf).SerializeToString())
+
+
+def test_only_its_user_can_reach_a_private_worker_and_nothing_is_left():
+    with private() as (runtime, process):
+        socket = socket_of(process)
+        assert (socket.stat().st_mode | socket.parent.stat().st_mode) & 0o077 == 0
+        assert process.net_connections("inet") == []
+    assert has_ended(process) and not socket.parent.exists()
+    with pytest.raises(RuntimeError, match="closed"):
+        runtime.invoke(SQUARES, [1])
+
+
+def test_a_long_temporary_folder_is_no_obstacle(tmp_path, monkeypatch):
+    (tmp_path / ("x" * 120)).mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / ("x" * 120)))
+    assert package.Runtime().invoke(SQUARES, [3]) == 9
+
+
+@pytest.mark.parametrize("ending", ["exit", "SIGKILL"])
+def test_the_worker_ends_with_python(ending):
+    program = "import muster, sys; runtime = muster.Runtime(); print(flush=True); sys.stdin.read()"
+    with subprocess.Popen([sys.executable, "-c", program], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as python:
+        python.stdout.readline()
+        (worker,) = private_workers(python.pid)
+        folder = socket_of(worker).parent
+        python.kill() if ending == "SIGKILL" else python.stdin.close()
+        wait_until(lambda: has_ended(worker) and not folder.exists())
+
+
+def test_the_worker_outlives_the_thread_that_started_it_and_a_fork():
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        runtime = thread.submit(package.Runtime).result()
+    assert runtime.invoke(SQUARES, [2]) == 4
+    program = """
+import muster, os, sys
+runtime, squares = muster.Runtime(), muster.load(sys.argv[1])
+if os.fork() == 0:
+    try:
+        runtime.invoke(squares, [1])
+    except RuntimeError as error:
+        print(error)
+    sys.exit()
+os.wait()
+print(runtime.invoke(squares, [3]))
+"""
+    file = TESTS / "serialization" / "data" / "sum_of_squares.muster"
+    run = subprocess.run([sys.executable, "-c", program, file], capture_output=True, text=True, timeout=120)
+    assert "after a fork" in run.stdout and run.stdout.endswith("\n9\n"), run.stderr
+
+
+def test_a_worker_that_cannot_start_says_why(tmp_path, monkeypatch):
+    with fails("UNAVAILABLE", "exited with status 1 as it started", "is not a folder"):
+        package.Runtime(data_root=tmp_path / "missing")
+    monkeypatch.setenv("MUSTER", str(tmp_path / "worker"))
+    with fails("UNAVAILABLE", "cannot start", "No such file", str(tmp_path / "worker")):
+        package.Runtime()
+    for body, cause in ("kill -ILL $$", "killed by SIGILL"), ("exec sleep 100", "did not start to listen"):
+        (tmp_path / "worker").write_text(f"#!/bin/sh\necho last words >&2\n{body}\n")
+        (tmp_path / "worker").chmod(0o700)
+        with fails("UNAVAILABLE", cause, "last words"):
+            package.Runtime()
+
+
+def test_a_death_raises_and_the_next_call_starts_another_worker(loop):
+    with private() as (runtime, process), concurrent.futures.ThreadPoolExecutor(1) as thread:
+        call = thread.submit(runtime.invoke, loop, ENDLESS)
+        wait_until_busy(process)
+        process.kill()
+        with fails("UNAVAILABLE", "the worker was killed by SIGKILL", "listening on"):
+            call.result(60)
+        assert runtime.invoke(SQUARES, [2]) == 4
+
+
+def test_ctrl_c_stops_the_work_and_leaves_the_runtime_usable(loop):
+    with private(threads=1) as (runtime, process):
+        assert os.getpgid(process.pid) != os.getpgid(0)  # A terminal signals the whole group.
+        threading.Thread(target=lambda: (wait_until_busy(process), os.kill(os.getpid(), signal.SIGINT))).start()
+        with pytest.raises(KeyboardInterrupt):
+            runtime.invoke(loop, ENDLESS)
+        assert runtime.invoke(loop, 3) == 33  # The worker's only thread is free again.
+        assert not has_ended(process)
+
+
+def test_a_seed_repeats_a_run_but_no_draw_within_it(noise):
+    def draws(**options):
+        with package.Runtime(**options) as runtime:
+            return [runtime.invoke(noise) for _ in range(3)]
+
+    first = draws(seed=0)
+    assert draws(seed=0) == first
+    assert len({*first, *draws(seed=1), *draws(), *draws()}) == 12
+    with private(seed=0) as (runtime, process):
+        process.kill()
+        with fails("UNAVAILABLE", "SIGKILL"):
+            runtime.invoke(noise)
+        assert runtime.invoke(noise) not in first
+
+
+def test_a_remote_worker_may_restart(start_worker, tmp_path):
+    address = f"unix:{tmp_path}/socket"
+    with fails("UNAVAILABLE", address):
+        package.Runtime(address=address)
+    with start_worker(f"--listen={address}"):
+        runtime = package.Runtime(address=address)
+        assert runtime.invoke(SQUARES, [1, 2]) == 5
+    with fails("UNAVAILABLE", address):
+        runtime.invoke(SQUARES, [1, 2])
+    with start_worker(f"--listen={address}"), runtime:
+        assert runtime.invoke(SQUARES, [1, 3]) == 10
+
+
+def test_a_pool_and_a_remote_worker_under_mutual_tls(start_worker, tmp_path):
+    subprocess.run([TESTS / "service" / "make_certificates.sh", tmp_path], check=True)
+    flags = [f"--tls-cert={tmp_path}/server.pem", f"--tls-key={tmp_path}/server.key"]
+    tls = package.Tls(tmp_path / "ca.pem", tmp_path / "client.pem", tmp_path / "client.key")
+    with start_worker(*flags, f"--tls-client-ca={tmp_path}/ca.pem") as worker:
+        for place in {"address": worker.address}, {"workers": [worker.address]}:
+            with package.Runtime(tls=tls, **place) as runtime:
+                assert runtime.invoke(SQUARES, [1, 2, 3]) == 14
+        with fails("UNAVAILABLE", worker.address):
+            package.Runtime(address=worker.address, tls=package.Tls(tmp_path / "ca.pem"))
+    with fails("ABORTED", worker.address):
+        package.Runtime(workers=[worker.address], tls=tls, flags=["--patience=0"]).invoke(SQUARES, [1])
+
+
+@pytest.mark.parametrize(
+    ("options", "why"),
+    [
+        ({"workers": []}, "empty"),
+        ({"seed": -1}, "seed"),
+        ({"address": "localhost:1", "seed": 0}, "`seed` is for a private worker"),
+        ({"address": "localhost"}, "HOST:PORT"),
+        ({"tls": package.Tls("ca.pem")}, "`workers` or `address`"),
+    ],
+)
+def test_wrong_options(options, why):
+    with fails("INVALID_ARGUMENT", why):
+        package.Runtime(**options)
