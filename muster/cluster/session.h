@@ -16,11 +16,10 @@
 #include "muster/service/remote.h"
 #include "muster/values/graph.h"
 
-namespace muster::internal {
-class SessionCore;
-}  // namespace muster::internal
-
 namespace muster::cluster {
+namespace internal {
+class SessionCore;
+}  // namespace internal
 
 // The fields have the names and the meaning that they have in TensorFlow's ConfigProto.
 struct SessionOptions {
@@ -87,9 +86,9 @@ class Callable {
 
  private:
   friend class Session;
-  Callable(std::shared_ptr<muster::internal::SessionCore> session, uint64_t handle);
+  Callable(std::shared_ptr<internal::SessionCore> session, uint64_t handle);
 
-  std::shared_ptr<muster::internal::SessionCore> session_;
+  std::shared_ptr<internal::SessionCore> session_;
   uint64_t handle_;
 };
 
@@ -112,9 +111,9 @@ class PartialRun {
 
  private:
   friend class Session;
-  PartialRun(std::shared_ptr<muster::internal::SessionCore> session, std::string handle);
+  PartialRun(std::shared_ptr<internal::SessionCore> session, std::string handle);
 
-  std::shared_ptr<muster::internal::SessionCore> session_;
+  std::shared_ptr<internal::SessionCore> session_;
   std::string handle_;
 };
 
@@ -179,8 +178,8 @@ class Session {
   absl::Status Close();
 
  private:
-  explicit Session(std::shared_ptr<muster::internal::SessionCore> core);
-  std::shared_ptr<muster::internal::SessionCore> core_;
+  explicit Session(std::shared_ptr<internal::SessionCore> core);
+  std::shared_ptr<internal::SessionCore> core_;
 };
 
 }  // namespace muster::cluster

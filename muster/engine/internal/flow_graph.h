@@ -27,6 +27,9 @@ struct FlowNode {
   std::vector<Port> inputs;
   std::vector<int> after;  // Nodes that must run first.
   int num_outputs = 1;
+  // The devices that the calls around it asked for, outermost first, and then its own. Only a
+  // cluster session reads them.
+  std::vector<std::string> devices;
 
   // The value of a Const node; otherwise null.
   const Tensor* constant() const;

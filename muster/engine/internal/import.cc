@@ -32,8 +32,15 @@ struct Frame {
   int start = -1;        // If set, every node comes after this one.
   bool lowered = false;  // Whether the nodes here may be on a branch or in a loop.
   int depth = 0;
+  std::vector<std::string> devices;
   std::vector<Imported> imported;
 };
+
+std::vector<std::string> DevicesOf(const Frame& frame, const Node& node) {
+  std::vector<std::string> devices = frame.devices;
+  if (!node.device.empty()) devices.push_back(node.device);
+  return devices;
+}
 
 struct Outputs {
   std::vector<Port> results;
@@ -93,6 +100,7 @@ class Importer {
     MUSTER_RETURN_IF_ERROR(AtNode(num_outputs.status(), node.op, node.name));
     FlowNode flow_node{.name = frame.prefix + node.name, .op = node.op, .attrs = node.attrs};
     flow_node.num_outputs = *num_outputs;
+    flow_node.devices = DevicesOf(frame, node);
     if (const auto name = flow_node.attrs.find("frame_name");
         node.op == "Enter" && name != flow_node.attrs.end() && name->second.As<std::string>()) {
       name->second = frame.prefix + *name->second.As<std::string>();
@@ -108,34 +116,40 @@ class Importer {
                              Quote(callee.name), ", which may call itself");
     }
     const std::string name = frame.prefix + node.name;
+    const std::vector<std::string> devices = DevicesOf(frame, node);
+    const auto add = [&](FlowNode added) {
+      added.devices = devices;
+      return flow_.Add(std::move(added));
+    };
     Imported call{.callee = &callee};
     for (size_t i = 0; i < callee.parameters.size(); ++i) {
-      call.parameters.push_back({flow_.Add({.name = name, .op = "Identity"})});
+      call.parameters.push_back({add({.name = name, .op = "Identity"})});
     }
-    call.start = flow_.Add({.name = name, .op = "NoOp", .num_outputs = 0});
+    call.start = add({.name = name, .op = "NoOp", .num_outputs = 0});
 
     MUSTER_ASSIGN_OR_RETURN(const NodeScope scope, NodeScope::OfFunction(callee));
     Frame body{.scope = scope,
                .prefix = name + "/",
                .start = call.start,
                .lowered = frame.lowered,
-               .depth = frame.depth + 1};
+               .depth = frame.depth + 1,
+               .devices = devices};
     for (const Port& parameter : call.parameters) {
       // A call waits for all its inputs. That shows only in its effects, or on a branch not taken.
       if (frame.lowered || callee.stateful || !callee.effects.empty()) {
         flow_.nodes[call.start].after.push_back(parameter.node);
       }
-      body.arguments.push_back({flow_.Add(
-          {.name = name, .op = "Identity", .inputs = {parameter}, .after = {call.start}})});
+      body.arguments.push_back(
+          {add({.name = name, .op = "Identity", .inputs = {parameter}, .after = {call.start}})});
     }
     MUSTER_ASSIGN_OR_RETURN(Outputs outputs, Import(body));
 
     outputs.effects.push_back(call.start);
-    call.done = flow_.Add(
-        {.name = name, .op = "NoOp", .after = std::move(outputs.effects), .num_outputs = 0});
+    call.done =
+        add({.name = name, .op = "NoOp", .after = std::move(outputs.effects), .num_outputs = 0});
     for (const Port& result : outputs.results) {
       call.results.push_back(
-          {flow_.Add({.name = name, .op = "Identity", .inputs = {result}, .after = {call.done}})});
+          {add({.name = name, .op = "Identity", .inputs = {result}, .after = {call.done}})});
     }
     return call;
   }

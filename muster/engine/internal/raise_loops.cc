@@ -142,6 +142,16 @@ absl::Status Raise(FlowGraph& graph, const Frame& frame, Compiler& compiler) {
 
 }  // namespace
 
+absl::StatusOr<std::vector<std::vector<int>>> FindLoops(const FlowGraph& graph) {
+  MUSTER_ASSIGN_OR_RETURN(const std::vector<Frame> frames, FindFrames(graph));
+  std::vector<std::vector<int>> loops;
+  for (const Frame& frame : frames) {
+    std::vector<int>& nodes = loops.emplace_back(frame.enters);
+    nodes.insert(nodes.end(), frame.body.begin(), frame.body.end());
+  }
+  return loops;
+}
+
 absl::Status RaiseLoops(FlowGraph& graph, Compiler& compiler) {
   MUSTER_ASSIGN_OR_RETURN(const std::vector<Frame> frames, FindFrames(graph));
   if (frames.empty()) return absl::OkStatus();

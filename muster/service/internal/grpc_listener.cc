@@ -51,6 +51,7 @@ class GrpcServerCall final : public ServerCall,
 
   size_t backlog() const override { return outbox_.size(); }
   const CancelToken& over() const override { return over_; }
+  std::string peer() const override { return context_.peer(); }
 
  private:
   absl::Time Deadline() const {

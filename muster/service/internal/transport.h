@@ -43,6 +43,9 @@ class ServerCall {
   // Cancelled when the call is over, for whatever reason.
   virtual const CancelToken& over() const = 0;
 
+  // The other end of the connection, as in "ipv4:127.0.0.1:4321". Empty if it is not known.
+  virtual std::string peer() const { return {}; }
+
   void End(absl::Status status) { Send({}, std::move(status)); }
   void Reply(absl::StatusOr<Rope> message) {
     message.ok() ? Send({*std::move(message)}, absl::OkStatus()) : End(message.status());
