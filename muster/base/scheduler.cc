@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <exception>
 #include <mutex>
 #include <thread>
@@ -14,12 +15,6 @@
 
 namespace muster {
 namespace {
-
-// Shared with the threads, which outlive a pool that is destroyed by one of its own tasks.
-struct Queue {
-  boost::asio::io_context tasks;
-  std::atomic<int> unfinished = 0;
-};
 
 class TileRun {
  public:
@@ -52,6 +47,50 @@ class TileRun {
   std::exception_ptr failure_;
 };
 
+// Where a helper looks for more tiles for a moment before it goes back to the queue. A step of
+// training has a dozen tiled kernels, and waking a thread for each costs as much as a tile does.
+class TileBoard {
+ public:
+  int watchers() const { return watchers_.load(std::memory_order_relaxed); }
+
+  void Offer(std::shared_ptr<TileRun> run) {
+    const std::lock_guard lock(mutex_);
+    latest_ = std::move(run);
+    ++offers_;
+  }
+
+  // Helps with `run` and with those offered later, until there is a pause or it is `wanted`.
+  void Help(std::shared_ptr<TileRun> run, absl::FunctionRef<bool()> wanted) {
+    constexpr std::chrono::microseconds kLongestPause(200);
+    for (uint64_t seen = offers_; run != nullptr;) {
+      std::exchange(run, nullptr)->TakeTiles();
+      const auto end = std::chrono::steady_clock::now() + kLongestPause;
+      ++watchers_;
+      while (offers_ == seen && !wanted() && std::chrono::steady_clock::now() < end) {
+        std::this_thread::yield();
+      }
+      --watchers_;
+      if (offers_ == seen || wanted()) return;
+      const std::lock_guard lock(mutex_);
+      run = latest_;
+      seen = offers_;
+    }
+  }
+
+ private:
+  std::mutex mutex_;
+  std::shared_ptr<TileRun> latest_;
+  std::atomic<uint64_t> offers_ = 0;
+  std::atomic<int> watchers_ = 0;
+};
+
+// Shared with the threads, which outlive a pool that is destroyed by one of its own tasks.
+struct Queue {
+  boost::asio::io_context tasks;
+  std::atomic<int> unfinished = 0;
+  TileBoard board;
+};
+
 }  // namespace
 
 class Scheduler::Pool {
@@ -64,7 +103,10 @@ class Scheduler::Pool {
   }
 
   int size() const { return size_; }
-  int idle() const { return size_ - queue_->unfinished.load(std::memory_order_relaxed); }
+  int idle() const {
+    return std::max(size_ - queue_->unfinished.load(std::memory_order_relaxed), 0);
+  }
+  int spare() const { return idle() + queue_->board.watchers(); }
   bool RunsThisThread() const { return queue_->tasks.get_executor().running_in_this_thread(); }
 
   void Post(Task task) {
@@ -74,6 +116,17 @@ class Scheduler::Pool {
       std::exchange(task, nullptr)();
       --queue->unfinished;
     });
+  }
+
+  void FindHelpers(const std::shared_ptr<TileRun>& run, int64_t count) {
+    Queue* const queue = queue_.get();
+    const int watchers = queue->board.watchers();
+    if (watchers > 0) queue->board.Offer(run);
+    for (int64_t i = watchers; i < count; ++i) {
+      Post([queue, run, size = size_] {
+        queue->board.Help(run, [&] { return queue->unfinished > size; });
+      });
+    }
   }
 
  private:
@@ -113,13 +166,13 @@ void Scheduler::Post(Task task) { compute_->Post(std::move(task)); }
 void Scheduler::PostBlocking(Task task) { blocking_->Post(std::move(task)); }
 
 void Scheduler::ParallelFor(int64_t count, absl::FunctionRef<void(int64_t)> tile) {
-  const int64_t helpers = std::min<int64_t>({count - 1, compute_->idle(), threads() - 1});
+  const int64_t helpers = std::min<int64_t>({count - 1, compute_->spare(), threads() - 1});
   if (helpers <= 0) {
     for (int64_t i = 0; i < count; ++i) tile(i);
     return;
   }
   const auto run = std::make_shared<TileRun>(count, tile);
-  for (int64_t i = 0; i < helpers; ++i) Post([run] { run->TakeTiles(); });
+  compute_->FindHelpers(run, helpers);
   run->TakeTiles();
   run->Finish();
 }

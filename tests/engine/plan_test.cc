@@ -58,6 +58,36 @@ TEST_CASE("A sole owner's buffer becomes the result, and a shared one is left al
   CHECK(y.bytes() == buffer);
 }
 
+TEST_CASE("Shape arithmetic runs once for each shape, and any other shape gets its own answer") {
+  auto ops = std::make_shared<OpTable>(*StandardOps());
+  int runs = 0;
+  ops->Add("Counted", "x -> y", [&runs](KernelContext& context) {
+    ++runs;
+    context.SetOutput(0, context.input(0));
+    return absl::OkStatus();
+  });
+  Engine engine({.ops = ops});
+  // The shape of `distinct` follows from the values of x, and `scale` is live while it is checked.
+  const Graph graph({{"size", "Size", {"x"}},
+                     {"scale", "Counted", {"size"}},
+                     {"distinct", "Unique", {"x"}},
+                     {"count", "Size", {"distinct"}},
+                     {"y", "Pack", {"scale", "count"}, {{"N", int64_t{2}}}}});
+  const auto run = [&](const std::vector<int32_t>& x) {
+    return Must(Run(engine, graph, Tensor::Vector<int32_t>(x)));
+  };
+  for (int i = 0; i < 3; ++i) {
+    CHECK(run({1, 2, 3}) == Tensor::Vector({3, 3}));
+    CHECK(run({7, 7, 3}) == Tensor::Vector({3, 2}));
+    CHECK(run({5, 5}) == Tensor::Vector({2, 1}));
+  }
+  CHECK(runs == 2);
+  for (int32_t size = 0; size < 40; ++size) {
+    const int32_t length = size % 20;
+    CHECK(run(std::vector(length, 4)) == Tensor::Vector({length, length > 0 ? 1 : 0}));
+  }
+}
+
 TEST_CASE("A bad graph is refused at load, with its cause") {
   Engine engine({.ops = StandardOps()});
   const auto load = [&](std::vector<Node> nodes, std::vector<GraphFunction> functions = {}) {

@@ -1,19 +1,22 @@
 #include "muster/engine/internal/plan.h"
 
 #include <algorithm>
+#include <memory>
 #include <utility>
 
 #include "absl/container/fixed_array.h"
 #include "muster/engine/internal/compiler.h"
 #include "muster/engine/internal/limits.h"
 #include "muster/engine/internal/shared_state.h"
+#include "muster/engine/internal/specialization.h"
 
 namespace muster::internal {
 namespace {
 
 void Release(Tensor& slot) {
-  if (slot.valid()) [[maybe_unused]]
-    const Tensor released(std::move(slot));
+  if (!slot.valid()) return;
+  std::destroy_at(&slot);
+  new (&slot) Tensor;
 }
 
 absl::Status RunKernel(const Kernel& kernel, KernelContext& context) {
@@ -38,6 +41,7 @@ absl::Status Plan::Run(RunContext& run, std::span<Tensor> arguments,
   }
   if (run.cancel.cancelled()) return run.cancel.status();
 
+  const uint64_t shapes_key = specializations_ ? Specializations::KeyOf(arguments) : 0;
   constexpr size_t kSlotsOnStack = 48;
   absl::FixedArray<Tensor, kSlotsOnStack> slots(num_slots_);
   for (size_t i = 0; i < arguments.size(); ++i) {
@@ -50,7 +54,7 @@ absl::Status Plan::Run(RunContext& run, std::span<Tensor> arguments,
 
   const bool held_shared = run.holds_shared;
   ++run.depth;
-  absl::Status status = Execute(run, slots.data());
+  absl::Status status = Execute(run, shapes_key, slots.data());
   --run.depth;
   HoldSharedState(run, held_shared);
   if (!status.ok()) return status;
@@ -69,31 +73,78 @@ absl::Status Plan::Run(RunContext& run, std::span<Tensor> arguments,
   return absl::OkStatus();
 }
 
-absl::Status Plan::Execute(RunContext& run, Tensor* slots) const {
-  const auto is_filled = [&](int32_t slot) { return slot < 0 || slots[slot].valid(); };
-  for (const Instruction& instruction : instructions_) {
-    if (std::ranges::all_of(Slots(instruction.guards), is_filled)) {
-      if (run.cancel.cancelled()) [[unlikely]]
-        return run.cancel.status();
-      HoldSharedState(run, instruction.stateful);
-      const std::span outputs = Slots(instruction.outputs);
-      KernelContext context(slots,
-                            {operands_.data() + instruction.inputs.first, instruction.inputs.count},
-                            outputs, run);
-      absl::Status status = RunKernel(instruction.kernel, context);
-      if (status.ok() && !instruction.outputs_optional &&
-          !std::ranges::all_of(outputs, is_filled)) {
-        status = absl::InternalError("the kernel left an output unset");
-      }
-      if (!status.ok()) [[unlikely]] {
-        if (run.cancel.cancelled()) return run.cancel.status();
-        const Label& label = labels_[&instruction - instructions_.data()];
-        return AtNode(status, label.op, label.node);
-      }
-      if (instruction.token >= 0) slots[instruction.token] = Tensor::Scalar(true);
+[[gnu::always_inline]] inline absl::Status Plan::ExecuteOne(const Instruction& instruction,
+                                                            const Operand* inputs, RunContext& run,
+                                                            Tensor* slots) const {
+  const auto are_filled = [&](Range range) {
+    for (const int32_t slot : Slots(range)) {
+      if (slot >= 0 && !slots[slot].valid()) return false;
     }
-    for (const int32_t slot : Slots(instruction.releases)) Release(slots[slot]);
+    return true;
+  };
+  if (!are_filled(instruction.guards)) return absl::OkStatus();
+  if (run.cancel.cancelled()) [[unlikely]]
+    return run.cancel.status();
+  HoldSharedState(run, instruction.stateful);
+  KernelContext context(slots, {inputs, instruction.inputs.count}, Slots(instruction.outputs), run);
+  absl::Status status = RunKernel(instruction.kernel, context);
+  if (status.ok() && !instruction.outputs_optional && !are_filled(instruction.outputs)) {
+    status = absl::InternalError("the kernel left an output unset");
   }
+  if (!status.ok()) [[unlikely]] {
+    if (run.cancel.cancelled()) return run.cancel.status();
+    const Label& label = labels_[&instruction - instructions_.data()];
+    return AtNode(status, label.op, label.node);
+  }
+  if (instruction.token >= 0) slots[instruction.token] = Tensor::Scalar(true);
+  return absl::OkStatus();
+}
+
+inline void Plan::ReleaseInputs(const Instruction& instruction, Tensor* slots) const {
+  for (const int32_t slot : Slots(instruction.releases)) Release(slots[slot]);
+}
+
+absl::Status Plan::Execute(RunContext& run, uint64_t shapes_key, Tensor* slots) const try {
+  if (!specializations_) return ExecuteFrom(0, run, slots);
+  if (const Specialization* const found = specializations_->Find(shapes_key)) {
+    return ExecuteSpecialized(*found, run, slots);
+  }
+  if (specializations_->full()) return ExecuteFrom(0, run, slots);
+  Specializer specializer(*this);
+  for (size_t i = 0; i < instructions_.size(); ++i) {
+    const Instruction& next = instructions_[i];
+    specializer.Before(i, slots);
+    MUSTER_RETURN_IF_ERROR(ExecuteOne(next, operands_.data() + next.inputs.first, run, slots));
+    specializer.After(i, slots);
+    ReleaseInputs(next, slots);
+  }
+  specializations_->Add(shapes_key, std::move(specializer).Finish());
+  return absl::OkStatus();
+} catch (...) {
+  return StatusFromCurrentException();
+}
+
+absl::Status Plan::ExecuteFrom(size_t first, RunContext& run, Tensor* slots) const {
+  for (const Instruction& next : std::span(instructions_).subspan(first)) {
+    MUSTER_RETURN_IF_ERROR(ExecuteOne(next, operands_.data() + next.inputs.first, run, slots));
+    ReleaseInputs(next, slots);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Plan::ExecuteSpecialized(const Specialization& specialization, RunContext& run,
+                                      Tensor* slots) const {
+  for (const Specialization::Step& step : specialization.steps()) {
+    const Instruction& next = instructions_[step.instruction];
+    if (step.first_shape < 0) {
+      MUSTER_RETURN_IF_ERROR(ExecuteOne(next, specialization.OperandsOf(step), run, slots));
+    } else if (!specialization.Passes(step, next.inputs.count, slots)) {
+      specialization.Restore(step.instruction, slots);
+      return ExecuteFrom(step.instruction, run, slots);
+    }
+    ReleaseInputs(next, slots);
+  }
+  specialization.Restore(instructions_.size(), slots);
   return absl::OkStatus();
 }
 
@@ -101,6 +152,11 @@ size_t Plan::MemorySize() const {
   constexpr size_t kKernelBytes = 256;
   size_t total = sizeof(Plan) + operands_.size() * sizeof(Operand) +
                  instructions_.size() * (sizeof(Instruction) + sizeof(Label) + kKernelBytes);
+  if (specializations_) {
+    total +=
+        Specializations::kMost * (Specialization::kMostBytes + operands_.size() * sizeof(Operand) +
+                                  instructions_.size() * sizeof(Tensor));
+  }
   // A large constant is shared with the graph, which is counted too; only a folded one is ours.
   constexpr size_t kLargestFolded = size_t{256} << 10;
   for (const Tensor& constant : constants_)

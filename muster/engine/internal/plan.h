@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -12,9 +13,12 @@
 namespace muster::internal {
 
 struct FlowGraph;
+class Specialization;
+class Specializations;
 
-// A compiled graph or function: a flat list of instructions over slots. Immutable, so any number of
-// threads may run it at once.
+// A compiled graph or function: a flat list of instructions over slots. Any number of
+// threads may run it at once. It specialises itself on the shapes that it meets, which changes no
+// result.
 class Plan {
  public:
   // Makes the kernels of a sorted, acyclic graph, and gives its tensors their slots.
@@ -40,6 +44,10 @@ class Plan {
 
  private:
   friend class PlanEmitter;
+  friend class Specializer;
+
+  // What an instruction's outputs follow from: its inputs' shapes, its inputs, or more than those.
+  enum class Reads : uint8_t { kShapes, kInputs, kMore };
 
   // A part of one of the arrays below.
   struct Range {
@@ -56,6 +64,7 @@ class Plan {
     int32_t token = -1;  // A slot that is filled if the instruction ran, for others' guards.
     bool outputs_optional = false;
     bool stateful = false;
+    Reads reads = Reads::kMore;
   };
 
   struct Label {
@@ -63,7 +72,13 @@ class Plan {
     std::string node;
   };
 
-  absl::Status Execute(RunContext& run, Tensor* slots) const;
+  absl::Status Execute(RunContext& run, uint64_t shapes_key, Tensor* slots) const;
+  absl::Status ExecuteFrom(size_t first, RunContext& run, Tensor* slots) const;
+  absl::Status ExecuteSpecialized(const Specialization& specialization, RunContext& run,
+                                  Tensor* slots) const;
+  absl::Status ExecuteOne(const Instruction& instruction, const Operand* inputs, RunContext& run,
+                          Tensor* slots) const;
+  void ReleaseInputs(const Instruction& instruction, Tensor* slots) const;
   std::span<const int32_t> Slots(Range range) const {
     return {slot_lists_.data() + range.first, range.count};
   }
@@ -75,6 +90,7 @@ class Plan {
   std::vector<Tensor> constants_;
   std::vector<int32_t> argument_slots_;  // -1 for one that nothing reads.
   std::vector<Operand> results_;
+  std::shared_ptr<Specializations> specializations_;  // Null unless it reads shapes.
   int32_t num_slots_ = 0;
   bool results_optional_ = false;
 };

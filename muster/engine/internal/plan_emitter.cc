@@ -4,6 +4,7 @@
 
 #include "muster/engine/internal/compiler.h"
 #include "muster/engine/internal/plan.h"
+#include "muster/engine/internal/specialization.h"
 #include "muster/engine/internal/structural_ops.h"
 
 namespace muster::internal {
@@ -45,6 +46,10 @@ class PlanEmitter {
     std::vector<Place*> guards;
     bool outputs_may_be_missing = false;
   };
+
+  static bool ReadsOnlyShapes(std::string_view op) {
+    return op == "Shape" || op == "ShapeN" || op == "Size" || op == "Rank";
+  }
 
   Place& At(const Port& port) { return states_[port.node].outputs[port.output]; }
   bool IsArgument(int index) const { return graph_.nodes[index].op == kArgumentOp; }
@@ -136,6 +141,12 @@ class PlanEmitter {
                                   .stateful = op == nullptr || op->effect != OpEffect::kPure};
     MUSTER_ASSIGN_OR_RETURN(instruction.kernel, compiler_.MakeKernel(node));
     instruction.inputs = EmitOperands(index);
+    if (!instruction.stateful && state.guards.empty()) {
+      instruction.reads = ReadsOnlyShapes(node.op) ? Plan::Reads::kShapes : Plan::Reads::kInputs;
+    }
+    if (instruction.reads == Plan::Reads::kShapes && !plan_->specializations_) {
+      plan_->specializations_ = std::make_shared<Specializations>();
+    }
 
     std::vector<int32_t> slots;
     for (const Place* guard : state.guards) slots.push_back(guard->slot);

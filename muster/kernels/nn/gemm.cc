@@ -28,6 +28,11 @@ double Operations(const Gemm<float>& g) {
   return static_cast<double>(g.rows * g.columns) * static_cast<double>(g.depth);
 }
 
+// Such an addend may be the output. Whether it is must not change the bits, so no choice asks.
+bool HasWholeAddend(const Gemm<float>& g) {
+  return g.epilogue.addend != nullptr && !g.epilogue.addend_is_row;
+}
+
 // oneDNN's results change with its number of threads, so it is given only the calling one.
 class OnOneThread {
  public:
@@ -62,7 +67,11 @@ bool MultiplyTileWithOneDnn(Gemm<float> g, int64_t row, int64_t rows, int64_t co
                             int64_t columns) {
   float alpha = 1;
   float beta = 0;
-  if (g.epilogue.addend == g.c) {
+  if (HasWholeAddend(g)) {
+    for (int64_t i = row; i < row + rows && g.epilogue.addend != g.c; ++i) {
+      std::copy_n(g.epilogue.addend + i * g.columns + column, columns,
+                  g.c + i * g.columns + column);
+    }
     alpha = g.epilogue.scale;
     beta = 1;
     g.epilogue = {.relu = g.epilogue.relu};
@@ -164,7 +173,7 @@ absl::Status MultiplyFloats(const RunContext& run, const Gemm<float>& g) {
   if (g.depth <= kShallow) {
     return g.epilogue.scale != 1 ? MultiplyScaledFactor(run, g) : MultiplyAsProduct(run, g);
   }
-  if (!g.transpose_a && g.epilogue.addend != g.c) {
+  if (!g.transpose_a && !HasWholeAddend(g)) {
     if (g.columns == 1) return MultiplyByColumn(run, *kernels, g);
     if (g.transpose_b && g.rows <= kMostDotRows) return MultiplyByDots(run, *kernels, g);
     // It is not tiled, so it takes only a product that few threads could share.

@@ -135,7 +135,8 @@ void AvgPoolGradImage(const Image& image, const T* dy, T* dx) {
 absl::Status PoolImages(KernelContext& context, const Window& w, Tensor& out,
                         absl::FunctionRef<void(const Image&)> pool_image) {
   if (out.size() > 0) {
-    const double operations = w.CountTaps() * static_cast<double>(w.channels);
+    constexpr double kOperationsOfTap = 40;  // The multiply-adds that a product does in as long.
+    const double operations = kOperationsOfTap * w.CountTaps() * static_cast<double>(w.channels);
     MUSTER_RETURN_IF_ERROR(ForEachTile(context.run(), w.batch, operations, [&](int64_t index) {
       pool_image({w, index, context.run().cancel});
     }));
