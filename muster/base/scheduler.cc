@@ -13,6 +13,8 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/post.hpp>
 
+#include "muster/base/internal/counters.h"
+
 namespace muster {
 namespace {
 
@@ -95,7 +97,7 @@ struct Queue {
 
 class Scheduler::Pool {
  public:
-  explicit Pool(int size) : size_(size) {}
+  Pool(int size, bool counted) : size_(size), counted_(counted) {}
 
   void Stop(bool wait) {
     keep_running_.reset();
@@ -112,10 +114,16 @@ class Scheduler::Pool {
   void Post(Task task) {
     const int wanted = std::min(size_, ++queue_->unfinished);
     if (started_ < wanted) Grow(wanted);
-    boost::asio::post(queue_->tasks, [queue = queue_.get(), task = std::move(task)]() mutable {
-      std::exchange(task, nullptr)();
-      --queue->unfinished;
-    });
+    const int counted = counted_ ? 1 : 0;
+    internal::counters.queued_tasks.Add(counted);
+    boost::asio::post(queue_->tasks,
+                      [queue = queue_.get(), counted, task = std::move(task)]() mutable {
+                        internal::counters.queued_tasks.Add(-counted);
+                        internal::counters.busy_threads.Add(counted);
+                        std::exchange(task, nullptr)();
+                        internal::counters.busy_threads.Add(-counted);
+                        --queue->unfinished;
+                      });
   }
 
   void FindHelpers(const std::shared_ptr<TileRun>& run, int64_t count) {
@@ -138,6 +146,7 @@ class Scheduler::Pool {
   }
 
   const int size_;
+  const bool counted_;  // Whether its tasks show in the process's counters.
   const std::shared_ptr<Queue> queue_ = std::make_shared<Queue>();
   boost::asio::executor_work_guard<boost::asio::io_context::executor_type> keep_running_{
       queue_->tasks.get_executor()};
@@ -147,8 +156,8 @@ class Scheduler::Pool {
 };
 
 Scheduler::Scheduler(int threads)
-    : compute_(std::make_unique<Pool>(threads > 0 ? threads : UsableCores())),
-      blocking_(std::make_unique<Pool>(kBlockingThreads)) {}
+    : compute_(std::make_unique<Pool>(threads > 0 ? threads : UsableCores(), /*counted=*/true)),
+      blocking_(std::make_unique<Pool>(kBlockingThreads, /*counted=*/false)) {}
 
 Scheduler::~Scheduler() {
   const bool wait = !compute_->RunsThisThread() && !blocking_->RunsThisThread();

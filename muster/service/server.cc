@@ -4,6 +4,7 @@
 
 #include "muster/service/internal/doors.h"
 #include "muster/service/internal/listen_options.h"
+#include "muster/service/internal/process_status.h"
 
 namespace muster {
 namespace {
@@ -43,6 +44,9 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(std::shared_ptr<ExecutorFa
   parts->sessions = std::make_shared<internal::SessionTable>(std::move(factory), options);
   doors.push_back(MakeExecutorDoor(parts->sessions));
   doors.push_back(MakeTffDoor(parts->sessions));
+  doors.push_back(internal::MakeStatusDoor([sessions = parts->sessions] {
+    return internal::ReadProcessStatus(sessions->stats(), sessions->options().engine);
+  }));
   std::vector<std::string> services;
   services.reserve(doors.size());
   for (const internal::Door& door : doors) services.push_back(door.service);

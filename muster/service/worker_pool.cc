@@ -1,9 +1,6 @@
 #include "muster/service/worker_pool.h"
 
-#include <netdb.h>
-
 #include <algorithm>
-#include <array>
 #include <map>
 #include <mutex>
 #include <set>
@@ -13,6 +10,7 @@
 #include "muster/base/scheduler.h"
 #include "muster/base/status.h"
 #include "muster/service/internal/address.h"
+#include "muster/service/internal/host_lookup.h"
 
 namespace muster {
 namespace {
@@ -20,27 +18,6 @@ namespace {
 using internal::Address;
 
 constexpr absl::Duration kLookUpInterval = absl::Seconds(2);
-
-std::set<std::string> LookUp(const std::string& host, int family, int flags = 0) {
-  const addrinfo hints{.ai_flags = flags, .ai_family = family, .ai_socktype = SOCK_STREAM};
-  addrinfo* list = nullptr;
-  if (getaddrinfo(host.c_str(), nullptr, &hints, &list) != 0) return {};
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(list, freeaddrinfo);
-  std::set<std::string> found;
-  for (const addrinfo* entry = list; entry != nullptr; entry = entry->ai_next) {
-    std::array<char, NI_MAXHOST> text{};
-    if (getnameinfo(entry->ai_addr, entry->ai_addrlen, text.data(), text.size(), nullptr, 0,
-                    NI_NUMERICHOST) == 0) {
-      found.insert(text.data());
-    }
-  }
-  return found;
-}
-
-bool HasName(const Address& address) {
-  return !address.is_unix() && address.host != "localhost" &&
-         LookUp(address.host, AF_UNSPEC, AI_NUMERICHOST).empty();
-}
 
 // The workers that a list of addresses stands for now. Safe on any thread.
 class Directory : public std::enable_shared_from_this<Directory> {
@@ -87,8 +64,7 @@ class Directory : public std::enable_shared_from_this<Directory> {
 
   absl::Status Update(Entry& entry) const {
     std::set<std::string> hosts;
-    if (entry.named) hosts = LookUp(entry.address.host, AF_INET);
-    if (entry.named && hosts.empty()) hosts = LookUp(entry.address.host, AF_INET6);
+    if (entry.named) hosts = internal::LookUpHosts(entry.address.host);
     // A name that has stopped resolving keeps its workers. One that never has stands for itself, so
     // that errors can name it.
     if (hosts.empty() && !entry.workers.empty()) return absl::OkStatus();

@@ -1,9 +1,13 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
+# Its own CMake package would also ask for the headers of CivetWeb and of curl.
+find_library(MUSTER_PROMETHEUS_CORE prometheus-cpp-core REQUIRED)
+find_library(MUSTER_PROMETHEUS_PULL prometheus-cpp-pull REQUIRED)
 
 muster_layer(tools
   PUBLIC muster::builder muster::kernels muster::learning muster::service
-  PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+  PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json ${MUSTER_PROMETHEUS_PULL}
+          ${MUSTER_PROMETHEUS_CORE})
 target_compile_definitions(muster_tools PRIVATE MUSTER_VERSION="${PROJECT_VERSION}")
 # It runs once a process, and is slow to optimise.
 set_source_files_properties(internal/command_line.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS -O0)

@@ -42,4 +42,13 @@ std::string EscapeForOneLine(std::string_view text) {
   return out;
 }
 
+std::string JsonString(std::string_view text) {
+  std::string out = "\"";
+  for (const char c : EscapeForOneLine(text)) {
+    if (c == '"' || c == '\\') out += '\\';
+    out += c;
+  }
+  return out + '"';
+}
+
 }  // namespace muster::internal

@@ -9,4 +9,7 @@ namespace muster::internal {
 // and cannot break a line or drive a terminal.
 std::string EscapeForOneLine(std::string_view text);
 
+// The same text as a JSON string, with its quotes.
+std::string JsonString(std::string_view text);
+
 }  // namespace muster::internal

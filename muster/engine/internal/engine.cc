@@ -3,6 +3,7 @@
 #include <map>
 #include <utility>
 
+#include "muster/base/internal/counters.h"
 #include "muster/base/internal/lru_cache.h"
 #include "muster/base/scheduler.h"
 #include "muster/engine/internal/compiler.h"
@@ -50,6 +51,7 @@ struct Engine::Cache {
   absl::StatusOr<std::shared_ptr<const T>> FindOrCompile(
       const Digest& key, absl::FunctionRef<absl::StatusOr<Compiled>()> compile) try {
     std::optional<std::shared_ptr<const void>> plan = plans.Find(key);
+    counters.plans.Count(plan.has_value());
     if (!plan) {
       MUSTER_ASSIGN_OR_RETURN(Compiled compiled, compile());
       plan = plans.Insert(key, std::move(compiled.plan), compiled.bytes);

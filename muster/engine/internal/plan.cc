@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/container/fixed_array.h"
+#include "muster/base/internal/timeline.h"
 #include "muster/engine/internal/compiler.h"
 #include "muster/engine/internal/limits.h"
 #include "muster/engine/internal/shared_state.h"
@@ -25,6 +26,12 @@ absl::Status RunKernel(const Kernel& kernel, KernelContext& context) {
   } catch (...) {
     return StatusFromCurrentException();
   }
+}
+
+[[gnu::noinline]] absl::Status RunTraced(const Kernel& kernel, KernelContext& context,
+                                         const auto& label) {
+  const OpSpan span(label.op, label.node);
+  return RunKernel(kernel, context);
 }
 
 }  // namespace
@@ -87,7 +94,10 @@ absl::Status Plan::Run(RunContext& run, std::span<Tensor> arguments,
     return run.cancel.status();
   HoldSharedState(run, instruction.stateful);
   KernelContext context(slots, {inputs, instruction.inputs.count}, Slots(instruction.outputs), run);
-  absl::Status status = RunKernel(instruction.kernel, context);
+  absl::Status status =
+      Timeline::AnyExists()
+          ? RunTraced(instruction.kernel, context, labels_[&instruction - instructions_.data()])
+          : RunKernel(instruction.kernel, context);
   if (status.ok() && !instruction.outputs_optional && !are_filled(instruction.outputs)) {
     status = absl::InternalError("the kernel left an output unset");
   }

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "absl/time/clock.h"
+#include "muster/base/internal/counters.h"
 #include "muster/base/internal/log.h"
 
 namespace muster::internal {
@@ -25,7 +26,10 @@ void Child::ReportSuccess(int64_t threads) {
 
 void Child::ReportFailure(absl::Status failure) {
   const std::lock_guard lock(mutex_);
-  if (failure_.ok()) LogWarning("lost the worker ", name_, ": ", failure.message());
+  if (failure_.ok()) {
+    LogWarning("lost the worker ", name_, ": ", failure.message());
+    counters.workers_lost.Add();
+  }
   threads_ = 0;
   failure_ = std::move(failure);
 }

@@ -99,7 +99,8 @@ Pass ClientGroup::Slice(const Pass& pass, const Subtree& subtree) const {
   Pass slice{pass.steps,
              pass.sinks,
              {range_.total, subtree.first_block() * block_size_, count},
-             pass.kept_bytes};
+             pass.kept_bytes,
+             pass.timeline};
   const bool renumbered = !offsets_.empty() || !pass.range.clients.empty();
   const std::vector<int64_t> offsets = OffsetsIn(subtree, renumbered ? count : 1);
   if (renumbered) {

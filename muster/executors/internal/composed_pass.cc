@@ -6,9 +6,12 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/time/clock.h"
+#include "muster/base/internal/counters.h"
 #include "muster/base/internal/timer.h"
 #include "muster/base/status.h"
 #include "muster/executors/internal/calls.h"
+#include "muster/executors/internal/handed_back.h"
+#include "muster/executors/internal/pass_trace.h"
 #include "muster/executors/internal/range_combiner.h"
 #include "muster/executors/internal/strand.h"
 
@@ -44,6 +47,7 @@ class ComposedPass : public std::enable_shared_from_this<ComposedPass> {
     ClientGroup::Share share;
     int64_t first_client;
     CancelSource stop;
+    std::optional<RangeTrace> trace;
   };
 
   // A callback for any thread, which handles its event on the strand.
@@ -236,6 +240,7 @@ class ComposedPass : public std::enable_shared_from_this<ComposedPass> {
     const auto flight = flights_.insert(
         flights_.end(), {child, *index, share, slice.range.ClientAt(0),
                          CancelSource(stop_.token(), absl::Now() + setup_.faults.range_timeout)});
+    if (!setup_.in_process) flight->trace.emplace(pass_, slice);
     blocks_in_flight_[child.get()] += group.CountBlocksIn(share.subtree);
     child->runner()
         .Run(std::move(slice), flight->stop.token())
@@ -249,14 +254,19 @@ class ComposedPass : public std::enable_shared_from_this<ComposedPass> {
   void Land(Flight& flight, absl::StatusOr<PassResult> result) {
     ClientGroup& group = groups_[flight.group];
     blocks_in_flight_[flight.child.get()] -= group.CountBlocksIn(flight.share.subtree);
+    if (flight.trace) flight.trace->End(flight.child->name(), result.status());
     if (result.ok()) {
-      flight.child->ReportSuccess(result->threads);
+      // A worker that is stopping still finishes ranges, but is not back for that.
+      if (!IsHandedBack(flight.child->failure())) flight.child->ReportSuccess(result->threads);
       return combiner_->Add(flight.group, flight.share.subtree, *std::move(result));
     }
     if (stop_.token().cancelled() || flight.first_client > last_client_) return;
     if (setup_.in_process) return Finish(result.status());
     flight.child->ReportFailure(result.status());
-    if (++flight.share.tries < setup_.faults.max_tries) return group.PutBack(flight.share);
+    if (IsHandedBack(result.status()) || ++flight.share.tries < setup_.faults.max_tries) {
+      counters.ranges_retried.Add();
+      return group.PutBack(flight.share);
+    }
     Finish(Error(kAborted, "gave up on the range from client ", flight.first_client,
                  " after losing ", flight.share.tries, " workers that ran it. ",
                  DescribeFailures(children_)));

@@ -8,6 +8,7 @@
 #include "muster/executors/internal/builtins.h"
 #include "muster/executors/internal/calls.h"
 #include "muster/executors/internal/pass_codec.h"
+#include "muster/executors/internal/pass_trace.h"
 
 namespace muster::internal {
 namespace {
@@ -24,7 +25,9 @@ class ExecutorRunner final : public PassRunner,
     Pending<PassResult> pending = promise.pending();
     executor_->Compute(CreatePassCall(pass), cancel)
         .OnReady([self = shared_from_this(), sinks = std::move(sinks), count = pass.range.count,
+                  timeline = pass.timeline,
                   promise = std::move(promise)](absl::StatusOr<Value> reply) mutable {
+          if (reply.ok()) reply = DetachTimeline(*std::move(reply), timeline.get());
           if (reply.ok()) return promise.Set(DecodePassResult(*std::move(reply), sinks, count));
           if (!absl::IsCancelled(reply.status())) self->Forget();
           promise.Set(reply.status());

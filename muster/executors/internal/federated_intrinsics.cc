@@ -9,6 +9,7 @@
 #include "muster/executors/internal/builtins.h"
 #include "muster/executors/internal/calls.h"
 #include "muster/executors/internal/pass_codec.h"
+#include "muster/executors/internal/pass_trace.h"
 #include "muster/executors/internal/secure_sums.h"
 
 namespace muster::internal {
@@ -281,9 +282,10 @@ class IntrinsicCall {
                                 const CancelToken& cancel) -> Pending<Value> {
       if (locates) return runner->Locate(std::move(inputs[0]), cancel);
       MUSTER_ASSIGN_OR_RETURN(Pass pass, DecodePass(inputs[0]));
-      return runner->Run(std::move(pass), cancel).Then([](PassResult result) {
-        return absl::StatusOr<Value>(EncodePassResult(std::move(result)));
-      });
+      auto reply = [timeline = pass.timeline](PassResult result) -> absl::StatusOr<Value> {
+        return AttachTimeline(EncodePassResult(std::move(result)), timeline.get());
+      };
+      return runner->Run(std::move(pass), cancel).Then(std::move(reply));
     };
     return MakeUnplaced(Cell::Derived({request->cell}, work), request->demand);
   }

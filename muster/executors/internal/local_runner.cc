@@ -7,6 +7,8 @@
 #include <mutex>
 #include <utility>
 
+#include "muster/base/internal/counters.h"
+#include "muster/base/internal/timeline.h"
 #include "muster/base/status.h"
 #include "muster/executors/internal/builtins.h"
 #include "muster/executors/internal/client_steps.h"
@@ -129,6 +131,8 @@ class LocalPass : public std::enable_shared_from_this<LocalPass> {
   void RunClients(Lane& lane, int64_t first, int64_t end) try {
     lane.block_states.resize(pass_.sinks.size(), Value());
     for (int64_t offset = first; offset < end && !lane.stop.token().cancelled(); ++offset) {
+      const ClientSpan span(pass_.timeline.get(), pass_.range.ClientAt(offset));
+      counters.clients_run.Add();
       steps_.Run(offset, lane.members, lane.stop.token());
       for (size_t sink = 0; sink < pass_.sinks.size(); ++sink) Deliver(lane, sink, offset);
     }

@@ -12,6 +12,8 @@
 
 namespace muster::internal {
 
+class Timeline;
+
 // Makes one member for each client.
 struct Step {
   enum class Kind : uint8_t {
@@ -74,7 +76,8 @@ struct Pass {
   std::vector<Step> steps;
   std::vector<Sink> sinks;
   ClientRange range;
-  size_t kept_bytes = 0;  // The most for all kKeep sinks.
+  size_t kept_bytes = 0;               // The most for all kKeep sinks.
+  std::shared_ptr<Timeline> timeline;  // If not null, its clients and their ops are added to it.
 };
 
 struct SinkResult {

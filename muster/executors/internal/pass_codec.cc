@@ -4,6 +4,7 @@
 #include <bit>
 #include <utility>
 
+#include "muster/base/internal/timeline.h"
 #include "muster/base/status.h"
 #include "muster/executors/internal/calls.h"
 #include "muster/executors/internal/merge_tree.h"
@@ -100,6 +101,11 @@ class PassDecoder {
       sink.key = ReadKey(numbers_);
       if (sink.folds()) sink.operands = {shared_.Next(), shared_.Next(), shared_.Next()};
     }
+    if (numbers_.remaining() > 0) {
+      constexpr Timeline::Room kMost;
+      pass_.timeline = std::make_shared<Timeline>(
+          Timeline::Room{numbers_.NextUpTo(kMost.ops), numbers_.NextUpTo(kMost.others)});
+    }
     const bool whole = numbers_.ended_exactly() && names_.ended_exactly() &&
                        shared_.ended_exactly() && own_.ended_exactly();
     return whole ? absl::StatusOr<Pass>(std::move(pass_)) : Malformed();
@@ -176,6 +182,10 @@ EncodedPass EncodePass(const Pass& pass) {
     numbers.insert(numbers.end(), {static_cast<int64_t>(sink.kind), sink.step});
     AppendKey(sink.key, numbers);
     if (sink.folds()) shared.insert(shared.end(), sink.operands.begin(), sink.operands.end());
+  }
+  if (pass.timeline) {
+    const Timeline::Room room = pass.timeline->room();
+    numbers.insert(numbers.end(), {room.ops, room.others});
   }
   return {TupleOf(Tensor::Vector<int64_t>(numbers), Tensor::Vector<std::string>(names)),
           std::move(shared), Value::Tuple(std::move(own))};

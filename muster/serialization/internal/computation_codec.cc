@@ -1,6 +1,7 @@
 #include <limits>
 #include <utility>
 
+#include "muster/base/internal/counters.h"
 #include "muster/proto/value.pb.h"
 #include "muster/serialization/internal/codec.h"
 
@@ -359,7 +360,9 @@ Computation ComputationCache::Read(Reader& in) {
   if (in.Size() < kFewestBytesCached || in.Size() > capacity_) return ReadComputation(in);
   const SharedBytes message = in.AlignedBytes();
   const Digest digest = Digest::Of(message.bytes);
-  if (std::optional<Computation> found = parsed_.Find(digest)) return *std::move(found);
+  std::optional<Computation> found = parsed_.Find(digest);
+  counters.computations.Count(found.has_value());
+  if (found) return *std::move(found);
   Reader inner(message.bytes);
   Computation computation = ReadComputation(inner);
   in.Fail(inner.status());

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/time/clock.h"
+#include "muster/service/internal/drain.h"
 
 namespace muster::internal {
 namespace {
@@ -41,8 +42,9 @@ absl::Duration GrantLease(const SessionTable& sessions, absl::Duration asked) {
 }
 
 Pending<Value> Compute(Session& session, const Request& request, const CancelToken& cancel) {
-  if (request.timeout == absl::InfiniteDuration()) return session.Compute(request.ref, cancel);
-  return session.Compute(request.ref, CancelSource(cancel, absl::Now() + request.timeout).token());
+  return RunComputation(cancel, absl::Now() + request.timeout, [&](const CancelToken& stop) {
+    return session.Compute(request.ref, stop);
+  });
 }
 
 }  // namespace muster::internal

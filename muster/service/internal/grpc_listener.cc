@@ -11,6 +11,8 @@
 #include <mutex>
 #include <utility>
 
+#include "muster/service/internal/call_meter.h"
+#include "muster/service/internal/drain.h"
 #include "muster/service/internal/grpc_support.h"
 
 namespace muster::internal {
@@ -41,14 +43,21 @@ class GrpcServerCall final : public ServerCall,
   void Read(absl::AnyInvocable<void(std::optional<Received>)> done) override {
     poller_->Start([&](void* tag) { stream_.Read(&incoming_, tag); },
                    [self = shared_from_this(), done = std::move(done)](bool ok) mutable {
+                     CallMeter* const meter = self->metered_.meter();
+                     if (ok && meter != nullptr) meter->OnReceived(self->incoming_.Length());
                      ok ? Deliver(self->incoming_, std::move(done)) : done(std::nullopt);
                    });
   }
 
   void Send(std::vector<Rope> messages, std::optional<absl::Status> end) override {
+    if (CallMeter* const meter = metered_.meter()) {
+      for (const Rope& message : messages) meter->OnSent(SizeOf(message));
+    }
+    if (end) metered_.End(end->code());
     Write(outbox_.Add(std::move(messages), std::move(end)));
   }
 
+  MeteredCall& metered() { return metered_; }
   size_t backlog() const override { return outbox_.size(); }
   const CancelToken& over() const override { return over_; }
   std::string peer() const override { return context_.peer(); }
@@ -67,8 +76,9 @@ class GrpcServerCall final : public ServerCall,
       if (!item->end) return stream_.Write(ToByteBuffer(*item->message), tag);
       stream_.WriteAndFinish(ToByteBuffer(*item->message), {}, ToGrpcStatus(*item->end), tag);
     };
-    poller_->Start(
-        write, [self = shared_from_this()](bool ok) { self->Write(self->outbox_.Written(ok)); });
+    poller_->Start(write, [self = shared_from_this(), busy = Busy()](bool ok) {
+      self->Write(self->outbox_.Written(ok));
+    });
   }
 
   const std::shared_ptr<Poller> poller_;
@@ -76,6 +86,7 @@ class GrpcServerCall final : public ServerCall,
   grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer> stream_{&context_};
   grpc::ByteBuffer incoming_;
   Outbox outbox_;
+  MeteredCall metered_;
   const CancelSource ended_;
   CancelToken over_;  // As `ended_`, with the call's deadline.
 };
@@ -88,6 +99,7 @@ class DoorService final : public grpc::Service {
       : door_(std::move(door)), poller_(std::move(poller)) {
     for (const Door::Method& method : door_.methods) {
       paths_.push_back(Concat("/", door_.service, "/", method.name));
+      meters_.push_back(MethodMeter(door_.service, method.name));
       AddMethod(new grpc::internal::RpcServiceMethod(
           paths_.back().c_str(), grpc::internal::RpcMethod::BIDI_STREAMING, nullptr));
       MarkMethodRaw(static_cast<int>(paths_.size()) - 1);
@@ -108,6 +120,7 @@ class DoorService final : public grpc::Service {
         },
         [this, method, call](bool ok) {
           if (!ok) return;
+          call->metered().Start(meters_[method], door_.methods[method].name);
           door_.methods[method].serve(call);
           Accept(method);
         });
@@ -116,6 +129,7 @@ class DoorService final : public grpc::Service {
   const Door door_;
   const std::shared_ptr<Poller> poller_;
   std::deque<std::string> paths_;  // gRPC keeps pointers into them.
+  std::vector<CallMeter*> meters_;
 };
 
 std::shared_ptr<grpc::ServerCredentials> Credentials(const std::optional<TlsMaterial>& tls) {

@@ -6,11 +6,35 @@
 
 #include "muster/proto/health.pb.h"
 #include "muster/service/internal/doors.h"
+#include "muster/service/internal/drain.h"
 
 namespace muster::internal {
+namespace {
+
+using Probe = grpc::health::v1::Probe;
+
+void SendStatus(ServerCall& call, Probe::Status status, std::optional<absl::Status> end) {
+  absl::StatusOr<Rope> answer =
+      Encode([&](Writer& out) { out.Number(Probe::Answer::kStatusFieldNumber, status); });
+  answer.ok() ? call.Send({*std::move(answer)}, std::move(end)) : call.End(answer.status());
+}
+
+// Tells a watcher when the process begins to drain. It lasts as long as the call does.
+void Watch(const std::shared_ptr<ServerCall>& call) {
+  struct Registrations {
+    CancelRegistration on_drain;
+    CancelRegistration on_over;
+  };
+  const auto held = std::make_shared<Registrations>();
+  held->on_drain = Draining().OnCancel([weak = std::weak_ptr(call)] {
+    if (const auto live = weak.lock()) SendStatus(*live, Probe::NOT_SERVING, std::nullopt);
+  });
+  held->on_over = call->over().OnCancel([held] {});
+}
+
+}  // namespace
 
 Door MakeHealthDoor(std::vector<std::string> services) {
-  using Probe = grpc::health::v1::Probe;
   Probe::descriptor();  // Links the descriptors that reflection serves.
   services.emplace_back();
   const auto method = [&](std::string name, bool watch) {
@@ -19,12 +43,10 @@ Door MakeHealthDoor(std::vector<std::string> services) {
       MUSTER_ASSIGN_OR_RETURN(const auto asked, in.Finish(in.TextOf(Probe::kServiceFieldNumber)));
       const bool known = std::ranges::find(services, asked) != services.end();
       if (!known && !watch) return NotFound("there is no service ", Quote(asked));
-      MUSTER_ASSIGN_OR_RETURN(Rope answer, Encode([&](Writer& out) {
-                                out.Number(Probe::Answer::kStatusFieldNumber,
-                                           known ? Probe::SERVING : Probe::SERVICE_UNKNOWN);
-                              }));
-      // The answer never changes, so a watch lasts in silence until either end stops it.
-      call->Send({std::move(answer)}, watch ? std::nullopt : std::optional(absl::OkStatus()));
+      Probe::Status status = Draining().cancelled() ? Probe::NOT_SERVING : Probe::SERVING;
+      if (!known) status = Probe::SERVICE_UNKNOWN;
+      SendStatus(*call, status, watch ? std::nullopt : std::optional(absl::OkStatus()));
+      if (watch && status == Probe::SERVING) Watch(call);
       return absl::OkStatus();
     };
     return UnaryMethod(std::move(name), serve);

@@ -3,8 +3,10 @@
 #include <charconv>
 #include <utility>
 
+#include "muster/executors/internal/handed_back.h"
 #include "muster/proto/executor_group.pb.h"
 #include "muster/service/internal/doors.h"
+#include "muster/service/internal/drain.h"
 #include "muster/service/internal/failure.h"
 #include "muster/service/internal/tff_results.h"
 
@@ -16,9 +18,10 @@ using Sessions = std::shared_ptr<SessionTable>;
 using Tff = tensorflow_federated::v0::Tff;
 
 // TFF's client repeats an invocation for ever after UNAVAILABLE or FAILED_PRECONDITION. That is
-// right only when its session has gone.
+// right only when its session has gone, or the worker is about to.
 absl::Status ForTff(const absl::Status& status) {
   if (IsSessionLost(status)) return absl::FailedPreconditionError(status.message());
+  if (IsHandedBack(status)) return absl::UnavailableError(status.message());
   if (absl::IsUnavailable(status)) return absl::AbortedError(status.message());
   if (absl::IsFailedPrecondition(status)) return absl::InvalidArgumentError(status.message());
   return status;
@@ -141,7 +144,8 @@ absl::Status ComputeValue(const Sessions& sessions, Reader& in, const Call& call
     });
     call->Reply(message.ok() ? std::move(message) : ForTff(message.status()));
   };
-  session->Compute(ref, call->over()).OnReady(std::move(reply));
+  const auto compute = [&](const CancelToken& stop) { return session->Compute(ref, stop); };
+  RunComputation(call->over(), absl::InfiniteFuture(), compute).OnReady(std::move(reply));
   return absl::OkStatus();
 }
 

@@ -15,10 +15,12 @@ namespace muster::internal {
 
 // A flag, or a positional argument if its name has no leading "--".
 struct Flag {
-  // What the variable holds beforehand is the default. A bool flag takes no value.
+  // What the variable holds beforehand is the default. A bool flag takes no value. A
+  // vector takes all the remaining positional arguments.
   using Target =
       std::variant<bool*, int*, int64_t*, uint64_t*, double*, std::string*, std::optional<int64_t>*,
-                   std::optional<uint64_t>*, std::optional<double>*, std::optional<std::string>*>;
+                   std::optional<uint64_t>*, std::optional<double>*, std::optional<std::string>*,
+                   std::vector<std::string>*>;
   struct Range {
     double least;
     double most;
@@ -48,6 +50,7 @@ struct NamedCommand {
   std::string name;
   std::string summary;
   std::unique_ptr<Command> command;
+  std::string example;  // A whole command line, which ends its --help.
 };
 
 std::vector<NamedCommand> AllCommands();

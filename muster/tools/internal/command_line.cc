@@ -10,6 +10,7 @@
 #include <CLI/Formatter.hpp>
 
 #include "muster/base/internal/escape.h"
+#include "muster/base/internal/log.h"
 #include "muster/base/status.h"
 #include "muster/tools/internal/command.h"
 
@@ -20,7 +21,11 @@ constexpr int kFailed = 1;
 constexpr int kMistyped = 2;
 
 int Complain(std::string_view message, int exit_status) {
-  std::fprintf(stderr, "muster: %s\n", EscapeForOneLine(message).c_str());
+  if (LogsAsJson()) {
+    Log(LogLevel::kError, message);
+  } else {
+    std::fprintf(stderr, "muster: %s\n", EscapeForOneLine(message).c_str());
+  }
   return exit_status;
 }
 
@@ -61,6 +66,17 @@ CLI::Option* Add(CLI::App& app, const Flag& flag, bool* target) {
   return app.add_flag_callback(flag.name, [target] { *target = true; }, flag.help);
 }
 
+CLI::Option* Add(CLI::App& app, const Flag& flag, std::vector<std::string>* target) {
+  const auto assign = [target](const CLI::results_t& given) {
+    *target = given;
+    return true;
+  };
+  return app.add_option(flag.name, CLI::callback_t(assign), flag.help)
+      ->type_name("TEXT")
+      ->expected(1, CLI::detail::expected_max_vector_size)
+      ->allow_extra_args();
+}
+
 template <typename T>
 CLI::Option* Add(CLI::App& app, const Flag& flag, std::optional<T>* target) {
   return AddValued<T>(app, flag, target);
@@ -73,6 +89,7 @@ CLI::Option* Add(CLI::App& app, const Flag& flag, T* target) {
 
 void AddCommand(CLI::App& app, const NamedCommand& named) {
   CLI::App& command = *app.add_subcommand(named.name, named.summary);
+  command.footer(Concat("Example:\n  ", named.example));
   for (const Flag& flag : named.command->Flags()) {
     std::visit([&](auto* target) { return Add(command, flag, target); }, flag.target)
         ->required(flag.required || !flag.name.starts_with("--"));
@@ -92,6 +109,7 @@ absl::Status RunCatching(Command& command) try {
 int RunCommandLine(int argc, const char* const* argv) {
   CLI::App app("Muster runs federated computations.", "muster");
   app.set_version_flag("--version", std::string("muster " MUSTER_VERSION));
+  app.footer("Example:\n  muster train --help");
   app.require_subcommand(0, 1);
   const std::vector<NamedCommand> commands = AllCommands();
   for (const NamedCommand& named : commands) AddCommand(app, named);

@@ -12,5 +12,6 @@ std::unique_ptr<Command> MakeTrainCommand();
 std::unique_ptr<Command> MakeWorkerCommand();
 std::unique_ptr<Command> MakeRunCommand();
 std::unique_ptr<Command> MakeInspectCommand();
+std::unique_ptr<Command> MakeStatusCommand();
 
 }  // namespace muster::internal

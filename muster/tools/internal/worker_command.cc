@@ -1,11 +1,7 @@
 #include <algorithm>
-#include <csignal>
-#include <cstdio>
-#include <cstdlib>
 #include <filesystem>
 #include <limits>
 
-#include "muster/base/internal/log.h"
 #include "muster/base/scheduler.h"
 #include "muster/base/status.h"
 #include "muster/executors/observer.h"
@@ -14,24 +10,15 @@
 #include "muster/tools/internal/commands.h"
 #include "muster/tools/internal/end_with_parent.h"
 #include "muster/tools/internal/pool_flags.h"
+#include "muster/tools/internal/server_process.h"
 
 namespace muster::internal {
 namespace {
 
-// Call it before any thread starts, so that all inherit the mask and only sigwait takes these.
-sigset_t BlockStopSignals() {
-  sigset_t signals;
-  sigemptyset(&signals);
-  sigaddset(&signals, SIGINT);
-  sigaddset(&signals, SIGTERM);
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  return signals;
-}
-
 class WorkerCommand final : public Command {
  public:
   std::vector<Flag> Flags() override {
-    return pool_.After({
+    return process_.After(pool_.After({
         {"--port", &port_, "The TCP port; 0 takes any free one", {{0, 65535}}},
         {"--listen", &listen_, "A host or an IP address of this machine, HOST:PORT, or unix:PATH"},
         {"--threads", &threads_, "Compute threads; 0 is one for each usable core", {{0, 4096}}},
@@ -57,22 +44,17 @@ class WorkerCommand final : public Command {
          {{1, 1e9}}},
         {"--max_concurrent_computation_calls", &max_calls_,
          "As TFF's worker has it: if above 0, the most compute threads"},
-    });
+    }));
   }
 
   absl::Status Run() override {
-    const sigset_t stop_signals = BlockStopSignals();
+    MUSTER_RETURN_IF_ERROR(process_.Start());
     MUSTER_RETURN_IF_ERROR(CompleteOptions());
     if (parent_ > 0) MUSTER_RETURN_IF_ERROR(EndWithParent(parent_, options_.address));
     MUSTER_ASSIGN_OR_RETURN(const std::shared_ptr<ExecutorFactory> factory, MakeFactory());
     MUSTER_ASSIGN_OR_RETURN(std::unique_ptr<Server> server, Server::Start(factory, options_));
-    LogInfo("listening on ", server->address());
-    int signal = 0;
-    sigwait(&stop_signals, &signal);
-    server.reset();
-    // A kernel notices cancellation only when it ends, and the worker has nothing to save.
-    std::fflush(nullptr);
-    std::_Exit(0);
+    const auto status = [&] { return ReadProcessStatus(server->stats(), options_.engine); };
+    return process_.ServeUntilStopped(server->address(), status, [&] { server.reset(); });
   }
 
  private:
@@ -119,6 +101,7 @@ class WorkerCommand final : public Command {
   TlsOptions to_pool_;
   int parent_ = 0;
   PoolFlags pool_;
+  ServerProcess process_;
   bool warn_non_finite_ = false;
   double lease_seconds_ = absl::ToDoubleSeconds(ServerOptions().lease);
   int64_t max_message_megabytes_ = 2047;

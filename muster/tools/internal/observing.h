@@ -1,0 +1,62 @@
+// The flags that show what a command does.
+#pragma once
+
+#include <csignal>
+#include <cstdio>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "muster/tools/internal/command.h"
+
+namespace muster::internal {
+
+class MetricsServer;
+struct ProcessStatus;
+
+// Call it before any thread starts, so that all inherit the mask and only sigwait takes SIGINT and
+// SIGTERM.
+sigset_t BlockStopSignals();
+
+class Observing {
+ public:
+  Observing();
+  ~Observing();
+
+  // The command's own flags, and then these.
+  std::vector<Flag> After(std::vector<Flag> flags);
+
+  // Call it before the work. It fails at once for a trace that could not be written, or a port
+  // that is taken.
+  absl::Status Start();
+
+  // These do nothing without --metrics-port. Once WatchServer returns, the function that it was
+  // given before is called no more.
+  void LogMetricsAddress() const;
+  void WatchServer(std::function<ProcessStatus()> read) const;
+
+  bool is_tracing() const { return trace_path_.has_value(); }
+
+  // Writes the trace, and logs the time by op. Safe on any thread; only the first call does so.
+  absl::Status Finish();
+
+ private:
+  absl::Status StartMetrics();
+
+  std::optional<std::string> trace_path_;
+  std::string log_format_ = "text";
+  std::optional<int64_t> metrics_port_;
+  std::optional<std::string> metrics_host_;
+  std::unique_ptr<MetricsServer> metrics_;
+
+  std::mutex mutex_;
+  std::FILE* trace_file_ = nullptr;
+};
+
+// The command with those flags. It writes its trace also if it fails, or a signal stops it.
+std::unique_ptr<Command> Observed(std::unique_ptr<Command> command);
+
+}  // namespace muster::internal
