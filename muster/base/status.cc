@@ -4,6 +4,8 @@
 #include <new>
 #include <stdexcept>
 
+#include "muster/base/internal/memory_limit.h"
+
 namespace muster {
 
 absl::Status ErrorFromPieces(absl::StatusCode code, std::initializer_list<TextPiece> pieces) {
@@ -24,6 +26,8 @@ absl::Status AnnotateWithPieces(const absl::Status& status,
 absl::Status StatusFromCurrentException() {
   try {
     throw;
+  } catch (const internal::MemoryLimitExceeded&) {
+    return internal::MemoryLimitError();
   } catch (const std::bad_alloc&) {
     return ResourceExhausted("out of memory");
   } catch (const std::length_error&) {

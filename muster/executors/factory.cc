@@ -5,6 +5,7 @@
 #include <mutex>
 #include <utility>
 
+#include "muster/base/limits.h"
 #include "muster/base/status.h"
 
 namespace muster {
@@ -33,6 +34,10 @@ absl::Status Validate(const Cardinalities& cardinalities) {
     if (count < 1) {
       return InvalidArgument("the cardinality of ", placement, " must be at least 1, but is ",
                              count);
+    }
+    if (count > GetLimits().max_clients) {
+      return ResourceExhausted(count, " clients are above the limit of ", GetLimits().max_clients,
+                               " (max-clients)");
     }
   }
   return absl::OkStatus();

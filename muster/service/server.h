@@ -42,6 +42,8 @@ struct ServerOptions {
   // Beyond each of these limits a request fails with RESOURCE_EXHAUSTED.
   size_t max_sessions = 1024;
   size_t max_values_per_session = size_t{1} << 20;
+  size_t max_bytes_per_session = size_t{256} << 30;  // Of live values, as they were sent.
+  size_t max_calls = 100'000;  // In flight on the server, and Computes on any one stream.
   size_t max_value_bytes = size_t{64} << 30;
   // Muster's own drivers send no message above 1 MiB. TFF's client sends a value as one message.
   int max_message_bytes = std::numeric_limits<int>::max();
@@ -64,6 +66,8 @@ class Server {
   struct Stats {
     size_t sessions = 0;
     size_t references = 0;
+    // The size of the live values that were sent.
+    size_t value_bytes = 0;
     // The size of the values whose chunks are still arriving.
     size_t transfer_bytes = 0;
   };

@@ -12,11 +12,11 @@ target_compile_definitions(muster_tools PRIVATE MUSTER_VERSION="${PROJECT_VERSIO
 # It runs once a process, and is slow to optimise.
 set_source_files_properties(internal/command_line.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS -O0)
 
-# The layer's glob finds main.cc too, which belongs to the program alone.
+# The layer's glob finds these too, which belong to the program alone.
 get_target_property(sources muster_tools SOURCES)
-list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
+list(FILTER sources EXCLUDE REGEX "/(main|operator_new)\\.cc$")
 set_target_properties(muster_tools PROPERTIES SOURCES "${sources}")
 
-add_executable(muster main.cc)
+add_executable(muster main.cc operator_new.cc)
 target_link_libraries(muster PRIVATE muster::tools absl::synchronization)
 set_target_properties(muster PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

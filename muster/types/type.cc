@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "muster/base/limits.h"
 #include "muster/base/status.h"
 
 namespace muster {
@@ -141,8 +142,9 @@ std::vector<Type> Type::Leaves() const {
 }
 
 absl::Status Type::Validate() const {
-  if (node_->depth > kMaxNesting) {
-    return InvalidArgument("a type nests deeper than ", kMaxNesting, " levels");
+  if (node_->depth > GetLimits().max_nesting) {
+    return InvalidArgument("a type nests deeper than ", GetLimits().max_nesting,
+                           " levels (max-nesting)");
   }
   if (is_tensor() && !IsPlain(dtype()) && dtype() != DType::kString) {
     return InvalidArgument("a tensor type cannot have dtype ", dtype());

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "muster/base/limits.h"
 #include "muster/base/status.h"
 #include "muster/types/type.h"
 
@@ -24,8 +25,9 @@ class TypeParser {
 
  private:
   absl::StatusOr<Type> ParseType(int depth) {
-    if (depth > kMaxNesting) {
-      return InvalidArgument("a type nests deeper than ", kMaxNesting, " levels");
+    if (depth > GetLimits().max_nesting) {
+      return InvalidArgument("a type nests deeper than ", GetLimits().max_nesting,
+                             " levels (max-nesting)");
     }
     MUSTER_ASSIGN_OR_RETURN(Type type, ParseWithoutSuffix(depth));
     if (Take("*")) type = Type::Sequence(std::move(type));

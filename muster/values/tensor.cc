@@ -4,6 +4,7 @@
 #include <new>
 
 #include "muster/base/internal/ownership.h"
+#include "muster/base/limits.h"
 #include "muster/base/status.h"
 #include "muster/values/internal/buffer_pool.h"
 
@@ -12,6 +13,10 @@ namespace {
 
 bool RefersToObject(DType dtype) { return dtype == DType::kResource || dtype == DType::kVariant; }
 
+std::string BytesText(int64_t bytes) {
+  return bytes % (1 << 30) == 0 ? Concat(bytes >> 30, " GiB") : Concat(bytes, " bytes");
+}
+
 absl::StatusOr<int64_t> CheckedSize(DType dtype, const Shape& shape) {
   const auto element_size = static_cast<int64_t>(ElementSize(dtype));
   if (element_size == 0) return InvalidArgument("cannot make a tensor of dtype ", dtype);
@@ -19,12 +24,13 @@ absl::StatusOr<int64_t> CheckedSize(DType dtype, const Shape& shape) {
     return InvalidArgument("a rank of ", shape.rank(), " is above the limit of ", Tensor::kMaxRank);
   }
   const std::optional<int64_t> size = shape.ElementCount();
-  if (size && *size <= Tensor::kMaxBytes && *size * element_size <= Tensor::kMaxBytes) return *size;
+  const int64_t most = GetLimits().max_tensor_bytes;
+  if (size && *size <= most && *size * element_size <= most) return *size;
   if (std::ranges::any_of(shape, [](int64_t axis) { return axis < 0; })) {
     return InvalidArgument("the shape ", shape, " has a negative size");
   }
   return ResourceExhausted("a tensor of type ", dtype, shape, " is above the limit of ",
-                           Tensor::kMaxBytes >> 30, " GiB");
+                           BytesText(most), " (max-tensor)");
 }
 
 std::string_view AsText(const std::byte* bytes, size_t size) {
@@ -69,7 +75,7 @@ absl::StatusOr<Tensor> Tensor::Allocate(DType dtype, Shape shape) {
   try {
     return Tensor(dtype, std::move(shape), size);
   } catch (const std::bad_alloc&) {
-    return ResourceExhausted("out of memory for ", size, " elements of ", dtype);
+    return Annotate(StatusFromCurrentException(), "for ", size, " elements of ", dtype);
   }
 }
 

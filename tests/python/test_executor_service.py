@@ -5,27 +5,8 @@ import queue
 import grpc
 import pytest
 from google.protobuf import descriptor_pb2
+from sessions import Session
 from wire_values import INT32, binary_op, fails, number, number_in, real
-
-
-class Session:
-    def __init__(self, pb, channel, **terms):
-        self.pb, self.stub = pb.service, pb.service_grpc.ExecutorServiceStub(channel)
-        self.opened = self.stub.OpenSession(self.pb.OpenSessionRequest(**terms))
-        self.id = self.opened.session
-
-    def rpc(self, method, **fields):
-        request = getattr(self.pb, f"{method}Request", self.pb.SessionRequest)
-        return getattr(self.stub, method)(request(session=self.id, **fields))
-
-    def value(self, value, **fields):
-        return self.rpc("CreateValue", value=value, **fields).ref
-
-    def pair(self, a, b):
-        return self.rpc("CreateTuple", element=[{"name": "a", "ref": a}, {"name": "b", "ref": b}]).ref
-
-    def compute(self, ref):
-        return self.rpc("Compute", ref=ref).value
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@
 #include <boost/context/protected_fixedsize_stack.hpp>
 
 #include "absl/base/config.h"
+#include "muster/base/internal/memory_limit.h"
 #include "muster/base/scheduler.h"
 
 #ifdef ABSL_HAVE_ADDRESS_SANITIZER
@@ -13,6 +14,7 @@
 #endif
 #ifdef ABSL_HAVE_THREAD_SANITIZER
 #include <sanitizer/tsan_interface.h>
+
 #endif
 
 namespace muster::internal {
@@ -131,10 +133,12 @@ class Coroutine {
   // Runs it on this thread until it ends or is suspended.
   void Resume() {
     Coroutine* const outer = std::exchange(current, this);
+    const bool outer_refusable = RefusableMemory::Exchange(refusable_);
     notes_.Entering(stack_);
     if (!self_) self_ = MakeFiber();
     self_ = std::move(self_).resume();
     notes_.Left();
+    refusable_ = RefusableMemory::Exchange(outer_refusable);
     current = outer;
     if (self_) {
       // From here on another thread may resume it, and end it.
@@ -174,6 +178,7 @@ class Coroutine {
   absl::AnyInvocable<void()> task_;
   absl::AnyInvocable<void()> after_suspending_;
   SanitizerNotes notes_;
+  bool refusable_ = false;
   fiber self_;  // Set while it is suspended.
   fiber host_;  // Set while it runs.
 };

@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "muster/base/limits.h"
 #include "muster/engine/internal/import.h"
-#include "muster/engine/internal/limits.h"
 #include "muster/engine/internal/raise_loops.h"
 #include "muster/engine/internal/simplify.h"
 #include "muster/engine/internal/unknown_ops.h"
@@ -41,8 +41,9 @@ absl::StatusOr<std::shared_ptr<const Plan>> Compiler::LowerAndFinish(FlowGraph g
 
 absl::StatusOr<std::shared_ptr<const Plan>> Compiler::Finish(FlowGraph graph) {
   const auto leave = absl::MakeCleanup([&] { --depth_; });
-  if (++depth_ > kMaxCallDepth) {
-    return InvalidArgument("functions and loops nest deeper than ", kMaxCallDepth, " levels");
+  if (++depth_ > GetLimits().max_call_depth) {
+    return InvalidArgument("functions and loops nest deeper than ", GetLimits().max_call_depth,
+                           " levels (max-call-depth)");
   }
   MUSTER_RETURN_IF_ERROR(graph.Tidy());
   MUSTER_RETURN_IF_ERROR(RaiseLoops(graph, *this));

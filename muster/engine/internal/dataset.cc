@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "muster/base/limits.h"
 #include "muster/engine/internal/dataset_object.h"
 #include "muster/engine/internal/engine.h"
 
@@ -13,7 +14,28 @@ absl::Status ExpectDataset(const Tensor& tensor) {
   return InvalidArgument("expected a dataset, but got ", tensor.TypeString());
 }
 
+class EndlessPass final : public Iterator {
+ public:
+  explicit EndlessPass(std::unique_ptr<Iterator> pass) : pass_(std::move(pass)) {}
+
+  absl::StatusOr<bool> Next(RunContext& run, std::vector<Tensor>& element) override {
+    MUSTER_ASSIGN_OR_RETURN(const bool more, pass_->Next(run, element));
+    const int64_t most = GetLimits().max_endless_elements;
+    if (!more || ++count_ <= most) return more;
+    return ResourceExhausted("the dataset is endless, so its reduction was stopped after ", most,
+                             " elements (max-endless-elements); give it an end with take()");
+  }
+
+ private:
+  std::unique_ptr<Iterator> pass_;
+  int64_t count_ = 0;
+};
+
 }  // namespace
+
+std::unique_ptr<Iterator> Dataset::IterateToEnd() const {
+  return endless() ? std::make_unique<EndlessPass>(Iterate()) : Iterate();
+}
 
 absl::StatusOr<std::unique_ptr<Iterator>> IterateSequence(const Sequence& sequence,
                                                           RunContext& run) {

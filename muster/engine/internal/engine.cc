@@ -5,6 +5,7 @@
 
 #include "muster/base/internal/counters.h"
 #include "muster/base/internal/lru_cache.h"
+#include "muster/base/internal/memory_limit.h"
 #include "muster/base/scheduler.h"
 #include "muster/engine/internal/compiler.h"
 #include "muster/engine/internal/leaf_plan.h"
@@ -53,7 +54,7 @@ struct Engine::Cache {
     std::optional<std::shared_ptr<const void>> plan = plans.Find(key);
     counters.plans.Count(plan.has_value());
     if (!plan) {
-      MUSTER_ASSIGN_OR_RETURN(Compiled compiled, compile());
+      MUSTER_ASSIGN_OR_RETURN(Compiled compiled, UnderMemoryLimit(compile));
       plan = plans.Insert(key, std::move(compiled.plan), compiled.bytes);
     }
     return std::static_pointer_cast<const T>(*std::move(plan));

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "muster/base/limits.h"
 #include "muster/engine/internal/compiler.h"
-#include "muster/engine/internal/limits.h"
 #include "muster/engine/internal/node_scope.h"
 #include "muster/engine/internal/signature.h"
 
@@ -72,8 +72,9 @@ class Importer {
     frame.imported.resize(nodes.size());
     for (int i = 0; i < std::ssize(nodes); ++i) {
       if (!frame.scope.needed(i)) continue;
-      if (flow_.nodes.size() > kMaxGraphNodes) {
-        return ResourceExhausted("the graph has more than ", kMaxGraphNodes, " nodes");
+      if (std::ssize(flow_.nodes) >= GetLimits().max_graph_nodes) {
+        return ResourceExhausted("the graph has more than ", GetLimits().max_graph_nodes,
+                                 " nodes (max-graph-nodes)");
       }
       const GraphFunction* const callee = FindCallee(graph_, nodes[i]);
       MUSTER_ASSIGN_OR_RETURN(frame.imported[i], callee != nullptr
@@ -111,9 +112,10 @@ class Importer {
 
   absl::StatusOr<Imported> AddCall(const Frame& frame, const Node& node,
                                    const GraphFunction& callee) {
-    if (frame.depth >= kMaxCallDepth) {
-      return InvalidArgument("calls nest deeper than ", kMaxCallDepth, " levels at the function ",
-                             Quote(callee.name), ", which may call itself");
+    if (frame.depth >= GetLimits().max_call_depth) {
+      return InvalidArgument("calls nest deeper than ", GetLimits().max_call_depth,
+                             " levels (max-call-depth) at the function ", Quote(callee.name),
+                             ", which may call itself");
     }
     const std::string name = frame.prefix + node.name;
     const std::vector<std::string> devices = DevicesOf(frame, node);

@@ -5,9 +5,10 @@
 #include <utility>
 
 #include "absl/container/fixed_array.h"
+#include "muster/base/internal/memory_limit.h"
 #include "muster/base/internal/timeline.h"
+#include "muster/base/limits.h"
 #include "muster/engine/internal/compiler.h"
-#include "muster/engine/internal/limits.h"
 #include "muster/engine/internal/shared_state.h"
 #include "muster/engine/internal/specialization.h"
 
@@ -43,8 +44,9 @@ absl::Status Plan::Run(RunContext& run, std::span<Tensor> arguments,
                            results_.size(), " results was called with ", arguments.size(), " and ",
                            results.size());
   }
-  if (run.depth >= kMaxCallDepth) {
-    return ResourceExhausted("functions run inside one another deeper than ", kMaxCallDepth);
+  if (run.depth >= GetLimits().max_call_depth) {
+    return ResourceExhausted("functions run inside one another deeper than ",
+                             GetLimits().max_call_depth, " (max-call-depth)");
   }
   if (run.cancel.cancelled()) return run.cancel.status();
 
@@ -61,7 +63,8 @@ absl::Status Plan::Run(RunContext& run, std::span<Tensor> arguments,
 
   const bool held_shared = run.holds_shared;
   ++run.depth;
-  absl::Status status = Execute(run, shapes_key, slots.data());
+  const auto execute = [&] { return Execute(run, shapes_key, slots.data()); };
+  absl::Status status = run.depth > 1 ? execute() : UnderMemoryLimit(execute);
   --run.depth;
   HoldSharedState(run, held_shared);
   if (!status.ok()) return status;

@@ -14,6 +14,7 @@ namespace {
 constexpr int kNone = -1;
 constexpr int64_t kLargestFoldedInput = 1024;
 constexpr int64_t kLargestFoldedOutput = 16384;
+constexpr size_t kLargestFoldedBytes = size_t{256} << 10;  // Strings may have any length.
 
 // What readers of an output should read instead, and the node that they must then come after.
 struct Source {
@@ -35,8 +36,8 @@ bool CouldAskForMuch(const Tensor& tensor) {
 }
 
 bool IsSmall(const Tensor& tensor, std::string_view op) {
-  return tensor.size() <= kLargestFoldedInput && !CouldAskForMuch<int32_t>(tensor) &&
-         !CouldAskForMuch<int64_t>(tensor) &&
+  return tensor.size() <= kLargestFoldedInput && tensor.MemorySize() <= kLargestFoldedBytes &&
+         !CouldAskForMuch<int32_t>(tensor) && !CouldAskForMuch<int64_t>(tensor) &&
          (op != "Range" || (!CouldAskForMuch<float>(tensor) && !CouldAskForMuch<double>(tensor)));
 }
 
@@ -179,7 +180,8 @@ class Simplifier {
     KernelContext context(outputs.data(), inputs, slots, run);
     const bool folded =
         (*kernel)(context).ok() && std::ranges::all_of(outputs, [](const Tensor& t) {
-          return ElementSize(t.dtype()) > 0 && t.size() <= kLargestFoldedOutput;
+          return ElementSize(t.dtype()) > 0 && t.size() <= kLargestFoldedOutput &&
+                 t.MemorySize() <= kLargestFoldedBytes;
         });
     return folded ? outputs : std::vector<Tensor>();
   }

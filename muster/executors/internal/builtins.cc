@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "muster/base/limits.h"
 #include "muster/base/status.h"
 
 namespace muster::internal {
@@ -59,8 +60,9 @@ absl::StatusOr<Value> Bind(const Value& function, const Value& argument) {
   const auto* const outer = function.computation().As<Computation::Lambda>();
   Computation call(Computation::Call{function.computation(), std::move(bound)},
                    outer != nullptr ? outer->result.type() : std::nullopt);
-  if (call.depth() > kMaxNesting) {
-    return InvalidArgument("a closure nests deeper than ", kMaxNesting, " levels");
+  if (call.depth() > GetLimits().max_nesting) {
+    return InvalidArgument("a closure nests deeper than ", GetLimits().max_nesting,
+                           " levels (max-nesting)");
   }
   return call;
 }

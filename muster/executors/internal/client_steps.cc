@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "muster/base/limits.h"
 #include "muster/base/status.h"
 #include "muster/executors/internal/builtins.h"
 
@@ -72,8 +73,9 @@ absl::StatusOr<Value> ClientSteps::RunStep(int index, int64_t offset, Members& m
     MUSTER_ASSIGN_OR_RETURN(elements.emplace_back(), members.Take(input));
   }
   Value tuple = Value::Tuple(std::move(elements), step.names);
-  if (tuple.depth() <= kMaxNesting) return tuple;
-  return InvalidArgument("a member nests deeper than ", kMaxNesting, " levels");
+  if (tuple.depth() <= GetLimits().max_nesting) return tuple;
+  return InvalidArgument("a member nests deeper than ", GetLimits().max_nesting,
+                         " levels (max-nesting)");
 }
 
 absl::StatusOr<Value> ClientSteps::Resolve(const Value& member, const CancelToken& cancel) {

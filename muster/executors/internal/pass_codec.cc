@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "muster/base/internal/timeline.h"
+#include "muster/base/limits.h"
 #include "muster/base/status.h"
 #include "muster/executors/internal/calls.h"
 #include "muster/executors/internal/merge_tree.h"
@@ -116,9 +117,9 @@ class PassDecoder {
     if (!IsVectorOf<int64_t>(encoded)) return Malformed();
     Reader<int64_t> numbers(encoded.tensor().values<int64_t>());
     ClientRange& range = pass_.range;
-    range.total = numbers.NextUpTo(kMostClients);
-    range.first = numbers.NextUpTo(kMostClients);
-    range.count = numbers.NextUpTo(kMostClients);
+    range.total = numbers.NextUpTo(GetLimits().max_clients);
+    range.first = numbers.NextUpTo(GetLimits().max_clients);
+    range.count = numbers.NextUpTo(GetLimits().max_clients);
     while (numbers.remaining() > 0) range.clients.push_back(numbers.NextUpTo(kMostClients));
     const bool numbered = range.clients.empty() || std::ssize(range.clients) == range.count;
     return numbers.ended_exactly() && numbered && std::ranges::is_sorted(range.clients) &&

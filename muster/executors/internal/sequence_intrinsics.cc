@@ -5,6 +5,7 @@
 
 #include "muster/builder/internal/reductions.h"
 #include "muster/engine/internal/dataset.h"
+#include "muster/engine/internal/dataset_object.h"
 #include "muster/engine/internal/engine.h"
 #include "muster/executors/internal/evaluator.h"
 #include "muster/executors/internal/map_stage.h"
@@ -122,7 +123,9 @@ absl::StatusOr<Value> CallSequenceIntrinsic(const Computation& intrinsic,
 
 absl::Status ForEachElement(const Sequence& sequence, int64_t limit, RunContext& run,
                             absl::FunctionRef<absl::Status(Value)> visit) {
-  MUSTER_ASSIGN_OR_RETURN(const std::unique_ptr<Iterator> iterator, IterateSequence(sequence, run));
+  MUSTER_ASSIGN_OR_RETURN(const Tensor handle, SequenceToDataset(sequence, run));
+  const Dataset& dataset = *handle.object<Dataset>();
+  const auto iterator = limit == kAll ? dataset.IterateToEnd() : dataset.Iterate();
   for (int64_t count = 0; count < limit; ++count) {
     MUSTER_RETURN_IF_ERROR(run.cancel.status());
     std::vector<Tensor> components;

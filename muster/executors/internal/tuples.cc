@@ -2,16 +2,19 @@
 
 #include <utility>
 
+#include "muster/base/limits.h"
 #include "muster/base/status.h"
 
 namespace muster::internal {
 
 absl::Status Extent::Check() const {
-  if (depth > kMaxNesting) {
-    return InvalidArgument("a value nests deeper than ", kMaxNesting, " levels");
+  if (depth > GetLimits().max_nesting) {
+    return InvalidArgument("a value nests deeper than ", GetLimits().max_nesting,
+                           " levels (max-nesting)");
   }
-  if (elements > kMaxElements) {
-    return ResourceExhausted("a tuple has more than ", kMaxElements, " elements in all");
+  if (elements > GetLimits().max_tuple_elements) {
+    return ResourceExhausted("a tuple has more than ", GetLimits().max_tuple_elements,
+                             " elements in all (max-tuple-elements)");
   }
   return absl::OkStatus();
 }

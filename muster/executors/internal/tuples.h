@@ -10,8 +10,6 @@ namespace muster::internal {
 
 // How deep and how large a tree of handles is. Sharing lets a few calls describe a huge one.
 struct Extent {
-  static constexpr int64_t kMaxElements = int64_t{1} << 24;
-
   void Include(const Extent& part) {
     depth = std::max(depth, part.depth + 1);
     elements += part.elements;

@@ -74,7 +74,8 @@ absl::StatusOr<Behavior> Concatenate(KernelContext& context) {
   if (a < 0 || b < 0 || __builtin_add_overflow(a, b, &total)) {
     total = a == kEndless || b == kEndless ? kEndless : kUnknownCount;
   }
-  return Behavior{Passes<ConcatenatePass>(inputs[0], inputs[1]), total};
+  return Behavior{
+      .open = Passes<ConcatenatePass>(inputs[0], inputs[1]), .cardinality = total, .may_end = true};
 }
 
 struct ZipPass {
@@ -133,8 +134,9 @@ absl::StatusOr<StageMaker> LoadChoice(NodeInfo& node) {
     MUSTER_ASSIGN_OR_RETURN(const StagePtr selector, ReadStage(context.input(0)));
     MUSTER_ASSIGN_OR_RETURN(const std::vector<StagePtr> inputs, ReadStages(context, 1));
     const bool endless = std::ranges::count(inputs, kEndless, &Stage::cardinality) > 0;
-    return Behavior{Passes<ChoicePass>(selector, inputs, stop_on_empty),
-                    endless ? kEndless : kUnknownCount};
+    return Behavior{.open = Passes<ChoicePass>(selector, inputs, stop_on_empty),
+                    .cardinality = endless ? kEndless : kUnknownCount,
+                    .may_end = true};
   };
 }
 

@@ -39,7 +39,7 @@ absl::StatusOr<Kernel> LoadReduce(NodeInfo& node) {
     state.reserve(step.plan->num_arguments());
     for (int i = 0; i < state_size; ++i) state.push_back(context.TakeInput(1 + i));
     input->Rewind();
-    MUSTER_RETURN_IF_ERROR(Reduce(context.run(), *input->Iterate(), step, state));
+    MUSTER_RETURN_IF_ERROR(Reduce(context.run(), *input->IterateToEnd(), step, state));
     return outputs.Set(context, std::move(state));
   };
 }

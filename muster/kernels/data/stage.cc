@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "muster/engine/internal/limits.h"
+#include "muster/base/internal/memory_limit.h"
+#include "muster/base/limits.h"
 #include "muster/kernels/data/variants.h"
 #include "muster/kernels/internal/arguments.h"
 #include "muster/values/internal/dispatch.h"
@@ -18,24 +19,17 @@ class OutermostPass final : public Iterator {
   OutermostPass(const Stage& stage, int levels) : cursor_(stage), levels_(levels) {}
 
   absl::StatusOr<bool> Next(RunContext& run, Element& element) override {
-    if (run.depth + levels_ > kMaxCallDepth) {
-      return ResourceExhausted("datasets and functions lie too deep inside one another");
+    if (run.depth + levels_ > GetLimits().max_call_depth) {
+      return ResourceExhausted(
+          "datasets and functions lie too deep inside one another (max-call-depth)");
     }
     const int outer = std::exchange(run.depth, run.depth + levels_);
-    absl::StatusOr<bool> more = NextOrCaught(run, element);
+    absl::StatusOr<bool> more = UnderMemoryLimit([&] { return cursor_.Next(run, element); });
     run.depth = outer;
     return more;
   }
 
  private:
-  absl::StatusOr<bool> NextOrCaught(RunContext& run, Element& element) {
-    try {
-      return cursor_.Next(run, element);
-    } catch (...) {
-      return StatusFromCurrentException();
-    }
-  }
-
   Cursor cursor_;
   int levels_;
 };
@@ -86,6 +80,7 @@ absl::StatusOr<std::shared_ptr<Stage>> Stage::Make(Behavior behavior,
     if (const auto* input = tensor.object<Stage>()) {
       stage->depth_ = std::max(stage->depth_, input->depth_ + 1);
       stage->size_ += input->size_;
+      stage->behavior_.may_end |= input->behavior_.may_end;
     }
   }
   if (stage->depth_ > kMaxDepth || stage->size_ > kMaxSize) {

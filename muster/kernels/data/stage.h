@@ -37,6 +37,8 @@ struct Behavior {
   std::vector<Tensor> columns;
   // If set, makes the next pass like the first.
   std::function<void()> rewind;
+  // Whether it may end after some elements even if TensorFlow calls it endless.
+  bool may_end = false;
 };
 
 // The node that makes a stage.
@@ -68,6 +70,7 @@ class Stage final : public Dataset {
   ~Stage() override;
 
   std::unique_ptr<Iterator> Iterate() const override;
+  bool endless() const override { return cardinality() == kEndless && !behavior_.may_end; }
   absl::StatusOr<Sequence> ToSequence(std::optional<Type> element_type) const override;
 
   // Rewinds this stage and those before it. TensorFlow rebuilds a dataset for each op that reads

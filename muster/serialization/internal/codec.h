@@ -11,16 +11,18 @@
 #include <vector>
 
 #include "muster/base/internal/lru_cache.h"
+#include "muster/base/limits.h"
 #include "muster/serialization/internal/reader.h"
 #include "muster/serialization/internal/writer.h"
 #include "muster/serialization/wire.h"
 
 namespace muster::internal {
 
-// Fails the reader, or the writer, if `depth` is beyond kMaxNesting.
+// Fails the reader, or the writer, if `depth` is beyond Limits::max_nesting.
 template <typename Stream>
 bool CheckNesting(Stream& stream, int depth, std::string_view what) {
-  if (depth > kMaxNesting) stream.Refuse("the ", what, " nests more than ", kMaxNesting, " deep");
+  const int64_t most = GetLimits().max_nesting;
+  if (depth > most) stream.Refuse("the ", what, " nests more than ", most, " deep (max-nesting)");
   return stream.ok();
 }
 

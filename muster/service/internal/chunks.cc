@@ -78,7 +78,8 @@ void Assembler::Begin(Reader& in, std::vector<int64_t> sizes) {
   for (const int64_t size : sizes) {
     if (size <= 0) return in.Refuse("a part of a value cannot have the size ", size);
     if (static_cast<size_t>(size) > options_.max_bytes - total) {
-      return in.Fail(ResourceExhausted("a value may have at most ", options_.max_bytes, " bytes"));
+      return in.Fail(
+          ResourceExhausted("a value may have at most ", options_.max_bytes, " bytes (max-value)"));
     }
     total += size;
   }

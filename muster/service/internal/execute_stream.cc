@@ -102,14 +102,22 @@ class ExecuteStream : public std::enable_shared_from_this<ExecuteStream> {
 
   absl::Status StartCompute(const Request& step) {
     const CancelSource cancel(call_->over());
+    const size_t most = sessions_->options().max_calls;
+    bool too_many = false;
     {
       const std::lock_guard lock(mutex_);
+      too_many = running_.size() >= most;
       if (running_.size() + call_->backlog() >= kMostUnanswered) {
         return ResourceExhausted("a stream may have at most ", kMostUnanswered, " answers due");
       }
       if (!running_.emplace(step.compute_id, cancel).second) {
         return InvalidArgument("a Compute with the id ", step.compute_id, " is already running");
       }
+    }
+    if (too_many) {
+      Answer(step.compute_id, ResourceExhausted("a stream may have at most ", most,
+                                                " Computes in flight (max-calls)"));
+      return absl::OkStatus();
     }
     Compute(*session_, step, cancel.token())
         .OnReady([self = shared_from_this(), id = step.compute_id](absl::StatusOr<Value> value) {

@@ -7,6 +7,7 @@
 #include <grpcpp/server_context.h>
 #include <grpcpp/support/async_stream.h>
 
+#include <atomic>
 #include <deque>
 #include <mutex>
 #include <utility>
@@ -17,6 +18,12 @@
 
 namespace muster::internal {
 namespace {
+
+// The calls in flight on a listener.
+struct CallCount {
+  const size_t most;
+  std::atomic<size_t> in_flight = 0;
+};
 
 class GrpcServerCall final : public ServerCall,
                              public std::enable_shared_from_this<GrpcServerCall> {
@@ -58,6 +65,14 @@ class GrpcServerCall final : public ServerCall,
   }
 
   MeteredCall& metered() { return metered_; }
+
+  // Counts the call until it is over, and tells whether there was room for it.
+  bool CountIn(const std::shared_ptr<CallCount>& calls) {
+    const bool fits = ++calls->in_flight <= calls->most;
+    on_end_ = ended_.token().OnCancel([calls] { --calls->in_flight; });
+    return fits;
+  }
+
   size_t backlog() const override { return outbox_.size(); }
   const CancelToken& over() const override { return over_; }
   std::string peer() const override { return context_.peer(); }
@@ -89,14 +104,15 @@ class GrpcServerCall final : public ServerCall,
   MeteredCall metered_;
   const CancelSource ended_;
   CancelToken over_;  // As `ended_`, with the call's deadline.
+  CancelRegistration on_end_;
 };
 
 // Does for a door what generated code does for a service. Unlike gRPC's generic service, it shows
 // in reflection.
 class DoorService final : public grpc::Service {
  public:
-  DoorService(Door door, std::shared_ptr<Poller> poller)
-      : door_(std::move(door)), poller_(std::move(poller)) {
+  DoorService(Door door, std::shared_ptr<Poller> poller, std::shared_ptr<CallCount> calls)
+      : door_(std::move(door)), poller_(std::move(poller)), calls_(std::move(calls)) {
     for (const Door::Method& method : door_.methods) {
       paths_.push_back(Concat("/", door_.service, "/", method.name));
       meters_.push_back(MethodMeter(door_.service, method.name));
@@ -121,13 +137,20 @@ class DoorService final : public grpc::Service {
         [this, method, call](bool ok) {
           if (!ok) return;
           call->metered().Start(meters_[method], door_.methods[method].name);
-          door_.methods[method].serve(call);
+          // A busy server is still a healthy one.
+          if (door_.service.starts_with("grpc.health.") || call->CountIn(calls_)) {
+            door_.methods[method].serve(call);
+          } else {
+            call->End(ResourceExhausted("the server has reached its limit of ", calls_->most,
+                                        " calls in flight (max-calls)"));
+          }
           Accept(method);
         });
   }
 
   const Door door_;
   const std::shared_ptr<Poller> poller_;
+  const std::shared_ptr<CallCount> calls_;
   std::deque<std::string> paths_;  // gRPC keeps pointers into them.
   std::vector<CallMeter*> meters_;
 };
@@ -171,8 +194,9 @@ class GrpcListener final : public Listener {
       builder.AddListeningPort(one.ToString(), Credentials(options.tls), &address_.port);
     }
     poller_ = std::make_shared<Poller>(builder.AddCompletionQueue());
+    const auto calls = std::make_shared<CallCount>(options.max_calls);
     for (Door& door : doors)
-      builder.RegisterService(&doors_.emplace_back(std::move(door), poller_));
+      builder.RegisterService(&doors_.emplace_back(std::move(door), poller_, calls));
     server_ = builder.BuildAndStart();
     if (!server_)
       return Error(absl::StatusCode::kUnavailable, "cannot listen on ", options.address);

@@ -9,7 +9,8 @@ absl::StatusOr<ListenOptions> ToListenOptions(const ServerOptions& options) {
                            "message must be above zero");
   }
   ListenOptions listen{.keepalive = options.keepalive,
-                       .max_message_bytes = options.max_message_bytes};
+                       .max_message_bytes = options.max_message_bytes,
+                       .max_calls = options.max_calls};
   MUSTER_ASSIGN_OR_RETURN(listen.address, Address::Parse(options.address));
   if (options.tls) {
     if (options.tls->certificate_file.empty()) {

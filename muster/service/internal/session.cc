@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "muster/base/internal/memory_limit.h"
 #include "muster/base/internal/overloaded.h"
 #include "muster/base/internal/ownership.h"
 #include "muster/service/internal/outline.h"
@@ -39,6 +40,12 @@ Handle Forward(Executor& executor, Creation& creation, std::vector<Handle>& inpu
       creation.what);
 }
 
+// The value is in memory already. A small one is let in even past the limit, as a small call is.
+bool MayKeep(size_t bytes) {
+  constexpr size_t kSmall = 64 << 10;
+  return bytes < kSmall || MemoryInUseBytes() <= MemoryLimitBytes() || HasMemoryFor(bytes);
+}
+
 absl::Status UnknownRef(Ref ref) {
   return NotFound("the reference ", ref, " is unknown in this session, or was disposed of");
 }
@@ -56,6 +63,7 @@ struct Session::Slot {
   Outline outline;
   std::optional<absl::StatusOr<Handle>> handle;
   std::vector<std::unique_ptr<Step>> waiting;
+  size_t bytes = 0;
 };
 
 Session::Session(Cardinalities cardinalities, Options options)
@@ -77,12 +85,17 @@ void Session::Open(std::shared_ptr<ExecutorFactory> factory,
   });
 }
 
-absl::Status Session::CheckRoom(Ref ref) const {
+absl::Status Session::CheckRoom(Ref ref, size_t bytes) const {
   MUSTER_RETURN_IF_ERROR(closed_.token().status());
   if (values_.contains(ref)) return InvalidArgument("the reference ", ref, " is already in use");
   if (ref >= kFirstWorkerRef) return InvalidArgument("the reference ", ref, " is not below 2^63");
+  if (bytes > options_.max_bytes - value_bytes_) {
+    return ResourceExhausted("a session may hold at most ", options_.max_bytes,
+                             " bytes of values (max-session-bytes)");
+  }
   if (values_.size() < options_.max_values && steps_ < options_.max_values) return absl::OkStatus();
-  return ResourceExhausted("a session may hold at most ", options_.max_values, " values");
+  return ResourceExhausted("a session may hold at most ", options_.max_values,
+                           " values (max-session-values)");
 }
 
 absl::StatusOr<Session::Slots> Session::Find(std::span<const Ref> refs) const {
@@ -106,8 +119,13 @@ absl::StatusOr<Ref> Session::Create(Ref ref, Creation creation) {
     for (const auto& input : inputs) outlines.push_back(input->outline);
     MUSTER_ASSIGN_OR_RETURN(slot->outline, Infer(creation, outlines));
   }
+  if (const auto* const value = std::get_if<Value>(&creation.what)) {
+    slot->bytes = value->MemorySize();
+    if (!MayKeep(slot->bytes)) return MemoryLimitError();
+  }
   lock.lock();
-  MUSTER_RETURN_IF_ERROR(CheckRoom(ref));
+  MUSTER_RETURN_IF_ERROR(CheckRoom(ref, slot->bytes));
+  value_bytes_ += slot->bytes;
   if (ref == 0) ref = NextWorkerRef();
   values_.emplace(ref, slot);
   lock.unlock();
@@ -208,6 +226,7 @@ absl::Status Session::Dispose(std::span<const Ref> refs) {
   for (const Ref ref : refs) {
     auto entry = values_.extract(ref);
     if (!entry) status.Update(UnknownRef(ref));
+    if (entry) value_bytes_ -= entry.mapped()->bytes;
     if (entry && entry.mapped()->handle) filled.push_back(std::move(entry.mapped()));
   }
   lock.unlock();
@@ -220,6 +239,7 @@ void Session::Close(absl::Status reason) {
   closed_.Cancel(std::move(reason));
   std::unique_lock lock(mutex_);
   auto values = std::exchange(values_, {});
+  value_bytes_ = 0;
   lock.unlock();
   queue_->Post([self = shared_from_this(), values = std::move(values)] {});
 }
@@ -227,6 +247,11 @@ void Session::Close(absl::Status reason) {
 size_t Session::references() const {
   const std::lock_guard lock(mutex_);
   return values_.size();
+}
+
+size_t Session::value_bytes() const {
+  const std::lock_guard lock(mutex_);
+  return value_bytes_;
 }
 
 int64_t Session::num_clients() const {

@@ -28,6 +28,8 @@ class Session : public std::enable_shared_from_this<Session> {
     bool check_types = false;
     // Bounds its references, and its requests that have yet to reach the executor.
     size_t max_values = 0;
+    // Bounds the values that were sent, and are still referred to.
+    size_t max_bytes = 0;
     // Gives the key of a call that has none.
     std::function<std::optional<RandomKey>()> next_key;
   };
@@ -60,6 +62,7 @@ class Session : public std::enable_shared_from_this<Session> {
   void Close(absl::Status reason);
 
   size_t references() const;
+  size_t value_bytes() const;
   int64_t num_clients() const;
 
   // Adds the evidence to what is known, and gives all of it.
@@ -72,7 +75,7 @@ class Session : public std::enable_shared_from_this<Session> {
   using Handles = absl::StatusOr<std::vector<Handle>>;
 
   // These need the lock.
-  absl::Status CheckRoom(Ref ref) const;
+  absl::Status CheckRoom(Ref ref, size_t bytes = 0) const;
   absl::StatusOr<Slots> Find(std::span<const Ref> refs) const;
   Handles TakeHandles(Slots& inputs) const;
 
@@ -93,6 +96,7 @@ class Session : public std::enable_shared_from_this<Session> {
 
   mutable std::mutex mutex_;
   absl::flat_hash_map<Ref, std::shared_ptr<Slot>> values_;
+  size_t value_bytes_ = 0;
   Peer peer_;
 };
 

@@ -42,6 +42,7 @@ absl::StatusOr<SessionTable::Opened> SessionTable::Open(
   const auto session = std::make_shared<Session>(
       std::move(cardinalities), Session::Options{.check_types = lease != kNoLease,
                                                  .max_values = options_.max_values_per_session,
+                                                 .max_bytes = options_.max_bytes_per_session,
                                                  .next_key = std::move(next_key)});
   std::unique_lock lock(mutex_);
   MUSTER_ASSIGN_OR_RETURN(const std::shared_ptr<Session> evicted, MakeRoom(lease));
@@ -77,7 +78,8 @@ absl::StatusOr<std::shared_ptr<Session>> SessionTable::MakeRoom(absl::Duration l
   const size_t limit = leased ? options_.max_sessions : options_.max_tff_sessions;
   if (count < limit) return nullptr;
   if (leased || longest_idle == entries_.end()) {
-    return ResourceExhausted("the server has reached its limit of ", limit, " live sessions");
+    return ResourceExhausted("the server has reached its limit of ", limit,
+                             " live sessions (max-sessions)");
   }
   return entries_.extract(longest_idle).mapped().session;
 }
@@ -143,7 +145,10 @@ void SessionTable::CloseAll() {
 Server::Stats SessionTable::stats() const {
   const std::lock_guard lock(mutex_);
   Server::Stats stats{.sessions = entries_.size(), .transfer_bytes = *transfer_bytes_};
-  for (const auto& [id, entry] : entries_) stats.references += entry.session->references();
+  for (const auto& [id, entry] : entries_) {
+    stats.references += entry.session->references();
+    stats.value_bytes += entry.session->value_bytes();
+  }
   return stats;
 }
 

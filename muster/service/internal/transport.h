@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -67,6 +68,7 @@ struct ListenOptions {
   std::optional<TlsMaterial> tls;
   absl::Duration keepalive;
   int max_message_bytes = 0;
+  size_t max_calls = SIZE_MAX;  // Health checks aside.
 };
 
 // Destroying it ends every call, and blocks until its threads have stopped.

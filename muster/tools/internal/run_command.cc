@@ -9,6 +9,7 @@
 #include "muster/service/remote.h"
 #include "muster/tools/internal/commands.h"
 #include "muster/tools/internal/json_value.h"
+#include "muster/tools/internal/limit_flags.h"
 #include "muster/tools/internal/pool_flags.h"
 
 namespace muster::internal {
@@ -33,7 +34,7 @@ absl::StatusOr<std::string> Expand(const std::string& text) {
 class RunCommand final : public Command {
  public:
   std::vector<Flag> Flags() override {
-    return pool_.After({
+    return limits_.After(pool_.After({
         {"FILE", &path_, "A saved computation, or a Computation message from TFF"},
         {"--arg", &argument_, "The argument as JSON, or @PATH of a file of JSON"},
         {"--clients", &clients_, "The number of clients, if the argument does not say", {{0, 1e9}}},
@@ -48,10 +49,11 @@ class RunCommand final : public Command {
         {"--tls-cert", &tls_.certificate_file,
          "With --remote or --workers: this driver's certificate"},
         {"--tls-key", &tls_.key_file, "With --remote or --workers: its private key"},
-    });
+    }));
   }
 
   absl::Status Run() override {
+    MUSTER_RETURN_IF_ERROR(limits_.Apply());
     MUSTER_ASSIGN_OR_RETURN(const Computation computation, LoadComputation(path_));
     MUSTER_ASSIGN_OR_RETURN(std::optional<Value> argument, ReadArgument(computation));
     MUSTER_ASSIGN_OR_RETURN(std::shared_ptr<ExecutorFactory> factory, MakeFactory());
@@ -100,6 +102,7 @@ class RunCommand final : public Command {
   std::string mode_ = "streaming";
   TlsOptions tls_;
   PoolFlags pool_;
+  LimitFlags limits_;
 };
 
 }  // namespace

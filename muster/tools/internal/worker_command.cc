@@ -9,6 +9,7 @@
 #include "muster/service/server.h"
 #include "muster/tools/internal/commands.h"
 #include "muster/tools/internal/end_with_parent.h"
+#include "muster/tools/internal/limit_flags.h"
 #include "muster/tools/internal/pool_flags.h"
 #include "muster/tools/internal/server_process.h"
 
@@ -18,7 +19,7 @@ namespace {
 class WorkerCommand final : public Command {
  public:
   std::vector<Flag> Flags() override {
-    return process_.After(pool_.After({
+    return server_limits_.After(limits_.After(process_.After(pool_.After({
         {"--port", &port_, "The TCP port; 0 takes any free one", {{0, 65535}}},
         {"--listen", &listen_, "A host or an IP address of this machine, HOST:PORT, or unix:PATH"},
         {"--threads", &threads_, "Compute threads; 0 is one for each usable core", {{0, 4096}}},
@@ -44,10 +45,12 @@ class WorkerCommand final : public Command {
          {{1, 1e9}}},
         {"--max_concurrent_computation_calls", &max_calls_,
          "As TFF's worker has it: if above 0, the most compute threads"},
-    }));
+    }))));
   }
 
   absl::Status Run() override {
+    MUSTER_RETURN_IF_ERROR(limits_.Apply());
+    MUSTER_RETURN_IF_ERROR(server_limits_.Apply());
     MUSTER_RETURN_IF_ERROR(process_.Start());
     MUSTER_RETURN_IF_ERROR(CompleteOptions());
     if (parent_ > 0) MUSTER_RETURN_IF_ERROR(EndWithParent(parent_, options_.address));
@@ -107,6 +110,8 @@ class WorkerCommand final : public Command {
   int64_t max_message_megabytes_ = 2047;
   int max_calls_ = -1;
   ServerOptions options_;
+  LimitFlags limits_;
+  ServerLimitFlags server_limits_{options_};
 };
 
 }  // namespace

@@ -4,11 +4,14 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <bit>
 #include <deque>
 #include <mutex>
 #include <new>
 #include <utility>
+
+#include "muster/base/internal/memory_limit.h"
 
 namespace muster::internal {
 namespace {
@@ -38,7 +41,11 @@ struct SizeClass {
   size_t index;
 };
 
-void* NewAligned(size_t bytes) { return ::operator new(bytes, std::align_val_t{kLineBytes}); }
+void* NewAligned(size_t bytes) {
+  ChargeAllocation(bytes);
+  return ::operator new(bytes, std::align_val_t{kLineBytes});
+}
+
 void DeleteAligned(void* block) { ::operator delete(block, std::align_val_t{kLineBytes}); }
 
 // Trivially destructible, so that tensors freed late in a thread's life still find it.
@@ -102,25 +109,27 @@ class LargeBlocks {
         return block;
       }
     }
+    if (!HasMemoryFor(bytes, mapped_bytes_)) {
+      Shrink(0);
+      if (!HasMemoryFor(bytes, mapped_bytes_)) throw MemoryLimitExceeded();
+    }
     void* const block =
         mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (block == MAP_FAILED) throw std::bad_alloc();
+    mapped_bytes_ += bytes;
     // Faulting in small pages would cost more than filling them.
     if (bytes >= kFewestBytesInHugePages) madvise(block, bytes, MADV_HUGEPAGE);
     return block;
   }
 
   void Give(void* block, size_t bytes) {
-    if (bytes > kSharedCacheBytes) {
-      munmap(block, bytes);
-      return;
+    if (bytes > kSharedCacheBytes) return Unmap({block, bytes});
+    {
+      const std::lock_guard lock(mutex_);
+      free_.push_front({block, bytes});
+      bytes_ += bytes;
     }
-    const std::lock_guard lock(mutex_);
-    free_.push_front({block, bytes});
-    for (bytes_ += bytes; bytes_ > kSharedCacheBytes; free_.pop_back()) {
-      munmap(free_.back().start, free_.back().bytes);
-      bytes_ -= free_.back().bytes;
-    }
+    Shrink(kSharedCacheBytes);
   }
 
  private:
@@ -129,6 +138,20 @@ class LargeBlocks {
     size_t bytes;
   };
 
+  void Unmap(Block block) {
+    munmap(block.start, block.bytes);
+    mapped_bytes_ -= block.bytes;
+  }
+
+  void Shrink(size_t most_bytes) {
+    const std::lock_guard lock(mutex_);
+    for (; bytes_ > most_bytes; free_.pop_back()) {
+      Unmap(free_.back());
+      bytes_ -= free_.back().bytes;
+    }
+  }
+
+  std::atomic<size_t> mapped_bytes_ = 0;  // In use or free.
   std::mutex mutex_;
   std::deque<Block> free_;  // The most recently freed comes first.
   size_t bytes_ = 0;

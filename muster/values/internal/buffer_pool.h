@@ -6,7 +6,7 @@
 namespace muster::internal {
 
 // Unset memory, aligned to 64 bytes. Freed buffers are kept for reuse: up to 4 MiB of small ones a
-// thread, and 64 MiB of large ones a process. Throws std::bad_alloc.
+// thread, and 64 MiB of large ones a process. Throws std::bad_alloc, past the memory limit too.
 std::shared_ptr<void> AllocateBuffer(size_t bytes);
 
 }  // namespace muster::internal
