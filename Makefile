@@ -5,7 +5,7 @@ JOBS ?= $(shell nproc)
 BUILD := cmake --build --preset release --parallel $(JOBS)
 PYTEST := PYTHONDONTWRITEBYTECODE=1 MUSTER=$(CURDIR)/build/muster
 
-.PHONY: run build wheel test test-tff test-system bench bench-peers bench-tff lint clean configure build-all dev-tools tff
+.PHONY: run build wheel test test-tff test-system bench bench-peers bench-python bench-tff lint clean configure build-all dev-tools tff
 
 run: build
 	build/muster train $(ARGS)
@@ -28,6 +28,7 @@ test-tff: build-all tff
 # Stress, and pools across network namespaces. Needs root.
 test-system: build-all dev-tools
 	scripts/install_packages.sh iproute2 vde-switch vde-wirefilter
+	scripts/install_python.sh $(CACHE)/ray tests/system/ray_requirements.txt
 	$(PYTEST) $(CACHE)/dev/bin/python -m pytest -q tests/system
 
 bench: build-all
@@ -40,6 +41,10 @@ bench-peers: build
 	scripts/install_packages.sh iproute2
 	@scripts/install_python.sh $(CACHE)/bench benchmarks/requirements.txt /dev/null
 	$(CACHE)/bench/bin/python -B benchmarks/compare_peers.py $(ARGS)
+
+# An unchanged TFF program, under `python -m muster.tff` and as it is.
+bench-python: build tff
+	$(CACHE)/tff/bin/python -B benchmarks/compare_contexts.py $(ARGS)
 
 # Our worker beside TFF's, on rounds that TFF recorded.
 bench-tff: build tff

@@ -41,6 +41,7 @@ class Peer:
     title: str
     variants: tuple[tuple[str, ...], ...] = ((),)  # Each starts the peer's command line. The fastest counts.
     slow_with_many_clients: bool = False
+    python_flags: tuple[str, ...] = ()
 
     @property
     def environment(self) -> Path:
@@ -61,8 +62,8 @@ class Peer:
         return min((self.run_variant(v, workload, rounds) for v in self.variants), key=lambda f: f.round_s)
 
     def run_variant(self, prefix: tuple[str, ...], workload: str, rounds: int) -> Figures:
-        command = [*prefix, str(self.environment / "bin" / "python"), str(SCRIPTS / f"run_{self.name}.py")]
-        command += [workload, f"--rounds={rounds}"]
+        command = [*prefix, str(self.environment / "bin" / "python"), *self.python_flags]
+        command += [str(SCRIPTS / f"run_{self.name}.py"), workload, f"--rounds={rounds}"]
         environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
         # To a file, and in a process group of its own, because a peer's workers can outlive it.
         with tempfile.TemporaryFile("w+", errors="replace") as log:

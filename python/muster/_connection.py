@@ -132,7 +132,6 @@ class Connection:
         with self._lock:
             if self._link is link:
                 self._link = None
-        link.release()
         raise link.worker.obituary()
 
     def _current(self) -> Link:

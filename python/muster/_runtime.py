@@ -11,7 +11,7 @@ from muster._errors import invalid
 from muster._sessions import Call
 
 if TYPE_CHECKING:
-    from typing import Unpack
+    from typing_extensions import Unpack
 
 
 def _sample() -> _wire.Rope:

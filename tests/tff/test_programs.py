@@ -5,25 +5,41 @@ import os
 import signal
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 
+import psutil
 import pytest
 
 HERE = Path(__file__).resolve().parent
 LIBRARIES = {"toy", "training"}
 PROGRAMS = sorted({path.stem for path in (HERE / "programs").glob("*.py")} - LIBRARIES)
+# Between them, these send and read every kind of value and error.
+THROUGH_TFFS_CLIENT = [name for name in PROGRAMS if name.startswith(("core_", "returned_", "fedavg_dense"))]
 TIMEOUT_SECONDS = 900
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
-def test_program(name):
-    command = [sys.executable, HERE / "run_program.py", HERE / "programs" / f"{name}.py"]
-    # With STOCK_TFF set, some programs would install a context that runs TFF's own worker.
-    environment = {**os.environ, "STOCK_TFF": "", "TF_CPP_MIN_LOG_LEVEL": "2"}
+def run(runner, name):
+    mark = uuid.uuid4().hex
+    # With STOCK_TFF set, some programs would have TFF rewrite their secure sums.
+    environment = {**os.environ, "STOCK_TFF": "", "TF_CPP_MIN_LOG_LEVEL": "2", "TEST_MARK": mark}
+    command = [sys.executable, *runner, HERE / "programs" / f"{name}.py"]
     process = subprocess.Popen(command, stdin=subprocess.DEVNULL, env=environment, start_new_session=True)
     try:
         assert process.wait(TIMEOUT_SECONDS) == 0
+        left = [one for one in psutil.process_iter(["environ"]) if (one.info["environ"] or {}).get("TEST_MARK") == mark]
+        assert not left
     finally:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_program(name):
+    run(["-m", "muster.tff"], name)
+
+
+@pytest.mark.parametrize("name", THROUGH_TFFS_CLIENT)
+def test_program_through_tffs_own_client(name):
+    run([HERE / "run_program.py"], name)

@@ -5,18 +5,24 @@ Call `set_default_context()` after importing TFF, or run a program as `python -m
 
 from __future__ import annotations
 
+import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from typing import Unpack
+    from typing_extensions import Unpack
 
     from muster._connection import Options
     from muster.tff._context import AsyncContext, Context
+else:
+    # TFF is imported on first use, so that a program under `python -m muster.tff` can prepare its environment first.
+    def __getattr__(name):
+        if name in ("AsyncContext", "Context"):
+            return getattr(importlib.import_module("muster.tff._context"), name)
+        raise AttributeError(f"module 'muster.tff' has no attribute {name!r}")
 
-__all__ = ["create_async_context", "create_context", "save", "set_default_context"]
 
-# TFF is imported on first use, so that a program under `python -m muster.tff` can prepare its environment first.
+__all__ = ["AsyncContext", "Context", "create_async_context", "create_context", "save", "set_default_context"]
 
 
 def create_context(*, default_num_clients: int = 0, fallback: bool = False, **options: Unpack[Options]) -> Context:

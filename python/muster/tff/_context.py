@@ -9,6 +9,7 @@ from typing import Any
 
 import grpc
 
+from muster._computation import Computation
 from muster._connection import Options, prepare
 from muster._errors import Error
 from muster._sessions import Call, Cancellation
@@ -42,12 +43,21 @@ class Invoker:
         clients = default_num_clients if counted is None else counted
         call = Call(computation, None if arg is None else _arguments.encode(arg, signature.parameter))
         try:
-            return _decode(self._connection.evaluate(call, clients, cancellation), signature.result)
+            return _decode(self._evaluate(computation, call, clients, cancellation), signature.result)
         except Error as error:
-            if self._fallback is None or error.code() != grpc.StatusCode.UNIMPLEMENTED:
-                raise error.with_traceback(None) from None  # Our own frames would only bury the cause.
-            self._fallback.announce(computation, error)
-        return _decode(self._fallback.connection.evaluate(call, clients, cancellation), signature.result)
+            raise error.with_traceback(None) from None  # Our own frames would only bury the cause.
+
+    def _evaluate(self, computation: Computation, call: Call, clients: int, cancellation: Cancellation | None) -> bytes:
+        if self._fallback is None:
+            return self._connection.evaluate(call, clients, cancellation)
+        if computation not in self._fallback.beyond_muster:
+            try:
+                return self._connection.evaluate(call, clients, cancellation)
+            except Error as error:
+                if error.code() != grpc.StatusCode.UNIMPLEMENTED:
+                    raise
+                self._fallback.announce(computation, error)
+        return self._fallback.connection.evaluate(call, clients, cancellation)
 
     def close(self) -> None:
         self._connection.close()

@@ -11,7 +11,7 @@ from muster._wire import Rope
 from muster.tff._cache import IdentityCache
 from muster.tff._library import tf, tff
 
-_MOST_BYTES = 4 << 30
+_MOST_BYTES = 2 << 30
 
 # A dataset cannot change, but a variable or a table that it captures can, and its graph holds their present contents.
 _CHANGEABLE = b"VarHandleOp", b"Mutable"

@@ -22,6 +22,8 @@ from muster._sessions import Sessions
 from muster._wire import Rope
 from muster.tff._library import computation_pb2, tf, tff
 
+_CALLER_LEVEL = 6  # From `announce` up to the program that called the computation.
+
 # Becomes the program in its arguments, which Linux then kills when the thread that started it ends.
 _TIED_TO_PARENT = """
 import ctypes, os, signal, sys
@@ -72,6 +74,8 @@ class Fallback:
         self.connection = Connection(lambda: _start_stock_worker(sample))
         self._lock = threading.Lock()
         self._announced: weakref.WeakSet[Computation] = weakref.WeakSet()
+        # Those that Muster need not be asked about again. Any other was refused for an op in its argument.
+        self.beyond_muster: weakref.WeakSet[Computation] = weakref.WeakSet()
 
     def announce(self, computation: Computation, refusal: Error) -> None:
         """Warns, once for each computation."""
@@ -79,7 +83,9 @@ class Fallback:
             if computation in self._announced:
                 return
             self._announced.add(computation)
-        cause = refusal.details()
-        others = sorted(_missing_ops(computation) - set(re.findall(r"\w+", cause)))
-        also = f". Muster also lacks {', '.join(others)}" if others else ""
-        warnings.warn(f"a computation runs on TFF's own worker, because {cause}{also}", stacklevel=5)
+        cause, missing = refusal.details(), _missing_ops(computation)
+        named = set(re.findall(r"\w+", cause))
+        if missing & named:
+            self.beyond_muster.add(computation)
+        also = f". Muster also lacks {', '.join(sorted(missing - named))}" if missing - named else ""
+        warnings.warn(f"a computation runs on TFF's own worker, because {cause}{also}", stacklevel=_CALLER_LEVEL)
