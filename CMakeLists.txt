@@ -14,7 +14,7 @@ find_package(Threads REQUIRED)
 # From the bottom up. A layer can include only the layers that it links. They build under layers/,
 # because build/muster is the program.
 foreach(layer IN ITEMS base types values proto serialization engine kernels builder executors
-                       service cluster learning tools)
+                       service serving cluster learning tools)
   add_subdirectory(muster/${layer} layers/${layer})
 endforeach()
 

@@ -35,6 +35,7 @@ bench: build-all
 	python3 -B benchmarks/training.py $(ARGS)
 	build/benchmarks/pool/pool_benchmark
 	build/benchmarks/remote/remote_benchmark
+	build/benchmarks/serving/serving_benchmark
 
 # Installs six other simulators (about 12 GB), and times them beside `muster train`.
 bench-peers: build

@@ -7,7 +7,10 @@ add_custom_command(OUTPUT ${generated} DEPENDS bare.proto
   COMMAND protobuf::protoc -I${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=. --grpc_out=.
           --plugin=protoc-gen-grpc=${MUSTER_GRPC_PLUGIN} bare.proto)
 
-add_executable(remote_benchmark bare_grpc.cc remote_benchmark.cc ${generated})
-target_include_directories(remote_benchmark SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(remote_benchmark
-  PRIVATE muster::builder muster::service protobuf::libprotobuf PkgConfig::bare_grpc)
+add_library(bare_grpc STATIC bare_grpc.cc ${generated})
+target_include_directories(bare_grpc SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(bare_grpc INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(bare_grpc PRIVATE protobuf::libprotobuf PkgConfig::bare_grpc)
+
+add_executable(remote_benchmark remote_benchmark.cc)
+target_link_libraries(remote_benchmark PRIVATE bare_grpc muster::builder muster::service)

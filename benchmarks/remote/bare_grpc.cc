@@ -66,9 +66,12 @@ BareClient::BareClient(const std::string& address) {
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   const std::shared_ptr stub = bare::Bare::NewStub(
       grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments));
-  round_trip = [echo = std::make_shared<EchoStream>(*stub), message = OfSize(16)]() mutable {
+  const auto echo = std::make_shared<EchoStream>(*stub);
+  round_trip = [echo, message = OfSize(16)]() mutable {
     Require(echo->stream->Write(message) && echo->stream->Read(&message));
   };
+  send = [echo, message = OfSize(16)] { Require(echo->stream->Write(message)); };
+  receive = [echo, message = Bytes()]() mutable { Require(echo->stream->Read(&message)); };
   upload = [stub](int mebibytes) {
     grpc::ClientContext context;
     Bytes reply;

@@ -3,60 +3,28 @@
 // Measures the remote executor against bare gRPC. Each server is a process of its own, on loopback.
 // With no argument it runs all but `huge`, which needs 10 GB of memory.
 
-#include <sys/mman.h>
-#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
-#include <atomic>
-#include <chrono>
-#include <csignal>
 #include <cstdio>
-#include <fstream>
 #include <numeric>
 #include <set>
 
 #include "absl/time/clock.h"
 #include "bare_grpc.h"
-#include "muster/base/text.h"
 #include "muster/builder/builder.h"
 #include "muster/service/remote.h"
 #include "muster/service/server.h"
+#include "processes.h"
 
 namespace muster::benchmarks {
 namespace {
 
-// What a server's process tells this one, in memory that they share.
-struct Report {
-  pid_t pid = 0;
-  std::array<char, 64> address{};
-  std::atomic<bool> ready = false;
-  std::atomic<size_t> references = 0;
-};
-
-// Call it before this process has threads.
-const Report& Spawn(bool bare) {
-  void* const shared =
-      mmap(nullptr, sizeof(Report), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  Report& report = *new (shared) Report;
-  if (fork() != 0) {
-    while (!report.ready) absl::SleepFor(absl::Milliseconds(5));
-    return report;
+void ServeWorker(Report& report) {
+  const auto server = Server::Start(MakeLocalExecutorFactory().value()).value();
+  for (report.Announce(server->address());; absl::SleepFor(absl::Milliseconds(100))) {
+    report.references = server->stats().references;
   }
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  const auto server = bare ? nullptr : Server::Start(MakeLocalExecutorFactory().value()).value();
-  (bare ? StartBareServer() : server->address()).copy(report.address.data(), 63);
-  report.pid = getpid();
-  for (report.ready = true;; absl::SleepFor(absl::Milliseconds(100))) {
-    if (server) report.references = server->stats().references;
-  }
-}
-
-double Seconds(const std::function<void()>& work) {
-  const auto start = std::chrono::steady_clock::now();
-  work();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
 // The median seconds of each. They take turns, so that a busy machine slows all alike.
@@ -73,13 +41,6 @@ std::vector<double> Race(int turns, int runs, const std::vector<std::function<vo
     medians.push_back(all[all.size() / 2]);
   }
   return medians;
-}
-
-double ResidentMebibytes(pid_t pid) {
-  double size = 0;
-  double pages = 0;
-  std::ifstream(Concat("/proc/", pid, "/statm")) >> size >> pages;
-  return pages * getpagesize() / (1 << 20);
 }
 
 Tensor Counting(int64_t bytes) {
@@ -171,8 +132,8 @@ int main(int argc, char** argv) {
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
   std::set<std::string> chosen(argv + 1, argv + argc);
   if (chosen.empty()) chosen = {"rounds", "calls", "transfer"};
-  const Report& bare_server = Spawn(true);
-  const Report& worker = Spawn(false);
+  const Report& bare_server = Spawn([](Report& report) { report.Announce(StartBareServer()); });
+  const Report& worker = Spawn(ServeWorker);
   const BareClient bare(bare_server.address.data());
   if (chosen.erase("rounds") > 0) Rounds(worker);
   if (chosen.erase("calls") > 0) Calls(worker.address.data(), bare);

@@ -106,6 +106,7 @@ class GrpcClientCall final : public ClientCall,
   }
 
   void Cancel() override { context_.TryCancel(); }
+  void JoinMessages() override { outbox_.JoinMessages(); }
 
  private:
   void Write(const std::optional<Outbox::Item>& item) {

@@ -74,6 +74,7 @@ class GrpcServerCall final : public ServerCall,
   }
 
   size_t backlog() const override { return outbox_.size(); }
+  void JoinMessages() override { outbox_.JoinMessages(); }
   const CancelToken& over() const override { return over_; }
   std::string peer() const override { return context_.peer(); }
 

@@ -77,13 +77,32 @@ std::optional<Outbox::Item> Outbox::Written(bool ok) {
 
 std::optional<Outbox::Item> Outbox::TakeNext() {
   Item item;
-  if (!messages_.empty()) {
-    item.message = std::move(messages_.front());
-    messages_.pop_front();
-  }
+  if (!messages_.empty()) item.message = TakeMessage();
   if (messages_.empty()) item.end = std::exchange(end_, std::nullopt);
   writing_ = item.message || item.end;
   return writing_ ? std::optional(std::move(item)) : std::nullopt;
+}
+
+Rope Outbox::TakeMessage() {
+  constexpr size_t kMostJoined = 64 << 10;
+  size_t count = 0;
+  for (size_t bytes = 0; joins_ && count < messages_.size(); ++count) {
+    bytes += SizeOf(messages_[count]);
+    if (bytes > kMostJoined) break;
+  }
+  Rope message = std::move(messages_.front());
+  messages_.pop_front();
+  if (count < 2) return message;
+  for (; count > 1; --count, messages_.pop_front()) {
+    std::ranges::move(messages_.front(), std::back_inserter(message));
+  }
+  const auto joined = std::make_shared<const std::string>(Flatten(message));
+  return {{*joined, joined}};
+}
+
+void Outbox::JoinMessages() {
+  const std::lock_guard lock(mutex_);
+  joins_ = true;
 }
 
 size_t Outbox::size() const {

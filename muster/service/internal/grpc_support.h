@@ -58,16 +58,19 @@ class Outbox {
   std::optional<Item> Add(std::vector<Rope> messages, std::optional<absl::Status> end);
   std::optional<Item> Written(bool ok);
 
+  void JoinMessages();
   size_t size() const;
 
  private:
   std::optional<Item> TakeNext();
+  Rope TakeMessage();
 
   mutable std::mutex mutex_;
   std::deque<Rope> messages_;
   std::optional<absl::Status> end_;
   bool writing_ = false;
   bool closed_ = false;
+  bool joins_ = false;
 };
 
 grpc::ByteBuffer ToByteBuffer(const Rope& message);

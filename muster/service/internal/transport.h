@@ -38,6 +38,10 @@ class ServerCall {
   // Queues messages, together, and then the call's end if `end` is given. A call must be ended.
   virtual void Send(std::vector<Rope> messages, std::optional<absl::Status> end) = 0;
 
+  // From now on, small messages that are waiting their turn go out joined, as one. Protobuf reads
+  // that as one message with the repeated fields of them all.
+  virtual void JoinMessages() {}
+
   // The number of messages that the driver has yet to take.
   virtual size_t backlog() const = 0;
 
@@ -97,6 +101,9 @@ class ClientCall {
   virtual ~ClientCall() = default;
   virtual void Send(std::vector<Rope> messages) = 0;
   virtual void Cancel() = 0;
+
+  // As ServerCall's.
+  virtual void JoinMessages() {}
 };
 
 struct ConnectOptions {

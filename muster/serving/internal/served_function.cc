@@ -1,0 +1,214 @@
+#include "muster/serving/internal/served_function.h"
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+#include "muster/base/internal/coroutine.h"
+#include "muster/base/internal/timer.h"
+#include "muster/serving/internal/batch_run.h"
+#include "muster/serving/internal/mailbox.h"
+#include "muster/serving/internal/rows.h"
+
+namespace muster::serving::internal {
+namespace {
+
+// About what it costs to wake another thread. Work below this is done where its call arrives.
+constexpr std::chrono::microseconds kQuickRun(40);
+
+}  // namespace
+
+// The calls of one run: rows to be stacked, or one call with whole arguments. It changes only under
+// the function's lock, and its calls are fixed once it stops filling.
+struct Batch {
+  std::vector<std::shared_ptr<Call>> calls;
+  size_t bytes = 0;
+  size_t wanted = 0;  // The calls that are not withdrawn.
+  bool of_rows = false;
+  bool filling = false;
+  std::vector<int64_t> shapes;
+  ::muster::internal::Timer max_wait;
+  CancelSource cancel;
+};
+
+ServedFunction::ServedFunction(std::string name, Implementation implementation,
+                               const BindOptions& options, std::shared_ptr<Runtime> runtime)
+    : info_{std::move(name), implementation.signature, implementation.batch_size},
+      checker_(info_),
+      options_(options),
+      runtime_(std::move(runtime)),
+      implementation_(std::move(implementation)) {}
+
+absl::Status ServedFunction::Submit(const std::shared_ptr<Call>& call) {
+  MUSTER_ASSIGN_OR_RETURN(const bool is_row, checker_.Fit(call->arguments));
+  Shapes shapes;
+  if (is_row) AppendShapes(call->arguments, shapes);
+
+  std::unique_lock lock(mutex_);
+  if (call->withdrawn) return absl::OkStatus();
+  MUSTER_RETURN_IF_ERROR(Admit(*call));
+  std::shared_ptr<Batch> batch = is_row ? FillingBatch(shapes) : std::make_shared<Batch>();
+  batch->calls.push_back(call);
+  batch->bytes += call->bytes;
+  ++batch->wanted;
+  call->batch = batch.get();
+  if (is_row && std::ssize(batch->calls) < info_.batch_size) return absl::OkStatus();
+  if (is_row) StopFilling(*batch);
+  lock.unlock();
+  Start(std::move(batch));
+  return absl::OkStatus();
+}
+
+absl::Status ServedFunction::Admit(const Call& call) {
+  if (pending_calls_ >= std::max<size_t>(info_.batch_size, 1)) {
+    if (pending_calls_ >= options_.max_pending_calls) {
+      return ResourceExhausted(Quote(info_.name), " is overloaded: it has ", pending_calls_,
+                               " calls pending, and max_pending_calls is ",
+                               options_.max_pending_calls);
+    }
+    if (pending_bytes_ + call.bytes > options_.max_pending_bytes) {
+      return ResourceExhausted(
+          Quote(info_.name), " is overloaded: it would have ", pending_bytes_ + call.bytes,
+          " bytes pending, and max_pending_bytes is ", options_.max_pending_bytes);
+    }
+  }
+  ++pending_calls_;
+  pending_bytes_ += call.bytes;
+  return absl::OkStatus();
+}
+
+std::shared_ptr<Batch>& ServedFunction::FillingBatch(const Shapes& shapes) {
+  std::shared_ptr<Batch>& batch = filling_[shapes];
+  if (batch) return batch;
+  batch = std::make_shared<Batch>();
+  batch->of_rows = batch->filling = true;
+  batch->shapes = shapes;
+  if (options_.max_wait == absl::InfiniteDuration()) return batch;
+  batch->max_wait = {options_.max_wait, [function = weak_from_this(), due = std::weak_ptr(batch)] {
+                       const std::shared_ptr<ServedFunction> self = function.lock();
+                       const std::shared_ptr<Batch> late = due.lock();
+                       if (self && late) self->StartIfFilling(late);
+                     }};
+  return batch;
+}
+
+// Destroys the batch, unless something else holds it.
+void ServedFunction::StopFilling(Batch& batch) {
+  batch.filling = false;
+  batch.max_wait = {};
+  filling_.erase(filling_.find(batch.shapes));
+}
+
+void ServedFunction::StartIfFilling(const std::shared_ptr<Batch>& batch) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (!batch->filling) return;
+    StopFilling(*batch);
+  }
+  Start(batch);
+}
+
+void ServedFunction::Withdraw(Call& call, const absl::Status& reason) {
+  std::unique_lock lock(mutex_);
+  if (std::exchange(call.withdrawn, true) || call.batch == nullptr) return;
+  Batch& batch = *std::exchange(call.batch, nullptr);
+  --batch.wanted;
+  if (batch.filling) {
+    --pending_calls_;
+    pending_bytes_ -= call.bytes;
+    batch.bytes -= call.bytes;
+    std::erase_if(batch.calls, [&](const auto& other) { return other.get() == &call; });
+    if (batch.wanted == 0) StopFilling(batch);
+    if (pending_calls_ == 0) became_idle_.notify_all();
+  } else if (batch.wanted == 0) {
+    const CancelSource cancel = batch.cancel;
+    lock.unlock();
+    cancel.Cancel(reason);
+  }
+}
+
+void ServedFunction::Start(std::shared_ptr<Batch> batch) {
+  const Pace pace = implementation_.pace;
+  if (pace == Pace::kBounded && batch->bytes < quick_bytes_.load(std::memory_order_relaxed)) {
+    return RunOnCoroutine(batch);
+  }
+  if (pace == Pace::kMayBlock) {
+    runtime_->callables.PostBlocking([self = shared_from_this(), batch = std::move(batch)] {
+      const CallableScope scope(batch->cancel.token());
+      self->Run(*batch);
+    });
+  } else {
+    runtime_->engine.options().scheduler->Post(
+        [self = shared_from_this(), batch = std::move(batch)] { self->RunOnCoroutine(batch); });
+  }
+}
+
+void ServedFunction::RunOnCoroutine(const std::shared_ptr<Batch>& batch) {
+  const absl::Status started =
+      ::muster::internal::StartCoroutine(runtime_->engine.options().scheduler,
+                                         [self = shared_from_this(), batch] { self->Run(*batch); });
+  if (!started.ok())
+    Finish(*batch, std::vector<absl::StatusOr<Value>>(batch->calls.size(), started));
+}
+
+void ServedFunction::Run(Batch& batch) {
+  const CancelToken& cancel = batch.cancel.token();
+  const RandomKey key = runtime_->NextKey();
+  const auto start = std::chrono::steady_clock::now();
+  std::vector<absl::StatusOr<Value>> results;
+  if (cancel.cancelled()) {
+    results.assign(batch.calls.size(), cancel.status());
+  } else if (batch.of_rows) {
+    std::vector<const Value*> rows;
+    rows.reserve(batch.calls.size());
+    for (const std::shared_ptr<Call>& call : batch.calls) rows.push_back(&call->arguments);
+    results = RunBatch(implementation_, rows, key, cancel);
+  } else {
+    results.push_back(implementation_.run(std::move(batch.calls[0]->arguments), key, cancel));
+  }
+  // A run that fails may have stopped short of the slow part.
+  const bool quick = results[0].ok() && std::chrono::steady_clock::now() - start < kQuickRun;
+  quick_bytes_.store(quick ? 2 * batch.bytes : 0, std::memory_order_relaxed);
+  Finish(batch, results);
+}
+
+void ServedFunction::Finish(Batch& batch, std::span<const absl::StatusOr<Value>> results) {
+  {
+    // Before the answers, so that a caller's next call finds the room that this one took.
+    const std::lock_guard lock(mutex_);
+    for (const std::shared_ptr<Call>& call : batch.calls) call->batch = nullptr;
+    pending_calls_ -= batch.calls.size();
+    pending_bytes_ -= batch.bytes;
+    ++finished_runs_;
+    if (pending_calls_ == 0) became_idle_.notify_all();
+  }
+  const Cork cork;
+  for (size_t i = 0; i < results.size(); ++i) {
+    batch.calls[i]->caller->Answer(*batch.calls[i], results[i]);
+  }
+}
+
+void ServedFunction::Retire() {
+  {
+    std::unique_lock lock(mutex_);
+    became_idle_.wait(lock, [this] { return pending_calls_ == 0; });
+  }
+  implementation_ = {};
+}
+
+void ServedFunction::AddTo(Server::Stats& stats) const {
+  const std::lock_guard lock(mutex_);
+  size_t waiting = 0;
+  for (const auto& [shapes, batch] : filling_) waiting += batch->calls.size();
+  stats.waiting_calls += waiting;
+  stats.running_calls += pending_calls_ - waiting;
+  stats.finished_runs += finished_runs_;
+}
+
+std::vector<FunctionInfo> Describe(const FunctionTable& functions) {
+  std::vector<FunctionInfo> all;
+  for (const auto& [name, function] : functions) all.push_back(function->info());
+  return all;
+}
+
+}  // namespace muster::serving::internal

@@ -1,0 +1,163 @@
+#include "muster/serving/internal/survey.h"
+
+#include <algorithm>
+#include <initializer_list>
+#include <utility>
+
+#include "muster/base/internal/overloaded.h"
+#include "muster/base/status.h"
+#include "muster/engine/internal/leaf_plan.h"
+#include "muster/engine/internal/resource_names.h"
+#include "muster/kernels/standard_ops.h"
+#include "muster/types/device_name.h"
+
+namespace muster::serving::internal {
+namespace {
+
+bool IsOneOf(std::string_view op, std::initializer_list<std::string_view> ops) {
+  return std::ranges::find(ops, op) != ops.end();
+}
+
+bool MentionsOneOf(std::string_view op, std::initializer_list<std::string_view> words) {
+  return std::ranges::any_of(words,
+                             [&](std::string_view word) { return op.find(word) != op.npos; });
+}
+
+// Of the ops that are marked stateful. The functions that they call are surveyed too.
+bool ChangesNothing(std::string_view op) {
+  return IsOneOf(op, {"Placeholder",
+                      "Switch",
+                      "_SwitchN",
+                      "Merge",
+                      "Enter",
+                      "Exit",
+                      "NextIteration",
+                      "VarHandleOp",
+                      "ReadVariableOp",
+                      "VarIsInitializedOp",
+                      "VariableShape",
+                      "ResourceGather",
+                      "ResourceGatherNd",
+                      "Assert",
+                      "If",
+                      "Case",
+                      "While",
+                      "PartitionedCall",
+                      "StatefulPartitionedCall",
+                      "RandomUniform",
+                      "RandomUniformInt",
+                      "RandomStandardNormal",
+                      "TruncatedNormal",
+                      "Multinomial"}) ||
+         op.starts_with("Stateless");
+}
+
+bool CanTakeAnyTime(std::string_view op) {
+  return IsOneOf(op, {"For", "Range", "LinSpace", "Fill", "Tile", "BroadcastTo"}) ||
+         MentionsOneOf(op, {"While", "Enter", "Dataset", "Iterator", "File", "Remote"});
+}
+
+std::string_view TextOf(const Node& node, std::string_view attr) {
+  const auto found = node.attrs.find(attr);
+  const std::string* const text =
+      found == node.attrs.end() ? nullptr : found->second.As<std::string>();
+  return text != nullptr ? std::string_view(*text) : "";
+}
+
+bool NamesSharedState(const Node& node) {
+  return (node.op == "VarHandleOp" || node.op.ends_with("QueueV2")) &&
+         !IsOneOf(TextOf(node, "shared_name"), {"", ::muster::internal::kAnonymousName}) &&
+         TextOf(node, "container") != ::muster::internal::kPerCallContainer;
+}
+
+absl::Status CheckDevice(const Node& node) {
+  if (node.device.empty()) return absl::OkStatus();
+  MUSTER_ASSIGN_OR_RETURN(const DeviceName device, DeviceName::Parse(node.device));
+  if (device.type.value_or("CPU") == "CPU") return absl::OkStatus();
+  return InvalidArgument("expected a CPU device, but the node ", Quote(node.name), " names ",
+                         Quote(node.device));
+}
+
+class Surveyor {
+ public:
+  explicit Surveyor(const OpTable& ops) : ops_(ops) {}
+
+  absl::StatusOr<Survey> Finish() && {
+    MUSTER_RETURN_IF_ERROR(status_);
+    return std::move(survey_);
+  }
+
+  void Visit(const Computation& part) {
+    if (!seen_.insert(part.digest()).second) return;
+    if (part.type() && part.type()->Contains(Type::Kind::kFederated)) survey_.federated = true;
+    if (part.As<Computation::Leaf>() != nullptr) return VisitLeaf(part);
+    std::visit(::muster::internal::Overloaded{
+                   [&](const Computation::Intrinsic& intrinsic) {
+                     survey_.federated |= intrinsic.uri.starts_with("federated_");
+                     survey_.bounded = false;
+                   },
+                   [&](const Computation::Lambda& lambda) { Visit(lambda.result); },
+                   [&](const Computation::Block& block) {
+                     for (const auto& local : block.locals) Visit(local.value);
+                     Visit(block.result);
+                   },
+                   [&](const Computation::Call& call) {
+                     Visit(call.function);
+                     if (call.argument) Visit(*call.argument);
+                   },
+                   [&](const Computation::Tuple& tuple) {
+                     for (const Computation& element : tuple.elements) Visit(element);
+                   },
+                   [&](const Computation::Selection& selection) { Visit(selection.source); },
+                   [](const auto& /*childless*/) {}},
+               part.form());
+  }
+
+ private:
+  void VisitLeaf(const Computation& part) {
+    const Computation::Leaf& leaf = *part.As<Computation::Leaf>();
+    bool names_state = false;
+    bool changes_state = false;
+    const auto visit = [&](const Node& node) {
+      status_.Update(CheckDevice(node));
+      const Op* const op = ops_.Find(node.op);
+      const bool stateful = op != nullptr && op->effect == OpEffect::kStateful;
+      const bool foreign = op != nullptr && StandardOps()->Find(node.op) == nullptr;
+      names_state |= NamesSharedState(node);
+      changes_state |= stateful && !ChangesNothing(node.op);
+      if (foreign && stateful) survey_.repeatable = false;
+      if (foreign || CanTakeAnyTime(node.op)) survey_.bounded = false;
+    };
+    std::ranges::for_each(leaf.graph.nodes(), visit);
+    for (const GraphFunction& function : leaf.graph.functions()) {
+      std::ranges::for_each(function.nodes, visit);
+    }
+    survey_.leaves.push_back(part);
+
+    // TFF names a graph's own variables too, and has an initializer set them on every call.
+    if (!names_state || !IsOneOf(leaf.initializer, {"", ::muster::internal::kEffectsNode})) return;
+    survey_.sharing.insert(part.digest());
+    if (changes_state) survey_.repeatable = false;
+  }
+
+  const OpTable& ops_;
+  absl::flat_hash_set<Digest> seen_;
+  Survey survey_;
+  absl::Status status_;
+};
+
+}  // namespace
+
+absl::StatusOr<Survey> SurveyComputation(const Computation& computation, const OpTable& ops) {
+  Surveyor surveyor(ops);
+  surveyor.Visit(computation);
+  MUSTER_ASSIGN_OR_RETURN(Survey survey, std::move(surveyor).Finish());
+  // What a caller sends may itself be a program.
+  const std::optional<Type>& type = computation.type();
+  if (const Type* const parameter = type && type->is_function() ? type->parameter() : nullptr) {
+    survey.bounded &= std::ranges::all_of(parameter->Leaves(), &Type::is_tensor);
+  }
+  return survey;
+}
+
+}  // namespace muster::serving::internal
