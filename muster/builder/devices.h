@@ -30,9 +30,9 @@ class DeviceScope {
 Expr OnDevice(std::string_view device, const Body& body);
 
 // function(argument), run on the device that `target`, a scalar string, names when the call is
-// made. What that leaves out is as in the caller's device. The function takes and gives tensors,
-// and may read others from around it. To use state at the target, declare it in the function by its
-// shared name, or pass an iterator's handle.
+// made. What that leaves out is as in the caller's device, except that another task's CPU is number
+// 0. The function takes and gives tensors, and may read others from around it. To use state at the
+// target, declare it in the function by its shared name, or pass an iterator's handle.
 Expr RemoteCall(const Expr& target, const Expr& argument, const Body& function);
 
 // The same for a function without parameters.

@@ -15,6 +15,11 @@ int EdgeSource(const FlowNode& node, size_t edge) {
   return edge < node.inputs.size() ? node.inputs[edge].node : node.after[edge - node.inputs.size()];
 }
 
+bool IsBackEdge(const FlowNode& source, const FlowNode& reader) {
+  return (reader.op == "Merge" || reader.op == "RefMerge") &&
+         (source.op == "NextIteration" || source.op == "RefNextIteration");
+}
+
 std::vector<bool> FindNeeded(const FlowGraph& graph) {
   std::vector<bool> needed(graph.nodes.size());
   std::vector<int> stack = graph.effects;
@@ -52,7 +57,7 @@ absl::StatusOr<std::vector<int>> SortNeeded(const FlowGraph& graph) {
       }
       const int source = EdgeSource(node, edge++);
       if (marks[source] == Mark::kPlaced) continue;
-      if (node.op == "Merge" && graph.nodes[source].op == "NextIteration") continue;
+      if (IsBackEdge(graph.nodes[source], node)) continue;
       if (marks[source] == Mark::kOpen) {
         return InvalidArgument("the graph has a cycle through the node ", Quote(node.name));
       }

@@ -12,7 +12,8 @@ namespace muster::internal {
 namespace {
 
 bool IsLowered(const Node& node) {
-  return node.op == "Switch" || node.op == "_SwitchN" || node.op == "Enter";
+  return node.op == "Switch" || node.op == "_SwitchN" || node.op == "Enter" ||
+         node.op == "RefSwitch" || node.op == "RefEnter";
 }
 
 // What a node of a scope became. For a call, the nodes around the callee's body stand in for it.

@@ -117,6 +117,7 @@ void AddStructuralOps(OpTable& ops) {
   ops.Add("PartitionedCall", "args* -> output*Tout", MissingCallee, kStateful);
   ops.Add("StatefulPartitionedCall", "args* -> output*Tout", MissingCallee, kStateful);
 
+  ops.Add("ControlTrigger", "->", DoNothing, kStateful);
   ops.Add("Switch", "data, pred -> output_false, output_true", Switch, kStateful);
   ops.Add("_SwitchN", "data, output_index -> outputs*num_outs", SwitchN, kStateful);
   ops.Add("Merge", "inputs* -> output, value_index", Merge, kStateful);

@@ -22,7 +22,9 @@ struct Loop final : Object {
 
 // A tensor on a branch that was not taken is missing. Most nodes are skipped if an input is, but
 // these run.
-inline bool AcceptsMissingInputs(std::string_view op) { return op == "Merge" || op == kLoopOp; }
+inline bool AcceptsMissingInputs(std::string_view op) {
+  return op == "Merge" || op == "ControlTrigger" || op == kLoopOp;
+}
 
 // These may leave outputs missing, though they ran.
 inline bool MayOmitOutputs(std::string_view op) {

@@ -15,10 +15,9 @@ struct Remedy {
 };
 
 constexpr std::array kRemedies = {
-    Remedy{"GeneratorDataset",
-           "from_generator runs Python; build the dataset with from_tensor_slices instead"},
     Remedy{"PyFunc",
-           "py_function and numpy_function run Python; write that step with TensorFlow ops"},
+           "py_function, numpy_function and from_generator run Python; write that step with "
+           "TensorFlow ops, or build the dataset with from_tensor_slices"},
     Remedy{"Xla", "XLA is not available; remove jit_compile"},
     Remedy{"Cudnn", "cuDNN needs a GPU; build the model where TensorFlow sees none"},
     Remedy{"Save", "a graph may not write files; return the values instead"},

@@ -19,6 +19,14 @@ T Combine(const T& old, const T& update) {
     return T(Combine<kMode>(static_cast<float>(old), static_cast<float>(update)));
   } else if constexpr (kIsArithmetic && std::signed_integral<T>) {
     return static_cast<T>(Combine<kMode, std::make_unsigned_t<T>>(old, update));
+  } else if constexpr (kMode == ScatterMode::kMul && std::integral<T>) {
+    return static_cast<T>(static_cast<uint64_t>(old) * static_cast<uint64_t>(update));
+  } else if constexpr (kMode == ScatterMode::kMul) {
+    return old * update;
+  } else if constexpr (kMode == ScatterMode::kDiv && std::signed_integral<T>) {
+    return update == -1 ? Combine<ScatterMode::kSub>(T{0}, old) : static_cast<T>(old / update);
+  } else if constexpr (kMode == ScatterMode::kDiv) {
+    return static_cast<T>(old / update);
   } else if constexpr (kMode == ScatterMode::kAdd) {
     return static_cast<T>(old + update);
   } else if constexpr (kMode == ScatterMode::kSub) {
@@ -38,6 +46,14 @@ absl::Status CombineRows(Set dtypes, Tensor& target, std::span<const int64_t> ro
       T* const out = first + row * length;
       for (int64_t i = 0, n = length; i < n; ++i) out[i] = Combine<kMode>(out[i], *update++);
     }
+  });
+}
+
+absl::Status ExpectDivisors(const Tensor& divisors) {
+  if (!IsInteger(divisors.dtype())) return absl::OkStatus();
+  return Dispatch(kIntegers, divisors.dtype(), [&]<typename T>() {
+    if (std::ranges::count(divisors.values<T>(), T{0}) == 0) return absl::OkStatus();
+    return InvalidArgument("integer division by zero");
   });
 }
 
@@ -110,6 +126,11 @@ absl::Status ScatterRows(ScatterMode mode, Tensor& target, std::span<const int64
       return CombineRows<kAdd>(kAllElements, target, rows, length, updates);
     case kSub:
       return CombineRows<kSub>(kNumbers, target, rows, length, updates);
+    case kMul:
+      return CombineRows<kMul>(kNumbers, target, rows, length, updates);
+    case kDiv:
+      MUSTER_RETURN_IF_ERROR(ExpectDivisors(updates));
+      return CombineRows<kDiv>(kNumbers, target, rows, length, updates);
     case kMin:
       return CombineRows<kMin>(kReals, target, rows, length, updates);
     case kMax:

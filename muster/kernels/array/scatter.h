@@ -12,7 +12,7 @@ namespace muster::internal {
 
 // How an update meets the element that is there. Integers wrap. Adding bools is `or`, and adding
 // strings joins them.
-enum class ScatterMode : uint8_t { kUpdate, kAdd, kSub, kMin, kMax };
+enum class ScatterMode : uint8_t { kUpdate, kAdd, kSub, kMul, kDiv, kMin, kMax };
 
 // Sees both tensors as rows of equal length, and combines row i of `updates`, which has one for
 // each of `rows`, into row `rows[i]` of `target`. Those must lie within it.

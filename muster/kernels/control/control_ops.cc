@@ -9,6 +9,7 @@ void AddControlOps(OpTable& ops) {
   AddStructuralOps(ops);
   AddCheckOps(ops);
   AddFunctionalOps(ops);
+  AddRemoteCall(ops);
 }
 
 }  // namespace muster::internal

@@ -6,5 +6,6 @@ namespace muster::internal {
 
 void AddCheckOps(OpTable& ops);
 void AddFunctionalOps(OpTable& ops);
+void AddRemoteCall(OpTable& ops);
 
 }  // namespace muster::internal

@@ -11,6 +11,8 @@ void AddDataOps(OpTable& ops) {
   AddDatasetGraphOps(ops);
   AddDatasetReaders(ops);
   AddFileStages(ops);
+  AddGeneratorStage(ops);
+  AddIteratorOps(ops);
   AddListOps(ops);
   AddListTensorOps(ops);
   AddMappingStages(ops);
@@ -20,6 +22,7 @@ void AddDataOps(OpTable& ops) {
   AddSelectingStages(ops);
   AddSourceStages(ops);
   AddSqlStage(ops);
+  AddTensorArrayOps(ops);
 }
 
 }  // namespace muster::internal

@@ -11,6 +11,8 @@ void AddCompositeOps(OpTable& ops);
 void AddDatasetGraphOps(OpTable& ops);
 void AddDatasetReaders(OpTable& ops);
 void AddFileStages(OpTable& ops);
+void AddGeneratorStage(OpTable& ops);
+void AddIteratorOps(OpTable& ops);
 void AddListOps(OpTable& ops);
 void AddListTensorOps(OpTable& ops);
 void AddMappingStages(OpTable& ops);
@@ -20,5 +22,6 @@ void AddRandomStages(OpTable& ops);
 void AddSelectingStages(OpTable& ops);
 void AddSourceStages(OpTable& ops);
 void AddSqlStage(OpTable& ops);
+void AddTensorArrayOps(OpTable& ops);
 
 }  // namespace muster::internal

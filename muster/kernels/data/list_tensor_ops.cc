@@ -16,19 +16,11 @@ absl::StatusOr<Tensor> AllocateFor(std::span<const Tensor> items, DType dtype, S
   return (all_set ? Tensor::Allocate : Tensor::Zeros)(dtype, std::move(shape));
 }
 
-absl::StatusOr<Tensor> StackItems(const TensorList& list, std::span<const Tensor> items,
-                                  const Tensor& element_shape) {
-  if (list.dtype == DType::kVariant) {
-    return MakeVariantRows(std::ssize(items), [&](int64_t i) { return items[i]; });
-  }
+absl::StatusOr<Tensor> StackItemsOf(const TensorList& list, std::span<const Tensor> items,
+                                    const Tensor& element_shape) {
+  if (list.dtype == DType::kVariant) return StackItems(list.dtype, {}, items);
   MUSTER_ASSIGN_OR_RETURN(PartialShape declared, DeclaredShape(list, element_shape));
-  MUSTER_ASSIGN_OR_RETURN(const Shape shape, CommonShape(std::move(declared), items));
-  MUSTER_ASSIGN_OR_RETURN(Tensor out,
-                          AllocateFor(items, list.dtype, shape.WithLeading(std::ssize(items))));
-  for (int64_t i = 0; i < std::ssize(items); ++i) {
-    if (items[i].valid()) CopyElements(items[i], 0, items[i].size(), out, i * items[i].size());
-  }
-  return out;
+  return StackItems(list.dtype, std::move(declared), items);
 }
 
 absl::StatusOr<Kernel> LoadStack(NodeInfo& node) {
@@ -39,7 +31,7 @@ absl::StatusOr<Kernel> LoadStack(NodeInfo& node) {
     if (length != -1 && length != std::ssize(list->items)) {
       return InvalidArgument("expected a list of ", length, " items, got ", list->items.size());
     }
-    return SetResult(context, StackItems(*list, list->items, context.input(1)));
+    return SetResult(context, StackItemsOf(*list, list->items, context.input(1)));
   };
 }
 
@@ -51,7 +43,7 @@ absl::Status Gather(KernelContext& context, DType dtype) {
     MUSTER_RETURN_IF_ERROR(ExpectIndex(*list, index));
     items.push_back(list->items[index]);
   }
-  return SetResult(context, StackItems(*list, items, context.input(2)));
+  return SetResult(context, StackItemsOf(*list, items, context.input(2)));
 }
 
 // The shape without its first axis, which it must have if it has a rank.
@@ -94,32 +86,7 @@ absl::Status Concatenate(KernelContext& context, DType dtype) {
   MUSTER_ASSIGN_OR_RETURN(const TensorList* list, ReadList(context.input(0), dtype));
   MUSTER_ASSIGN_OR_RETURN(const PartialShape declared, ReadElementShape(context.input(1)));
   MUSTER_ASSIGN_OR_RETURN(const Integers given, ReadIntegers(context.input(2), "leading_dims"));
-  const std::vector<Tensor>& items = list->items;
-  MUSTER_ASSIGN_OR_RETURN(const Rows rows, CommonRows(declared, items));
-
-  std::vector<int64_t> lengths(items.size(), rows.count);
-  int64_t total = 0;
-  for (size_t i = 0; i < items.size(); ++i) {
-    if (items[i].valid()) {
-      lengths[i] = items[i].dim(0);
-    } else if (rows.count < 0 && i < given.size()) {
-      lengths[i] = given[i];
-    }
-    if (lengths[i] < 0 || __builtin_add_overflow(total, lengths[i], &total)) {
-      return InvalidArgument("item ", i, " of the list has no usable number of rows");
-    }
-  }
-
-  MUSTER_ASSIGN_OR_RETURN(Tensor out,
-                          AllocateFor(items, dtype, rows.shape.sizes().WithLeading(total)));
-  const int64_t row_size = total == 0 ? 0 : out.size() / total;
-  int64_t row = 0;
-  for (size_t i = 0; i < items.size(); row += lengths[i++]) {
-    if (items[i].valid()) CopyElements(items[i], 0, items[i].size(), out, row * row_size);
-  }
-  context.SetOutput(0, std::move(out));
-  context.SetOutput(1, Tensor::Vector<int64_t>(lengths));
-  return absl::OkStatus();
+  return ConcatenateItems(dtype, declared, list->items, given, context);
 }
 
 absl::Status ExpectRowsOf(const Tensor& tensor, DType dtype, const PartialShape& row) {
@@ -145,18 +112,7 @@ absl::Status Split(KernelContext& context, DType dtype) {
   MUSTER_ASSIGN_OR_RETURN(auto list, NewList(dtype, context.input(1)));
   MUSTER_ASSIGN_OR_RETURN(const PartialShape row, RowShape(list->element_shape));
   MUSTER_RETURN_IF_ERROR(ExpectRowsOf(tensor, dtype, row));
-  MUSTER_RETURN_IF_ERROR(ExpectRank(context.input(2), 1, "lengths"));
-  MUSTER_ASSIGN_OR_RETURN(const Integers lengths, ReadIntegers(context.input(2), "lengths"));
-  MUSTER_RETURN_IF_ERROR(ResizeList(*list, std::ssize(lengths)));
-  int64_t first = 0;
-  size_t done = 0;
-  for (; done < lengths.size() && lengths[done] >= 0 && lengths[done] <= tensor.dim(0) - first;
-       first += lengths[done++]) {
-    list->items[done] = tensor.Rows(first, lengths[done]);
-  }
-  if (done < lengths.size() || first < tensor.dim(0)) {
-    return InvalidArgument("cannot split ", tensor.dim(0), " rows into ", context.input(2));
-  }
+  MUSTER_RETURN_IF_ERROR(SplitIntoItems(tensor, context.input(2), *list));
   return SetResult(context, Tensor::Variant(std::move(list)));
 }
 
@@ -195,6 +151,66 @@ absl::Status ScatterInto(KernelContext& context, DType dtype) {
 }
 
 }  // namespace
+
+absl::StatusOr<Tensor> StackItems(DType dtype, PartialShape declared,
+                                  std::span<const Tensor> items) {
+  if (dtype == DType::kVariant) {
+    return MakeVariantRows(std::ssize(items), [&](int64_t i) { return items[i]; });
+  }
+  MUSTER_ASSIGN_OR_RETURN(const Shape shape, CommonShape(std::move(declared), items));
+  MUSTER_ASSIGN_OR_RETURN(Tensor out,
+                          AllocateFor(items, dtype, shape.WithLeading(std::ssize(items))));
+  for (int64_t i = 0; i < std::ssize(items); ++i) {
+    if (items[i].valid()) CopyElements(items[i], 0, items[i].size(), out, i * items[i].size());
+  }
+  return out;
+}
+
+absl::Status ConcatenateItems(DType dtype, const PartialShape& declared,
+                              std::span<const Tensor> items, std::span<const int64_t> given,
+                              KernelContext& context) {
+  MUSTER_ASSIGN_OR_RETURN(const Rows rows, CommonRows(declared, items));
+
+  std::vector<int64_t> lengths(items.size(), rows.count);
+  int64_t total = 0;
+  for (size_t i = 0; i < items.size(); ++i) {
+    if (items[i].valid()) {
+      lengths[i] = items[i].dim(0);
+    } else if (rows.count < 0 && i < given.size()) {
+      lengths[i] = given[i];
+    }
+    if (lengths[i] < 0 || __builtin_add_overflow(total, lengths[i], &total)) {
+      return InvalidArgument("item ", i, " of the list has no usable number of rows");
+    }
+  }
+
+  MUSTER_ASSIGN_OR_RETURN(Tensor out,
+                          AllocateFor(items, dtype, rows.shape.sizes().WithLeading(total)));
+  const int64_t row_size = total == 0 ? 0 : out.size() / total;
+  int64_t row = 0;
+  for (size_t i = 0; i < items.size(); row += lengths[i++]) {
+    if (items[i].valid()) CopyElements(items[i], 0, items[i].size(), out, row * row_size);
+  }
+  context.SetOutput(0, std::move(out));
+  context.SetOutput(1, Tensor::Vector<int64_t>(lengths));
+  return absl::OkStatus();
+}
+
+absl::Status SplitIntoItems(const Tensor& tensor, const Tensor& counts, TensorList& list) {
+  MUSTER_RETURN_IF_ERROR(ExpectRank(counts, 1, "lengths"));
+  MUSTER_ASSIGN_OR_RETURN(const Integers lengths, ReadIntegers(counts, "lengths"));
+  MUSTER_RETURN_IF_ERROR(ResizeList(list, std::ssize(lengths)));
+  int64_t first = 0;
+  size_t done = 0;
+  for (; done < lengths.size() && lengths[done] >= 0 && lengths[done] <= tensor.dim(0) - first;
+       first += lengths[done++]) {
+    list.items[done] = tensor.Rows(first, lengths[done]);
+  }
+  if (done < lengths.size() || first < tensor.dim(0)) {
+    return InvalidArgument("cannot split ", tensor.dim(0), " rows into ", counts);
+  }
+  return absl::OkStatus();
+}
 
 void AddListTensorOps(OpTable& ops) {
   ops.Add("TensorListStack", "input_handle, element_shape -> tensor", LoadStack);

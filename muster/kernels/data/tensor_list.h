@@ -33,6 +33,19 @@ absl::StatusOr<PartialShape> DeclaredShape(const TensorList& list, const Tensor&
 // The one shape that `declared` and those of the items that are set agree on.
 absl::StatusOr<Shape> CommonShape(PartialShape declared, std::span<const Tensor> items);
 
+// The items along a new first axis. One that is not set reads as zeros.
+absl::StatusOr<Tensor> StackItems(DType dtype, PartialShape declared,
+                                  std::span<const Tensor> items);
+
+// Sets output 0 to the items' rows, and output 1 to their numbers. `given` has the numbers of rows
+// of items that are not set, where nothing else says.
+absl::Status ConcatenateItems(DType dtype, const PartialShape& declared,
+                              std::span<const Tensor> items, std::span<const int64_t> given,
+                              KernelContext& context);
+
+// Makes the list's items the runs of rows, of these lengths, of a tensor that has rows.
+absl::Status SplitIntoItems(const Tensor& tensor, const Tensor& counts, TensorList& list);
+
 // Adds an op that has the attribute `element_dtype`.
 using ListKernel = absl::Status (*)(KernelContext&, DType);
 void AddListOp(OpTable& ops, std::string name, std::string_view signature, ListKernel kernel);

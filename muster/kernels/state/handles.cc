@@ -17,7 +17,10 @@ std::string KeyPrefix(std::string_view container) {
 
 ResourceName::ResourceName(NodeInfo& node, std::string_view kind) : label_(node.name()) {
   const auto shared = node.Get<std::string>("shared_name", "");
-  if (shared == kAnonymousName || node.op().starts_with("Anonymous")) return;
+  if (shared == kAnonymousName || node.op().starts_with("Anonymous") ||
+      node.op() == "TemporaryVariable") {
+    return;
+  }
   if (!shared.empty()) label_ = shared;
   // TensorFlow's older ops take the node's name as the shared name.
   const bool named = !shared.empty() || node.op().starts_with("Variable") ||
@@ -29,10 +32,11 @@ ResourceName::ResourceName(NodeInfo& node, std::string_view kind) : label_(node.
 
 Resources& ResourceName::Home(RunContext& run) const {
   if (scope_ == Scope::kCall) return run.own_resources;
-  if (scope_ == Scope::kSession && run.site.device != nullptr) {
-    return run.site.device->session_resources;
-  }
-  return run.resources();
+  return scope_ == Scope::kSession ? SessionResources(run) : run.resources();
+}
+
+Resources& SessionResources(RunContext& run) {
+  return run.site.device != nullptr ? run.site.device->session_resources : run.resources();
 }
 
 void EraseContainers(Resources& resources, std::span<const std::string> containers) {

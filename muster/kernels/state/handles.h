@@ -22,7 +22,9 @@ class ResourceName {
   // For messages.
   const std::string& label() const { return label_; }
 
-  // Whether no other run can reach the object, though this one shares state.
+  bool anonymous() const { return key_.empty(); }
+
+  // Whether no other run can reach the object by its name, though this one shares state.
   bool per_call() const { return scope_ == Scope::kCall; }
 
   template <typename T>
@@ -40,6 +42,15 @@ class ResourceName {
   std::string label_;
   std::string key_;  // Empty if anonymous.
   Scope scope_ = Scope::kCall;
+};
+
+// The state that ends with the run's cluster session; outside one, all of its state.
+Resources& SessionResources(RunContext& run);
+
+// An object, other than a variable, on which DestroyResourceOp has an effect.
+class Destroyable : public Object {
+ public:
+  virtual void Destroy(RunContext& run) = 0;
 };
 
 // Forgets the objects in these containers, or with none named, those in the default one.

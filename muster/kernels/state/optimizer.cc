@@ -7,6 +7,7 @@
 #include "muster/kernels/array/sizes.h"
 #include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/internal/variable.h"
+#include "muster/kernels/state/references.h"
 
 namespace muster::internal {
 namespace {
@@ -15,6 +16,7 @@ namespace {
 struct Roles {
   int gradient = 0;
   int indices = -1;
+  int step = -1;  // The one scalar that is an int64.
   std::vector<int> scalars;
 };
 
@@ -27,6 +29,7 @@ Roles FindRoles(std::string_view inputs, int num_variables) {
     } else if (names[i] == "indices") {
       roles.indices = i;
     } else {
+      if (names[i] == "global_step") roles.step = i;
       roles.scalars.push_back(i);
     }
   }
@@ -47,6 +50,7 @@ class OptimizerStep {
       if (rule_.loops[computed] != nullptr) {
         MUSTER_RETURN_IF_ERROR(CastAll(values, computed));
         MUSTER_RETURN_IF_ERROR(Update(context, values, rows));
+        if (context.num_outputs() > 0) context.SetOutput(0, context.input(0));
         return CastAll(values, stored);
       }
       computed = Wider(computed);
@@ -77,7 +81,9 @@ class OptimizerStep {
       MUSTER_RETURN_IF_ERROR(ExpectSameShape(*values[0], variable->value));
     }
     for (const int index : roles_.scalars) {
-      MUSTER_RETURN_IF_ERROR(ExpectSameDType(context.input(index), gradient));
+      MUSTER_RETURN_IF_ERROR(ExpectDType(context.input(index),
+                                         index == roles_.step ? DType::kInt64 : gradient.dtype(),
+                                         "each hyperparameter"));
       MUSTER_RETURN_IF_ERROR(ExpectRank(context.input(index), 0, "each hyperparameter"));
     }
     return values;
@@ -125,7 +131,7 @@ class OptimizerStep {
 
 }  // namespace
 
-void AddOptimizerOp(OpTable& ops, std::string name, std::string_view inputs,
+void AddOptimizerOp(OpTable& ops, const std::string& name, std::string_view inputs,
                     const OptimizerRule& rule) {
   const KernelFactory factory = [rule,
                                  roles = FindRoles(inputs, rule.num_variables)](NodeInfo& node) {
@@ -134,7 +140,8 @@ void AddOptimizerOp(OpTable& ops, std::string name, std::string_view inputs,
                              .linear_times_rate = node.Get("multiply_linear_by_lr", false)};
     return Kernel(OptimizerStep(rule, roles, flags));
   };
-  ops.Add(std::move(name), Concat(inputs, " ->"), factory, OpEffect::kStateful);
+  ops.Add(Concat("Resource", name), Concat(inputs, " ->"), factory, OpEffect::kStateful);
+  if (PassesReference(name)) ops.Add(name, Concat(inputs, " -> out"), factory, OpEffect::kStateful);
 }
 
 }  // namespace muster::internal

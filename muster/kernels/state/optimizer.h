@@ -36,9 +36,10 @@ struct OptimizerRule {
   PerDType<void (*)(const RuleOperands&)> loops;
 };
 
+// Adds the op "Resource" + `name`, and the op `name` on references if TensorFlow has one.
 // The op's variables are its first inputs. Of the others, one is named "grad", one may be named
 // "indices", and the rest are scalars.
-void AddOptimizerOp(OpTable& ops, std::string name, std::string_view inputs,
+void AddOptimizerOp(OpTable& ops, const std::string& name, std::string_view inputs,
                     const OptimizerRule& rule);
 
 }  // namespace muster::internal

@@ -99,6 +99,55 @@ struct Adagrad {
 };
 
 template <typename T>
+struct PlainAdagrad {
+  static constexpr int kVariables = 2;
+  static constexpr int kScalars = 1;
+  T rate;
+  void operator()(RuleFlags flags, T gradient, T& weight, T& squares) const {
+    Adagrad<T>{rate, T(0)}(flags, gradient, weight, squares);
+  }
+};
+
+// Moves `x` towards zero by `amount`, and no further.
+template <typename T>
+T Shrink(T x, T amount) {
+  return amount > 0 ? std::copysign(std::max(std::abs(x) - amount, T(0)), x) : x;
+}
+
+template <typename T>
+struct ProximalDescent {
+  static constexpr int kVariables = 1;
+  static constexpr int kScalars = 3;
+  T rate, l1, l2;
+  void operator()(RuleFlags /*flags*/, T gradient, T& weight) const {
+    weight = Shrink(weight - gradient * rate, rate * l1) / (1 + l2 * rate);
+  }
+};
+
+template <typename T>
+struct ProximalAdagrad {
+  static constexpr int kVariables = 2;
+  static constexpr int kScalars = 3;
+  T rate, l1, l2;
+  void operator()(RuleFlags flags, T gradient, T& weight, T& squares) const {
+    squares += gradient * gradient;
+    ProximalDescent<T>{rate / std::sqrt(squares), l1, l2}(flags, gradient, weight);
+  }
+};
+
+template <typename T>
+struct DualAveraging {
+  static constexpr int kVariables = 3;
+  static constexpr int kScalars = 4;
+  T rate, l1, l2, step;
+  void operator()(RuleFlags /*flags*/, T gradient, T& weight, T& sum, T& squares) const {
+    sum += gradient;
+    squares += gradient * gradient;
+    weight = -rate * Shrink(sum, l1 * step) / (l2 * step * rate + std::sqrt(squares));
+  }
+};
+
+template <typename T>
 struct Adadelta {
   static constexpr int kVariables = 3;
   static constexpr int kScalars = 3;
@@ -201,28 +250,37 @@ OptimizerRule ForFloatsAndComplexes() {
 // Adds the op, and its twin that updates only some rows.
 void AddDenseAndSparse(OpTable& ops, std::string_view name, std::string_view before_indices,
                        std::string_view after_indices, const OptimizerRule& rule) {
-  AddOptimizerOp(ops, Concat("ResourceApply", name), Concat(before_indices, after_indices), rule);
-  AddOptimizerOp(ops, Concat("ResourceSparseApply", name),
+  AddOptimizerOp(ops, Concat("Apply", name), Concat(before_indices, after_indices), rule);
+  AddOptimizerOp(ops, Concat("SparseApply", name),
                  Concat(before_indices, ", indices", after_indices), rule);
 }
 
 }  // namespace
 
 void AddOptimizerOps(OpTable& ops) {
-  AddOptimizerOp(ops, "ResourceApplyGradientDescent", "var, alpha, grad",
+  AddOptimizerOp(ops, "ApplyGradientDescent", "var, alpha, grad",
                  ForFloatsAndComplexes<GradientDescent>());
-  AddOptimizerOp(ops, "ResourceApplyAdam",
+  AddOptimizerOp(ops, "ApplyAdam",
                  "var, m, v, beta1_power, beta2_power, lr, beta1, beta2, epsilon, grad",
                  ForFloatsAndComplexes<Adam>());
-  AddOptimizerOp(ops, "ResourceApplyAdamWithAmsgrad",
+  AddOptimizerOp(ops, "ApplyAdamWithAmsgrad",
                  "var, m, v, vhat, beta1_power, beta2_power, lr, beta1, beta2, epsilon, grad",
                  ForFloats<Amsgrad>());
-  AddOptimizerOp(ops, "ResourceApplyAdaMax",
-                 "var, m, v, beta1_power, lr, beta1, beta2, epsilon, grad", ForFloats<AdaMax>());
+  AddOptimizerOp(ops, "ApplyAdaMax", "var, m, v, beta1_power, lr, beta1, beta2, epsilon, grad",
+                 ForFloats<AdaMax>());
   AddDenseAndSparse(ops, "Momentum", "var, accum, lr, grad", ", momentum",
                     ForFloatsAndComplexes<Momentum>());
   AddDenseAndSparse(ops, "KerasMomentum", "var, accum, lr, grad", ", momentum",
                     ForFloatsAndComplexes<KerasMomentum>());
+  AddDenseAndSparse(ops, "Adagrad", "var, accum, lr, grad", "",
+                    ForFloatsAndComplexes<PlainAdagrad>());
+  AddDenseAndSparse(ops, "AdagradDA",
+                    "var, gradient_accumulator, gradient_squared_accumulator, grad",
+                    ", lr, l1, l2, global_step", ForFloats<DualAveraging>());
+  AddDenseAndSparse(ops, "ProximalGradientDescent", "var, alpha, l1, l2, grad", "",
+                    ForFloats<ProximalDescent>());
+  AddDenseAndSparse(ops, "ProximalAdagrad", "var, accum, lr, l1, l2, grad", "",
+                    ForFloats<ProximalAdagrad>());
   AddDenseAndSparse(ops, "AdagradV2", "var, accum, lr, epsilon, grad", "",
                     ForFloatsAndComplexes<Adagrad>());
   AddDenseAndSparse(ops, "Adadelta", "var, accum, accum_update, lr, rho, epsilon, grad", "",

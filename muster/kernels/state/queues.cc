@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "muster/engine/internal/shared_state.h"
+#include "muster/kernels/array/pad.h"
 #include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/internal/elements.h"
 #include "muster/kernels/random/streams.h"
@@ -21,9 +22,14 @@ namespace {
 // The capacity of a queue that states none, or a larger one.
 constexpr int64_t kMaxCapacity = 1 << 24;
 
+// A padding queue is first in, first out, and pads the unknown sizes of a batch with zeros. The
+// first component of a priority queue is an int64, and the lowest comes out first.
+enum class Discipline : uint8_t { kFifo, kPadding, kPriority, kShuffle };
+
 struct QueueType {
+  Discipline discipline;
   std::vector<DType> dtypes;
-  std::vector<Shape> shapes;  // Empty if elements may have any.
+  std::vector<PartialShape> shapes;  // Empty if elements may have any.
   int64_t capacity;
   int64_t reserve;  // How many elements must stay in it while it is open.
   friend bool operator==(const QueueType&, const QueueType&) = default;
@@ -38,9 +44,29 @@ struct Queue final : Object {
   bool sealed() const { return closed && adders.empty(); }
   int64_t available() const { return size() - (sealed() ? 0 : type.reserve); }
 
+  bool CanWait(const RunContext& run) const { return run.site.shared != nullptr && !per_call; }
+
   void WakeFirstInLine() {
     if (!adders.empty()) adders.front().WakeAll();
     if (!takers.empty()) takers.front().WakeAll();
+  }
+
+  void Push(Element element) {
+    auto place = elements.end();
+    if (type.discipline == Discipline::kPriority) {
+      const auto priority = [](const Element& held) { return held[0].scalar<int64_t>(); };
+      place = std::ranges::upper_bound(elements, priority(element), {}, priority);
+    }
+    elements.insert(place, std::move(element));
+  }
+
+  // Puts back, in their old order, elements that were taken.
+  void Restore(std::vector<Element> taken) {
+    if (type.discipline == Discipline::kPriority) {
+      for (Element& element : taken) Push(std::move(element));
+    } else {
+      std::move(taken.rbegin(), taken.rend(), std::front_inserter(elements));
+    }
   }
 
   Element Pop() {
@@ -56,6 +82,7 @@ struct Queue final : Object {
   std::deque<Element> elements;
   std::list<WaitList> adders;  // The ops in progress, each waiting on its own entry.
   std::list<WaitList> takers;
+  bool per_call = false;
   bool closed = false;
   bool adders_cancelled = false;
 };
@@ -81,16 +108,22 @@ class Turn {
   std::list<WaitList>::iterator place_;
 };
 
-absl::StatusOr<QueueType> ReadQueueType(NodeInfo& node) {
+absl::StatusOr<QueueType> ReadQueueType(NodeInfo& node, Discipline discipline) {
   const auto capacity = node.Get<int64_t>("capacity", -1);
-  QueueType type = {.dtypes = node.Get<std::vector<DType>>("component_types"),
+  QueueType type = {.discipline = discipline,
+                    .dtypes = node.Get<std::vector<DType>>("component_types", {}),
+                    .shapes = node.Get<std::vector<PartialShape>>("shapes", {}),
                     .capacity = capacity < 0 ? kMaxCapacity : std::min(capacity, kMaxCapacity),
                     .reserve = node.Get<int64_t>("min_after_dequeue", 0)};
-  for (const PartialShape& shape : node.Get<std::vector<PartialShape>>("shapes", {})) {
-    if (!shape.has_rank() || !shape.sizes().ElementCount()) {
+  if (discipline == Discipline::kPriority) {
+    type.dtypes.insert(type.dtypes.begin(), DType::kInt64);
+    if (!type.shapes.empty()) type.shapes.insert(type.shapes.begin(), PartialShape());
+  }
+  for (const PartialShape& shape : type.shapes) {
+    if (!shape.has_rank() ||
+        (discipline != Discipline::kPadding && !shape.sizes().ElementCount())) {
       return InvalidArgument("a queue's shapes must be known, unlike ", shape);
     }
-    type.shapes.push_back(shape.sizes());
   }
   if (type.dtypes.empty() || (!type.shapes.empty() && type.shapes.size() != type.dtypes.size())) {
     return InvalidArgument("a queue cannot have ", type.dtypes.size(), " components and ",
@@ -107,23 +140,26 @@ absl::StatusOr<QueueType> ReadQueueType(NodeInfo& node) {
   return type;
 }
 
+template <Discipline kDiscipline>
 absl::StatusOr<Kernel> MakeQueue(NodeInfo& node) {
-  MUSTER_ASSIGN_OR_RETURN(const QueueType type, ReadQueueType(node));
-  return [type, name = ResourceName(node, "queue"), seeds = NodeSeeds(node),
-          shuffles = node.op() == "RandomShuffleQueueV2"](KernelContext& context) {
-    const auto make = [&] {
-      auto queue = std::make_shared<Queue>();
-      queue->name = name.label();
-      queue->type = type;
-      if (shuffles) queue->shuffler = seeds.NextStream(context.run());
-      return queue;
-    };
-    MUSTER_ASSIGN_OR_RETURN(auto queue, name.FindOrCreate<Queue>(context.run(), make));
-    if (queue->type != type || queue->shuffler.has_value() != shuffles) {
-      return InvalidArgument("the queue ", Quote(name.label()), " exists with another type");
-    }
-    return SetResult(context, Tensor::Resource(std::move(queue)));
-  };
+  MUSTER_ASSIGN_OR_RETURN(const QueueType type, ReadQueueType(node, kDiscipline));
+  return
+      [type, name = ResourceName(node, "queue"), seeds = NodeSeeds(node)](KernelContext& context) {
+        const auto make = [&] {
+          auto queue = std::make_shared<Queue>();
+          queue->name = name.label();
+          queue->type = type;
+          queue->per_call = name.per_call();
+          if (kDiscipline == Discipline::kShuffle)
+            queue->shuffler = seeds.NextStream(context.run());
+          return queue;
+        };
+        MUSTER_ASSIGN_OR_RETURN(auto queue, name.FindOrCreate<Queue>(context.run(), make));
+        if (queue->type != type) {
+          return InvalidArgument("the queue ", Quote(name.label()), " exists with another type");
+        }
+        return SetResult(context, Tensor::Resource(std::move(queue)));
+      };
 }
 
 absl::Status ExpectComponents(const Queue& queue, int count) {
@@ -138,10 +174,11 @@ absl::Status ExpectElements(const Queue& queue, const KernelContext& context,
     const Tensor& component = context.input(i + 1);
     MUSTER_RETURN_IF_ERROR(ExpectDType(component, queue.type.dtypes[i], "a component"));
     if (rows) MUSTER_RETURN_IF_ERROR(ExpectMinRank(component, 1, "a batch"));
-    Shape shape =
-        queue.type.shapes.empty() ? component.shape().AxesFrom(rows ? 1 : 0) : queue.type.shapes[i];
-    if (rows) shape = shape.WithLeading(*rows);
-    if (component.shape() != shape) {
+    PartialShape shape = component.shape().AxesFrom(rows ? 1 : 0);
+    if (!queue.type.shapes.empty()) shape = queue.type.shapes[i];
+    if (i == 0 && queue.type.discipline == Discipline::kPriority) shape = PartialShape();
+    if (rows) shape = shape.sizes().WithLeading(*rows);
+    if (!shape.Accepts(component.shape())) {
       return InvalidArgument("component ", i, " must have shape ", shape, ", but has shape ",
                              component.shape());
     }
@@ -160,7 +197,7 @@ absl::Status ExpectRoom(const Queue& queue, int64_t count) {
 // Adds `element(0)` to `element(count - 1)`, each as soon as there is room for it.
 absl::Status Add(Queue& queue, RunContext& run, int64_t count,
                  absl::FunctionRef<Element(int64_t)> element) {
-  if (run.site.shared == nullptr) MUSTER_RETURN_IF_ERROR(ExpectRoom(queue, count));
+  if (!queue.CanWait(run)) MUSTER_RETURN_IF_ERROR(ExpectRoom(queue, count));
   const auto closed = [&] {
     return absl::CancelledError(Concat("the queue ", Quote(queue.name), " is closed"));
   };
@@ -169,7 +206,7 @@ absl::Status Add(Queue& queue, RunContext& run, int64_t count,
   for (int64_t added = 0; added < count;) {
     if (queue.adders_cancelled) return closed();
     if (turn.first() && queue.size() < queue.type.capacity) {
-      queue.elements.push_back(element(added++));
+      queue.Push(element(added++));
     } else {
       if (!queue.takers.empty()) queue.takers.front().WakeAll();
       MUSTER_RETURN_IF_ERROR(turn.Wait(run));
@@ -180,7 +217,7 @@ absl::Status Add(Queue& queue, RunContext& run, int64_t count,
 
 // Moves elements to `taken` as they come, until it has `count` or no more can come.
 absl::Status Gather(Queue& queue, RunContext& run, int64_t count, std::vector<Element>& taken) {
-  if (run.site.shared == nullptr && !queue.closed && count > queue.available()) {
+  if (!queue.CanWait(run) && !queue.closed && count > queue.available()) {
     return FailedPrecondition("taking ", count, " from the queue ", Quote(queue.name),
                               " would wait for ever: it holds ", queue.size(), " and must keep ",
                               queue.type.reserve, ", and nothing else can add any");
@@ -206,7 +243,7 @@ absl::StatusOr<std::vector<Element>> Take(Queue& queue, RunContext& run, int64_t
   if (count == 0) return taken;
   const absl::Status status = Gather(queue, run, count, taken);
   if (status.ok() && std::ssize(taken) >= fewest) return taken;
-  std::move(taken.rbegin(), taken.rend(), std::front_inserter(queue.elements));
+  queue.Restore(std::move(taken));
   MUSTER_RETURN_IF_ERROR(status);
   return OutOfRange("the queue ", Quote(queue.name), " is closed, and holds ", queue.size(),
                     " of the ", count, " wanted");
@@ -244,26 +281,42 @@ absl::Status Dequeue(Queue& queue, KernelContext& context) {
   return absl::OkStatus();
 }
 
+// One component of each element, along a new first axis.
+absl::StatusOr<Tensor> Stacked(const QueueType& type, std::span<const Element> elements,
+                               size_t component) {
+  Shape shape = type.shapes[component].sizes();
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    shape[axis] = std::max<int64_t>(shape[axis], 0);
+    for (const Element& element : elements)
+      shape[axis] = std::max(shape[axis], element[component].dim(axis));
+  }
+  MUSTER_ASSIGN_OR_RETURN(Tensor batch, Tensor::Allocate(type.dtypes[component],
+                                                         shape.WithLeading(std::ssize(elements))));
+  for (int64_t row = 0; row < std::ssize(elements); ++row) {
+    Tensor tensor = elements[row][component];
+    if (tensor.shape() != shape) {
+      Margins margins{.before = Integers(shape.size(), 0)};
+      for (int axis = 0; axis < shape.rank(); ++axis)
+        margins.after.push_back(shape[axis] - tensor.dim(axis));
+      MUSTER_ASSIGN_OR_RETURN(tensor, Pad(tensor, margins, nullptr));
+    }
+    CopyElements(tensor, 0, tensor.size(), batch, row * tensor.size());
+  }
+  return batch;
+}
+
 // If `kOrFewer`, a closed queue gives what it has left.
 template <bool kOrFewer>
 absl::Status DequeueMany(Queue& queue, KernelContext& context) {
   MUSTER_RETURN_IF_ERROR(ExpectComponents(queue, context.num_outputs()));
-  MUSTER_ASSIGN_OR_RETURN(int64_t count, ReadScalar<int32_t>(context.input(1), "n"));
+  MUSTER_ASSIGN_OR_RETURN(const int64_t count, ReadScalar<int32_t>(context.input(1), "n"));
   if (count < 0) return InvalidArgument("cannot take ", count, " elements");
   if (queue.type.shapes.empty()) return InvalidArgument("a queue without shapes gives no batches");
   MUSTER_ASSIGN_OR_RETURN(const std::vector<Element> taken,
                           Take(queue, context.run(), count, kOrFewer ? 1 : count));
-  count = std::ssize(taken);
   Element batch(context.num_outputs());
   for (size_t i = 0; i < batch.size(); ++i) {
-    MUSTER_ASSIGN_OR_RETURN(
-        batch[i], Tensor::Allocate(queue.type.dtypes[i], queue.type.shapes[i].WithLeading(count)));
-  }
-  for (int64_t row = 0; row < count; ++row) {
-    const Element& element = taken[row];
-    for (size_t i = 0; i < batch.size(); ++i) {
-      CopyElements(element[i], 0, element[i].size(), batch[i], row * element[i].size());
-    }
+    MUSTER_ASSIGN_OR_RETURN(batch[i], Stacked(queue.type, taken, i));
   }
   SetElement(context, std::move(batch));
   return absl::OkStatus();
@@ -290,8 +343,11 @@ absl::Status IsClosed(Queue& queue, KernelContext& context) {
 }  // namespace
 
 void AddQueueOps(OpTable& ops) {
-  ops.Add("FIFOQueueV2", "-> handle", MakeQueue, OpEffect::kStateful);
-  ops.Add("RandomShuffleQueueV2", "-> handle", MakeQueue, OpEffect::kStateful);
+  ops.Add("FIFOQueueV2", "-> handle", MakeQueue<Discipline::kFifo>, OpEffect::kStateful);
+  ops.Add("PaddingFIFOQueueV2", "-> handle", MakeQueue<Discipline::kPadding>, OpEffect::kStateful);
+  ops.Add("PriorityQueueV2", "-> handle", MakeQueue<Discipline::kPriority>, OpEffect::kStateful);
+  ops.Add("RandomShuffleQueueV2", "-> handle", MakeQueue<Discipline::kShuffle>,
+          OpEffect::kStateful);
   const auto add = [&](const char* name, std::string_view signature, decltype(&Size) method) {
     ops.Add(name, signature, MethodOf<Queue>("queue", method), OpEffect::kStateful);
   };

@@ -6,6 +6,7 @@
 namespace muster::internal {
 
 void AddStateOps(OpTable& ops) {
+  AddAccumulatorOps(ops);
   AddOptimizerOps(ops);
   AddQueueOps(ops);
   AddTableOps(ops);

@@ -5,6 +5,7 @@
 
 namespace muster::internal {
 
+void AddAccumulatorOps(OpTable& ops);
 void AddOptimizerOps(OpTable& ops);
 void AddQueueOps(OpTable& ops);
 void AddTableOps(OpTable& ops);

@@ -1,4 +1,5 @@
 // Ops that make, read and update variables.
+#include <array>
 #include <memory>
 #include <string>
 #include <utility>
@@ -20,13 +21,21 @@ absl::StatusOr<Variable*> AnyVariable(const Tensor& handle) {
 }
 
 absl::StatusOr<Kernel> MakeHandle(NodeInfo& node) {
-  return [name = ResourceName(node, "variable")](KernelContext& context) {
+  // Nothing checks the dtype of a reference when it is read.
+  const DType dtype =
+      node.op() == "VarHandleOp" ? DType::kInvalid : node.Get("dtype", DType::kInvalid);
+  return [dtype, name = ResourceName(node, node.op() == "VarHandleOp" ? "variable" : "reference")](
+             KernelContext& context) {
     const auto make = [&] {
       auto variable = std::make_shared<Variable>();
       variable->name = name.label();
       return variable;
     };
     MUSTER_ASSIGN_OR_RETURN(auto variable, name.FindOrCreate<Variable>(context.run(), make));
+    if (dtype != DType::kInvalid && variable->value.valid() && variable->value.dtype() != dtype) {
+      return InvalidArgument("the variable ", Quote(variable->name), " exists as ",
+                             variable->value.TypeString(), ", not ", dtype);
+    }
     return SetResult(context, Tensor::Resource(std::move(variable)));
   };
 }
@@ -63,6 +72,8 @@ absl::StatusOr<Kernel> MakeDestroy(NodeInfo& node) {
     if (auto* const variable = context.input(0).object<Variable>()) {
       if (must_exist) MUSTER_RETURN_IF_ERROR(InitializedVariable(context.input(0)).status());
       variable->value = Tensor();
+    } else if (auto* const object = context.input(0).object<Destroyable>()) {
+      object->Destroy(context.run());
     }
     return absl::OkStatus();
   };
@@ -139,8 +150,33 @@ Kernel Scattering(decltype(&Scatter) scatter, ScatterMode mode) {
 absl::StatusOr<Kernel> MakeSliceAssign(NodeInfo& node) {
   return [masks = SliceMasks::Read(node)](KernelContext& context) {
     MUSTER_ASSIGN_OR_RETURN(Variable* const variable, InitializedVariable(context.input(0)));
-    return AssignStridedSlice(variable->value, SliceSpec(masks, context, 1), context.input(4));
+    MUSTER_RETURN_IF_ERROR(
+        AssignStridedSlice(variable->value, SliceSpec(masks, context, 1), context.input(4)));
+    return PassOnReference(context);
   };
+}
+
+absl::StatusOr<Kernel> MakeCountUp(NodeInfo& node) {
+  return [limit = node.Get<int64_t>("limit")](KernelContext& context) {
+    MUSTER_ASSIGN_OR_RETURN(Variable* const variable, InitializedVariable(context.input(0)));
+    Tensor before = variable->value;
+    MUSTER_RETURN_IF_ERROR(ExpectRank(before, 0, "the counter"));
+    MUSTER_ASSIGN_OR_RETURN(const int64_t count, ReadInteger(before, "the counter"));
+    if (count >= limit) return OutOfRange("the counter has reached its limit of ", limit);
+    MUSTER_ASSIGN_OR_RETURN(variable->value,
+                            MakeIntegers(before.dtype(), {}, std::array{count + 1}));
+    return SetResult(context, std::move(before));
+  };
+}
+
+absl::Status TakeValue(KernelContext& context) {
+  MUSTER_ASSIGN_OR_RETURN(Variable* const variable, InitializedVariable(context.input(0)));
+  return SetResult(context, std::exchange(variable->value, {}));
+}
+
+// LowerReferences replaces these ops.
+absl::StatusOr<Kernel> Lowered(NodeInfo& /*node*/) {
+  return InvalidArgument("the node is out of place");
 }
 
 constexpr OpEffect kStateful = OpEffect::kStateful;
@@ -149,14 +185,19 @@ void AddScatters(OpTable& ops) {
   for (const auto& [name, mode] : {std::pair{"Update", ScatterMode::kUpdate},
                                    {"Add", ScatterMode::kAdd},
                                    {"Sub", ScatterMode::kSub},
+                                   {"Mul", ScatterMode::kMul},
+                                   {"Div", ScatterMode::kDiv},
                                    {"Min", ScatterMode::kMin},
                                    {"Max", ScatterMode::kMax}}) {
     ops.Add(Concat("ResourceScatter", name), "resource, indices, updates ->",
             Scattering(Scatter, mode), kStateful);
-    ops.Add(Concat("ResourceScatterNd", name), "ref, indices, updates ->",
-            Scattering(ScatterNd, mode), kStateful);
     ops.Add(Concat("Scatter", name), "ref, indices, updates -> output_ref",
             Scattering(Scatter, mode), kStateful);
+    if (mode == ScatterMode::kMul || mode == ScatterMode::kDiv) continue;
+    ops.Add(Concat("ResourceScatterNd", name), "ref, indices, updates ->",
+            Scattering(ScatterNd, mode), kStateful);
+    ops.Add(Concat("ScatterNd", name), "ref, indices, updates -> output_ref",
+            Scattering(ScatterNd, mode), kStateful);
   }
 }
 
@@ -176,10 +217,22 @@ void AddVariableOps(OpTable& ops) {
   ops.Add("AssignSubVariableOp", "resource, value ->", Accumulating("Sub"), kStateful);
   ops.Add("ResourceStridedSliceAssign", "ref, begin, end, strides, value ->", MakeSliceAssign,
           kStateful);
+  ops.Add("ResourceCountUpTo", "resource -> output", MakeCountUp, kStateful);
   AddScatters(ops);
 
   // See references.h.
-  ops.Add("VariableV2", "-> ref", MakeHandle, kStateful);
+  for (const char* name : {"Variable", "VariableV2", "TemporaryVariable"}) {
+    ops.Add(name, "-> ref", MakeHandle, kStateful);
+  }
+  for (const char* name : {"RefEnter", "RefExit", "RefIdentity", "RefNextIteration"}) {
+    ops.Add(name, "data -> output", Lowered, kStateful);
+  }
+  ops.Add("RefSwitch", "data, pred -> output_false, output_true", Lowered, kStateful);
+  ops.Add("RefMerge", "inputs* -> output, value_index", Lowered, kStateful);
+  ops.Add("DestroyTemporaryVariable", "ref -> value", TakeValue, kStateful);
+  ops.Add("CountUpTo", "ref -> output", MakeCountUp, kStateful);
+  ops.Add("StridedSliceAssign", "ref, begin, end, strides, value -> output_ref", MakeSliceAssign,
+          kStateful);
   ops.Add("IsVariableInitialized", "ref -> is_initialized", IsInitialized, kStateful);
   ops.Add("Assign", "ref, value -> output_ref", MakeAssign, kStateful);
   ops.Add("AssignAdd", "ref, value -> output_ref", Accumulating("AddV2"), kStateful);

@@ -116,6 +116,15 @@ def add_indexing(c: Cases) -> None:
         c.graph_fails(f"{mode} out of range", rows, c.random([4]), i32([-1]), f32([2]))
 
 
+def add_scaling(c: Cases) -> None:
+    for mode in ("Mul", "Div"):
+        rows = updating(f"ResourceScatter{mode}")
+        for dtype in (tf.float32, tf.float16, tf.int32, tf.int64, tf.uint8, tf.complex64):
+            inputs = c.random([4, 3], dtype, -99, 99), i32([2, 0, 2]), c.random([3, 3], dtype, 1, 4)
+            c.graph(f"{mode} rows", rows, *inputs, check=CLOSE)
+    c.graph_fails("division by zero", updating("ResourceScatterDiv"), i32([1, 2]), i32([0]), i32([0]))
+
+
 def add_references(c: Cases) -> None:
     def reference() -> tf.Tensor:
         return ops.VariableV2(shape=tf.TensorShape(None), dtype=tf.float32)
@@ -136,8 +145,11 @@ def add_references(c: Cases) -> None:
         return ops.Assign(ref=ops.Assign(ref=reference(), value=x, validate_shape=False), value=y)
 
     c.graph("references", chain, f32([1, 2, 3]))
-    for mode in ("Update", "Add", "Sub", "Min", "Max"):
+    for mode in ("Update", "Add", "Sub", "Mul", "Div", "Min", "Max"):
         c.graph(f"reference {mode}", scatter(f"Scatter{mode}"), c.random([3]), i32([2, 0]), c.random([2]))
+    for mode in ("Update", "Add", "Sub", "Min", "Max"):
+        c.graph(f"points {mode}", scatter(f"ScatterNd{mode}"), c.random([3, 2]), i32([[2, 1]]), c.random([1]))
+    c.graph("slice", scatter("StridedSliceAssign"), c.random([5]), i32([4]), i32([0]), i32([-2]), c.random([2]))
     c.graph_fails("reference keeps its shape", reshape, f32([1]), f32([1, 2]))
     c.graph_fails("reference read before assignment", lambda: ops.Neg(x=reference()))
 
@@ -155,6 +167,18 @@ def optimizing(op: str, **attrs: Any) -> Build:
     return in_order(build)
 
 
+def optimizing_references(op: str) -> Build:
+    def build(*inputs: tf.Tensor) -> Any:
+        count = sum(argument.is_ref for argument in op_def_registry.get(op).input_arg)
+        empty = [ops.VariableV2(shape=value.shape, dtype=value.dtype) for value in inputs[:count]]
+        references = [ops.Assign(ref=ref, value=value + 0) for ref, value in zip(empty, inputs, strict=False)]
+        updated = call(op, *references, *inputs[count:])
+        with tf.control_dependencies([updated]):
+            return updated, [ops.Neg(x=reference) for reference in references[1:]]
+
+    return build
+
+
 def optimizer_inputs(c: Cases, op: str, dtype: tf.DType) -> list[Any]:
     def value(argument: Any) -> Any:
         if argument.name == "indices":
@@ -163,19 +187,25 @@ def optimizer_inputs(c: Cases, op: str, dtype: tf.DType) -> list[Any]:
             return c.random([3, 7], dtype, -1, 1)
         if argument.name == "lr_power":
             return c.random([], dtype, -0.6, -0.3)
+        if argument.name == "global_step":
+            return i64(3)
         if argument.name == "mg":
             return c.random([3, 7], dtype, 0, 0.1)
-        return c.random([3, 7], dtype, 1, 2) if argument.type == tf.resource else c.random([], dtype, 0.3, 0.6)
+        is_variable = argument.type == tf.resource or argument.is_ref
+        return c.random([3, 7], dtype, 1, 2) if is_variable else c.random([], dtype, 0.3, 0.6)
 
     return [value(argument) for argument in op_def_registry.get(op).input_arg]
 
 
 def add_optimizers(c: Cases) -> None:
     both = ["Momentum", "KerasMomentum", "AdagradV2", "Adadelta", "RMSProp", "CenteredRMSProp", "Ftrl", "FtrlV2"]
+    both += ["Adagrad", "AdagradDA", "ProximalAdagrad", "ProximalGradientDescent"]
     dense = ["GradientDescent", "Adam", "AdamWithAmsgrad", "AdaMax", *both]
     for op in [f"ResourceApply{name}" for name in dense] + [f"ResourceSparseApply{name}" for name in both]:
         for dtype in [tf.float32] if "Sparse" in op else supported(op):
             c.graph(f"{op} {dtype.name}", optimizing(op), *optimizer_inputs(c, op, dtype), check=close(2))
+        if op_def_registry.get(older := op.removeprefix("Resource")):
+            c.graph(older, optimizing_references(older), *optimizer_inputs(c, older, tf.float32), check=close(2))
         for attr in op_def_registry.get(op).attr:
             if attr.name in ("use_nesterov", "update_slots", "multiply_linear_by_lr"):
                 flipped = optimizing(op, **{attr.name: not attr.default_value.b})
@@ -267,6 +297,15 @@ def add_queues(c: Cases) -> None:
         )
         return tf.sort(tf.concat([first, rest], 0)), size
 
+    def padded(short: tf.Tensor, long: tf.Tensor) -> Any:
+        queue = tf.queue.PaddingFIFOQueue(5, [short.dtype], [[None, None]])
+        steps: list[Callable[[], Any]] = [functools.partial(queue.enqueue, [x]) for x in (long, short, long)]
+        return one_by_one([*steps, queue.dequeue, lambda: queue.dequeue_many(2), lambda: queue.dequeue_many(0)])
+
+    def prioritized(priorities: tf.Tensor, x: tf.Tensor) -> Any:
+        queue = tf.queue.PriorityQueue(5, [x.dtype], [[]])
+        return one_by_one([lambda: queue.enqueue_many([priorities, x]), queue.dequeue, lambda: queue.dequeue_many(3)])
+
     def misuse(*steps: Callable[[Any, tf.Tensor], Any]) -> Build:
         def build(x: tf.Tensor) -> Any:
             queue = tf.queue.FIFOQueue(5, [tf.int32], [[]])
@@ -276,11 +315,30 @@ def add_queues(c: Cases) -> None:
 
     c.graph("first in, first out", fifo, c.random([4, 2]), c.random([4], tf.string))
     c.graph("shuffled", shuffled, i32(np.arange(6)))
+    for dtype in dtypes:
+        c.graph("padded", padded, c.random([1, 3], dtype), c.random([2, 2], dtype))
+    c.graph("by priority", prioritized, i64([5, -1, 9, 0]), c.random([4]))
     c.graph_fails("closed and empty", misuse(lambda q, _: q.close(), lambda q, _: q.dequeue()), i32(0))
     c.graph_fails("add when closed", misuse(lambda q, _: q.close(), lambda q, x: q.enqueue(x)), i32(0))
     c.graph_fails("element of another shape", misuse(lambda q, x: q.enqueue(x)), i32([0]))
     c.graph_fails("batch of another shape", misuse(lambda q, x: q.enqueue_many([x])), i32([[0]]))
     c.graph_fails("negative count", misuse(lambda q, x: q.dequeue_many(x)), i32(-1))
+
+
+def add_accumulators(c: Cases) -> None:
+    def accumulating(reduction: str) -> Build:
+        def build(x: tf.Tensor) -> Any:
+            total = tf.compat.v1.ConditionalAccumulator(x.dtype, [None], reduction_type=reduction)
+            steps: list[Callable[[], Any]] = [lambda: total.set_global_step(2)]
+            steps += [functools.partial(total.apply_grad, x * step, step) for step in (1, 2, 3)]
+            steps += [total.num_accumulated, lambda: total.take_grad(1), lambda: total.apply_grad(x, 2)]
+            return one_by_one([*steps, total.num_accumulated])
+
+        return build
+
+    for reduction in ("MEAN", "SUM"):
+        c.graph(f"accumulate {reduction}", accumulating(reduction), c.random([3]))
+    c.graph_fails("gradient of another rank", accumulating("SUM"), f32(1))
 
 
 def one_by_one(steps: list[Callable[[], Any]]) -> list[Any]:
@@ -296,3 +354,5 @@ def add_cases(c: Cases) -> None:
     c.check = EXACT
     for add in (add_lifetimes, add_assignments, add_indexing, add_references, add_optimizers, add_tables, add_queues):
         add(c)
+    add_scaling(c)
+    add_accumulators(c)
