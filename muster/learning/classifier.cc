@@ -15,25 +15,29 @@ constexpr int kFilterSize = 5;
 constexpr int kPoolSize = 2;
 
 // Convolutions with so many channels, then hidden layers of these widths, then the logits.
-Expr InitializeLayers(const std::vector<int>& convolutions, std::vector<int> widths, Shape image,
+Expr InitializeLayers(const std::vector<int>& convolutions, std::vector<int> widths, Shape input,
                       int classes) {
+  if (!convolutions.empty() && input.rank() != 3) {
+    return InvalidArgument("this model is for images, and the examples are rows of ", input,
+                           " features; use softmax or mlp");
+  }
   std::vector<Field> layers;
   for (const int channels : convolutions) {
-    layers.emplace_back(GlorotLayer({kFilterSize, kFilterSize, image[2], channels}));
-    image = {image[0] / kPoolSize, image[1] / kPoolSize, channels};
+    layers.emplace_back(GlorotLayer({kFilterSize, kFilterSize, input[2], channels}));
+    input = {input[0] / kPoolSize, input[1] / kPoolSize, channels};
   }
-  int64_t inputs = image.ElementCount().value_or(0);
-  if (inputs == 0) return InvalidArgument("the images are too small for this model");
+  int64_t fan_in = input.ElementCount().value_or(0);
+  if (fan_in == 0) return InvalidArgument("the images are too small for this model");
   widths.push_back(classes);
   for (const int width : widths) {
-    layers.emplace_back(GlorotLayer({inputs, width}));
-    inputs = width;
+    layers.emplace_back(GlorotLayer({fan_in, width}));
+    fan_in = width;
   }
   return Tuple(layers);
 }
 
-Expr ApplyLayers(const Expr& weights, const Expr& images) {
-  Expr x = images;
+Expr ApplyLayers(const Expr& weights, const Expr& inputs) {
+  Expr x = inputs;
   for (const Expr& layer : weights.elements()) {
     const Shape kernel = layer["kernel"].shape().sizes();
     if (kernel.rank() == 4) {
@@ -50,8 +54,8 @@ Expr ApplyLayers(const Expr& weights, const Expr& images) {
 Classifier Layered(std::string_view name, const std::vector<int>& convolutions,
                    const std::vector<int>& widths) {
   return {std::string(name),
-          [=](const Shape& image, int classes) {
-            return InitializeLayers(convolutions, widths, image, classes);
+          [=](const Shape& input, int classes) {
+            return InitializeLayers(convolutions, widths, input, classes);
           },
           ApplyLayers};
 }

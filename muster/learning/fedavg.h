@@ -4,35 +4,45 @@
 #include <cstdint>
 
 #include "absl/status/statusor.h"
+#include "muster/learning/algorithm.h"
 #include "muster/learning/classifier.h"
 #include "muster/values/computation.h"
 
 namespace muster {
 
 struct FedAvgOptions {
-  // Of one uint8 image: [height,width] or [height,width,channel].
-  Shape image;
+  // Of one example: [feature], [height,width] or [height,width,channel].
+  Shape input;
   int classes = 0;
 
   // Each client makes so many passes of plain SGD over its batches, in their order.
   int64_t epochs = 1;
   double learning_rate = 0.1;
+
+  Algorithm algorithm;
+  // uint8 pixels are divided by 255, and float32 numbers are taken as they are.
+  DType dtype = DType::kUInt8;
 };
 
-// W is the type of the weights, and B is `batches`.
+// W is the type of the weights, and B is `batches`. S is the server's state: W, or if the server
+// has momentum a tuple that starts with W.
 struct FedAvg {
-  // <x=uint8[?,height,width],y=int32[?]>*
+  const Value& WeightsIn(const Value& state) const { return has_momentum ? state[0] : state; }
+
+  // <x=uint8[?,height,width],y=int32[?]>*, or the like.
   Type batches;
 
-  // ( -> W)
+  // ( -> S)
   Computation initialize;
 
-  // (<weights=W@SERVER,data={B}@CLIENTS> -> <weights=W,loss=float32>@SERVER): the clients' new
-  // weights, and their loss while they trained, averaged by their numbers of examples.
+  // (<state=S@SERVER,data={B}@CLIENTS> -> <state=S,loss=float32>@SERVER). The clients' updates, and
+  // their loss while they trained, are averaged by their numbers of examples.
   Computation round;
 
   // (<weights=W,data=B> -> int64): how many examples are classified rightly.
   Computation count_correct;
+
+  bool has_momentum = false;
 };
 
 // Fails with INVALID_ARGUMENT for an option out of range, and as Build does.

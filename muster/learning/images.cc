@@ -76,9 +76,9 @@ absl::StatusOr<Tensor> ReadLabels(const std::string& path) {
     labels.assign(stored.values<T>().begin(), stored.values<T>().end());
   }));
   const auto [least, greatest] = std::ranges::minmax(labels);
-  if (least < 0 || greatest >= LabelledImages::kMaxClasses) {
+  if (least < 0 || greatest >= Examples::kMaxClasses) {
     return InvalidArgument(Quote(path), " holds the label ", least < 0 ? least : greatest,
-                           ", which is not from 0 to ", LabelledImages::kMaxClasses - 1);
+                           ", which is not from 0 to ", Examples::kMaxClasses - 1);
   }
   return Tensor::Vector<int32_t>(labels);
 }
@@ -119,33 +119,23 @@ struct FilePair {
 
 }  // namespace
 
-int32_t LabelledImages::CountClasses() const {
-  return size() == 0 ? 0 : std::ranges::max(labels.values<int32_t>()) + 1;
-}
-
-LabelledImages LabelledImages::Rows(int64_t first, int64_t count) const {
-  return {images.Rows(first, count), labels.Rows(first, count)};
-}
-
-Value LabelledImages::Columns() const { return Value::Tuple({images, labels}, {"x", "y"}); }
-
-absl::StatusOr<LabelledImages> ReadTestImages(const std::string& folder) {
+absl::StatusOr<Examples> ReadTestImages(const std::string& folder) {
   MUSTER_ASSIGN_OR_RETURN(const FilePair files, FilePair::Find(folder, {"t10k", "test"}));
-  LabelledImages test;
+  Examples test;
   MUSTER_ASSIGN_OR_RETURN(test.labels, ReadLabels(files.labels));
   std::vector<int64_t> positions(test.size());
   std::iota(positions.begin(), positions.end(), 0);
-  MUSTER_ASSIGN_OR_RETURN(test.images, files.ReadImages(positions));
+  MUSTER_ASSIGN_OR_RETURN(test.inputs, files.ReadImages(positions));
   return test;
 }
 
-absl::StatusOr<ClientImages> ReadClientImages(const std::string& folder, int64_t clients,
-                                              const Partition& partition, uint64_t seed) {
+absl::StatusOr<ClientExamples> ReadClientImages(const std::string& folder, int64_t clients,
+                                                const Partition& partition, uint64_t seed) {
   MUSTER_ASSIGN_OR_RETURN(const FilePair files, FilePair::Find(folder, {"train"}));
   MUSTER_ASSIGN_OR_RETURN(const Tensor labels, ReadLabels(files.labels));
   MUSTER_ASSIGN_OR_RETURN(const auto hands,
                           DealExamples(labels.values<int32_t>(), clients, partition, seed));
-  ClientImages sorted{.all = {.labels = Tensor::Like(labels)}, .starts = {0}};
+  ClientExamples sorted{.all = {.labels = Tensor::Like(labels)}, .starts = {0}};
   std::vector<int64_t> positions(labels.size());
   int64_t row = 0;
   for (const std::vector<int64_t>& hand : hands) {
@@ -155,7 +145,7 @@ absl::StatusOr<ClientImages> ReadClientImages(const std::string& folder, int64_t
     }
     sorted.starts.push_back(row);
   }
-  MUSTER_ASSIGN_OR_RETURN(sorted.all.images, files.ReadImages(positions));
+  MUSTER_ASSIGN_OR_RETURN(sorted.all.inputs, files.ReadImages(positions));
   return sorted;
 }
 

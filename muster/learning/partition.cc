@@ -17,7 +17,7 @@ namespace {
 using Hands = std::vector<std::vector<int64_t>>;
 
 // Streams of their own, apart from each other and from those of the invocations.
-enum class Stream : uint8_t { kPartition = 1, kCohort = 2 };
+enum class Stream : uint8_t { kPartition = 1, kCohort = 2, kHoldOut = 3 };
 
 std::mt19937_64 MakeGenerator(uint64_t seed, Stream stream, int64_t round = 0) {
   return std::mt19937_64(RandomKey::FromSeed(seed, ~uint64_t{0})
@@ -95,6 +95,21 @@ void FillEmptyHands(Hands& hands) {
   }
 }
 
+// How many examples of each class are for testing. Fractions carry over from class to class.
+std::map<int32_t, int64_t> TestQuotas(std::span<const int32_t> labels, double share) {
+  std::map<int32_t, int64_t> quotas;
+  for (const int32_t label : labels) ++quotas[label];
+  int64_t seen = 0;
+  int64_t given = 0;
+  for (auto& [label, count] : quotas) {
+    seen += count;
+    const int64_t due = std::llround(share * static_cast<double>(seen));
+    count = std::min(std::max<int64_t>(due, share > 0 ? 1 : 0) - given, count - 1);
+    given += count;
+  }
+  return quotas;
+}
+
 absl::Status CheckAlpha(double alpha) {
   if (alpha >= 1e-9 && alpha <= 1e9) return absl::OkStatus();
   return InvalidArgument("the alpha of a Dirichlet partition must be from 1e-9 to 1e9, not ",
@@ -146,6 +161,33 @@ absl::StatusOr<Hands> DealExamples(std::span<const int32_t> labels, int64_t clie
   FillEmptyHands(hands);
   for (std::vector<int64_t>& hand : hands) ShuffleAll(hand, random);
   return hands;
+}
+
+absl::StatusOr<HeldOut> HoldOutExamples(std::span<const int32_t> labels,
+                                        std::span<const int32_t> owners, double share,
+                                        uint64_t seed) {
+  if (!(share >= 0 && share < 1)) {
+    return InvalidArgument("the test share must be at least 0 and below 1, not ", share);
+  }
+  if (!owners.empty() && owners.size() != labels.size()) {
+    return InvalidArgument(labels.size(), " examples cannot have ", owners.size(), " owners");
+  }
+  std::mt19937_64 random = MakeGenerator(seed, Stream::kHoldOut);
+  std::map<int32_t, int64_t> quotas = TestQuotas(labels, share);
+  int64_t wanted = 0;
+  for (const auto& [label, quota] : quotas) wanted += quota;
+  std::map<int32_t, int64_t> owned;
+  for (const int32_t owner : owners) ++owned[owner];
+
+  HeldOut parts;
+  for (const int64_t example : RandomOrder(labels.size(), random)) {
+    int64_t& quota = quotas[labels[example]];
+    const bool is_test = quota > 0 && (owners.empty() || owned[owners[example]]-- > 1);
+    if (is_test) --quota;
+    (is_test ? parts.test : parts.train).push_back(example);
+  }
+  if (2 * std::ssize(parts.test) < wanted) return HoldOutExamples(labels, {}, share, seed);
+  return parts;
 }
 
 absl::StatusOr<std::vector<int64_t>> SampleCohort(int64_t clients, int64_t cohort, uint64_t seed,

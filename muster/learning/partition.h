@@ -34,6 +34,19 @@ absl::StatusOr<std::vector<std::vector<int64_t>>> DealExamples(std::span<const i
                                                                const Partition& partition,
                                                                uint64_t seed);
 
+// Indices of examples, each list in a random order.
+struct HeldOut {
+  std::vector<int64_t> train;
+  std::vector<int64_t> test;
+};
+
+// Sets `share` of each class aside for testing, but never a whole class. `owners` is empty, or has
+// each example's client; then each client keeps an example, unless that would halve the test set.
+// Fails with INVALID_ARGUMENT unless the share is at least 0 and below 1.
+absl::StatusOr<HeldOut> HoldOutExamples(std::span<const int32_t> labels,
+                                        std::span<const int32_t> owners, double share,
+                                        uint64_t seed);
+
 // The distinct clients that take part in a round, in increasing order. They depend on nothing but
 // the arguments. Fails with INVALID_ARGUMENT unless `cohort` is from 1 to `clients`.
 absl::StatusOr<std::vector<int64_t>> SampleCohort(int64_t clients, int64_t cohort, uint64_t seed,

@@ -1,27 +1,36 @@
 #include "muster/learning/training.h"
 
 #include <chrono>
+#include <cmath>
 
 #include "muster/base/status.h"
 #include "muster/executors/context.h"
 #include "muster/learning/checkpoint.h"
 #include "muster/learning/fedavg.h"
-#include "muster/learning/images.h"
+#include "muster/learning/internal/cells.h"
 #include "muster/learning/internal/client_folders.h"
+#include "muster/learning/internal/files.h"
+#include "muster/learning/internal/npz.h"
 
 namespace muster {
 namespace {
 
-// The test images are evaluated in parts, which run in parallel, and in batches whose activations
+// The test set is evaluated in parts, which run in parallel, and in batches whose activations
 // stay small.
 constexpr int64_t kEvaluationParts = 16;
 constexpr int64_t kEvaluationBatch = 32;
 
-struct TrainingData {
-  LabelledImages test;
-  std::optional<ClientImages> train;  // Unless it is on the workers.
-  Shape image;
-  int classes = 0;
+constexpr int64_t kUsualCohort = 10;
+
+struct TrainingData : PopulationData {
+  int64_t clients = 0;
+  int64_t cohort = 0;
+};
+
+// A run between two rounds.
+struct Progress {
+  Value state;  // The server's.
+  RoundReport report;
 };
 
 absl::Status CheckOptions(const TrainingOptions& options) {
@@ -30,51 +39,74 @@ absl::Status CheckOptions(const TrainingOptions& options) {
                           : InvalidArgument(name, " must be at least ", least, ", not ", value);
   };
   const Population& population = options.population;
-  MUSTER_RETURN_IF_ERROR(at_least("the number of clients", population.clients, 1));
+  MUSTER_RETURN_IF_ERROR(at_least("the number of clients", population.clients.value_or(1), 1));
   MUSTER_RETURN_IF_ERROR(at_least("the number of rounds", options.rounds, 1));
   MUSTER_RETURN_IF_ERROR(at_least("the batch size", options.batch_size, 1));
   MUSTER_RETURN_IF_ERROR(at_least("the rounds between evaluations", options.eval_every, 0));
-  if (options.cohort >= 1 && options.cohort <= population.clients) return absl::OkStatus();
-  return SampleCohort(population.clients, options.cohort, population.seed, 0).status();
+  MUSTER_RETURN_IF_ERROR(options.algorithm.Completed().status());
+  if (options.save.empty()) return absl::OkStatus();
+  return internal::CheckOutputPath(options.save, population.data);
 }
 
 absl::StatusOr<TrainingData> ReadData(const TrainingOptions& options) {
-  const Population& population = options.population;
   TrainingData data;
-  if (!options.data_on_workers) {
-    MUSTER_ASSIGN_OR_RETURN(data.train, ReadClientImages(population.data, population.clients,
-                                                         population.partition, population.seed));
+  if (options.data_on_workers) {
+    MUSTER_ASSIGN_OR_RETURN(internal::DriverData driver,
+                            internal::ReadDriverData(options.population));
+    data = {std::move(driver.data), driver.clients};
+  } else {
+    MUSTER_ASSIGN_OR_RETURN(PopulationData all, ReadPopulation(options.population));
+    const int64_t clients = all.train.num_clients();
+    data = {std::move(all), clients};
   }
-  MUSTER_ASSIGN_OR_RETURN(data.test, ReadTestImages(population.data));
-  data.image = data.test.images.shape().AxesFrom(1);
-  data.classes = data.test.CountClasses();
-  if (!data.train) return data;
-  const LabelledImages& train = data.train->all;
-  data.classes = std::max(data.classes, train.CountClasses());
-  if (train.images.shape().AxesFrom(1) != data.image) {
-    return InvalidArgument("the training images in ", Quote(population.data), " are ",
-                           train.images.TypeString(), ", but the test images are ",
-                           data.test.images.TypeString());
-  }
-  return data;
+  data.cohort = options.cohort.value_or(std::min(kUsualCohort, data.clients));
+  if (data.cohort >= 1 && data.cohort <= data.clients) return data;
+  return SampleCohort(data.clients, data.cohort, 0, 0).status();
 }
 
 // Named as the flags of `muster train` are. The data comes last, because the others change its
 // order.
 CheckpointFolder::Settings SettingsOf(const Classifier& model, const TrainingOptions& options,
                                       const TrainingData& data) {
+  const auto text = [](std::optional<double> number) { return number ? Concat(*number) : ""; };
   const Population& population = options.population;
-  const Value train = data.train ? data.train->all.Columns() : Value();
+  const Algorithm algorithm = options.algorithm.Completed().value_or(options.algorithm);
+  const Value examples =
+      Value::Tuple({options.data_on_workers ? Value() : data.train.all.Columns(),
+                    Tensor::Vector<int64_t>(data.train.starts), data.test.Columns()});
   return {{"model", model.name},
-          {"clients", Concat(population.clients)},
-          {"cohort", Concat(options.cohort)},
+          {"algorithm", std::string(algorithm.name())},
+          {"server-learning-rate", text(algorithm.server_learning_rate)},
+          {"server-momentum", text(algorithm.server_momentum)},
+          {"proximal-strength", text(algorithm.proximal_strength)},
+          {"adam-beta2", text(algorithm.adam_beta2)},
+          {"adam-epsilon", text(algorithm.adam_epsilon)},
+          {"label-column", internal::Fold(population.table.label_column)},
+          {"client-column", internal::Fold(population.table.client_column)},
+          {"test-share", text(population.table.test_share)},
+          {"clients", Concat(data.clients)},
+          {"cohort", Concat(data.cohort)},
           {"epochs", Concat(options.epochs)},
           {"batch-size", Concat(options.batch_size)},
           {"learning-rate", Concat(options.learning_rate)},
           {"partition", population.partition.ToString()},
           {"seed", Concat(population.seed)},
           {"data-on-workers", Concat(options.data_on_workers)},
-          {"data", Value::Tuple({train, data.test.Columns()}).ComputeDigest().ToString()}};
+          {"data", examples.ComputeDigest().ToString()}};
+}
+
+// Its state is <server=S,losses=float32[round],accuracies=float64[round]>, with NaN for a round
+// that was not evaluated.
+Checkpoint CheckpointOf(const Progress& progress) {
+  std::vector<float> losses;
+  std::vector<double> accuracies;
+  for (const CurvePoint& point : progress.report.curve) {
+    losses.push_back(point.loss);
+    accuracies.push_back(point.accuracy.value_or(std::nan("")));
+  }
+  return {progress.report.round, Value::Tuple({progress.state, Tensor::Vector<float>(losses),
+                                               Tensor::Vector<double>(accuracies)},
+                                              {"server", "losses", "accuracies"})};
 }
 
 class Trainer {
@@ -85,46 +117,64 @@ class Trainer {
         fedavg_(std::move(fedavg)),
         context_(std::move(context)) {}
 
-  // The report of round 0.
-  absl::StatusOr<RoundReport> Start() const {
-    MUSTER_ASSIGN_OR_RETURN(Value weights,
-                            context_.Invoke(fedavg_.initialize, std::nullopt, For(0)));
-    return RoundReport{.weights = std::move(weights)};
+  absl::StatusOr<Progress> Start() const {
+    MUSTER_ASSIGN_OR_RETURN(Value state, context_.Invoke(fedavg_.initialize, std::nullopt, For(0)));
+    return Progress{std::move(state)};
   }
 
-  absl::StatusOr<RoundReport> Resume(const Checkpoint& checkpoint) const {
+  absl::StatusOr<Progress> Resume(const Checkpoint& checkpoint) const {
     if (checkpoint.round > options_.rounds) {
       return FailedPrecondition("the checkpoint in ", Quote(options_.checkpoint), " is of round ",
                                 checkpoint.round, ", beyond the ", options_.rounds,
                                 " rounds asked for");
     }
-    const Type state = fedavg_.round.type().value_or(Type()).result().member();
-    MUSTER_RETURN_IF_ERROR(Annotate(checkpoint.state.CheckType(state), "the checkpoint's model"));
-    return ReportOf(checkpoint.round, checkpoint.state);
+    const int64_t rounds = std::max<int64_t>(checkpoint.round, 1);
+    const Type expected = Type::Tuple(
+        {fedavg_.initialize.type().value_or(Type()).result(),
+         Type::Tensor(DType::kFloat32, {rounds}), Type::Tensor(DType::kFloat64, {rounds})},
+        {"server", "losses", "accuracies"});
+    const Value& saved = checkpoint.state;
+    MUSTER_RETURN_IF_ERROR(Annotate(saved.CheckType(expected), "the checkpoint's model"));
+    Progress progress{saved[0], {.round = rounds, .weights = fedavg_.WeightsIn(saved[0])}};
+    for (int64_t i = 0; i < rounds; ++i) {
+      CurvePoint& point = progress.report.curve.emplace_back();
+      progress.report.loss = point.loss = saved[1].tensor().data<float>()[i];
+      const double accuracy = saved[2].tensor().data<double>()[i];
+      if (!std::isnan(accuracy)) point.accuracy = accuracy;
+    }
+    return progress;
   }
 
-  absl::StatusOr<RoundReport> RunRound(RoundReport last) const {
+  absl::Status RunRound(Progress& progress) const {
     const auto start = std::chrono::steady_clock::now();
-    const int64_t round = last.round + 1;
-    MUSTER_ASSIGN_OR_RETURN(Value cohort, CohortOf(round));
+    RoundReport& report = progress.report;
+    report = {.round = report.round + 1, .curve = std::move(report.curve)};
+    MUSTER_ASSIGN_OR_RETURN(Value cohort, CohortOf(report.round));
     std::vector<Value> argument;
-    argument.push_back(Value::AtServer(std::move(last.weights)));
+    argument.push_back(Value::AtServer(std::move(progress.state)));
     argument.push_back(std::move(cohort));
-    const absl::StatusOr<Value> state =
-        context_.Invoke(fedavg_.round, Value::Tuple(std::move(argument)), For(round));
-    MUSTER_RETURN_IF_ERROR(Annotate(state.status(), "round ", round));
-    RoundReport report = ReportOf(round, state->member());
+    const absl::StatusOr<Value> result =
+        context_.Invoke(fedavg_.round, Value::Tuple(std::move(argument)), For(report.round));
+    MUSTER_RETURN_IF_ERROR(Annotate(result.status(), "round ", report.round));
+    progress.state = result->member()[0];
+    report.weights = fedavg_.WeightsIn(progress.state);
+    report.loss = result->member()[1].tensor().scalar<float>();
+    report.curve.push_back({report.loss});
     report.seconds =
         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-    return report;
+    return absl::OkStatus();
   }
 
-  absl::StatusOr<double> Evaluate(const RoundReport& report) const {
+  // Adds the accuracy, if it is due in this round.
+  absl::Status Evaluate(RoundReport& report) const {
+    const bool due = report.round == options_.rounds ||
+                     (options_.eval_every > 0 && report.round % options_.eval_every == 0);
+    if (!due || data_.test.size() == 0) return absl::OkStatus();
     const int64_t size = data_.test.size();
     const int64_t part_size = (size + kEvaluationParts - 1) / kEvaluationParts;
     std::vector<Pending<Value>> counts;
     for (int64_t first = 0; first < size; first += part_size) {
-      const LabelledImages part = data_.test.Rows(first, std::min(part_size, size - first));
+      const Examples part = data_.test.Rows(first, std::min(part_size, size - first));
       MUSTER_ASSIGN_OR_RETURN(const Sequence batches,
                               Sequence::FromSlices(part.Columns(), kEvaluationBatch));
       counts.push_back(context_.InvokeAsync(
@@ -135,35 +185,37 @@ class Trainer {
       MUSTER_ASSIGN_OR_RETURN(const Value count, std::move(pending).Wait());
       correct += count.tensor().scalar<int64_t>();
     }
-    return static_cast<double>(correct) / static_cast<double>(size);
+    report.accuracy = static_cast<double>(correct) / static_cast<double>(size);
+    report.curve.back().accuracy = report.accuracy;
+    return absl::OkStatus();
+  }
+
+  absl::Status Save(const Value& weights) const {
+    return internal::WriteNpz(Value::Tuple({weights, data_.encoding}, {"weights", "encoding"}),
+                              options_.save);
   }
 
  private:
-  static RoundReport ReportOf(int64_t round, const Value& state) {
-    return {.round = round, .loss = state[1].tensor().scalar<float>(), .weights = state[0]};
-  }
-
   // Every invocation has the same number of clients, so that one stack serves them all.
   InvokeOptions For(int64_t round) const {
     return {.cancel = options_.cancel,
-            .num_clients = options_.cohort,
+            .num_clients = data_.cohort,
             .key = RandomKey::FromSeed(options_.population.seed, round)};
   }
 
   absl::StatusOr<Value> BatchesOf(int64_t client) const {
-    if (data_.train) {
-      return Sequence::FromSlices(data_.train->Client(client).Columns(), options_.batch_size);
+    if (!options_.data_on_workers) {
+      return Sequence::FromSlices(data_.train.Client(client).Columns(), options_.batch_size);
     }
-    const std::string folder = internal::ClientFolder(options_.population, client);
+    const std::string folder = internal::ClientFolder(options_.population, data_.clients, client);
     return Computation(Computation::Data{.uri = Concat(folder, "#batch=", options_.batch_size)},
                        fedavg_.batches);
   }
 
   absl::StatusOr<Value> CohortOf(int64_t round) const {
-    const Population& population = options_.population;
     MUSTER_ASSIGN_OR_RETURN(
         const std::vector<int64_t> cohort,
-        SampleCohort(population.clients, options_.cohort, population.seed, round));
+        SampleCohort(data_.clients, data_.cohort, options_.population.seed, round));
     std::vector<Value> members;
     for (const int64_t client : cohort) {
       MUSTER_ASSIGN_OR_RETURN(members.emplace_back(), BatchesOf(client));
@@ -184,21 +236,18 @@ absl::StatusOr<RoundReport> RunRounds(const Trainer& trainer, const TrainingOpti
   if (checkpoints) {
     MUSTER_ASSIGN_OR_RETURN(saved, checkpoints->Load());
   }
-  MUSTER_ASSIGN_OR_RETURN(RoundReport report, saved ? trainer.Resume(*saved) : trainer.Start());
+  MUSTER_ASSIGN_OR_RETURN(Progress progress, saved ? trainer.Resume(*saved) : trainer.Start());
   saved.reset();
+  RoundReport& report = progress.report;
   do {
-    if (report.round < options.rounds) {
-      MUSTER_ASSIGN_OR_RETURN(report, trainer.RunRound(std::move(report)));
-      const Value state = Value::Tuple({report.weights, report.loss}, {"weights", "loss"});
-      if (checkpoints) MUSTER_RETURN_IF_ERROR(checkpoints->Save({report.round, state}));
-    }
-    if (report.round == options.rounds ||
-        (options.eval_every > 0 && report.round % options.eval_every == 0)) {
-      MUSTER_ASSIGN_OR_RETURN(report.accuracy, trainer.Evaluate(report));
-    }
+    const bool is_new = report.round < options.rounds;
+    if (is_new) MUSTER_RETURN_IF_ERROR(trainer.RunRound(progress));
+    MUSTER_RETURN_IF_ERROR(trainer.Evaluate(report));
+    if (is_new && checkpoints) MUSTER_RETURN_IF_ERROR(checkpoints->Save(CheckpointOf(progress)));
     if (on_round) on_round(report);
   } while (report.round < options.rounds);
-  return report;
+  if (!options.save.empty()) MUSTER_RETURN_IF_ERROR(trainer.Save(report.weights));
+  return std::move(report);
 }
 
 }  // namespace
@@ -209,9 +258,11 @@ absl::StatusOr<RoundReport> Train(const Classifier& model, const TrainingOptions
   if (factory == nullptr) return InvalidArgument("training needs an executor factory");
   MUSTER_RETURN_IF_ERROR(CheckOptions(options));
   MUSTER_ASSIGN_OR_RETURN(TrainingData data, ReadData(options));
+  const Tensor& inputs = data.test.inputs;
   MUSTER_ASSIGN_OR_RETURN(
       FedAvg fedavg,
-      BuildFedAvg(model, {data.image, data.classes, options.epochs, options.learning_rate}));
+      BuildFedAvg(model, {inputs.shape().AxesFrom(1), data.classes, options.epochs,
+                          options.learning_rate, options.algorithm, inputs.dtype()}));
   std::optional<CheckpointFolder> checkpoints;
   if (!options.checkpoint.empty()) {
     MUSTER_ASSIGN_OR_RETURN(

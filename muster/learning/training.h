@@ -6,37 +6,31 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "muster/base/cancellation.h"
 #include "muster/executors/factory.h"
+#include "muster/learning/algorithm.h"
 #include "muster/learning/classifier.h"
-#include "muster/learning/partition.h"
+#include "muster/learning/population.h"
 
 namespace muster {
-
-// Which clients there are, and which examples each has.
-struct Population {
-  // See muster/learning/images.h. The default is that of Debian's dataset-fashion-mnist.
-  std::string data = "/usr/share/datasets/fashion-mnist";
-  int64_t clients = 100;
-  Partition partition;
-  // It also decides the first weights and the cohorts.
-  uint64_t seed = 0;
-};
 
 struct TrainingOptions {
   Population population;
 
-  // Only the test images are read here. Clients are references to what SplitPopulation wrote for
+  // Only the test set is kept here. Clients are references to what SplitPopulation wrote for
   // the same population, which the factory's workers resolve.
   bool data_on_workers = false;
 
-  int64_t cohort = 10;
+  // By default 10, or all the clients if they are fewer.
+  std::optional<int64_t> cohort;
   int64_t rounds = 30;
   int64_t epochs = 1;
   int64_t batch_size = 10;
   double learning_rate = 0.1;
+  Algorithm algorithm;
 
   // The rounds between evaluations. The last round is always evaluated; with 0, no other is.
   int64_t eval_every = 2;
@@ -44,7 +38,16 @@ struct TrainingOptions {
   // If not empty, a folder in which each round is saved, and from which the run resumes.
   std::string checkpoint;
 
+  // If not empty, an .npz file for the last weights, and for a table its encoding.
+  std::string save;
+
   CancelToken cancel;
+};
+
+// The figures of one round.
+struct CurvePoint {
+  float loss = 0;
+  std::optional<double> accuracy;
 };
 
 struct RoundReport {
@@ -52,7 +55,9 @@ struct RoundReport {
   double seconds = 0;  // Of training alone.
   float loss = 0;
   Value weights;
-  std::optional<double> accuracy;  // On the test images, from 0 to 1.
+  std::optional<double> accuracy;  // On the test set, if there is one, from 0 to 1.
+  // Of each round up to this one, those before a resume included.
+  std::vector<CurvePoint> curve;
 };
 
 // Runs the rounds on stacks from `factory`, and blocks until they are done. Calls `on_round`, which
@@ -67,8 +72,9 @@ absl::StatusOr<RoundReport> Train(
     const std::function<void(const RoundReport&)>& on_round = nullptr);
 
 // Writes the clients' examples into the folders worker-0, worker-1, ... of `out`, each with a run
-// of consecutive clients, and the test images into the folder driver. `out` must be empty or
-// absent.
-absl::Status SplitPopulation(const Population& population, int workers, const std::string& out);
+// of consecutive clients, and the test set into the folder driver. `out` must be empty or absent.
+// Gives the number of clients.
+absl::StatusOr<int64_t> SplitPopulation(const Population& population, int workers,
+                                        const std::string& out);
 
 }  // namespace muster

@@ -42,7 +42,7 @@ TEST_CASE("a bad IDX file is named, with the cause") {
   const Scratch folder;
   const std::string path = folder / "file";
   CHECK_ERROR(ReadIdx(path), kNotFound, path);
-  Must(WriteIdx(QuarterImages(2).images, path));
+  Must(WriteIdx(QuarterImages(2).inputs, path));
   const std::string plain = ReadBytes(path);
   Gzip(path);
   std::string gzipped = ReadBytes(path);
@@ -91,7 +91,7 @@ TEST_CASE("files that do not make a data set are refused") {
     CHECK_ERROR(read(), kInvalidArgument, "uint8[100,8,8]", "99", folder / kTestLabels);
   }
   SECTION("images for labels") {
-    Must(WriteIdx(QuarterImages(100).images, folder / kTestLabels));
+    Must(WriteIdx(QuarterImages(100).inputs, folder / kTestLabels));
     CHECK_ERROR(read(), kInvalidArgument, "not a list of labels");
   }
   SECTION("labels for images") {
@@ -107,12 +107,12 @@ TEST_CASE("files that do not make a data set are refused") {
 TEST_CASE("every partition gives each example to one client, and each client an example") {
   const Scratch folder;
   WriteQuarterImages(folder);
-  const LabelledImages source = QuarterImages(400);
+  const Examples source = QuarterImages(400);
   const Partition partition = Must(Partition::Parse(
       GENERATE("iid", "shards", "dirichlet:0.5", "dirichlet:1e-9", "dirichlet:1e9")));
   const int clients = GENERATE(1, 7, 400);
   const auto hands = Must(DealExamples(source.labels.values<int32_t>(), clients, partition, 3));
-  const ClientImages read = Must(ReadClientImages(folder.path(), clients, partition, 3));
+  const ClientExamples read = Must(ReadClientImages(folder.path(), clients, partition, 3));
   REQUIRE(read.num_clients() == clients);
   std::set<int64_t> seen;
   for (int client = 0; client < clients; ++client) {
@@ -202,8 +202,10 @@ TEST_CASE("the file resolver reads what a type describes, under its root") {
     return resolve("bad", "int16[?]");
   };
   CHECK_ERROR(npy(Npy("<i2", "3,", "\1\0"s)), kDataLoss, "int16[3]", "2 bytes");
-  CHECK_ERROR(npy(Npy(">i2", "1,", "\1\0"s)), kInvalidArgument, ">i2");
-  CHECK_ERROR(npy(Npy("<i2", "1,", "\1\0"s, "True")), kInvalidArgument, "column-major");
+  CHECK(Must(npy(Npy(">i2", "1,", "\1\0"s))).ToString() == "[256]");
+  CHECK_ERROR(npy(Npy("<M8[s]", "1,", "\1\0"s)), kInvalidArgument, "<M8[s]");
+  WriteBytes(folder / "root/columns.npy", Npy("|u1", "2, 1, 3", "\1\4\2\5\3\6", "True"));
+  CHECK(Must(resolve("columns", "uint8[2,1,3]")).ToString() == "[[[1,2,3]],[[4,5,6]]]");
   CHECK_ERROR(npy(Npy("<i2", "1,", "").substr(0, 20)), kDataLoss, "truncated");
 }
 

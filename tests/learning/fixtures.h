@@ -28,7 +28,7 @@ void WriteBytes(const std::string& path, std::string_view bytes);
 
 // Noisy 8x8 images of four classes, each brighter in its own quarter. Example i has the label i
 // % 4.
-LabelledImages QuarterImages(int count);
+Examples QuarterImages(int count);
 
 // Writes 400 of those for training, and 100 for testing.
 void WriteQuarterImages(const Scratch& folder);

@@ -55,27 +55,52 @@ TEST_CASE("the models have their stated sizes") {
               "too small");
 }
 
-TEST_CASE("a round averages the clients' steps by their examples") {
+// The bias and the loss after some rounds on clients with these labels, in one batch each.
+std::pair<float, float> TrainBias(FedAvgOptions options, int rounds,
+                                  const std::vector<std::vector<int32_t>>& clients) {
   // With logits that are just a bias of 0, a step moves each by rate * (its share of labels - 1/2).
   const Classifier bias_only{
       "bias",
       [](const Shape&, int classes) { return Zeros(Type::Tensor(DType::kFloat32, {classes})); },
       [](const Expr& bias, const Expr& images) { return 0 * Reshape(images, {-1, 1}) + bias; }};
-  const FedAvg fedavg =
-      Must(BuildFedAvg(bias_only, {.image = {1, 1}, .classes = 2, .learning_rate = 2}));
-  const auto client = [](std::initializer_list<int32_t> labels) {
-    const LabelledImages examples{Must(Tensor::Zeros(DType::kUInt8, {std::ssize(labels), 1, 1})),
-                                  Tensor::Vector(labels)};
-    return Value(Must(Sequence::FromSlices(examples.Columns(), 10)));
+  options.input = {1, 1};
+  options.classes = 2;
+  const FedAvg fedavg = Must(BuildFedAvg(bias_only, options));
+  std::vector<Value> data;
+  for (const std::vector<int32_t>& labels : clients) {
+    const Examples examples{Must(Tensor::Zeros(DType::kUInt8, {std::ssize(labels), 1, 1})),
+                            Tensor::Vector<int32_t>(labels)};
+    data.emplace_back(Must(Sequence::FromSlices(examples.Columns(), 10)));
+  }
+  Value result = Value::Tuple({Must(Invoke(fedavg.initialize))});
+  for (int round = 0; round < rounds; ++round) {
+    const Value argument = Value::Tuple({Value::AtServer(result[0]), Value::AtClients(data)});
+    result = Must(Invoke(fedavg.round, argument)).member();
+  }
+  return {fedavg.WeightsIn(result[0]).tensor().data<float>()[0],
+          result[1].tensor().scalar<float>()};
+}
+
+TEST_CASE("a round averages the clients' steps by their examples") {
+  const auto [bias, loss] = TrainBias({.learning_rate = 2}, 1, {{0, 0, 0}, {1}, {}});
+  CHECK(bias == Approx(0.5));
+  CHECK(loss == Approx(std::log(2)));
+}
+
+TEST_CASE("each algorithm takes the steps of its formula") {
+  using enum Algorithm::Kind;
+  const auto bias = [](Algorithm algorithm, int epochs, int rounds) {
+    return TrainBias({.epochs = epochs, .learning_rate = 1, .algorithm = algorithm}, rounds, {{0}})
+        .first;
   };
-  const Value clients = Value::AtClients({client({0, 0, 0}), client({1}), client({})});
-  const Value state =
-      Must(Invoke(fedavg.round,
-                  Value::Tuple({Value::AtServer(Must(Invoke(fedavg.initialize))), clients})))
-          .member();
-  CHECK(state[0].tensor().data<float>()[0] == Approx(0.5));
-  CHECK(state[0].tensor().data<float>()[1] == Approx(-0.5));
-  CHECK(state[1].tensor().scalar<float>() == Approx(std::log(2)));
+  // The first step is 1/2, and the second starts from the logits 1/2 and -1/2.
+  const double second = 1 / (1 + std::exp(1));
+  CHECK(bias({kFedAvg}, 2, 1) == Approx(0.5 + second));
+  CHECK(bias({.server_learning_rate = 3}, 1, 1) == Approx(1.5));
+  CHECK(bias({.kind = kFedProx, .proximal_strength = 0.2}, 2, 1) ==
+        Approx(0.5 + second - 0.2 * 0.5));
+  CHECK(bias({kFedAvgM}, 1, 2) == Approx(0.5 + second + 0.9 * 0.5));
+  CHECK(bias({kFedAdam}, 1, 1) == Approx(0.01 * 0.05 / (0.05 + 0.001)));
 }
 
 TEST_CASE("a resumed run gives the same bits, with the model's noise too") {
@@ -105,7 +130,7 @@ TEST_CASE("a resumed run gives the same bits, with the model's noise too") {
 
   options.rounds = 3;
   CHECK_ERROR(run(), kFailedPrecondition, "round 4", "3 rounds");
-  Must(WriteIdx(QuarterImages(401).images.Rows(0, 400), data / kTrainImages));
+  Must(WriteIdx(QuarterImages(401).inputs.Rows(0, 400), data / kTrainImages));
   CHECK_ERROR(run(), kFailedPrecondition, "made with data");
   options.batch_size = 9;
   CHECK_ERROR(run(), kFailedPrecondition, "batch-size '8', not '9'");

@@ -1,20 +1,24 @@
+// The folders that SplitPopulation writes.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <string>
 
-#include "muster/base/text.h"
-#include "muster/learning/training.h"
+#include "absl/status/statusor.h"
+#include "muster/learning/population.h"
 
 namespace muster::internal {
 
 // Where a client's examples lie under a worker's data root. The path tells how they were dealt out,
 // so a run cannot train on the clients of another population by mistake.
-inline std::string ClientFolder(const Population& population, int64_t client) {
-  std::string partition = population.partition.ToString();
-  std::ranges::replace(partition, ':', '-');
-  return Concat(population.clients, "-clients-", partition, "-seed-", population.seed, "/", client);
-}
+std::string ClientFolder(const Population& population, int64_t clients, int64_t client);
+
+struct DriverData {
+  PopulationData data;  // Without training examples.
+  int64_t clients = 0;
+};
+
+// From the driver's folder, or from the data that was split.
+absl::StatusOr<DriverData> ReadDriverData(const Population& population);
 
 }  // namespace muster::internal

@@ -2,9 +2,11 @@
 
 #include <fcntl.h>
 #include <unistd.h>
+#include <zlib.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <memory>
 #include <system_error>
 #include <utility>
 
@@ -46,6 +48,38 @@ absl::StatusOr<std::string> ReadWholeFile(const std::filesystem::path& path) {
   }
   bytes.resize(filled);
   return bytes;
+}
+
+absl::StatusOr<std::string> ReadAndUnzip(const std::filesystem::path& path, size_t limit) {
+  const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzopen(path.c_str(), "rbe"), gzclose);
+  if (file == nullptr) return FileFailure("read", path, errno);
+  std::string bytes;
+  std::string block(1 << 16, '\0');
+  while (const size_t count = gzfread(block.data(), 1, block.size(), file.get())) {
+    if (bytes.size() + count > limit) {
+      return ResourceExhausted(Quote(path.string()), " holds more than ", limit, " bytes");
+    }
+    bytes.append(block, 0, count);
+  }
+  int code = Z_OK;
+  gzerror(file.get(), &code);
+  if (code == Z_OK) return bytes;
+  if (code == Z_ERRNO) return FileFailure("read", path, errno);
+  return Error(absl::StatusCode::kDataLoss, Quote(path.string()),
+               " is damaged: its gzip stream is invalid, or ends early");
+}
+
+absl::Status CheckOutputPath(const std::filesystem::path& path,
+                             const std::filesystem::path& input) {
+  std::error_code ignored;
+  if (std::filesystem::is_directory(path, ignored)) return FileFailure("write", path, EISDIR);
+  if (std::filesystem::equivalent(path, input, ignored)) {
+    return InvalidArgument("writing ", Quote(path.string()), " would overwrite the data");
+  }
+  const bool exists = std::filesystem::exists(path, ignored);
+  if (access((exists ? path : path.parent_path() / ".").c_str(), W_OK) == 0)
+    return absl::OkStatus();
+  return FileFailure("write", path, errno);
 }
 
 absl::Status WriteWholeFile(const std::filesystem::path& path,

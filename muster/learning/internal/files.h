@@ -33,6 +33,13 @@ class OwnedDescriptor {
 
 absl::StatusOr<std::string> ReadWholeFile(const std::filesystem::path& path);
 
+// The same for a file that may be gzipped, or be a pipe. It may hold up to `limit` bytes.
+absl::StatusOr<std::string> ReadAndUnzip(const std::filesystem::path& path, size_t limit);
+
+// Whether a file could be written there, so that a long run need not fail at its end. Fails too if
+// it is the same file as `input`.
+absl::Status CheckOutputPath(const std::filesystem::path& path, const std::filesystem::path& input);
+
 enum class Durability : uint8_t { kCached, kOnDisk };
 absl::Status WriteWholeFile(const std::filesystem::path& path,
                             std::initializer_list<std::string_view> parts, Durability durability);

@@ -1,6 +1,9 @@
 #include "muster/learning/internal/npy.h"
 
+#include <unicode/unistr.h>
+
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <optional>
 
@@ -12,7 +15,14 @@
 namespace muster::internal {
 namespace {
 
+static_assert(std::endian::native == std::endian::little);
+
+// A file starts with the magic, two bytes of version, and the header's length: in two bytes, or
+// from version 2 in four.
 constexpr std::string_view kMagic = "\x93NUMPY";
+constexpr size_t kLengthAt = 8;
+constexpr size_t kHeaderAlignment = 64;
+constexpr size_t kLongestString = 1 << 24;
 
 // The header is a Python dict. This gives what follows `key` there, between `open` and `close`.
 std::optional<std::string_view> Entry(std::string_view header, std::string_view key, char open,
@@ -24,69 +34,180 @@ std::optional<std::string_view> Entry(std::string_view header, std::string_view 
   return header.substr(first + 1, last - first - 1);
 }
 
-// As in "<f4".
-std::string Descriptor(DType dtype) {
+// As in "f4", or empty if NumPy has no such numbers.
+std::string CodeOf(DType dtype) {
+  if (!IsPlain(dtype) || dtype == DType::kBFloat16) return "";
   char kind = IsComplex(dtype) ? 'c' : 'f';
   if (IsInteger(dtype)) kind = IsSignedInteger(dtype) ? 'i' : 'u';
   if (dtype == DType::kBool) kind = 'b';
-  return Concat(ElementSize(dtype) == 1 ? '|' : '<', kind, ElementSize(dtype));
+  return Concat(kind, ElementSize(dtype));
+}
+
+// How one element is stored.
+struct Element {
+  // From a descriptor such as "<f4", "|S3" or ">U12".
+  static absl::StatusOr<Element> Parse(std::string_view descriptor) {
+    const std::string_view code = descriptor.substr(std::min<size_t>(descriptor.size(), 1));
+    const bool swapped = descriptor.starts_with('>');
+    size_t length = 0;
+    if ((code.starts_with('U') || code.starts_with('S')) &&
+        absl::SimpleAtoi(ToAbsl(code.substr(1)), &length) && length > 0 &&
+        length <= kLongestString) {
+      const size_t unit = code[0] == 'U' ? sizeof(UChar32) : 1;
+      return Element{DType::kString, length * unit, unit, swapped};
+    }
+    for (const DType dtype : kValueDTypes) {
+      if (code.empty() || CodeOf(dtype) != code) continue;
+      const size_t size = ElementSize(dtype);
+      return Element{dtype, size, IsComplex(dtype) ? size / 2 : size, swapped};
+    }
+    if (code == "O") {
+      return InvalidArgument(
+          "it holds pickled Python objects; save its astype(str) or astype(float)");
+    }
+    return InvalidArgument("the dtype ", Quote(descriptor), " is not a number, a bool or a string");
+  }
+
+  DType dtype;
+  size_t size;
+  size_t unit;  // The bytes that a byte order applies to.
+  bool swapped;
+};
+
+std::string ToRowMajor(std::string_view content, const Shape& shape, size_t size) {
+  std::string out(content.size(), '\0');
+  std::vector<size_t> strides(shape.size(), size);
+  for (int axis = shape.rank() - 1; axis > 0; --axis)
+    strides[axis - 1] = strides[axis] * shape[axis];
+  std::vector<int64_t> index(shape.size());
+  for (size_t from = 0, to = 0; from < content.size(); from += size) {
+    std::memcpy(out.data() + to, content.data() + from, size);
+    for (int axis = 0; axis < shape.rank(); ++axis) {
+      to += strides[axis];
+      if (++index[axis] < shape[axis]) break;
+      to -= strides[axis] * std::exchange(index[axis], 0);
+    }
+  }
+  return out;
+}
+
+// NumPy pads a string with zeros.
+std::string DecodeString(std::string_view stored, size_t unit) {
+  const size_t used = (stored.find_last_not_of('\0') + unit) / unit;
+  if (unit == 1 || used == 0) return std::string(stored.substr(0, used));
+  std::vector<UChar32> points(used);
+  std::memcpy(points.data(), stored.data(), used * unit);
+  std::string text;
+  return icu::UnicodeString::fromUTF32(points.data(), static_cast<int32_t>(used))
+      .toUTF8String(text);
+}
+
+absl::StatusOr<Tensor> DecodeContent(std::string_view content, const Element& element,
+                                     const Shape& shape, bool column_major) {
+  if (content.size() % element.size != 0 || shape.ElementCount() != content.size() / element.size) {
+    return Error(absl::StatusCode::kDataLoss, "the header promises ", element.dtype, shape,
+                 ", but ", content.size(), " bytes follow");
+  }
+  if (element.dtype == DType::kBool &&
+      content.find_first_not_of(std::string_view("\0\1", 2)) != content.npos) {
+    return InvalidArgument("a bool is neither 0 nor 1");
+  }
+  MUSTER_ASSIGN_OR_RETURN(Tensor tensor, Tensor::Allocate(element.dtype, shape));
+  if (content.empty()) return tensor;
+  std::string native;
+  if (column_major || element.swapped) {
+    native = column_major ? ToRowMajor(content, shape, element.size) : std::string(content);
+    for (size_t at = 0; element.swapped && at < native.size(); at += element.unit)
+      std::reverse(native.data() + at, native.data() + at + element.unit);
+    content = native;
+  }
+  if (element.dtype != DType::kString) {
+    std::memcpy(tensor.mutable_bytes(), content.data(), content.size());
+    return tensor;
+  }
+  for (std::string& text : tensor.mutable_values<std::string>()) {
+    text = DecodeString(content.substr(0, element.size), element.unit);
+    content.remove_prefix(element.size);
+  }
+  return tensor;
 }
 
 absl::StatusOr<Tensor> Decode(std::string_view header, std::string_view content) {
+  if (header.find("'descr': [") != std::string_view::npos) {
+    return InvalidArgument("it has named fields; save each as an array of its own");
+  }
   const std::optional<std::string_view> descriptor = Entry(header, "'descr'", '\'', '\'');
   const std::optional<std::string_view> sizes = Entry(header, "'shape'", '(', ')');
-  if (!descriptor || !sizes) return InvalidArgument("the header lacks a dtype or a shape");
-  const auto* const dtype = std::ranges::find_if(kValueDTypes, [&](DType d) {
-    return IsPlain(d) && d != DType::kBFloat16 && Descriptor(d) == *descriptor;
-  });
-  if (dtype == kValueDTypes.end()) {
-    return InvalidArgument("the dtype ", Quote(*descriptor),
-                           " is not a little-endian number or bool");
+  const std::optional<std::string_view> order = Entry(header, "'fortran_order'", ':', 'e');
+  if (!descriptor || !sizes || !order) {
+    return InvalidArgument("the header lacks a dtype, an order or a shape");
   }
-  if (header.find("'fortran_order': False") == std::string_view::npos) {
-    return InvalidArgument(
-        "the array is in column-major order; save numpy.ascontiguousarray of it");
-  }
+  MUSTER_ASSIGN_OR_RETURN(const Element element, Element::Parse(*descriptor));
   Shape shape;
   for (const absl::string_view size : absl::StrSplit(ToAbsl(*sizes), ',', absl::SkipWhitespace())) {
     if (!absl::SimpleAtoi(size, &shape.emplace_back())) {
       return InvalidArgument("the shape ", Quote(*sizes), " is not a list of sizes");
     }
   }
-  const size_t width = ElementSize(*dtype);
-  if (content.size() % width != 0 || shape.ElementCount() != content.size() / width) {
-    return Error(absl::StatusCode::kDataLoss, "the header promises ", *dtype, shape, ", but ",
-                 content.size(), " bytes follow");
+  return DecodeContent(content, element, shape, order->ends_with("Tru"));
+}
+
+// Gives the descriptor.
+std::string EncodeStrings(std::span<const std::string> texts, std::string& content) {
+  std::vector<icu::UnicodeString> decoded;
+  int32_t longest = 1;
+  for (const std::string& text : texts) {
+    longest =
+        std::max(longest, decoded.emplace_back(icu::UnicodeString::fromUTF8(text)).countChar32());
   }
-  if (*dtype == DType::kBool &&
-      content.find_first_not_of(std::string_view("\0\1", 2)) != content.npos) {
-    return InvalidArgument("a bool is neither 0 nor 1");
+  for (const icu::UnicodeString& text : decoded) {
+    std::vector<UChar32> points(longest);
+    UErrorCode ignored = U_ZERO_ERROR;
+    text.toUTF32(points.data(), longest, ignored);
+    content.append(reinterpret_cast<const char*>(points.data()), points.size() * sizeof(UChar32));
   }
-  MUSTER_ASSIGN_OR_RETURN(Tensor tensor, Tensor::Allocate(*dtype, shape));
-  std::memcpy(tensor.mutable_bytes(), content.data(), content.size());
-  return tensor;
+  return Concat("<U", longest);
 }
 
 }  // namespace
 
-absl::StatusOr<Tensor> ReadNpy(const std::string& path) {
-  MUSTER_ASSIGN_OR_RETURN(const std::string file, ReadWholeFile(path));
-  // The magic, two bytes of version, and the header's length: in two bytes, or from version 2 four.
-  constexpr size_t kLengthAt = 8;
+absl::StatusOr<Tensor> DecodeNpy(std::string_view file) {
   if (!file.starts_with(kMagic) || file.size() < kLengthAt + 4) {
-    return InvalidArgument(Quote(path), " is not a NumPy file");
+    return InvalidArgument("it is not a NumPy file");
   }
   const size_t header_at = kLengthAt + (file[kMagic.size()] == 1 ? 2 : 4);
   size_t length = 0;
   for (size_t at = header_at; at-- > kLengthAt;)
     length = (length << 8) | static_cast<uint8_t>(file[at]);
-  const std::string_view rest = std::string_view(file).substr(header_at);
-  if (length > rest.size()) {
-    return Error(absl::StatusCode::kDataLoss, Quote(path), " is truncated within its header");
-  }
-  absl::StatusOr<Tensor> tensor = Decode(rest.substr(0, length), rest.substr(length));
+  const std::string_view rest = file.substr(header_at);
+  if (length > rest.size()) return absl::DataLossError("it is truncated within its header");
+  return Decode(rest.substr(0, length), rest.substr(length));
+}
+
+absl::StatusOr<Tensor> ReadNpy(const std::string& path) {
+  MUSTER_ASSIGN_OR_RETURN(const std::string file, ReadWholeFile(path));
+  absl::StatusOr<Tensor> tensor = DecodeNpy(file);
   MUSTER_RETURN_IF_ERROR(Annotate(tensor.status(), "in ", Quote(path)));
   return tensor;
+}
+
+absl::StatusOr<std::string> EncodeNpy(const Tensor& tensor) {
+  std::string content;
+  std::string descriptor;
+  if (tensor.dtype() == DType::kString) {
+    descriptor = EncodeStrings(tensor.values<std::string>(), content);
+  } else if (const std::string code = CodeOf(tensor.dtype()); !code.empty()) {
+    descriptor = Concat(ElementSize(tensor.dtype()) == 1 ? '|' : '<', code);
+    content.assign(reinterpret_cast<const char*>(tensor.bytes()), tensor.byte_size());
+  } else {
+    return InvalidArgument("NumPy has no dtype for ", tensor.TypeString());
+  }
+  std::string header = Concat("{'descr': '", descriptor, "', 'fortran_order': False, 'shape': (",
+                              Join(tensor.shape(), ", "), tensor.rank() == 1 ? "," : "", "), }");
+  header.append(kHeaderAlignment - 1 - (kLengthAt + 2 + header.size()) % kHeaderAlignment, ' ');
+  header += '\n';
+  return Concat(kMagic, '\1', '\0', static_cast<char>(header.size() & 0xFF),
+                static_cast<char>(header.size() >> 8), header, content);
 }
 
 }  // namespace muster::internal

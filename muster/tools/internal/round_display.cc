@@ -56,8 +56,8 @@ class TerminalDisplay {
     // The cursor is left at the start of the line, where an error would overwrite the bar.
     Print("\x1b[K" + Bar(report) + "\r");
     if (report.round < rounds_) return;
-    Print(Concat("\n\n", accuracies_.size() > 1 ? Curve() : "", "test accuracy ",
-                 Percent(report.accuracy.value_or(0)),
+    Print(Concat("\n\n", accuracies_.size() > 1 ? Curve() : "",
+                 report.accuracy ? "test accuracy " + Percent(*report.accuracy) : "done",
                  absl::StrFormat(" after %.1f s of training\n", seconds_)));
   }
 

@@ -3,9 +3,12 @@
 
 #include "muster/base/status.h"
 #include "muster/learning/file_resolver.h"
+#include "muster/learning/internal/files.h"
 #include "muster/learning/training.h"
 #include "muster/tools/internal/commands.h"
+#include "muster/tools/internal/curve_plot.h"
 #include "muster/tools/internal/pool_flags.h"
+#include "muster/tools/internal/population_flags.h"
 #include "muster/tools/internal/round_display.h"
 
 namespace muster::internal {
@@ -13,42 +16,30 @@ namespace {
 
 constexpr Flag::Range kPositive{1, 1e9};
 
-class PopulationFlags {
- public:
-  std::vector<Flag> With(const std::vector<Flag>& others) {
-    std::vector<Flag> flags = {
-        {"--data", &population_.data,
-         "A folder of IDX files, gzipped or not, named as MNIST's are"},
-        {"--clients", &population_.clients, "How many clients share the training images",
-         kPositive},
-        {"--partition", &partition_, "How they are dealt out: iid, shards or dirichlet:ALPHA"},
-        {"--seed", &population_.seed, "Decides the partition, the first weights and the cohorts"}};
-    flags.insert(flags.end(), others.begin(), others.end());
-    return flags;
-  }
-
-  absl::StatusOr<Population> Get() const {
-    Population population = population_;
-    MUSTER_ASSIGN_OR_RETURN(population.partition, Partition::Parse(partition_));
-    return population;
-  }
-
- private:
-  Population population_;
-  std::string partition_ = population_.partition.ToString();
-};
-
 class TrainCommand final : public Command {
  public:
   std::vector<Flag> Flags() override {
+    Algorithm& algorithm = options_.algorithm;
     return population_.With(pool_.After({
         {"--model", &model_, "softmax, mlp or cnn"},
-        {"--cohort", &options_.cohort, "How many clients take part in a round", kPositive},
+        {"--algorithm", &algorithm_, "fedavg, fedprox, fedavgm or fedadam"},
+        {"--cohort", &options_.cohort, "How many clients take part in a round; by default up to 10",
+         kPositive},
         {"--rounds", &options_.rounds, "How many rounds to train for", kPositive},
         {"--epochs", &options_.epochs, "A client's passes over its examples in a round", kPositive},
         {"--batch-size", &options_.batch_size, "The examples in a step of SGD", kPositive},
         {"--learning-rate", &options_.learning_rate, "The clients' rate of SGD",
          Flag::Range{0, 1e9}},
+        {"--server-learning-rate", &algorithm.server_learning_rate,
+         "The server's rate; by default 1, or for fedadam 0.01"},
+        {"--server-momentum", &algorithm.server_momentum,
+         "For fedavgm and fedadam; by default 0.9"},
+        {"--proximal-strength", &algorithm.proximal_strength,
+         "For fedprox: how hard clients are pulled to the server's weights; by default 0.01"},
+        {"--adam-beta2", &algorithm.adam_beta2, "For fedadam; by default 0.99"},
+        {"--adam-epsilon", &algorithm.adam_epsilon, "For fedadam; by default 0.001"},
+        {"--save", &options_.save, "An .npz file to write the last weights to, for NumPy"},
+        {"--plot", &plot_, "An .svg file to draw the loss and the accuracy in"},
         {"--eval-every", &options_.eval_every,
          "The rounds between evaluations; 0 evaluates only the last", Flag::Range{0, 1e9}},
         {"--threads", &local_.threads, "The compute threads; 0 is one a core",
@@ -56,7 +47,7 @@ class TrainCommand final : public Command {
         {"--checkpoint", &options_.checkpoint,
          "A folder to save each round in, and to resume from"},
         {"--data-on-workers", &options_.data_on_workers,
-         "Train on what `muster split` wrote; --data then needs only the test images"},
+         "Train on what `muster split` wrote; --data then needs only the test set"},
         {"--data-root", &local_.engine.data_root,
          "With --data-on-workers and no workers: the folder that holds the clients"},
         {"--json", &json_, "Print one JSON object a round"},
@@ -69,17 +60,29 @@ class TrainCommand final : public Command {
   absl::Status Run() override {
     MUSTER_ASSIGN_OR_RETURN(const Classifier model, StandardClassifier(model_));
     MUSTER_ASSIGN_OR_RETURN(options_.population, population_.Get());
+    MUSTER_ASSIGN_OR_RETURN(options_.algorithm.kind, Algorithm::ParseKind(algorithm_));
+    if (!plot_.empty()) {
+      if (plot_ == options_.save) return InvalidArgument("--plot and --save name the same file");
+      MUSTER_RETURN_IF_ERROR(CheckOutputPath(plot_, options_.population.data));
+    }
     local_.data_resolver = MakeFileResolver(local_.engine.data_root);
     MUSTER_ASSIGN_OR_RETURN(std::shared_ptr<ExecutorFactory> factory,
                             pool_.MakeFactory(local_, tls_));
-    return Train(model, options_, std::move(factory),
-                 json_ ? JsonDisplay() : HumanDisplay(options_.rounds))
-        .status();
+    MUSTER_ASSIGN_OR_RETURN(const RoundReport last,
+                            Train(model, options_, std::move(factory),
+                                  json_ ? JsonDisplay() : HumanDisplay(options_.rounds)));
+    if (plot_.empty()) return absl::OkStatus();
+    const std::string data = std::filesystem::path(options_.population.data).filename();
+    const std::string title =
+        Concat(options_.algorithm.name(), ", ", model.name, data.empty() ? "" : " on ", data);
+    return WriteWholeFile(plot_, {PlotCurves(title, last.curve)}, Durability::kCached);
   }
 
  private:
   PopulationFlags population_;
   std::string model_ = "mlp";
+  std::string algorithm_ = "fedavg";
+  std::string plot_;
   TrainingOptions options_;
   LocalOptions local_;
   PoolFlags pool_;
@@ -101,12 +104,12 @@ class SplitCommand final : public Command {
 
   absl::Status Run() override {
     MUSTER_ASSIGN_OR_RETURN(const Population population, population_.Get());
-    MUSTER_RETURN_IF_ERROR(SplitPopulation(population, workers_, out_));
-    std::puts(Concat("Wrote ", population.clients, " clients for ", workers_,
+    MUSTER_ASSIGN_OR_RETURN(const int64_t clients, SplitPopulation(population, workers_, out_));
+    std::puts(Concat("Wrote ", clients, " clients for ", workers_,
                      " workers. Give each worker its folder as --data-root, from ", out_,
                      "/worker-0 on. Then run:\n  muster train --data-on-workers --data ", out_,
-                     "/driver --clients ", population.clients, " --partition ",
-                     population.partition, " --seed ", population.seed, " --workers ADDRESSES")
+                     "/driver --clients ", clients, " --partition ", population.partition,
+                     " --seed ", population.seed, " --workers ADDRESSES")
                   .c_str());
     return absl::OkStatus();
   }

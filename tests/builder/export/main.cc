@@ -30,7 +30,7 @@ void Export(const std::filesystem::path& folder, const Computation& computation,
 }
 
 Value RandomBatches(int64_t examples, const FedAvgOptions& options, std::mt19937& random) {
-  Tensor images = Tensor::Allocate(DType::kUInt8, options.image.WithLeading(examples)).value();
+  Tensor images = Tensor::Allocate(DType::kUInt8, options.input.WithLeading(examples)).value();
   Tensor labels = Tensor::Allocate(DType::kInt32, {examples}).value();
   for (uint8_t& pixel : images.mutable_values<uint8_t>()) pixel = random() % 256;
   for (int32_t& label : labels.mutable_values<int32_t>())
@@ -39,7 +39,7 @@ Value RandomBatches(int64_t examples, const FedAvgOptions& options, std::mt19937
 }
 
 void ExportFedAvg(const std::filesystem::path& out, std::string_view model) {
-  const FedAvgOptions options{.image = {12, 12}, .classes = 4, .epochs = 2, .learning_rate = 0.05};
+  const FedAvgOptions options{.input = {12, 12}, .classes = 4, .epochs = 2, .learning_rate = 0.05};
   const FedAvg fedavg = BuildFedAvg(StandardClassifier(model).value(), options).value();
   const Value weights =
       Invoke(fedavg.initialize, std::nullopt, {.key = RandomKey::FromSeed(1)}).value();

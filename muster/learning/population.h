@@ -1,0 +1,70 @@
+// From a user's files to clients' examples.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "muster/learning/examples.h"
+#include "muster/learning/partition.h"
+
+namespace muster {
+
+// How to read a CSV or an .npz file. A column is named in any letter case, or in a CSV file by its
+// number from 1. The columns of an .npz file are its arrays.
+struct TableOptions {
+  enum class Missing : uint8_t {
+    kError,
+    kDrop,  // The row is left out.
+    kFill,  // A number becomes its column's mean. A row without a label or a client is left out.
+  };
+
+  // If empty: the one called label, target, class or y, or else the last.
+  std::string label_column;
+  // If not empty, each of its values is a client.
+  std::string client_column;
+  std::vector<std::string> ignore_columns;
+  // Columns whose values are names, even if they look like numbers or are nearly all different.
+  std::vector<std::string> category_columns;
+
+  // The share of rows that is held out for testing. By default 0.2, or an .npz file's test arrays.
+  std::optional<double> test_share;
+  Missing missing = Missing::kError;
+  // '.' or ','. By default the file must show which.
+  std::optional<char> decimal_mark;
+  // Whether values such as "a" and "A" differ.
+  bool match_case = false;
+
+  friend bool operator==(const TableOptions&, const TableOptions&) = default;
+};
+
+// Which clients there are, and which examples each has.
+struct Population {
+  // A CSV file, an .npz file, or a folder as in muster/learning/images.h. The default is that of
+  // Debian's dataset-fashion-mnist.
+  std::string data = "/usr/share/datasets/fashion-mnist";
+  // By default 100; for a file, those of its client column, or from 10 to 100 by its size.
+  std::optional<int64_t> clients;
+  Partition partition;
+  // It also decides the test rows, the first weights and the cohorts.
+  uint64_t seed = 0;
+  TableOptions table;
+};
+
+struct PopulationData {
+  ClientExamples train;
+  Examples test;  // It may have no rows.
+  int32_t classes = 0;
+
+  // For a file, <classes,features,offset,scale>: the label of each class, the name of each feature,
+  // and what made the inputs: (value - offset) / scale. For a folder, the empty tuple.
+  Value encoding;
+};
+
+// Blocks. Logs what it made of a file, and what it left out. A fault in a file gives
+// INVALID_ARGUMENT with the row, the column and the cause, or DATA_LOSS if the file is damaged.
+absl::StatusOr<PopulationData> ReadPopulation(const Population& population);
+
+}  // namespace muster

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "muster/learning/population.h"
+#include "muster/tools/internal/command.h"
+
+namespace muster::internal {
+
+// --data and the flags that say how to read it and deal it out, for `train` and `split`.
+class PopulationFlags {
+ public:
+  // These, and then the command's own.
+  std::vector<Flag> With(const std::vector<Flag>& others);
+
+  absl::StatusOr<Population> Get() const;
+
+ private:
+  Population population_;
+  std::string partition_ = population_.partition.ToString();
+  std::string ignore_columns_;
+  std::string category_columns_;
+  std::string missing_ = "error";
+  std::optional<std::string> decimal_mark_;
+};
+
+}  // namespace muster::internal
