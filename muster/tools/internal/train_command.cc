@@ -7,6 +7,7 @@
 #include "muster/learning/training.h"
 #include "muster/tools/internal/commands.h"
 #include "muster/tools/internal/curve_plot.h"
+#include "muster/tools/internal/limit_flags.h"
 #include "muster/tools/internal/pool_flags.h"
 #include "muster/tools/internal/population_flags.h"
 #include "muster/tools/internal/round_display.h"
@@ -20,7 +21,7 @@ class TrainCommand final : public Command {
  public:
   std::vector<Flag> Flags() override {
     Algorithm& algorithm = options_.algorithm;
-    return population_.With(pool_.After({
+    return population_.With(limits_.After(pool_.After({
         {"--model", &model_, "softmax, mlp or cnn"},
         {"--algorithm", &algorithm_, "fedavg, fedprox, fedavgm or fedadam"},
         {"--cohort", &options_.cohort, "How many clients take part in a round; by default up to 10",
@@ -54,10 +55,11 @@ class TrainCommand final : public Command {
         {"--tls-ca", &tls_.ca_file, "With --workers: the CA that signed their certificates"},
         {"--tls-cert", &tls_.certificate_file, "With --workers: this driver's certificate"},
         {"--tls-key", &tls_.key_file, "With --workers: its private key"},
-    }));
+    })));
   }
 
   absl::Status Run() override {
+    MUSTER_RETURN_IF_ERROR(limits_.Apply());
     MUSTER_ASSIGN_OR_RETURN(const Classifier model, StandardClassifier(model_));
     MUSTER_ASSIGN_OR_RETURN(options_.population, population_.Get());
     MUSTER_ASSIGN_OR_RETURN(options_.algorithm.kind, Algorithm::ParseKind(algorithm_));
@@ -85,6 +87,7 @@ class TrainCommand final : public Command {
   std::string plot_;
   TrainingOptions options_;
   LocalOptions local_;
+  LimitFlags limits_;
   PoolFlags pool_;
   TlsOptions tls_;
   bool json_ = false;
