@@ -25,7 +25,7 @@ test: build-all dev-tools
 test-tff: build-all tff
 	$(PYTEST) $(CACHE)/tff/bin/python -m pytest -q tests/tff
 
-# Stress, and pools across network namespaces. Needs root.
+# Stress, and pools across network namespaces and on Ray. Needs root.
 test-system: build-all dev-tools
 	scripts/install_packages.sh iproute2 vde-switch vde-wirefilter
 	scripts/install_python.sh $(CACHE)/ray tests/system/ray_requirements.txt
