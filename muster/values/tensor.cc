@@ -7,6 +7,7 @@
 #include "muster/base/limits.h"
 #include "muster/base/status.h"
 #include "muster/values/internal/buffer_pool.h"
+#include "muster/values/internal/own_count.h"
 
 namespace muster {
 namespace {
@@ -99,6 +100,10 @@ absl::StatusOr<Tensor> Tensor::Borrow(DType dtype, Shape shape, std::span<const 
     absl::StatusOr<Tensor> copy = Allocate(dtype, std::move(shape));
     if (copy.ok()) std::ranges::copy(bytes, copy->mutable_bytes());
     return copy;
+  }
+  if (auto* const keeper = std::get_deleter<internal::TensorKeeper>(owner)) {
+    const auto* const earlier = std::get_deleter<internal::TensorKeeper>(keeper->kept.storage_);
+    if (earlier != nullptr) keeper->kept = Tensor(earlier->kept);
   }
   Tensor out(dtype, std::move(shape), 0);
   out.size_ = size;

@@ -33,9 +33,14 @@ Value::Value(const Value& other) = default;
 Value::Value(Value&& other) noexcept = default;
 Value::~Value() = default;
 
-// Both go through a temporary, because `other` may be a part of this value.
+// Both go through a temporary if `other` may be a part of this value.
 Value& Value::operator=(const Value& other) { return *this = Value(other); }
 Value& Value::operator=(Value&& other) noexcept {
+  const auto* const tuple = std::get_if<TupleParts>(&content_);
+  if (tuple != nullptr && !tuple->parts) {
+    content_ = std::move(other.content_);
+    return *this;
+  }
   Value taken(std::move(other));
   content_ = std::move(taken.content_);
   return *this;

@@ -49,10 +49,14 @@ bool Fits(const Value& value, const Type& type) {
     case Value::Kind::kTuple:
       break;
   }
-  if (!type.is_tuple() || type.elements().size() != value.elements().size()) return false;
-  for (size_t i = 0; i < type.elements().size(); ++i) {
-    if (!value.names()[i].empty() && value.names()[i] != type.names()[i]) return false;
-    if (!Fits(value[i], type.elements()[i])) return false;
+  if (!type.is_tuple()) return false;
+  const std::span<const Value> values = value.elements();
+  const std::span<const Type> types = type.elements();
+  const Names& given = value.names();
+  const Names& wanted = type.names();
+  if (types.size() != values.size()) return false;
+  for (size_t i = 0; i < types.size(); ++i) {
+    if ((!given[i].empty() && given[i] != wanted[i]) || !Fits(values[i], types[i])) return false;
   }
   return true;
 }

@@ -5,6 +5,7 @@
 #include "muster/base/limits.h"
 #include "muster/engine/internal/dataset_object.h"
 #include "muster/engine/internal/engine.h"
+#include "muster/values/internal/own_count.h"
 
 namespace muster::internal {
 namespace {
@@ -49,7 +50,10 @@ absl::StatusOr<Tensor> SequenceToDataset(const Sequence& sequence, RunContext& r
   // Sequences name their nodes alike, so each makes its tables and variables apart from the rest.
   RunContext own(run.engine, run.cancel, run.NextRandomKey());
   own.depth = run.depth;
-  std::vector<Tensor> arguments = sequence.bound();
+  // Many clients' rows are often parts of one tensor.
+  std::vector<Tensor> arguments;
+  arguments.reserve(sequence.bound().size());
+  for (const Tensor& bound : sequence.bound()) arguments.push_back(WithOwnCount(bound));
   Tensor dataset;
   MUSTER_RETURN_IF_ERROR(plan->Run(own, arguments, {&dataset, 1}));
   MUSTER_RETURN_IF_ERROR(ExpectDataset(dataset));

@@ -1,6 +1,9 @@
 #include "muster/engine/internal/engine.h"
 
+#include <array>
+#include <atomic>
 #include <map>
+#include <mutex>
 #include <utility>
 
 #include "muster/base/internal/counters.h"
@@ -45,25 +48,74 @@ absl::StatusOr<Compiled> CompileCut(Engine& engine, const Graph& graph, const Gr
   return Compiled{std::move(plan), graph.MemorySize() + compiler.plan_bytes()};
 }
 
+size_t ThreadNumber() {
+  static std::atomic<size_t> threads = 0;
+  thread_local const size_t number = threads++;
+  return number;
+}
+
+// Copies of the plans that a thread has used since the cache last changed. A small client looks up
+// five, and must not wait for a cache line that another thread has just had.
+class alignas(64) NearPlans {
+ public:
+  std::shared_ptr<const void> Find(const Digest& key) {
+    const std::lock_guard lock(mutex_);
+    const auto found = plans_.find(key);
+    return found != plans_.end() ? found->second : nullptr;
+  }
+
+  void Add(const Digest& key, std::shared_ptr<const void> plan) {
+    constexpr size_t kMost = 256;
+    const std::lock_guard lock(mutex_);
+    if (plans_.size() < kMost) plans_.emplace(key, std::move(plan));
+  }
+
+  void Clear() {
+    const std::lock_guard lock(mutex_);
+    plans_.clear();
+  }
+
+ private:
+  std::mutex mutex_;
+  absl::flat_hash_map<Digest, std::shared_ptr<const void>> plans_;
+};
+
+std::shared_ptr<const LeafPlan> CopyForThread(const std::shared_ptr<const LeafPlan>& plan) {
+  return plan->CopyForThread();
+}
+
+std::shared_ptr<const Plan> CopyForThread(const std::shared_ptr<const Plan>& plan) {
+  return {std::make_shared<std::shared_ptr<const Plan>>(plan), plan.get()};
+}
+
 }  // namespace
 
 struct Engine::Cache {
   template <typename T>
   absl::StatusOr<std::shared_ptr<const T>> FindOrCompile(
       const Digest& key, absl::FunctionRef<absl::StatusOr<Compiled>()> compile) try {
+    NearPlans& own = near[ThreadNumber() % near.size()];
+    if (std::shared_ptr<const void> plan = own.Find(key)) {
+      return std::static_pointer_cast<const T>(std::move(plan));
+    }
     std::optional<std::shared_ptr<const void>> plan = plans.Find(key);
     counters.plans.Count(plan.has_value());
     if (!plan) {
       MUSTER_ASSIGN_OR_RETURN(Compiled compiled, UnderMemoryLimit(compile));
       plan = plans.Insert(key, std::move(compiled.plan), compiled.bytes);
+      // So they hold nothing that was dropped, and the cache sees what is in use from now on.
+      for (NearPlans& each : near) each.Clear();
     }
-    return std::static_pointer_cast<const T>(*std::move(plan));
+    std::shared_ptr<const T> copy = CopyForThread(std::static_pointer_cast<const T>(*plan));
+    own.Add(key, copy);
+    return copy;
   } catch (...) {
     return StatusFromCurrentException();
   }
 
   explicit Cache(size_t bytes) : plans(bytes) {}
   LruCache<Digest, std::shared_ptr<const void>> plans;
+  std::array<NearPlans, 32> near;
 };
 
 Engine::Engine(EngineOptions options)

@@ -7,6 +7,7 @@
 #include "muster/engine/internal/dataset.h"
 #include "muster/engine/internal/unknown_ops.h"
 #include "muster/values/internal/components.h"
+#include "muster/values/internal/own_count.h"
 
 namespace muster::internal {
 namespace {
@@ -29,9 +30,10 @@ void ParseSerializedSequences(Binding& result, std::vector<Node>& added) {
 }
 
 // Types guide and check where they agree with the binding, which has the last word.
-const Type* ElementType(const Type* tuple, size_t index, size_t count) {
-  const bool agrees = tuple != nullptr && tuple->is_tuple() && tuple->elements().size() == count;
-  return agrees ? &tuple->elements()[index] : nullptr;
+const Type* ElementTypes(const Type* tuple, size_t count) {
+  if (tuple == nullptr || !tuple->is_tuple()) return nullptr;
+  const std::span<const Type> elements = tuple->elements();
+  return elements.size() == count ? elements.data() : nullptr;
 }
 
 absl::Status Mismatch(const Value& value, const Type* type, std::string_view expected) {
@@ -55,25 +57,27 @@ absl::Status CheckSequence(const Value& value, const Type& type) {
   return InvalidArgument("expected a value of type ", type, ", but got ", *given, "*");
 }
 
-absl::Status Feed(Value value, const Binding& binding, const Type* type, RunContext& run,
+absl::Status Feed(const Value& value, const Binding& binding, const Type* type, RunContext& run,
                   Tensors& feeds) {
   if (binding.kind == Binding::Kind::kTensor) {
     if (!value.is_tensor()) return Mismatch(value, type, "a tensor");
     if (type != nullptr) MUSTER_RETURN_IF_ERROR(value.CheckType(*type));
-    feeds.push_back(std::move(value).TakeTensor());
+    feeds.push_back(value.tensor());
   } else if (binding.kind == Binding::Kind::kSequence) {
     if (!value.is_sequence()) return Mismatch(value, type, "a sequence");
     if (type != nullptr) MUSTER_RETURN_IF_ERROR(CheckSequence(value, *type));
     MUSTER_ASSIGN_OR_RETURN(feeds.emplace_back(), SequenceToDataset(value.sequence(), run));
   } else if (binding.kind == Binding::Kind::kTuple) {
     const size_t count = binding.elements.size();
-    if (!value.is_tuple() || value.elements().size() != count) {
+    const std::span<const Value> elements =
+        value.is_tuple() ? value.elements() : std::span<const Value>();
+    if (!value.is_tuple() || elements.size() != count) {
       return Mismatch(value, type, Concat("a tuple of ", count));
     }
-    std::vector<Value> elements = std::move(value).TakeParts();
+    const Type* const types = ElementTypes(type, count);
     for (size_t i = 0; i < count; ++i) {
-      MUSTER_RETURN_IF_ERROR(Feed(std::move(elements[i]), binding.elements[i],
-                                  ElementType(type, i, count), run, feeds));
+      MUSTER_RETURN_IF_ERROR(Feed(elements[i], binding.elements[i],
+                                  types != nullptr ? types + i : nullptr, run, feeds));
     }
   } else {
     return InvalidArgument("a serialized sequence can be a graph's result, but not its parameter");
@@ -98,12 +102,25 @@ absl::StatusOr<Value> Fetch(const Binding& binding, const Type* type, Tensor*& n
   const size_t count = binding.elements.size();
   std::vector<Value> elements;
   elements.reserve(count);
+  const Type* const types = ElementTypes(type, count);
   for (size_t i = 0; i < count; ++i) {
-    MUSTER_ASSIGN_OR_RETURN(elements.emplace_back(),
-                            Fetch(binding.elements[i], ElementType(type, i, count), next));
+    const Binding& element = binding.elements[i];
+    if (element.kind == Binding::Kind::kTensor && ElementSize(next->dtype()) > 0) {
+      elements.emplace_back(std::move(*next++));  // Most are, and each move of a Value counts.
+      continue;
+    }
+    absl::StatusOr<Value> fetched = Fetch(element, types != nullptr ? types + i : nullptr, next);
+    if (!fetched.ok()) return fetched.status();
+    elements.push_back(*std::move(fetched));
   }
-  const bool typed = count > 0 && ElementType(type, 0, count) != nullptr;
-  return Value::Tuple(std::move(elements), typed ? type->names() : Names());
+  return Value::Tuple(std::move(elements), types != nullptr ? type->names() : Names());
+}
+
+Type WithOwnNames(const Type& type) {
+  if (!type.is_tuple()) return type;
+  std::vector<Type> elements;
+  for (const Type& element : type.elements()) elements.push_back(WithOwnNames(element));
+  return Type::Tuple(std::move(elements), WithOwnCount(type.names(), type.elements().size()));
 }
 
 }  // namespace
@@ -146,8 +163,21 @@ absl::StatusOr<std::shared_ptr<const LeafPlan>> LeafPlan::Compile(Engine& engine
   } else if (form->initializer == kEffectsNode) {
     MUSTER_ASSIGN_OR_RETURN(plan->main_, compiler.CompileCut({cut.feeds, {}, {form->initializer}}));
   }
+  if (plan->type_ && plan->main_ && plan->main_->Ops().empty() &&
+      (!plan->initializer_ || plan->initializer_->Ops().empty())) {
+    plan->selection_ = LeafSelection::Find(*form, *plan->type_);
+  }
   plan->memory_size_ = graph.MemorySize() + compiler.plan_bytes();
   return plan;
+}
+
+std::shared_ptr<const LeafPlan> LeafPlan::CopyForThread() const {
+  auto copy = std::make_shared<LeafPlan>(*this);
+  if (!type_) return copy;
+  const Type* const parameter = type_->parameter();
+  copy->type_ = Type::Function(parameter != nullptr ? std::optional(*parameter) : std::nullopt,
+                               WithOwnNames(type_->result()));
+  return copy;
 }
 
 absl::StatusOr<Value> LeafPlan::Call(RunContext& run, std::optional<Value> argument) const {
@@ -155,10 +185,12 @@ absl::StatusOr<Value> LeafPlan::Call(RunContext& run, std::optional<Value> argum
     return InvalidArgument(argument ? "the function takes no argument, but got one"
                                     : "the function takes an argument, but got none");
   }
+  if (const Value* const part = selection_ ? selection_->Select(*argument) : nullptr) return *part;
   Tensors feeds;
   if (argument) {
     MUSTER_RETURN_IF_ERROR(
-        Feed(*std::move(argument), *parameter_, type_ ? type_->parameter() : nullptr, run, feeds));
+        Feed(*argument, *parameter_, type_ ? type_->parameter() : nullptr, run, feeds));
+    argument.reset();  // So that the feeds may be unique().
   }
   if (initializer_) {
     Tensors copies = feeds;

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "muster/engine/internal/engine.h"
+#include "muster/engine/internal/leaf_selection.h"
 
 namespace muster::internal {
 
@@ -22,12 +23,16 @@ class LeafPlan {
 
   absl::StatusOr<Value> Call(RunContext& run, std::optional<Value> argument) const;
 
+  // A copy that runs the same plans, and whose results share no count of owners with this one's.
+  std::shared_ptr<const LeafPlan> CopyForThread() const;
+
   size_t MemorySize() const { return memory_size_; }
 
  private:
   std::optional<Binding> parameter_;
   Binding result_;
   std::optional<Type> type_;
+  std::optional<LeafSelection> selection_;
   std::shared_ptr<const Plan> initializer_;  // May be null.
   std::shared_ptr<const Plan> main_;         // Null if there is nothing to run.
   size_t memory_size_ = 0;

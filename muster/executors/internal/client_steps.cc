@@ -5,6 +5,7 @@
 #include "muster/base/limits.h"
 #include "muster/base/status.h"
 #include "muster/executors/internal/builtins.h"
+#include "muster/values/internal/own_count.h"
 
 namespace muster::internal {
 namespace {
@@ -40,6 +41,7 @@ ClientSteps::ClientSteps(const Pass& pass, DirectCaller& caller)
 void ClientSteps::Run(int64_t offset, Members& members, const CancelToken& cancel) {
   members.readers_ = readers_;
   members.values_.resize(readers_.size(), Value());
+  members.same_.resize(readers_.size());
   for (int index = 0; index < std::ssize(readers_); ++index) {
     members.values_[index] = RunStep(index, offset, members, cancel);
   }
@@ -53,7 +55,8 @@ absl::StatusOr<Value> ClientSteps::RunStep(int index, int64_t offset, Members& m
     case Step::Kind::kGiven:
       return Resolve(step.members()[offset], cancel);
     case Step::Kind::kSame:
-      return Resolve(step.operands[0], cancel);
+      if (!members.same_[index]) members.same_[index] = WithOwnCounts(step.operands[0]);
+      return Resolve(*members.same_[index], cancel);
     case Step::Kind::kEval:
       return caller_.Call(step.operands[0], std::nullopt, key(), cancel);
     case Step::Kind::kMap: {

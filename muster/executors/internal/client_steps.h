@@ -26,6 +26,7 @@ class ClientSteps {
     friend class ClientSteps;
     std::vector<absl::StatusOr<Value>> values_;
     std::vector<int> readers_;
+    std::vector<std::optional<Value>> same_;  // This thread's copies of what all clients get.
   };
 
   ClientSteps(const Pass& pass, DirectCaller& caller);
