@@ -5,8 +5,8 @@
 #include <map>
 #include <numeric>
 #include <random>
-#include <set>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/numbers.h"
 #include "muster/base/random_key.h"
 #include "muster/base/status.h"
@@ -199,11 +199,13 @@ absl::StatusOr<std::vector<int64_t>> SampleCohort(int64_t clients, int64_t cohor
   }
   // Floyd's algorithm, whose cost does not grow with the population.
   std::mt19937_64 random = MakeGenerator(seed, Stream::kCohort, round);
-  std::set<int64_t> chosen;
+  absl::flat_hash_set<int64_t> chosen(cohort);
   for (int64_t last = clients - cohort; last < clients; ++last) {
     if (!chosen.insert(static_cast<int64_t>(random() % (last + 1))).second) chosen.insert(last);
   }
-  return std::vector(chosen.begin(), chosen.end());
+  std::vector<int64_t> sorted(chosen.begin(), chosen.end());
+  std::ranges::sort(sorted);
+  return sorted;
 }
 
 }  // namespace muster

@@ -1,7 +1,6 @@
 #include "muster/engine/internal/engine.h"
 
 #include <array>
-#include <atomic>
 #include <map>
 #include <mutex>
 #include <utility>
@@ -48,12 +47,6 @@ absl::StatusOr<Compiled> CompileCut(Engine& engine, const Graph& graph, const Gr
   return Compiled{std::move(plan), graph.MemorySize() + compiler.plan_bytes()};
 }
 
-size_t ThreadNumber() {
-  static std::atomic<size_t> threads = 0;
-  thread_local const size_t number = threads++;
-  return number;
-}
-
 // Copies of the plans that a thread has used since the cache last changed. A small client looks up
 // five, and must not wait for a cache line that another thread has just had.
 class alignas(64) NearPlans {
@@ -96,6 +89,7 @@ struct Engine::Cache {
       const Digest& key, absl::FunctionRef<absl::StatusOr<Compiled>()> compile) try {
     NearPlans& own = near[ThreadNumber() % near.size()];
     if (std::shared_ptr<const void> plan = own.Find(key)) {
+      counters.plans.Count(true);
       return std::static_pointer_cast<const T>(std::move(plan));
     }
     std::optional<std::shared_ptr<const void>> plan = plans.Find(key);

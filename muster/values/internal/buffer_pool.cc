@@ -19,7 +19,7 @@ namespace {
 constexpr size_t kLineBytes = 64;
 constexpr size_t kLargestSmallBlock = size_t{256} << 10;
 constexpr size_t kThreadCacheBytes = size_t{4} << 20;
-constexpr size_t kFewestBytesInHugePages = 16 << 20;
+constexpr size_t kFewestBytesInHugePages = 4 << 20;
 constexpr size_t kSharedCacheBytes = size_t{64} << 20;
 
 #ifdef __SANITIZE_ADDRESS__
