@@ -1,4 +1,4 @@
-muster_test(builder muster::builder muster::executors muster::kernels)
+muster_test(builder muster::builder muster::executors muster::kernels muster::serialization)
 
 # Writes what tests/tff/test_builder.py gives to TFF's own worker.
 add_executable(export_programs export/main.cc gradient_cases.cc programs.cc)
