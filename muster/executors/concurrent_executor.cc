@@ -3,6 +3,7 @@
 #include "muster/executors/internal/calls.h"
 #include "muster/executors/internal/cell_executor.h"
 #include "muster/executors/layers.h"
+#include "muster/executors/internal/trivial_call.h"
 
 namespace muster {
 namespace {
@@ -11,7 +12,10 @@ internal::CallStrategy CallOnScheduler(const std::shared_ptr<Executor>& child,
                                        const std::shared_ptr<Scheduler>& scheduler) {
   return [child, scheduler, direct = internal::FindDirectCaller(*child)](
              Value function, std::optional<Value> argument, const RandomKey& key,
-             const CancelToken& cancel) {
+             const CancelToken& cancel) -> Pending<Value> {
+    if (direct && internal::IsTrivialCall(function, argument)) {
+      return direct->Call(function, std::move(argument), key, cancel);
+    }
     Promise<Value> promise;
     Pending<Value> pending = promise.pending();
     Scheduler::Task task = [child, direct, function = std::move(function),
