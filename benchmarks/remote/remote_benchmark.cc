@@ -50,20 +50,26 @@ Tensor Counting(int64_t bytes) {
 }
 
 void Calls(const std::string& address, const BareClient& bare) {
-  const Computation next = Build("int32", [](const Expr& x) { return x + 1; }).value();
-  const auto small_call = [&](RemoteMode mode) {
+  const auto small_call = [&](RemoteMode mode, const Tensor& argument) {
     const auto remote = MakeRemoteExecutor(address, {.mode = mode}).value();
-    return [remote, function = remote->CreateValue(next)] {
-      remote->Compute(remote->CreateCall(function, remote->CreateValue(1))).Wait().value();
+    const Computation next =
+        Build(argument.TypeString(), [](const Expr& x) { return x + 1; }).value();
+    return [remote, argument, function = remote->CreateValue(next)] {
+      remote->Compute(remote->CreateCall(function, remote->CreateValue(argument))).Wait().value();
     };
   };
+  // Scalar arithmetic runs in place, and anything else on a compute thread.
+  const Tensor scalar = Tensor::Scalar(1);
+  const Tensor vector = Tensor::Vector({1, 2, 3, 4});
+  const std::array names = {"bare", "streaming", "streaming, on a vector", "request-reply"};
   const std::vector<double> seconds = Race(
       20, 200,
-      {bare.round_trip, small_call(RemoteMode::kStreaming), small_call(RemoteMode::kRequestReply)});
+      {bare.round_trip, small_call(RemoteMode::kStreaming, scalar),
+       small_call(RemoteMode::kStreaming, vector), small_call(RemoteMode::kRequestReply, scalar)});
   std::printf("bare round trip: %.0f us\n", seconds[0] * 1e6);
-  for (const int i : {1, 2}) {
-    std::printf("value, call and compute, %s: %.0f us, %.2f round trips\n",
-                i == 1 ? "streaming" : "request-reply", seconds[i] * 1e6, seconds[i] / seconds[0]);
+  for (size_t i = 1; i < names.size(); ++i) {
+    std::printf("value, call and compute, %s: %.0f us, %.2f round trips\n", names[i],
+                seconds[i] * 1e6, seconds[i] / seconds[0]);
   }
 }
 

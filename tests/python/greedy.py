@@ -120,6 +120,15 @@ def counted_dataset(pb, repeats, chosen=False):
     return leaf(pb, [*nodes, constant("start", "DT_INT32", [0]), reduce], [count])
 
 
+def first_row(pb, database, query):
+    """The one row of a query with one column."""
+    layout = {"output_types": INT32S, "output_shapes": SCALARS}
+    texts = {"driver": "sqlite", "database": database, "query": query}
+    nodes = [constant(name, "DT_STRING", [text.encode()]) for name, text in texts.items()]
+    nodes.append(node("rows", "SqlDataset", *texts, **layout))
+    return leaf(pb, [*nodes, node("row", "DatasetToSingleElement", "rows", **layout)])
+
+
 def doubled_tuple(times):
     """Gives a tuple of two of a tuple of two of ... 7, rather than an int32."""
     locals_ = [{"name": "t0", "value": {"literal": {"value": number(7)["array"]}}}]

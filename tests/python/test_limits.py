@@ -1,6 +1,8 @@
 """Each limit, lowered: a request at it is served, one past it is refused by name, and the worker goes on."""
 
+import contextlib
 import queue
+import sqlite3
 
 import greedy
 import grpc
@@ -195,6 +197,27 @@ def test_memory(pb, start_worker, make, within, result, beyond):
             session.call(make(pb, beyond))
         assert number_in(session.call(make(pb, within))) == result
         assert peak_mebibytes(worker) < 256 + 64  # The program's code is resident too.
+
+
+def test_a_querys_sort_neither_spills_to_disk_nor_outgrows_memory(pb, start_worker, tmp_path):
+    def largest(count):
+        numbers = f"WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {count})"
+        query = f"{numbers} SELECT max(i) FROM (SELECT i, zeroblob(1000) FROM n UNION SELECT 0, 0)"
+        return number_in(session.call(greedy.first_row(pb, str(tmp_path / "db"), query)))
+
+    with contextlib.closing(sqlite3.connect(tmp_path / "db")) as database:
+        database.execute("CREATE TABLE unused (x)")
+    with start_worker("--max-memory=128M", f"--data-root={tmp_path}") as worker:
+        session = Session(pb, worker.channel)
+        with fails("RESOURCE_EXHAUSTED", "max-memory", "SQL"):
+            largest(1 << 40)
+        assert largest(1000) == 1000
+
+
+def test_a_compressed_request_is_refused_before_it_is_inflated(pb, session):
+    request = pb.service.CreateValueRequest(session=session.id, value=octets(100_000))
+    with fails("UNIMPLEMENTED", "gzip"):
+        session.stub.CreateValue(request, compression=grpc.Compression.Gzip)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "muster/base/internal/data_root.h"
+#include "muster/base/internal/memory_limit.h"
 #include "muster/engine/internal/engine.h"
 #include "muster/kernels/data/data_ops.h"
 #include "muster/kernels/data/stage.h"
@@ -85,6 +86,10 @@ class Query {
 
  private:
   void Confine() {
+    // A large sort would otherwise spill to a file, of any size. SQLite allocates with malloc, so
+    // it needs a bound of its own, which is for the whole process and which the host may have set.
+    sqlite3_exec(database_, "PRAGMA temp_store = MEMORY", nullptr, nullptr, nullptr);
+    if (sqlite3_hard_heap_limit64(-1) == 0) sqlite3_hard_heap_limit64(MemoryLimitBytes() / 4);
     sqlite3_set_authorizer(database_, AllowOnlyReading, nullptr);
     sqlite3_limit(database_, SQLITE_LIMIT_ATTACHED, 0);
     sqlite3_db_config(database_, SQLITE_DBCONFIG_DEFENSIVE, 1, nullptr);
@@ -102,6 +107,9 @@ class Query {
   absl::Status Failure() const {
     if (sqlite3_errcode(database_) == SQLITE_AUTH) {
       return absl::PermissionDeniedError("a query may only select from its own database");
+    }
+    if (sqlite3_errcode(database_) == SQLITE_NOMEM) {
+      return Annotate(MemoryLimitError(), "SQL queries may use a quarter of it");
     }
     return InvalidArgument("SQLite says ", Quote(sqlite3_errmsg(database_)));
   }

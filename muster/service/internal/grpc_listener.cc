@@ -12,6 +12,7 @@
 #include <mutex>
 #include <utility>
 
+#include "muster/base/internal/memory_limit.h"
 #include "muster/service/internal/call_meter.h"
 #include "muster/service/internal/drain.h"
 #include "muster/service/internal/grpc_support.h"
@@ -174,9 +175,19 @@ void Configure(grpc::ServerBuilder& builder, const ListenOptions& options) {
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   // Whatever keepalive a driver chooses, the server never hangs up on it for that.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+  // gRPC pings only during calls, so the idle connection of a machine that vanished would stay.
+  constexpr int kKeepalivesIdle = 90;
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS,
+                             ToMilliseconds(kKeepalivesIdle * options.keepalive));
+  // gRPC inflates a whole message before it looks at the size, so a small one could take any
+  // amount.
+  for (const grpc_compression_algorithm algorithm : {GRPC_COMPRESS_DEFLATE, GRPC_COMPRESS_GZIP}) {
+    builder.SetCompressionAlgorithmSupportStatus(algorithm, false);
+  }
   // Only reflection takes a thread for each call.
   constexpr int kReflectionThreads = 4;
-  builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kReflectionThreads));
+  builder.SetResourceQuota(
+      grpc::ResourceQuota().SetMaxThreads(kReflectionThreads).Resize(MemoryLimitBytes()));
 }
 
 class GrpcListener final : public Listener {
