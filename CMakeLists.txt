@@ -1,11 +1,14 @@
 cmake_minimum_required(VERSION 3.25)
 project(Muster VERSION 0.1.0 LANGUAGES C CXX)
 
+option(MUSTER_BUILD_PROGRAM "Build the muster program" ${PROJECT_IS_TOP_LEVEL})
 option(MUSTER_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(MUSTER_INSTALL "Add the rules that install Muster" ${PROJECT_IS_TOP_LEVEL})
 option(MUSTER_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 
 include(cmake/Toolchain.cmake)
 include(cmake/Layers.cmake)
+include(cmake/Install.cmake)
 
 find_package(absl REQUIRED)
 find_package(PkgConfig REQUIRED)
@@ -14,9 +17,16 @@ find_package(Threads REQUIRED)
 # From the bottom up. A layer can include only the layers that it links. They build under layers/,
 # because build/muster is the program.
 foreach(layer IN ITEMS base types values proto serialization engine kernels builder executors
-                       service serving cluster learning tools)
+                       service serving cluster learning)
   add_subdirectory(muster/${layer} layers/${layer})
 endforeach()
+if(MUSTER_BUILD_PROGRAM OR MUSTER_BUILD_TESTS)
+  add_subdirectory(muster/tools layers/tools)
+endif()
+
+if(MUSTER_INSTALL)
+  muster_install_package()
+endif()
 
 if(SKBUILD AND PROJECT_IS_TOP_LEVEL)
   include(cmake/Wheel.cmake)

@@ -5,7 +5,7 @@ JOBS ?= $(shell nproc)
 BUILD := cmake --build --preset release --parallel $(JOBS)
 PYTEST := PYTHONDONTWRITEBYTECODE=1 MUSTER=$(CURDIR)/build/muster
 
-.PHONY: run build wheel test test-tff test-system bench bench-peers bench-python bench-tff lint clean configure build-all dev-tools tff
+.PHONY: run build wheel deb test test-tff test-system bench bench-peers bench-python bench-tff lint clean configure build-all dev-tools tff
 
 run: build
 	build/muster train $(ARGS)
@@ -17,6 +17,9 @@ build: configure
 wheel: build dev-tools
 	scripts/pack_wheel.sh dist
 
+deb: build
+	cpack --config build/CPackConfig.cmake -B build/packages
+
 test: build-all dev-tools
 	$(PYTEST) $(CACHE)/dev/bin/python -m pytest -q tests/python tests/conformance
 	ctest --preset release --parallel $(JOBS)
@@ -25,10 +28,11 @@ test: build-all dev-tools
 test-tff: build-all tff
 	$(PYTEST) $(CACHE)/tff/bin/python -m pytest -q tests/tff
 
-# Stress, and pools across network namespaces and on Ray. Needs root.
+# Stress, pools across network namespaces and on Ray, and the manifests. Needs root.
 test-system: build-all dev-tools
 	scripts/install_packages.sh iproute2 vde-switch vde-wirefilter
 	scripts/install_python.sh $(CACHE)/ray tests/system/ray_requirements.txt
+	scripts/install_operator_tools.sh $(CACHE)/operator
 	$(PYTEST) $(CACHE)/dev/bin/python -m pytest -q tests/system
 
 bench: build-all

@@ -25,4 +25,6 @@ function(muster_layer name)
   target_compile_features(muster_${name} PUBLIC cxx_std_20)
   target_include_directories(muster_${name} PUBLIC $<BUILD_INTERFACE:${root}>)
   target_link_libraries(muster_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+  # At the end of the folder, when the layer has all its libraries.
+  cmake_language(EVAL CODE "cmake_language(DEFER CALL muster_export_layer ${name})")
 endfunction()

@@ -7,6 +7,10 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 # -O2 with the loop vectoriser runs as fast as -O3 here, and compiles much sooner.
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+# Without a build type CMake would not optimise at all.
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  string(PREPEND CMAKE_CXX_FLAGS "${CMAKE_CXX_FLAGS_RELEASE} ")
+endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC 12 reports false positives for these four inside std::variant, std::optional and std::string.
   add_compile_options(-fvect-cost-model=dynamic -Wno-maybe-uninitialized -Wno-restrict
