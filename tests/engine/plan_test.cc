@@ -88,6 +88,36 @@ TEST_CASE("Shape arithmetic runs once for each shape, and any other shape gets i
   }
 }
 
+TEST_CASE("A leaf that only selects gives the right part, with names, and checks its argument") {
+  Engine engine({.ops = StandardOps()});
+  const auto tensor = [](std::string name) {
+    return Binding{Binding::Kind::kTensor, std::move(name)};
+  };
+  const Binding parameter{.elements = {{.elements = {tensor("a:0"), tensor("b:0")}},
+                                       {.elements = {tensor("c:0"), tensor("d:0")}}}};
+  const Graph graph({{"a", "Placeholder"},
+                     {"b", "Placeholder"},
+                     {"c", "Placeholder"},
+                     {"d", "Placeholder"},
+                     {"first", "Identity", {"c"}},
+                     {"second", "Identity", {"d"}}});
+  const Type type =
+      Must(Type::Parse("(<<x=int32,y=int32>,<x=int32,y=int32>> -> <x=int32,y=int32>)"));
+  const auto call = [&](const std::string& x, const std::string& y, const Value& second) {
+    const Binding result{.elements = {tensor(x), tensor(y)}};
+    return engine.Call(Computation(Computation::Leaf{graph, parameter, result}, type),
+                       Value::Tuple({Value::Tuple({1, 2}), second}), {}, {});
+  };
+  const auto named = [](Value x, Value y) {
+    return Value::Tuple({std::move(x), std::move(y)}, {"x", "y"});
+  };
+  CHECK(Must(call("first:0", "second:0", named(3, 4))) == named(3, 4));
+  CHECK(Must(call("first:0", "second:0", Value::Tuple({3, 4}))) == named(3, 4));
+  CHECK(Must(call("second:0", "first:0", named(3, 4))) == named(4, 3));
+  CHECK(Must(call("first:0", "first:0", named(3, 4))) == named(3, 3));
+  CHECK_ERROR(call("first:0", "second:0", named(3, 0.5F)), kInvalidArgument, "float32");
+}
+
 TEST_CASE("A bad graph is refused at load, with its cause") {
   Engine engine({.ops = StandardOps()});
   const auto load = [&](std::vector<Node> nodes, std::vector<GraphFunction> functions = {}) {

@@ -92,6 +92,28 @@ TEST_CASE("float32 matmuls are right when most of a factor is zero", "[nn]") {
   CheckMatMul(1000, 10, 520, 1, random, 0.5);
 }
 
+TEST_CASE("an update has the same bits whether or not it works in place", "[nn]") {
+  std::mt19937 random(5);
+  const auto fractions = [&](const Shape& shape) {
+    Tensor tensor = SmallNumbers(shape, random);
+    for (float& value : tensor.mutable_values<float>())
+      value *= static_cast<float>(random() % 97) / 7;
+    return tensor;
+  };
+  for (const Sizes& size : std::vector<Sizes>{{10, 90, 130}, {70, 400, 80}, {130, 10, 120}}) {
+    for (const bool transpose_b : {false, true}) {
+      CAPTURE(size, transpose_b);
+      Network net;
+      const Shape b = transpose_b ? Shape{size[2], size[1]} : Shape{size[1], size[2]};
+      const std::string product =
+          net.Op("MatMul", {net.Input(fractions({size[0], size[1]})), net.Input(fractions(b))},
+                 {{"transpose_b", transpose_b}});
+      const std::string sum = net.Op("AddV2", {net.Input(fractions({size[0], size[2]})), product});
+      CHECK(Must(net.Run({sum}, {.owned = true})) == Must(net.Run({sum}, {.owned = false})));
+    }
+  }
+}
+
 TEST_CASE("a zero that meets an infinity gives NaN, however many zeros there are", "[nn]") {
   const bool transposed = GENERATE(false, true);
   const bool met_by_others = GENERATE(false, true);

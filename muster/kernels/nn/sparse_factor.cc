@@ -68,7 +68,7 @@ std::optional<absl::Status> MultiplyFewSparseTerms(const RunContext& run,
     return std::nullopt;
   }
   const auto masks = Scratch<uint32_t>(g.rows);
-  if (!IsWorthSkipping(kernels.mask_columns(g.a, g.depth, g.rows, masks.get()), g)) {
+  if (!IsWorthSkipping(kernels.mask_columns(g.a, g.depth, g.rows, g.rows, masks.get()), g)) {
     return std::nullopt;
   }
   const int64_t b_step = DivideRoundingUp(g.columns, kFloatsOfLine) * kFloatsOfLine;

@@ -23,41 +23,43 @@ constexpr int64_t kLargestOffset = int64_t{1} << 30;
 // Small images are worked on together, until they have this many pixels.
 constexpr int64_t kPixelsOfTile = 128;
 
-template <typename Test>
-int64_t CountIf(std::span<const float> values, Test test) {
+int64_t CountNonZeros(std::span<const float> values) {
   constexpr size_t kBlock = size_t{1} << 20;  // Counted in lanes of a float's width.
   int64_t total = 0;
   RunVectorized<float>([&] {
     for (size_t first = 0; first < values.size(); first += kBlock) {
       const size_t last = std::min(first + kBlock, values.size());
       int32_t count = 0;
-      for (size_t i = first; i < last; ++i) count += test(std::bit_cast<uint32_t>(values[i]) << 1);
+      for (size_t i = first; i < last; ++i) count += values[i] != 0 ? 1 : 0;
       total += count;
     }
   });
   return total;
 }
 
-// Tests of a float's bits, with the sign shifted out.
-constexpr auto kIsNotZero = [](uint32_t bits) { return bits != 0; };
-
 // The values of a matrix that are not zero, row by row.
 class NonZeros {
  public:
-  NonZeros(int64_t rows, int64_t count)
-      : terms_(std::make_unique_for_overwrite<SparseTerm[]>(count + 1)) {
-    ends_.reserve(rows);
+  // Those of a dense matrix. The values of column j have the offset offsets[j].
+  static NonZeros Of(const float* matrix, int64_t rows, std::span<const int32_t> offsets) {
+    const int64_t columns = std::ssize(offsets);
+    std::vector<uint32_t> masks(DivideRoundingUp(columns, kMaskBits) * rows);
+    const int64_t count = BestVectorKernels()->mask_rows(matrix, rows, columns, masks.data());
+    return {matrix, rows, columns, 1, offsets, masks, count};
   }
 
-  // Adds a row whose value i is values[i * stride], and has offsets[i] as its offset.
-  void AddRow(const float* values, int64_t stride, std::span<const int32_t> offsets) {
-    SparseTerm* next = terms_.get() + (ends_.empty() ? 0 : ends_.back());
-    for (const int32_t offset : offsets) {
-      *next = {offset, *values};
-      next += kIsNotZero(std::bit_cast<uint32_t>(*values) << 1);
-      values += stride;
+  // The same for a matrix that is stored transposed, with its columns `step` apart.
+  static NonZeros OfTransposed(const float* matrix, int64_t rows, int64_t step,
+                               std::span<const int32_t> offsets) {
+    const int64_t columns = std::ssize(offsets);
+    std::vector<uint32_t> masks(DivideRoundingUp(columns, kMaskBits) * rows);
+    int64_t count = 0;
+    for (int64_t j = 0; j < columns; j += kMaskBits) {
+      count +=
+          BestVectorKernels()->mask_columns(matrix + j * step, std::min(kMaskBits, columns - j),
+                                            rows, step, masks.data() + j / kMaskBits * rows);
     }
-    ends_.push_back(static_cast<int32_t>(next - terms_.get()));
+    return {matrix, rows, 1, step, offsets, masks, count};
   }
 
   // Adds its product with `b` to `c`.
@@ -66,6 +68,21 @@ class NonZeros {
   }
 
  private:
+  NonZeros(const float* matrix, int64_t rows, int64_t stride, int64_t step,
+           std::span<const int32_t> offsets, std::span<const uint32_t> masks, int64_t count)
+      : terms_(std::make_unique_for_overwrite<SparseTerm[]>(count)), ends_(rows) {
+    SparseTerm* next = terms_.get();
+    for (int64_t i = 0; i < rows; ++i) {
+      for (int64_t first = 0; first < std::ssize(offsets); first += kMaskBits) {
+        for (uint32_t mask = masks[first / kMaskBits * rows + i]; mask != 0; mask &= mask - 1) {
+          const int64_t j = first + std::countr_zero(mask);
+          *next++ = {offsets[j], matrix[i * stride + j * step]};
+        }
+      }
+      ends_[i] = static_cast<int32_t>(next - terms_.get());
+    }
+  }
+
   std::unique_ptr<SparseTerm[]> terms_;
   std::vector<int32_t> ends_;
 };
@@ -103,7 +120,7 @@ bool ShouldSkipZeros(const Convolution& c, std::span<const float> factor, const 
     return false;
   }
   const auto size = static_cast<size_t>(c.batch * OutputPixels(c) * c.depth);
-  return static_cast<double>(CountIf({dy, size}, kIsNotZero)) <=
+  return static_cast<double>(CountNonZeros({dy, size})) <=
              kDensestSkipped * static_cast<double>(size) &&
          AreFinite(factor);
 }
@@ -124,8 +141,7 @@ absl::Status SparseInputGradient(const RunContext& run, const Convolution& c, co
 
   return ForEachTile(run, c.batch, c.CountOperations() * kDensestSkipped, [&](int64_t image) {
     const float* const gradient = dy + image * pixels * c.depth;
-    NonZeros terms(pixels, pixels * c.depth);
-    for (int64_t i = 0; i < pixels; ++i) terms.AddRow(gradient + i * c.depth, 1, filter_starts);
+    const NonZeros terms = NonZeros::Of(gradient, pixels, filter_starts);
     const int64_t size = c.rows.Extent() * PaddedRowSize(c);
     const std::shared_ptr<void> buffer = AllocateBuffer(size * sizeof(float));
     auto* const padded = static_cast<float*>(buffer.get());
@@ -164,11 +180,9 @@ absl::Status SparseFilterGradient(const RunContext& run, const Convolution& c, c
         float* const sums = filters.mutable_data<float>() + first * window_size;
         for (int64_t image = 0; image < c.batch && !run.cancel.cancelled(); image += together) {
           const int64_t count = std::min(together, c.batch - image) * pixels;
-          NonZeros terms(channels, channels * count);
-          for (int64_t i = first; i < first + channels; ++i) {
-            terms.AddRow(dy + image * pixels * c.depth + i, c.depth,
-                         std::span(windows).first(count));
-          }
+          const NonZeros terms =
+              NonZeros::OfTransposed(dy + image * pixels * c.depth + first, channels, c.depth,
+                                     std::span(windows).first(count));
           const float* const images = padded.data<float>() + image * (padded.size() / c.batch);
           for (int64_t y = 0; y < c.rows.taps; ++y) {
             terms.MultiplyInto(images + y * c.rows.dilation * PaddedRowSize(c), width,

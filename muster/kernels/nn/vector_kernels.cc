@@ -415,13 +415,14 @@ int64_t MaskRows(const float* matrix, int64_t rows, int64_t columns, uint32_t* m
   return count;
 }
 
-int64_t MaskColumns(const float* matrix, int64_t rows, int64_t columns, uint32_t* masks) {
+int64_t MaskColumns(const float* matrix, int64_t rows, int64_t columns, int64_t stride,
+                    uint32_t* masks) {
   const hn::RebindToUnsigned<Floats> words;
   int64_t count = 0;
   for (int64_t j = 0; j < columns; j += kLanes) {
     auto found = hn::Zero(words);
     for (int64_t i = rows; i-- > 0;) {
-      const auto nonzeros = FindNonZeros(matrix + i * columns + j, columns - j);
+      const auto nonzeros = FindNonZeros(matrix + i * stride + j, columns - j);
       // A lane of all ones is -1.
       found =
           hn::Sub(hn::Add(found, found), hn::BitCast(words, hn::VecFromMask(kFloats, nonzeros)));

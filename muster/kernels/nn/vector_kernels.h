@@ -68,11 +68,12 @@ struct VectorKernels {
   void (*add_sparse)(const SparseProduct& product);
   void (*multiply_masked)(const MaskedProduct& product);
 
-  // These mark the values of a dense matrix that are not zero, and give their number. The first
+  // These mark the values of a matrix that are not zero, and give their number. The first
   // gives value (i, j) bit j % kMaskBits of masks[j / kMaskBits * rows + i]. The second, for at
-  // most kMaskBits rows, gives it bit i of masks[j].
+  // most kMaskBits rows, which lie `stride` apart, gives it bit i of masks[j].
   int64_t (*mask_rows)(const float* matrix, int64_t rows, int64_t columns, uint32_t* masks);
-  int64_t (*mask_columns)(const float* matrix, int64_t rows, int64_t columns, uint32_t* masks);
+  int64_t (*mask_columns)(const float* matrix, int64_t rows, int64_t columns, int64_t stride,
+                          uint32_t* masks);
 };
 
 // Those for AVX-512 or AVX2; null if UsableVectorWidth() is neither.
