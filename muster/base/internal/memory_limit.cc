@@ -24,9 +24,13 @@ constinit thread_local bool refusable = false;
 constinit thread_local size_t uncharged_bytes = 0;
 
 int64_t DefaultLimit() {
-  static const auto limit = static_cast<int64_t>(
-      0.9 * std::min(CgroupMemoryBytes(), static_cast<double>(sysconf(_SC_PHYS_PAGES)) *
-                                              static_cast<double>(getpagesize())));
+  static const int64_t limit = [] {
+    // Reading the cgroup's files allocates, and charging for that would ask for the limit again.
+    const RefusableMemory restores_on_return;
+    refusable = false;
+    const double machine = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * getpagesize();
+    return static_cast<int64_t>(0.9 * std::min(CgroupMemoryBytes(), machine));
+  }();
   return limit;
 }
 
