@@ -1,5 +1,5 @@
 // For images, the driver's folder has the test set as IDX files. For a table it has test.npz, with
-// the arrays format (1), clients, x, y, and those of the encoding.
+// the arrays format (1), clients, rows, x, y, and those of the encoding.
 #include "muster/base/status.h"
 #include "muster/learning/idx.h"
 #include "muster/learning/images.h"
@@ -26,9 +26,9 @@ absl::Status WritePair(const Examples& examples, const fs::path& folder, std::st
 
 absl::Status WriteTestFile(const PopulationData& data, const fs::path& folder) {
   MUSTER_RETURN_IF_ERROR(internal::MakeFolder(folder));
-  return internal::WriteNpz(Value::Tuple({kFormat, data.train.num_clients(), data.test.inputs,
-                                          data.test.labels, data.encoding},
-                                         {"format", "clients", "x", "y", "encoding"}),
+  return internal::WriteNpz(Value::Tuple({kFormat, data.train.num_clients(), data.train.all.size(),
+                                          data.test.inputs, data.test.labels, data.encoding},
+                                         {"format", "clients", "rows", "x", "y", "encoding"}),
                             folder / kTestFile);
 }
 
@@ -48,6 +48,7 @@ absl::StatusOr<internal::DriverData> DecodeTestFile(std::string_view bytes) {
                               kFormat);
   }
   const Tensor clients = get("clients");
+  const Tensor rows = get("rows");
   const Examples test{get("x"), get("y")};
   const std::vector<std::string> names = {"classes", "features", "offset", "scale"};
   std::vector<Value> encoding;
@@ -55,7 +56,7 @@ absl::StatusOr<internal::DriverData> DecodeTestFile(std::string_view bytes) {
     if (Tensor array = get("encoding/" + name); array.rank() == 1) encoding.emplace_back(array);
   }
   if (!is(format, DType::kInt64, 0) || !is(clients, DType::kInt64, 0) ||
-      !is(test.labels, DType::kInt32, 1) || test.inputs.rank() < 2 ||
+      !is(rows, DType::kInt64, 0) || !is(test.labels, DType::kInt32, 1) || test.inputs.rank() < 2 ||
       test.inputs.dim(0) != test.size() || encoding.size() != names.size() ||
       encoding[0].tensor().size() > Examples::kMaxClasses) {
     return InvalidArgument("it is not what `muster split` writes");
@@ -63,7 +64,8 @@ absl::StatusOr<internal::DriverData> DecodeTestFile(std::string_view bytes) {
   const auto classes = static_cast<int32_t>(encoding[0].tensor().size());
   return internal::DriverData{
       {.test = test, .classes = classes, .encoding = Value::Tuple(std::move(encoding), names)},
-      clients.scalar<int64_t>()};
+      clients.scalar<int64_t>(),
+      rows.scalar<int64_t>()};
 }
 
 }  // namespace
@@ -80,6 +82,7 @@ absl::StatusOr<internal::DriverData> internal::ReadDriverData(const Population& 
   const fs::path test_file = fs::path(population.data) / kTestFile;
   if (fs::is_regular_file(population.data, ignored)) {
     MUSTER_ASSIGN_OR_RETURN(driver.data, ReadPopulation(population));
+    driver.rows = driver.data.train.all.size();
     driver.clients = std::exchange(driver.data.train, {}).num_clients();
   } else if (fs::exists(test_file, ignored)) {
     MUSTER_ASSIGN_OR_RETURN(const std::string bytes, ReadWholeFile(test_file));

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cmath>
 
+#include "muster/base/internal/log.h"
 #include "muster/base/status.h"
 #include "muster/executors/context.h"
 #include "muster/learning/checkpoint.h"
@@ -21,10 +22,14 @@ constexpr int64_t kEvaluationParts = 16;
 constexpr int64_t kEvaluationBatch = 32;
 
 constexpr int64_t kUsualCohort = 10;
+// Clients of a few rows would otherwise take one step a round, and learn little in a usual run.
+constexpr double kFewestSteps = 5;
 
 struct TrainingData : PopulationData {
   int64_t clients = 0;
+  int64_t rows = 0;
   int64_t cohort = 0;
+  int64_t epochs = 0;
 };
 
 // A run between two rounds.
@@ -48,20 +53,35 @@ absl::Status CheckOptions(const TrainingOptions& options) {
   return internal::CheckOutputPath(options.save, population.data);
 }
 
+int64_t UsualEpochs(const TrainingData& data, int64_t batch_size) {
+  if (data.encoding.elements().empty()) return 1;
+  const double rows = static_cast<double>(data.rows) / static_cast<double>(data.clients);
+  const double batches = std::max(1.0, std::ceil(rows / static_cast<double>(batch_size)));
+  return static_cast<int64_t>(std::ceil(kFewestSteps / batches));
+}
+
 absl::StatusOr<TrainingData> ReadData(const TrainingOptions& options) {
   TrainingData data;
   if (options.data_on_workers) {
     MUSTER_ASSIGN_OR_RETURN(internal::DriverData driver,
                             internal::ReadDriverData(options.population));
-    data = {std::move(driver.data), driver.clients};
+    data = {std::move(driver.data), driver.clients, driver.rows};
   } else {
     MUSTER_ASSIGN_OR_RETURN(PopulationData all, ReadPopulation(options.population));
     const int64_t clients = all.train.num_clients();
-    data = {std::move(all), clients};
+    const int64_t rows = all.train.all.size();
+    data = {std::move(all), clients, rows};
   }
   data.cohort = options.cohort.value_or(std::min(kUsualCohort, data.clients));
-  if (data.cohort >= 1 && data.cohort <= data.clients) return data;
-  return SampleCohort(data.clients, data.cohort, 0, 0).status();
+  if (data.cohort < 1 || data.cohort > data.clients) {
+    return SampleCohort(data.clients, data.cohort, 0, 0).status();
+  }
+  data.epochs = options.epochs.value_or(UsualEpochs(data, options.batch_size));
+  if (!options.epochs && data.epochs > 1) {
+    internal::LogInfo("the clients are small, so each makes ", data.epochs,
+                      " passes a round; --epochs changes that");
+  }
+  return data;
 }
 
 // Named as the flags of `muster train` are. The data comes last, because the others change its
@@ -86,7 +106,7 @@ CheckpointFolder::Settings SettingsOf(const Classifier& model, const TrainingOpt
           {"test-share", text(population.table.test_share)},
           {"clients", Concat(data.clients)},
           {"cohort", Concat(data.cohort)},
-          {"epochs", Concat(options.epochs)},
+          {"epochs", Concat(data.epochs)},
           {"batch-size", Concat(options.batch_size)},
           {"learning-rate", Concat(options.learning_rate)},
           {"partition", population.partition.ToString()},
@@ -261,7 +281,7 @@ absl::StatusOr<RoundReport> Train(const Classifier& model, const TrainingOptions
   const Tensor& inputs = data.test.inputs;
   MUSTER_ASSIGN_OR_RETURN(
       FedAvg fedavg,
-      BuildFedAvg(model, {inputs.shape().AxesFrom(1), data.classes, options.epochs,
+      BuildFedAvg(model, {inputs.shape().AxesFrom(1), data.classes, data.epochs,
                           options.learning_rate, options.algorithm, inputs.dtype()}));
   std::optional<CheckpointFolder> checkpoints;
   if (!options.checkpoint.empty()) {

@@ -27,7 +27,8 @@ struct TrainingOptions {
   // By default 10, or all the clients if they are fewer.
   std::optional<int64_t> cohort;
   int64_t rounds = 30;
-  int64_t epochs = 1;
+  // By default 1; for a table, enough to give a client of average size five steps.
+  std::optional<int64_t> epochs;
   int64_t batch_size = 10;
   double learning_rate = 0.1;
   Algorithm algorithm;

@@ -243,8 +243,9 @@ def test_test_rows_are_not_trained_on(train, write):
 
 def test_clients_of_one_row_each(train, write):
     data = write(text_of([[f"person {i}", *row[1:]] for i, row in enumerate(ROWS)]))
-    last = train(data, *COLUMNS, "--rounds=60")
+    last = train(data, *COLUMNS, "--rounds=30")
     assert "240 rows at 240 clients" in last["log"] and last["accuracy"] > 0.85
+    assert last["weights_hash"] == train(data, *COLUMNS, "--rounds=30", "--epochs=5")["weights_hash"]
 
 
 X = np.array([row[1:4] for row in ROWS], float)

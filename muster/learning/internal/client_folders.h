@@ -16,6 +16,7 @@ std::string ClientFolder(const Population& population, int64_t clients, int64_t 
 struct DriverData {
   PopulationData data;  // Without training examples.
   int64_t clients = 0;
+  int64_t rows = 0;  // Of all the clients, for a table.
 };
 
 // From the driver's folder, or from the data that was split.

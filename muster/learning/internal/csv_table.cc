@@ -137,7 +137,7 @@ class CsvTableReader {
 
   // A last row that starts with "Total", where the column has no other such value.
   bool HoldsTotals(const CsvReader& reader) const {
-    if (text_.find_first_not_of("\r\n,;\t| \"", reader.end().offset) != text_.npos) return false;
+    if (reader.end().offset <= last_content_) return false;
     const std::string_view first = *std::ranges::find_if_not(reader.fields(), std::ranges::empty);
     std::string word = Fold(first);
     if (word.ends_with(':')) word.pop_back();
@@ -259,6 +259,7 @@ class CsvTableReader {
   }
 
   std::string_view text_;
+  size_t last_content_ = text_.find_last_not_of("\r\n,;\t| \"");
   CsvLayout layout_;
   const TableOptions& options_;
   std::vector<std::string> names_;  // None is empty.

@@ -43,7 +43,8 @@ std::optional<std::string> ReasonToLeaveOut(const DataColumn& column) {
                                   : std::nullopt;
   }
   const int64_t count = std::ssize(*column.categories);
-  if (count < 2) return "all its values are the same";
+  const auto [least, greatest] = std::ranges::minmax(column.values.values<int32_t>());
+  if (least == greatest) return "all its values are the same";
   if (count <= kMaxCategories && !NearlyAllDiffer(column)) return {};
   return Concat("it holds ", count, " different texts, such as ", Quote(column.categories->back()),
                 "; --category-columns would keep it");

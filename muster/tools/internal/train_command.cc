@@ -27,7 +27,10 @@ class TrainCommand final : public Command {
         {"--cohort", &options_.cohort, "How many clients take part in a round; by default up to 10",
          kPositive},
         {"--rounds", &options_.rounds, "How many rounds to train for", kPositive},
-        {"--epochs", &options_.epochs, "A client's passes over its examples in a round", kPositive},
+        {"--epochs", &options_.epochs,
+         "A client's passes over its examples in a round; by default 1, or up to 5 for a file's "
+         "small clients",
+         kPositive},
         {"--batch-size", &options_.batch_size, "The examples in a step of SGD", kPositive},
         {"--learning-rate", &options_.learning_rate, "The clients' rate of SGD",
          Flag::Range{0, 1e9}},
