@@ -41,7 +41,7 @@ bench: build-all
 	build/benchmarks/remote/remote_benchmark
 	build/benchmarks/serving/serving_benchmark
 
-# Installs six other simulators (about 12 GB), and times them beside `muster train`.
+# Installs six other simulators (about 10 GB), and times them beside `muster train`.
 bench-peers: build
 	scripts/install_packages.sh iproute2
 	@scripts/install_python.sh $(CACHE)/bench benchmarks/requirements.txt /dev/null

@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from peer_report import MUSTER, Results, draw_chart, figures_table, ratios_table
+from peer_report import MUSTER, MUSTER_AVX2, Results, draw_chart, figures_table, ratios_table
 from tables import DOCS, publish
 from training import WARM_UP, WORKLOADS, Figures, run_muster
 
@@ -68,7 +68,7 @@ class Peer:
         # To a file, and in a process group of its own, because a peer's workers can outlive it.
         with tempfile.TemporaryFile("w+", errors="replace") as log:
             process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment, start_new_session=True
+                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment, process_group=0
             )
             try:
                 with contextlib.suppress(subprocess.TimeoutExpired):
@@ -103,6 +103,7 @@ def measure(peers: list[Peer], workloads: list[str], rounds_given: int | None) -
     for workload in workloads:
         rounds = rounds_given or ROUNDS[workload]
         figures = results[workload] = {MUSTER: run_muster(workload, rounds)}
+        figures[MUSTER_AVX2] = run_muster(workload, rounds, avx2=True)
         print(f"{workload}, {MUSTER}: {figures[MUSTER]}", file=sys.stderr)
         for peer in peers:
             cut_short = workload == "many" and peer.slow_with_many_clients and rounds_given is None

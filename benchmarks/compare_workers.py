@@ -61,6 +61,10 @@ def training_rounds(folder: Path) -> list[Path]:
 def time_round(title: str, path: Path, runs: int, stock_runs: int) -> tuple[list[str], float]:
     """A row of the table, and how many times faster Muster is."""
     case = replay.Case.load(path)
+    if path.parent == RECORDINGS / "cnn":
+        # Over its 60 steps, one rounding that tips a pooling window grows to 2% of a weight, even between our own
+        # AVX2 and AVX-512 kernels. So only this round's loss and counts can be compared.
+        case.random_leaves = [leaf for leaf, _, tensor in replay.leaves(case.result) if tensor.size > 1]
     ours, our_mib = replay.measure(shlex.join([str(MUSTER), "worker"]), case, runs, TIMEOUT_SECONDS)
     theirs, their_mib = replay.measure(shlex.quote(str(STOCK)), case, stock_runs, TIMEOUT_SECONDS)
     row = [title, significant(1e3 * ours), significant(1e3 * theirs), significant(theirs / ours)]

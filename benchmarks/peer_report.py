@@ -9,6 +9,7 @@ from tables import markdown, significant
 from training import Figures
 
 MUSTER = "Muster"
+MUSTER_AVX2 = "Muster, held to AVX2"
 Results = dict[str, dict[str, Figures]]  # By workload, and then by simulator.
 
 MEASURES: dict[str, Callable[[Figures], float]] = {
@@ -19,14 +20,17 @@ MEASURES: dict[str, Callable[[Figures], float]] = {
 
 
 def fastest_peer(row: dict[str, Figures]) -> str:
-    return min((title for title in row if title != MUSTER), key=lambda title: row[title].round_s)
+    return min((title for title in row if title not in (MUSTER, MUSTER_AVX2)), key=lambda title: row[title].round_s)
 
 
 def ratios_table(results: Results) -> str:
+    def ratios(measure: Callable[[Figures], float], ours: str) -> list[str]:
+        return [f"{measure(row[fastest_peer(row)]) / measure(row[ours]):.2f}" for row in results.values()]
+
     rows = [["The fastest peer", *map(fastest_peer, results.values())]]
     for title, measure in MEASURES.items():
-        ratios = (measure(row[fastest_peer(row)]) / measure(row[MUSTER]) for row in results.values())
-        rows.append([title, *(f"{ratio:.2f}" for ratio in ratios)])
+        rows.append([title, *ratios(measure, MUSTER)])
+    rows.append(["A round, with only Muster held to AVX2: times faster", *ratios(lambda f: f.round_s, MUSTER_AVX2)])
     return markdown(["`muster train` against the fastest peer", *(f"`{name}`" for name in results)], rows)
 
 
@@ -52,7 +56,7 @@ def draw_chart(results: Results, path: Path) -> None:
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "muster", "font.size": 9})
     figure = Figure(figsize=(3.3 * len(results), 2.6), layout="constrained")
     for axes, (workload, row) in zip(figure.subplots(1, len(results), squeeze=False)[0], results.items(), strict=True):
-        titles = sorted(row, key=lambda title: -row[title].round_s)
+        titles = sorted(row.keys() - {MUSTER_AVX2}, key=lambda title: (-row[title].round_s, title))
         seconds = [row[title].round_s for title in titles]
         bars = axes.barh(
             titles, [1 / s for s in seconds], color=["#c2410c" if t == MUSTER else "#94a3b8" for t in titles]

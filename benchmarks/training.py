@@ -4,6 +4,7 @@
 import argparse
 import contextlib
 import json
+import os
 import statistics
 import subprocess
 import time
@@ -32,11 +33,12 @@ class Figures:
     accuracy: float
 
 
-def run_muster(workload: str, rounds: int, *flags: str, cohort: int | None = None) -> Figures:
+def run_muster(workload: str, rounds: int, *flags: str, cohort: int | None = None, avx2: bool = False) -> Figures:
     command = [str(MUSTER), "train", *WORKLOADS[workload], f"--cohort={cohort or COHORTS[workload]}"]
     command += [f"--rounds={rounds}", "--eval-every=0", "--json", *flags]
+    environment = os.environ | ({"ONEDNN_MAX_CPU_ISA": "AVX2"} if avx2 else {})
     start = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
         reports = [(time.perf_counter() - start, json.loads(line)) for line in process.stdout or []]
     if process.returncode != 0:
         raise SystemExit(f"{' '.join(command)} failed")

@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "muster/values/internal/own_count.h"
 #include "tests/support/status.h"
 
 namespace muster {
@@ -59,6 +60,18 @@ TEST_CASE("Only a tensor's sole owner may write") {
       Must(Tensor::Borrow(DType::kFloat32, {1000}, std::as_bytes(std::span(*bytes)), bytes));
   CHECK(borrowed.data<float>() == bytes->data());
   CHECK_FALSE(borrowed.unique());
+}
+
+TEST_CASE("A tensor with a count of its own shares the elements, however often that is done") {
+  const Tensor original = Tensor::Vector<float>(std::vector(1000, 1.5F));
+  Tensor latest = original;
+  // A chain of that many owners would overflow the stack when it is freed.
+  for (int i = 0; i < 1'000'000; ++i) latest = internal::WithOwnCount(latest);
+  CHECK(latest.bytes() == original.bytes());
+  CHECK_FALSE(latest.unique());
+  CHECK_FALSE(original.unique());
+  latest = Tensor();
+  CHECK(original.unique());
 }
 
 TEST_CASE("Impossible tensors are refused") {
