@@ -6,6 +6,7 @@
 #include "muster/base/internal/escape.h"
 #include "muster/service/internal/doors.h"
 #include "muster/service/internal/listen_options.h"
+#include "muster/service/internal/process_status.h"
 #include "muster/serving/internal/function_door.h"
 #include "muster/serving/internal/implementation.h"
 
@@ -29,22 +30,29 @@ absl::Status CheckName(std::string_view name) {
 // One spell of serving, from Start to Shutdown.
 class Opening {
  public:
-  Opening(internal::FunctionTable functions, const ServerOptions& options)
-      : door_(std::make_shared<internal::FunctionDoor>(std::move(functions),
-                                                       options.max_value_bytes)) {}
+  Opening(const internal::FunctionTable& functions, const ServerOptions& options)
+      : door_(std::make_shared<internal::FunctionDoor>(functions, options.max_value_bytes)),
+        status_(::muster::internal::MakeStatusDoor([functions, engine = options.engine] {
+          auto status = ::muster::internal::ReadProcessStatus({}, engine);
+          status.running_computations = Tally(functions).running_calls;
+          return status;
+        })) {}
   ~Opening() { door_->Close(); }
 
   // Gives the address with the port that it took.
   absl::StatusOr<std::string> Listen(const ListenOptions& options) {
     ::muster::internal::Door functions = door_->Methods();
-    ::muster::internal::Door health = ::muster::internal::MakeHealthDoor({functions.service});
-    MUSTER_ASSIGN_OR_RETURN(std::unique_ptr<Listener> listener,
-                            Listener::Start(options, {std::move(functions), std::move(health)}));
+    ::muster::internal::Door health =
+        ::muster::internal::MakeHealthDoor({functions.service, status_.service});
+    MUSTER_ASSIGN_OR_RETURN(
+        std::unique_ptr<Listener> listener,
+        Listener::Start(options, {std::move(functions), status_, std::move(health)}));
     return listeners_.emplace_back(std::move(listener))->address().ToString();
   }
 
  private:
   const std::shared_ptr<internal::FunctionDoor> door_;
+  const ::muster::internal::Door status_;
   std::vector<std::unique_ptr<Listener>> listeners_;
 };
 
@@ -67,7 +75,7 @@ struct Server::Parts {
 
   // Fills in the ports.
   absl::StatusOr<std::unique_ptr<Opening>> Open(std::vector<std::string>& where,
-                                                internal::FunctionTable table) const {
+                                                const internal::FunctionTable& table) const {
     if (where.empty()) return InvalidArgument("expected at least one address, but got none");
     if (table.empty()) return FailedPrecondition("no function is bound");
     std::vector<ListenOptions> checked;
@@ -76,7 +84,7 @@ struct Server::Parts {
       one.address = address;
       MUSTER_ASSIGN_OR_RETURN(checked.emplace_back(), ::muster::internal::ToListenOptions(one));
     }
-    auto opened = std::make_unique<Opening>(std::move(table), options);
+    auto opened = std::make_unique<Opening>(table, options);
     for (size_t i = 0; i < where.size(); ++i) {
       MUSTER_ASSIGN_OR_RETURN(where[i], opened->Listen(checked[i]));
     }
@@ -175,10 +183,8 @@ std::vector<FunctionInfo> Server::functions() const {
 }
 
 Server::Stats Server::stats() const {
-  Stats total;
   const std::lock_guard lock(parts_->mutex);
-  for (const auto& [name, function] : parts_->functions) function->AddTo(total);
-  return total;
+  return Tally(parts_->functions);
 }
 
 }  // namespace muster::serving

@@ -16,8 +16,8 @@
 
 namespace muster::serving {
 
-// Serves muster.v1.FunctionService, gRPC's health checks and its reflection. All methods are safe
-// on any thread.
+// Serves muster.v1.FunctionService, Muster's status, gRPC's health checks and its reflection. All
+// methods are safe on any thread.
 class Server {
  public:
   struct Stats {

@@ -5,7 +5,7 @@ find_library(MUSTER_PROMETHEUS_CORE prometheus-cpp-core REQUIRED)
 find_library(MUSTER_PROMETHEUS_PULL prometheus-cpp-pull REQUIRED)
 
 muster_layer(tools
-  PUBLIC muster::builder muster::kernels muster::learning muster::service
+  PUBLIC muster::builder muster::kernels muster::learning muster::service muster::serving
   PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json ${MUSTER_PROMETHEUS_PULL}
           ${MUSTER_PROMETHEUS_CORE})
 target_compile_definitions(muster_tools PRIVATE MUSTER_VERSION="${PROJECT_VERSION}")

@@ -6,6 +6,7 @@
 
 #include "muster/base/internal/coroutine.h"
 #include "muster/base/internal/timer.h"
+#include "muster/service/internal/call_meter.h"
 #include "muster/serving/internal/batch_run.h"
 #include "muster/serving/internal/mailbox.h"
 #include "muster/serving/internal/rows.h"
@@ -154,6 +155,8 @@ void ServedFunction::RunOnCoroutine(const std::shared_ptr<Batch>& batch) {
 void ServedFunction::Run(Batch& batch) {
   const CancelToken& cancel = batch.cancel.token();
   const RandomKey key = runtime_->NextKey();
+  ::muster::internal::MeteredCall metered;
+  metered.Start(::muster::internal::ComputationMeter(), info_.name);
   const auto start = std::chrono::steady_clock::now();
   std::vector<absl::StatusOr<Value>> results;
   if (cancel.cancelled()) {
@@ -169,6 +172,7 @@ void ServedFunction::Run(Batch& batch) {
   // A run that fails may have stopped short of the slow part.
   const bool quick = results[0].ok() && std::chrono::steady_clock::now() - start < kQuickRun;
   quick_bytes_.store(quick ? 2 * batch.bytes : 0, std::memory_order_relaxed);
+  metered.End(results[0].status().code());
   Finish(batch, results);
 }
 
@@ -209,6 +213,12 @@ std::vector<FunctionInfo> Describe(const FunctionTable& functions) {
   std::vector<FunctionInfo> all;
   for (const auto& [name, function] : functions) all.push_back(function->info());
   return all;
+}
+
+Server::Stats Tally(const FunctionTable& functions) {
+  Server::Stats total;
+  for (const auto& [name, function] : functions) function->AddTo(total);
+  return total;
 }
 
 }  // namespace muster::serving::internal

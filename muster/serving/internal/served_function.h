@@ -95,5 +95,6 @@ class ServedFunction : public std::enable_shared_from_this<ServedFunction> {
 using FunctionTable = std::map<std::string, std::shared_ptr<ServedFunction>, std::less<>>;
 
 std::vector<FunctionInfo> Describe(const FunctionTable& functions);
+Server::Stats Tally(const FunctionTable& functions);
 
 }  // namespace muster::serving::internal

@@ -31,7 +31,7 @@ struct Flag {
   std::string help;
   // For a number. One outside it is refused.
   std::optional<Range> range;
-  // A positional argument is always required.
+  // A positional argument is always required, unless its target is an optional text.
   bool required = false;
 };
 

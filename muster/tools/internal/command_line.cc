@@ -91,8 +91,10 @@ void AddCommand(CLI::App& app, const NamedCommand& named) {
   CLI::App& command = *app.add_subcommand(named.name, named.summary);
   command.footer(Concat("Example:\n  ", named.example));
   for (const Flag& flag : named.command->Flags()) {
+    const bool may_be_absent = flag.name.starts_with("--") ||
+                               std::holds_alternative<std::optional<std::string>*>(flag.target);
     std::visit([&](auto* target) { return Add(command, flag, target); }, flag.target)
-        ->required(flag.required || !flag.name.starts_with("--"));
+        ->required(flag.required || !may_be_absent);
   }
 }
 

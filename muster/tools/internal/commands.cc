@@ -17,6 +17,10 @@ std::vector<NamedCommand> AllCommands() {
                  MakeStatusCommand(), "muster status localhost:10000 localhost:10001"});
   all.push_back({"run", "Invoke a saved computation, and print its result",
                  Observed(MakeRunCommand()), "muster run sum_of_squares.muster --arg '[1,2,3]'"});
+  all.push_back({"serve", "Serve saved computations as functions, and batch their calls",
+                 MakeServeCommand(), "muster serve squares=sum_of_squares.muster --port 10000"});
+  all.push_back({"call", "Call a served function, and print its result", MakeCallCommand(),
+                 "muster call localhost:10000 squares '[1,2,3]'"});
   all.push_back({"inspect", "Print a saved computation's type and parts", MakeInspectCommand(),
                  "muster inspect sum_of_squares.muster"});
   all.push_back(

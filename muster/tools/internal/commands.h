@@ -11,6 +11,8 @@ std::unique_ptr<Command> MakeSplitCommand();
 std::unique_ptr<Command> MakeTrainCommand();
 std::unique_ptr<Command> MakeWorkerCommand();
 std::unique_ptr<Command> MakeRunCommand();
+std::unique_ptr<Command> MakeServeCommand();
+std::unique_ptr<Command> MakeCallCommand();
 std::unique_ptr<Command> MakeInspectCommand();
 std::unique_ptr<Command> MakeStatusCommand();
 

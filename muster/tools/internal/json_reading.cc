@@ -1,7 +1,9 @@
 #include <cmath>
 #include <complex>
 #include <cstring>
+#include <fstream>
 #include <limits>
+#include <sstream>
 #include <utility>
 
 #include <nlohmann/json.hpp>
@@ -171,6 +173,14 @@ absl::StatusOr<Value> ToValue(const Json& json, const Type& type) {
 }
 
 }  // namespace
+
+absl::StatusOr<std::string> ExpandJsonArgument(const std::string& text) {
+  if (!text.starts_with('@')) return text;
+  const std::ifstream file(text.substr(1), std::ios::binary);
+  std::ostringstream content;
+  if (!(content << file.rdbuf())) return InvalidArgument("cannot read ", Quote(text.substr(1)));
+  return std::move(content).str();
+}
 
 absl::StatusOr<Value> ValueFromJson(std::string_view json, const Type& type) try {
   return ToValue(Json::parse(json), type);

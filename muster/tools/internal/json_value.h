@@ -20,6 +20,9 @@
 
 namespace muster::internal {
 
+// The text, or that of the file which "@PATH" names.
+absl::StatusOr<std::string> ExpandJsonArgument(const std::string& text);
+
 // A number rounds to a floating dtype, but must be exactly one of an integer dtype.
 absl::StatusOr<Value> ValueFromJson(std::string_view json, const Type& type);
 

@@ -1,6 +1,4 @@
 #include <cstdio>
-#include <fstream>
-#include <sstream>
 
 #include "muster/base/status.h"
 #include "muster/executors/context.h"
@@ -20,15 +18,6 @@ absl::StatusOr<RemoteMode> ParseMode(std::string_view name) {
   if (name == "request-reply") return RemoteMode::kRequestReply;
   if (name == "tff") return RemoteMode::kTff;
   return InvalidArgument("--mode is streaming, request-reply or tff, and not ", Quote(name));
-}
-
-// The text, or that of the file which "@PATH" names.
-absl::StatusOr<std::string> Expand(const std::string& text) {
-  if (!text.starts_with('@')) return text;
-  const std::ifstream file(text.substr(1), std::ios::binary);
-  std::ostringstream content;
-  if (!(content << file.rdbuf())) return InvalidArgument("cannot read ", Quote(text.substr(1)));
-  return std::move(content).str();
 }
 
 class RunCommand final : public Command {
@@ -74,7 +63,7 @@ class RunCommand final : public Command {
     if (parameter == nullptr && !argument_) return std::nullopt;
     if (parameter == nullptr) return InvalidArgument("the computation takes no --arg");
     if (!argument_) return InvalidArgument("the computation needs an --arg of type ", *parameter);
-    MUSTER_ASSIGN_OR_RETURN(const std::string json, Expand(*argument_));
+    MUSTER_ASSIGN_OR_RETURN(const std::string json, ExpandJsonArgument(*argument_));
     return ValueFromJson(json, *parameter);
   }
 
