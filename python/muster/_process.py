@@ -22,12 +22,19 @@ _LOG_LINES = 10
 _MOST_LINE_BYTES = 2**16
 _STALLED_SECONDS = 4  # For a worker that neither listens nor works.
 _STARTUP_SECONDS = 60
+_STOPPING_SECONDS = 5
 _INFORMATION = re.compile(r"\[[^]]*\] \[muster\] \[info\]")
 
 
 def _stop(process: subprocess.Popen[bytes], owner: int) -> None:
-    if os.getpid() == owner:  # A fork must leave its parent's worker alone.
-        process.kill()  # It has nothing to save.
+    if os.getpid() != owner:  # A fork must leave its parent's worker alone.
+        return
+    try:
+        process.send_signal(signal.SIGINT)  # It may have a trace to finish.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(_STOPPING_SECONDS)
+    finally:
+        process.kill()
         process.wait()
 
 
@@ -79,7 +86,7 @@ class _Watcher(threading.Thread):
 
 
 class Process:
-    """A server that has started. It is killed when this object goes, or when Python exits."""
+    """A server that has started. It is stopped when this object goes, or when Python exits."""
 
     def __init__(self, command: Sequence[str], ready: Callable[[], bool] | None = None) -> None:
         """Waits until `ready`, or by default until the log says that it listens. Raises `Error` if it cannot start."""
@@ -94,6 +101,7 @@ class Process:
         try:
             self._wait_until(ready or (lambda: watcher.listening))
         except BaseException:
+            self._process.kill()
             self.stop()
             raise
         watcher.listening = True

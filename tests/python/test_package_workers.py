@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextlib
 import gzip
+import json
 import os
 import signal
 import subprocess
@@ -89,6 +90,12 @@ def test_only_its_user_can_reach_a_private_worker_and_nothing_is_left():
     assert has_ended(process) and not socket.parent.exists()
     with pytest.raises(RuntimeError, match="closed"):
         runtime.invoke(SQUARES, [1])
+
+
+def test_a_private_worker_finishes_its_trace(tmp_path):
+    with package.Runtime(flags=[f"--trace={tmp_path}/trace.json"]) as runtime:
+        runtime.invoke(SQUARES, [1, 2])
+    assert json.loads((tmp_path / "trace.json").read_text())
 
 
 def test_a_long_temporary_folder_is_no_obstacle(tmp_path, monkeypatch):
