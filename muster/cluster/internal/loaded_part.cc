@@ -1,0 +1,98 @@
+#include "muster/cluster/internal/loaded_part.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "muster/cluster/internal/forwarding.h"
+#include "muster/cluster/internal/op_traits.h"
+#include "muster/engine/internal/compiler.h"
+#include "muster/engine/internal/import.h"
+#include "muster/engine/internal/unknown_ops.h"
+
+namespace muster::cluster::internal {
+namespace {
+
+// Waking a thread takes a good part of this.
+constexpr int64_t kQuickNanos = 100'000;
+constexpr int kQuickRunsToTrust = 2;
+constexpr size_t kLargestQuickArguments = 64 << 10;
+
+}  // namespace
+
+LoadedSegment::LoadedSegment(Segment segment, bool has_branches, size_t first_argument)
+    : segment_(std::move(segment)), has_branches_(has_branches), first_argument_(first_argument) {}
+
+absl::Status LoadedSegment::Compile(Host& host) {
+  if (segment_.cpu < 0 || segment_.cpu >= host.options().devices.cpu_devices ||
+      segment_.inputs.empty()) {
+    return InvalidArgument("a segment needs an input, and one of this worker's devices");
+  }
+  const OpTable& ops = *host.engine().options().ops;
+  const std::vector<Node>& nodes = segment_.graph.nodes();
+  brief_ = std::ranges::all_of(nodes, [&](const Node& node) { return IsBrief(node.op, ops); });
+  always_forwards_ =
+      std::ranges::any_of(nodes, [](const Node& node) { return node.attrs.contains(kHomeAttr); });
+  MUSTER_ASSIGN_OR_RETURN(plan_, MakePlan(host.engine()));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::shared_ptr<const Plan>> LoadedSegment::MakePlan(Engine& engine) const try {
+  Compiler compiler(engine, segment_.graph);
+  MUSTER_RETURN_IF_ERROR(RefuseUnknownOps(segment_.graph, segment_.cut, compiler.ops()));
+  MUSTER_ASSIGN_OR_RETURN(FlowGraph flow, ImportCut(segment_.graph, segment_.cut, compiler.ops()));
+  flow.is_loop_body = has_branches_;  // Arguments and results may then be missing.
+  return compiler.Finish(std::move(flow));
+} catch (...) {
+  return StatusFromCurrentException();
+}
+
+bool LoadedSegment::IsQuick(std::span<const Tensor> arguments) const {
+  if (!brief_ || always_forwards_ || quick_runs_ < kQuickRunsToTrust) return false;
+  size_t bytes = 0;
+  for (const Tensor& argument : arguments) {
+    if (argument.dtype() == DType::kVariant) return false;
+    bytes += argument.valid() ? argument.MemorySize() : 0;
+  }
+  return bytes <= kLargestQuickArguments && !HasForeignHandle(arguments);
+}
+
+void LoadedSegment::NoteDuration(int64_t nanos) const {
+  if (nanos > kQuickNanos) {
+    quick_runs_ = 0;
+  } else if (quick_runs_ < kQuickRunsToTrust) {
+    ++quick_runs_;
+  }
+}
+
+absl::Status LoadedSegment::Run(Host& host, RunSite site, const CancelToken& cancel,
+                                const RandomKey& key, std::span<Tensor> arguments,
+                                std::span<Tensor> results) const {
+  if (!has_branches_ && !std::ranges::all_of(arguments, &Tensor::valid)) {
+    return InvalidArgument("a tensor is missing from a step that has no branches");
+  }
+  if (!always_forwards_ && !HasForeignHandle(arguments)) {
+    RunContext run(host.engine(), cancel, key, site);
+    return plan_->Run(run, arguments, results);
+  }
+  std::call_once(forwarding_once_, [&] { forwarding_plan_ = MakePlan(host.forwarding_engine()); });
+  MUSTER_RETURN_IF_ERROR(forwarding_plan_.status());
+  RunContext run(host.forwarding_engine(), cancel, key, site);
+  return (*forwarding_plan_)->Run(run, arguments, results);
+}
+
+absl::StatusOr<std::shared_ptr<const LoadedPart>> LoadedPart::Load(Part part, Host& host) {
+  const auto loaded = std::make_shared<LoadedPart>();
+  loaded->traced = part.traced;
+  for (Segment& segment : part.segments) {
+    const size_t first_argument = loaded->num_arguments;
+    for (const Wire wire : segment.inputs) {
+      loaded->readings[wire].push_back({loaded->segments.size(), loaded->num_arguments++});
+    }
+    MUSTER_RETURN_IF_ERROR(
+        loaded->segments.emplace_back(std::move(segment), part.has_branches, first_argument)
+            .Compile(host));
+  }
+  return loaded;
+}
+
+}  // namespace muster::cluster::internal

@@ -1,0 +1,33 @@
+#include "muster/cluster/worker.h"
+
+#include "muster/cluster/internal/doors.h"
+#include "muster/cluster/internal/remote_master.h"
+
+namespace muster::cluster {
+
+struct Worker::Parts {
+  std::shared_ptr<internal::MasterTable> masters;
+  std::vector<muster::internal::Door> doors;
+};
+
+absl::StatusOr<Usage> GetUsage(const std::string& address, const RemoteOptions& remote) {
+  return internal::GetRemoteUsage(address, remote);
+}
+
+absl::StatusOr<std::unique_ptr<Worker>> Worker::Create(const WorkerOptions& options) {
+  MUSTER_ASSIGN_OR_RETURN(auto host, internal::Host::Create(options));
+  auto parts = std::make_unique<Parts>();
+  parts->masters = std::make_shared<internal::MasterTable>(std::move(host));
+  parts->doors = {MakeMasterDoor(parts->masters), MakeClusterDoor(parts->masters)};
+  return std::unique_ptr<Worker>(new Worker(std::move(parts)));
+}
+
+Worker::Worker(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
+
+Worker::~Worker() { parts_->masters->CloseAll(); }
+
+std::vector<muster::internal::Door> Worker::doors() const { return parts_->doors; }
+
+Usage Worker::usage() const { return parts_->masters->host()->usage(); }
+
+}  // namespace muster::cluster

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "muster/service/server.h"
+#include "muster/tools/internal/command.h"
+
+namespace muster::cluster {
+class Worker;
+}  // namespace muster::cluster
+
+namespace muster::internal {
+
+// The worker's flags for cluster sessions, and the services that they set up.
+class ClusterFlags {
+ public:
+  // The command's own flags, and then these.
+  std::vector<Flag> After(std::vector<Flag> flags);
+
+  // If the address has the default port, gives it the one that this task has in --cluster.
+  void UseOwnPort(std::string& address) const;
+
+  // Starts a server that also takes part in cluster sessions. It dials with TLS if `to_peers` names
+  // any file.
+  absl::StatusOr<std::unique_ptr<Server>> StartServer(std::shared_ptr<ExecutorFactory> factory,
+                                                      const ServerOptions& options,
+                                                      const TlsOptions& to_peers);
+
+ private:
+  std::string cluster_;
+  std::string job_;
+  int task_ = 0;
+  std::string peers_;
+  double peer_timeout_seconds_ = 8;
+  int cpu_devices_ = 1;
+  std::shared_ptr<cluster::Worker> worker_;
+};
+
+}  // namespace muster::internal
