@@ -5,7 +5,7 @@ JOBS ?= $(shell nproc)
 BUILD := cmake --build --preset release --parallel $(JOBS)
 PYTEST := PYTHONDONTWRITEBYTECODE=1 MUSTER=$(CURDIR)/build/muster
 
-.PHONY: run build wheel deb test test-tff test-system bench bench-peers bench-python bench-tff lint clean configure build-all dev-tools tff
+.PHONY: run build wheel deb test test-tff test-system soak bench bench-peers bench-python bench-tff lint clean configure build-all dev-tools tff
 
 run: build
 	build/muster train $(ARGS)
@@ -30,15 +30,20 @@ test-tff: build-all tff
 
 # Stress, pools across network namespaces and on Ray, and the manifests. Needs root.
 test-system: build-all dev-tools
-	scripts/install_packages.sh iproute2 vde-switch vde-wirefilter
+	scripts/install_packages.sh iproute2 qemu-user vde-switch vde-wirefilter
 	scripts/install_python.sh $(CACHE)/ray tests/system/ray_requirements.txt
 	scripts/install_operator_tools.sh $(CACHE)/operator
-	$(PYTEST) $(CACHE)/dev/bin/python -m pytest -q tests/system
+	$(PYTEST) $(CACHE)/dev/bin/python -m pytest -q tests/system tests/python/limits_at_defaults.py
+
+# Twenty minutes of mixed traffic and faults on a pool.
+soak: build dev-tools
+	$(PYTEST) $(CACHE)/dev/bin/python tests/system/soak.py $(ARGS)
 
 bench: build-all
 	python3 -B benchmarks/training.py $(ARGS)
 	build/benchmarks/pool/pool_benchmark
 	build/benchmarks/remote/remote_benchmark
+	build/benchmarks/scaling/scaling_benchmark
 	build/benchmarks/serving/serving_benchmark
 
 # Installs six other simulators (about 10 GB), and times them beside `muster train`.
