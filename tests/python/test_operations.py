@@ -176,6 +176,8 @@ def test_metrics_count_what_happened(pb, workers, data):
     metrics = scrape(url)
     assert {name: metrics.get(name) for name in expected} == expected
 
+    assert 0 < metrics["muster_live_value_bytes"] < metrics["process_resident_memory_bytes"]
+
     train(data, listed([worker]), "--rounds=2")
     metrics = scrape(url)
     assert metrics["muster_clients_total"] == 24
@@ -311,6 +313,21 @@ def test_a_range_that_is_handed_back_does_not_count_as_a_try(data, workers, star
     )
     assert log.count("handed the work back") == 4
     assert (code, weights_hash) == train(data, *flags)[:2]
+
+
+def test_idle_workers_that_stop_together_do_not_use_up_a_ranges_tries(data, workers):
+    stopping, last = [workers() for _ in range(6)], workers()
+    flags = ["--cohort=1", "--model=softmax", "--rounds=300"]
+
+    def stop():
+        for worker in stopping:
+            worker.process.terminate()
+            worker.process.wait()
+
+    code, weights_hash, log = train(
+        data, *flags, listed([*stopping, last]), after_round=lambda n, driver: n == 20 and paused(driver, stop)
+    )
+    assert (code, weights_hash) == train(data, *flags)[:2] and "lost the worker" in log
 
 
 def test_a_driver_counts_its_retries(data, workers):

@@ -34,6 +34,11 @@ void Child::ReportFailure(absl::Status failure) {
   failure_ = std::move(failure);
 }
 
+void Child::Doubt() {
+  const std::lock_guard lock(mutex_);
+  threads_ = 0;
+}
+
 void Child::ProbeIfDue(absl::AnyInvocable<void()> then) {
   {
     const std::lock_guard lock(mutex_);

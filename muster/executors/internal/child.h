@@ -37,6 +37,9 @@ class Child : public std::enable_shared_from_this<Child> {
   void ReportSuccess(int64_t threads);
   void ReportFailure(absl::Status failure);
 
+  // Makes it as new, if it is well: it gets no range until it has answered a probe.
+  void Doubt();
+
   // Starts a probe if the child is not well and one is due, and calls `then` when that one ends.
   void ProbeIfDue(absl::AnyInvocable<void()> then);
 

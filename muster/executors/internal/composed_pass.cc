@@ -265,11 +265,20 @@ class ComposedPass : public std::enable_shared_from_this<ComposedPass> {
     flight.child->ReportFailure(result.status());
     if (IsHandedBack(result.status()) || ++flight.share.tries < setup_.faults.max_tries) {
       counters.ranges_retried.Add();
+      if (flight.share.tries > 1) DoubtIdleChildren();
       return group.PutBack(flight.share);
     }
     Finish(Error(kAborted, "gave up on the range from client ", flight.first_client,
                  " after losing ", flight.share.tries, " workers that ran it. ",
                  DescribeFailures(children_)));
+  }
+
+  // Workers often go together, as when a pool is scaled down. Those that went while they were idle
+  // must not use up a range's tries.
+  void DoubtIdleChildren() {
+    for (const auto& child : children_) {
+      if (blocks_in_flight_[child.get()] == 0) child->Doubt();
+    }
   }
 
   void Succeed() {

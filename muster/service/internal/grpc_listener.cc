@@ -139,8 +139,9 @@ class DoorService final : public grpc::Service {
         [this, method, call](bool ok) {
           if (!ok) return;
           call->metered().Start(meters_[method], door_.methods[method].name);
-          // A busy server is still a healthy one.
-          if (door_.service.starts_with("grpc.health.") || call->CountIn(calls_)) {
+          // A busy server is still a healthy one, and can say how busy.
+          if (door_.service.starts_with("grpc.health.") ||
+              door_.service == "muster.v1.StatusService" || call->CountIn(calls_)) {
             door_.methods[method].serve(call);
           } else {
             call->End(ResourceExhausted("the server has reached its limit of ", calls_->most,

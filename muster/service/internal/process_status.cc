@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "muster/base/internal/counters.h"
+#include "muster/base/internal/memory_limit.h"
 #include "muster/base/scheduler.h"
 #include "muster/proto/status.pb.h"
 #include "muster/service/internal/doors.h"
@@ -25,6 +26,8 @@ constexpr std::string_view kMethod = "GetStatus";
 constexpr std::pair<int, uint64_t ProcessStatus::*> kCounts[] = {
     {Wire::kSessionsFieldNumber, &ProcessStatus::sessions},
     {Wire::kValuesFieldNumber, &ProcessStatus::values},
+    {Wire::kValueBytesFieldNumber, &ProcessStatus::value_bytes},
+    {Wire::kMemoryLimitBytesFieldNumber, &ProcessStatus::memory_limit_bytes},
     {Wire::kRunningComputationsFieldNumber, &ProcessStatus::running_computations},
     {Wire::kThreadsFieldNumber, &ProcessStatus::threads},
     {Wire::kBusyThreadsFieldNumber, &ProcessStatus::busy_threads},
@@ -71,12 +74,14 @@ ProcessStatus ReadProcessStatus(const Server::Stats& server, const EngineOptions
           .draining = Draining().cancelled(),
           .sessions = server.sessions,
           .values = server.references,
+          .value_bytes = server.value_bytes,
           .running_computations = static_cast<uint64_t>(RunningComputations()),
           .threads = static_cast<uint64_t>(scheduler.threads()),
           .busy_threads = static_cast<uint64_t>(counters.busy_threads.Read()),
           .queued_tasks = static_cast<uint64_t>(counters.queued_tasks.Read()),
           .cpu_seconds = static_cast<double>(std::clock()) / CLOCKS_PER_SEC,
-          .resident_bytes = ResidentBytes()};
+          .resident_bytes = ResidentBytes(),
+          .memory_limit_bytes = static_cast<uint64_t>(MemoryLimitBytes())};
 }
 
 Door MakeStatusDoor(std::function<ProcessStatus()> read) {

@@ -18,12 +18,14 @@ struct ProcessStatus {
   bool draining = false;
   uint64_t sessions = 0;
   uint64_t values = 0;
+  uint64_t value_bytes = 0;
   uint64_t running_computations = 0;
   uint64_t threads = 0;
   uint64_t busy_threads = 0;
   uint64_t queued_tasks = 0;
   double cpu_seconds = 0;
   uint64_t resident_bytes = 0;
+  uint64_t memory_limit_bytes = 0;
 };
 
 // This process's, with the sessions and values of `server`.

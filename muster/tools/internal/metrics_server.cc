@@ -172,6 +172,8 @@ void AddProcess(const ProcessStatus& status, Readings& out) {
           {{"version", status.version}});
   out.Add("muster_busy_threads", "The compute threads that are at work.", status.busy_threads);
   out.Add("muster_queued_tasks", "The tasks that wait for a compute thread.", status.queued_tasks);
+  out.Add("muster_memory_limit_bytes", "The memory beyond which work is refused.",
+          status.memory_limit_bytes);
   out.Add("process_start_time_seconds", "When the process started, since 1970.", start_time);
   out.Add("process_cpu_seconds_total", "The CPU time of the process.", status.cpu_seconds);
   out.Add("process_resident_memory_bytes", "The memory of the process.", status.resident_bytes);
@@ -182,6 +184,8 @@ void AddServer(const ProcessStatus& status, Readings& out) {
   out.Add("muster_threads", "The size of the compute pool.", status.threads);
   out.Add("muster_sessions", "The live sessions.", status.sessions);
   out.Add("muster_live_values", "The values that the sessions hold.", status.values);
+  out.Add("muster_live_value_bytes", "The size of the live values that drivers sent.",
+          status.value_bytes);
 }
 
 class StatusCollector final : public prometheus::Collectable {

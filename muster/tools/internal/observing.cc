@@ -1,5 +1,7 @@
 #include "muster/tools/internal/observing.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cerrno>
 #include <cstdlib>
@@ -28,7 +30,8 @@ class ObservedCommand final : public Command {
   std::vector<Flag> Flags() override { return observing_->After(command_->Flags()); }
 
   absl::Status Run() override {
-    if (observing_->is_tracing()) FinishOnSignal();
+    // The first process of a container ignores the signals that it does not handle.
+    if (observing_->is_tracing() || getpid() == 1) FinishOnSignal();
     MUSTER_RETURN_IF_ERROR(observing_->Start());
     observing_->LogMetricsAddress();
     absl::Status status = command_->Run();
@@ -47,7 +50,7 @@ class ObservedCommand final : public Command {
       if (!written.ok()) Log(LogLevel::kError, FromAbsl(written.message()));
       std::raise(signal);
       constexpr int kKilledBySignal = 128;
-      std::_Exit(kKilledBySignal + signal);  // The first process of a container survives that.
+      std::_Exit(kKilledBySignal + signal);
     }).detach();
   }
 

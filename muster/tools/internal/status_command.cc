@@ -55,13 +55,15 @@ std::string JsonOf(const std::string& address, const absl::StatusOr<ProcessStatu
   if (!status.ok()) {
     return Concat(start, R"(,"error":)", JsonString(FromAbsl(status.status().message())), "}");
   }
-  return Concat(
-      start, R"(,"state":")", StateOf(*status), R"(","version":)", JsonString(status->version),
-      R"(,"uptime_seconds":)", Seconds(status->uptime_seconds), R"(,"sessions":)", status->sessions,
-      R"(,"values":)", status->values, R"(,"running_computations":)", status->running_computations,
-      R"(,"threads":)", status->threads, R"(,"busy_threads":)", status->busy_threads,
-      R"(,"queued_tasks":)", status->queued_tasks, R"(,"cpu_seconds":)",
-      Seconds(status->cpu_seconds), R"(,"resident_bytes":)", status->resident_bytes, "}");
+  return Concat(start, R"(,"state":")", StateOf(*status), R"(","version":)",
+                JsonString(status->version), R"(,"uptime_seconds":)",
+                Seconds(status->uptime_seconds), R"(,"sessions":)", status->sessions,
+                R"(,"values":)", status->values, R"(,"value_bytes":)", status->value_bytes,
+                R"(,"running_computations":)", status->running_computations, R"(,"threads":)",
+                status->threads, R"(,"busy_threads":)", status->busy_threads, R"(,"queued_tasks":)",
+                status->queued_tasks, R"(,"cpu_seconds":)", Seconds(status->cpu_seconds),
+                R"(,"resident_bytes":)", status->resident_bytes, R"(,"memory_limit_bytes":)",
+                status->memory_limit_bytes, "}");
 }
 
 class StatusCommand final : public Command {
