@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/container/flat_hash_map.h"
 #include "muster/base/limits.h"
 #include "muster/base/status.h"
 
@@ -12,14 +13,34 @@ std::string_view ToString(Placement placement) {
   return placement == Placement::kServer ? "SERVER" : "CLIENTS";
 }
 
+namespace {
+
+// What Names points at. Many names get an index, so that finding each of them is not quadratic.
+struct IndexedNames : std::vector<std::string> {
+  explicit IndexedNames(std::vector<std::string> names) : vector(std::move(names)) {
+    constexpr size_t kMostScanned = 32;
+    if (size() <= kMostScanned) return;
+    positions.reserve(size());
+    for (size_t i = 0; i < size(); ++i) positions.try_emplace((*this)[i], i);
+  }
+
+  absl::flat_hash_map<std::string_view, size_t> positions;
+};
+
+}  // namespace
+
 Names::Names(std::vector<std::string> names) {
   if (!std::ranges::all_of(names, &std::string::empty)) {
-    names_ = std::make_shared<const std::vector<std::string>>(std::move(names));
+    names_ = std::make_shared<const IndexedNames>(std::move(names));
   }
 }
 
 std::optional<size_t> Names::Find(std::string_view name) const {
   if (!names_ || name.empty()) return std::nullopt;
+  if (const auto& index = static_cast<const IndexedNames&>(*names_).positions; !index.empty()) {
+    const auto found = index.find(name);
+    return found == index.end() ? std::nullopt : std::optional(found->second);
+  }
   const auto found = std::ranges::find(*names_, name);
   if (found == names_->end()) return std::nullopt;
   return found - names_->begin();
