@@ -14,6 +14,7 @@
 #include <boost/asio/post.hpp>
 
 #include "muster/base/internal/counters.h"
+#include "muster/base/internal/subnormals.h"
 
 namespace muster {
 namespace {
@@ -24,6 +25,7 @@ class TileRun {
 
   // A helper that comes late finds no tile left, and so never touches the caller's function.
   void TakeTiles() {
+    const internal::FlushSubnormals flush(flushes_);
     for (int64_t i = next_++; i < count_; i = next_++) {
       try {
         tile_(i);
@@ -42,6 +44,7 @@ class TileRun {
 
  private:
   const int64_t count_;
+  const bool flushes_ = internal::FlushSubnormals::Active();  // On the caller's thread.
   const absl::FunctionRef<void(int64_t)> tile_;
   std::atomic<int64_t> next_ = 0;
   std::atomic<int64_t> finished_ = 0;

@@ -1,6 +1,7 @@
 find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 find_library(MUSTER_DNNL dnnl REQUIRED)
 find_library(MUSTER_FARMHASH farmhash REQUIRED)
+find_library(MUSTER_GIF gif REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(Protobuf 3.21 REQUIRED)
 pkg_check_modules(kernel_libraries REQUIRED IMPORTED_TARGET
@@ -9,5 +10,5 @@ pkg_check_modules(kernel_libraries REQUIRED IMPORTED_TARGET
 muster_layer(kernels
   PUBLIC muster::engine
   PRIVATE muster::serialization Eigen3::Eigen PkgConfig::kernel_libraries ${MUSTER_DNNL}
-          ${MUSTER_FARMHASH} ${OpenMP_CXX_LIBRARIES} protobuf::libprotobuf)
+          ${MUSTER_FARMHASH} ${MUSTER_GIF} ${OpenMP_CXX_LIBRARIES} protobuf::libprotobuf)
 target_compile_definitions(muster_kernels PRIVATE EIGEN_DONT_PARALLELIZE EIGEN_MPL2_ONLY)

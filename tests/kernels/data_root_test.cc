@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <fstream>
 #include <iterator>
+#include <string>
 
 #include "tests/kernels/pipeline.h"
 
@@ -69,6 +70,39 @@ TEST_CASE_METHOD(Folders, "files are read only under the data root") {
   CHECK_ERROR(read(root, "missing"), kNotFound, "'missing'");
   CHECK_ERROR(read(root, name + '\0'), kInvalidArgument, "null character");
   CHECK_ERROR(read("", root / name), kPermissionDenied, "--data-root");
+}
+
+// The result of an op on one string, as the one element of a dataset.
+absl::StatusOr<Tensor> RunOn(const fs::path& root, const std::string& op, std::string argument) {
+  MUSTER_ASSIGN_OR_RETURN(
+      const auto elements,
+      Reader(root).Read(Pipeline(op, {Text(std::move(argument))}).Then("TensorDataset")));
+  return elements[0][0];
+}
+
+TEST_CASE_METHOD(Folders, "patterns and whole files stay under the data root") {
+  fs::create_directory(root / "inner");
+  fs::copy(root / "lines", root / "inner" / "lines");
+  fs::create_symlink(top / "root2", root / "way out");
+  CHECK(Must(RunOn(root, "MatchingFiles", root / "*/lines")) ==
+        Tensor::Vector<std::string>({root / "inner/lines"}));
+  for (const fs::path& pattern : {top / "*/lines", fs::path("../*"), fs::path("way out/*")}) {
+    CHECK_ERROR(RunOn(root, "MatchingFiles", pattern), kPermissionDenied, "outside --data-root");
+  }
+  CHECK(Must(RunOn(root, "MatchingFiles", "*/../../*")).size() == 0);
+  CHECK_ERROR(RunOn(root, "ReadFile", "way out/lines"), kPermissionDenied, "outside --data-root");
+  CHECK_ERROR(RunOn(root, "ReadFile", "missing"), kNotFound, "'missing'");
+}
+
+TEST_CASE_METHOD(Folders, "a CSV file may start with a byte order mark") {
+  std::ofstream(root / "marked.csv") << "\xEF\xBB\xBF\"7\"\r\n";
+  const Tensor none = Must(Tensor::Zeros(DType::kInt64, {0}));
+  const Pipeline rows(
+      "CSVDatasetV2",
+      {Text("marked.csv"), Text(""), Tensor::Scalar<int64_t>(1), Tensor::Scalar(false), Text(","),
+       Tensor::Scalar(true), Text(""), none, none, none},
+      {{"output_types", std::vector{DType::kInt64}}});
+  CHECK(Must(Reader(root).Read(rows)) == std::vector<Element>{{Tensor::Scalar<int64_t>(7)}});
 }
 
 TEST_CASE_METHOD(Folders, "ignore_errors does not hide a refusal") {

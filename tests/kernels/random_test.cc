@@ -47,6 +47,12 @@ Cdf PoissonCdf(double rate) {
 std::vector<Distribution> Distributions() {
   const Tensor shape = Tensor::Vector({kSamples});
   const Cdf uniform = [](double x) { return std::clamp(x, 0.0, 1.0); };
+  const Tensor classes = *Tensor::Vector<int64_t>({0}).Reshaped({1, 1});
+  const Attrs candidates = {{"num_true", 1},
+                            {"num_sampled", kSamples},
+                            {"unique", false},
+                            {"range_max", 3},
+                            {"unigrams", std::vector{1.0F, 3.0F, 4.0F}}};
   const Tensor logits = *Tensor::Vector({0.0, std::log(3.0), std::log(4.0)}).Reshaped({1, 3});
   return {
       {"RandomUniform", {shape}, {{"dtype", DType::kFloat32}}, uniform},
@@ -67,6 +73,20 @@ std::vector<Distribution> Distributions() {
        {shape, Tensor::Scalar(2.0)},
        {},
        [](double x) { return 1 - (1 + x) * std::exp(-x); }},
+      {"UniformCandidateSampler",
+       {classes},
+       candidates,
+       [](double x) { return (std::floor(x) + 1) / 3; }},
+      {"LogUniformCandidateSampler",
+       {classes},
+       candidates,
+       [](double x) { return std::log(std::floor(x) + 2) / std::log(4); }},
+      {"FixedUnigramCandidateSampler",
+       {classes},
+       candidates,
+       [](double x) { return x < 1   ? 0.125
+                             : x < 2 ? 0.5
+                                     : 1; }},
       {"Multinomial",
        {logits, Tensor::Scalar(kSamples)},
        {},

@@ -90,11 +90,11 @@ def _bind_inputs(
     return flat, attrs
 
 
-def _eager_attr(attr: AttrValue) -> Any:
+def eager_attr(attr: AttrValue) -> Any:
     """An attribute as the eager runtime takes it."""
     if attr.HasField("list"):
         fields = attr.list.ListFields()
-        return [_eager_attr(AttrValue(**{field.name: item})) for field, items in fields for item in items]
+        return [eager_attr(AttrValue(**{field.name: item})) for field, items in fields for item in items]
     return tf.TensorShape(attr.shape) if attr.HasField("shape") else getattr(attr, attr.WhichOneof("value"))
 
 
@@ -123,7 +123,7 @@ def _op_case(op: str, inputs: Sequence[Any], attrs: dict[str, Any], fetch: Seque
 
     def run() -> list[Any]:
         values = {a.name: a.default_value for a in definition.attr if a.HasField("default_value")} | dict(node.attr)
-        flat_attrs = tuple(part for name, value in values.items() for part in (name, _eager_attr(value)))
+        flat_attrs = tuple(part for name, value in values.items() for part in (name, eager_attr(value)))
         results = execute.execute(op.encode(), num_outputs, tensors, flat_attrs, context.context())
         return [results[i].numpy() for i in outputs]
 
@@ -204,6 +204,15 @@ class Cases:
     ) -> None:
         """The tensors that `build` makes from placeholders. Wrap it in tf.function to run stateful ops in order."""
         self._record(lambda: _graph_case(title, build, inputs, known_shapes), check or self.check)
+
+    def graph_like(self, title: str, build: Callable[..., Any], model: Callable[..., Any], *inputs: Any) -> None:
+        """A graph that TensorFlow's reference kernels cannot run, and which must give what `model` does."""
+
+        def make_case() -> _Case:
+            run = _graph_case(title, model, inputs, True).run
+            return dataclasses.replace(_graph_case(title, build, inputs, True), run=run)
+
+        self._record(make_case, self.check)
 
     def graph_fails(self, title: str, build: Callable[..., Any], *inputs: Any, known_shapes: bool = False) -> None:
         """A graph that can be built, and fails when it runs."""

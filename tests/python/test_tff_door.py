@@ -51,6 +51,46 @@ def test_a_client_that_lists_elements_gets_a_list_in_declared_order(executor):
     assert not result.HasField("dataset_graph")
 
 
+def counting(pb, count, passes):
+    """A leaf of no parameter, whose result is `passes` times the numbers below `count`."""
+
+    def constant(name, n):
+        tensor = {"dtype": "DT_INT64", "tensor_shape": {}, "int64_val": [n]}
+        return {"name": name, "op": "Const", "attr": {"dtype": {"type": "DT_INT64"}, "value": {"tensor": tensor}}}
+
+    nodes = [constant("start", 0), constant("stop", count), constant("step", 1), constant("passes", passes)]
+    nodes.append({"name": "range", "op": "RangeDataset", "input": ["start", "stop", "step"]})
+    nodes.append({"name": "repeated", "op": "RepeatDataset", "input": ["range", "passes"]})
+    graph = pb.graph.GraphDef(node=nodes).SerializeToString()
+    return {
+        "type": {"function": {"result": {"sequence": {"element": {"tensor": {"dtype": "DT_INT64"}}}}}},
+        "leaf": {
+            "graph_def": {"type_url": "type.googleapis.com/tensorflow.GraphDef", "value": graph},
+            "result": {"sequence": {"variant_tensor_name": "repeated:0"}},
+        },
+    }
+
+
+def result_of(executor, computation):
+    function = executor.rpc("CreateValue", value={"computation": computation}).id
+    return executor.rpc("Compute", value_ref=executor.rpc("CreateCall", function_ref=function).id).value
+
+
+def test_a_client_that_has_sent_no_sequence_gets_a_graph_and_a_whole_list(pb, executor):
+    result = result_of(executor, counting(pb, 10000, 2)).sequence
+    assert result.HasField("dataset_graph")
+    assert [element.flat_value[0].int64_list.value[0] for element in result.element] == [*range(10000)] * 2
+
+
+def test_an_endless_sequence_never_passes_for_a_list(pb, executor):
+    result = result_of(executor, counting(pb, 3, -1)).sequence
+    assert result.HasField("dataset_graph")
+    assert [len(element.flat_value) for element in result.element] == [0]
+    executor.echo({"sequence": {"element_type": INT32, "element": [{"flat_value": [number(1)["array"]]}]}})
+    with fails("RESOURCE_EXHAUSTED", "cannot be sent as a list"):
+        result_of(executor, counting(pb, 3, -1))
+
+
 def test_results_have_no_names_and_a_member_for_each_client(executor):
     literal = {"computation": {"literal": {"value": number(7)["array"]}}}
     everywhere = {"federated": {"type": {"placement": CLIENTS, "all_equal": True}, "value": [literal]}}

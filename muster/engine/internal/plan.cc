@@ -6,6 +6,7 @@
 
 #include "absl/container/fixed_array.h"
 #include "muster/base/internal/memory_limit.h"
+#include "muster/base/internal/subnormals.h"
 #include "muster/base/internal/timeline.h"
 #include "muster/base/limits.h"
 #include "muster/engine/internal/compiler.h"
@@ -61,6 +62,7 @@ absl::Status Plan::Run(RunContext& run, std::span<Tensor> arguments,
     }
   }
 
+  const FlushSubnormals flush;
   const bool held_shared = run.holds_shared;
   ++run.depth;
   const auto execute = [&] { return Execute(run, shapes_key, slots.data()); };

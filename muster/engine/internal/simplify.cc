@@ -5,6 +5,7 @@
 #include <numeric>
 #include <utility>
 
+#include "muster/base/internal/subnormals.h"
 #include "muster/engine/internal/structural_ops.h"
 #include "muster/values/internal/graph_digest.h"
 
@@ -175,6 +176,7 @@ class Simplifier {
     std::vector<Tensor> outputs(node.num_outputs);
     std::vector<int32_t> slots(node.num_outputs);
     std::iota(slots.begin(), slots.end(), 0);
+    const FlushSubnormals flush;
     const CancelToken never;
     RunContext run(compiler_.engine(), never, RandomKey());
     KernelContext context(outputs.data(), inputs, slots, run);

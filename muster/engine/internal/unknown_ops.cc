@@ -18,6 +18,7 @@ constexpr std::array kRemedies = {
     Remedy{"PyFunc",
            "py_function, numpy_function and from_generator run Python; write that step with "
            "TensorFlow ops, or build the dataset with from_tensor_slices"},
+    Remedy{"Mkl", "the client fused it for oneDNN; start Python with TF_ENABLE_ONEDNN_OPTS=0"},
     Remedy{"Xla", "XLA is not available; remove jit_compile"},
     Remedy{"Cudnn", "cuDNN needs a GPU; build the model where TensorFlow sees none"},
     Remedy{"Save", "a graph may not write files; return the values instead"},

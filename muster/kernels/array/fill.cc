@@ -103,6 +103,14 @@ absl::Status Tile(KernelContext& context) {
   return SetResult(context, ReadBox(box, input, repeating, std::move(shape)));
 }
 
+absl::Status Empty(KernelContext& context, DType dtype) {
+  MUSTER_ASSIGN_OR_RETURN(Shape shape, ReadShape(context.input(0), "shape"));
+  return SetResult(context, Tensor::Zeros(dtype, std::move(shape)));
+}
+
+// Tensors are copied when they are written to, and so need no copy before.
+absl::Status PassOn(KernelContext& context) { return SetResult(context, context.TakeInput(0)); }
+
 absl::Status OneHot(KernelContext& context, int64_t given_axis) {
   MUSTER_ASSIGN_OR_RETURN(const Tensor indices, ToInt64(context.input(0), "indices"));
   MUSTER_ASSIGN_OR_RETURN(const int64_t depth, ReadScalar<int32_t>(context.input(1), "depth"));
@@ -131,6 +139,9 @@ absl::Status OneHot(KernelContext& context, int64_t given_axis) {
 
 void AddFillOps(OpTable& ops) {
   ops.Add("Fill", "dims, value -> output", Fill);
+  ops.Add("Empty", "shape -> output", WithAttr(Empty, "dtype"));
+  ops.Add("DeepCopy", "x -> y", PassOn);
+  ops.Add("GuaranteeConst", "input -> output", PassOn);
   ops.Add("ZerosLike", "x -> y", ZerosLike);
   ops.Add("OnesLike", "x -> y", OnesLike);
   ops.Add("Range", "start, limit, delta -> output", Range);

@@ -12,7 +12,7 @@ namespace muster::internal {
 // How many steps of `delta` lie before `limit`; none if they lead away from it.
 template <typename T>
 absl::StatusOr<int64_t> RangeLength(T start, T limit, T delta) {
-  if (delta == 0) return InvalidArgument("delta must not be zero");
+  if (!(delta > 0 || delta < 0)) return InvalidArgument("delta must not be zero or NaN");
   if (delta > 0 ? start >= limit : start <= limit) return 0;
   if constexpr (std::is_integral_v<T>) {
     const auto distance = [](T low, T high) {

@@ -112,6 +112,20 @@ absl::Status DynamicStitch(KernelContext& context) {
   return SetResult(context, std::move(out));
 }
 
+// Row numbers wrap around. Unlike in TensorFlow, only the result is changed, and never the input.
+absl::Status UpdateRows(KernelContext& context, ScatterMode mode) {
+  Tensor x = context.TakeInput(0);
+  MUSTER_RETURN_IF_ERROR(ExpectMinRank(x, 1, "x"));
+  MUSTER_RETURN_IF_ERROR(ExpectRank(context.input(1), 1, "i"));
+  MUSTER_RETURN_IF_ERROR(ExpectRank(context.input(2), x.rank(), "v"));
+  MUSTER_ASSIGN_OR_RETURN(Integers rows, ReadIntegers(context.input(1), "i"));
+  if (x.size() > 0) {
+    for (int64_t& row : rows) row = (row % x.dim(0) + x.dim(0)) % x.dim(0);
+    MUSTER_RETURN_IF_ERROR(Scatter(mode, x, Tensor::Vector<int64_t>(rows), context.input(2)));
+  }
+  return SetResult(context, std::move(x));
+}
+
 }  // namespace
 
 absl::Status ScatterRows(ScatterMode mode, Tensor& target, std::span<const int64_t> rows,
@@ -176,6 +190,12 @@ absl::Status ScatterNd(ScatterMode mode, Tensor& target, const Tensor& indices,
 }
 
 void AddScatterOps(OpTable& ops) {
+  for (const auto& [name, mode] : {std::pair{"InplaceUpdate", ScatterMode::kUpdate},
+                                   {"InplaceAdd", ScatterMode::kAdd},
+                                   {"InplaceSub", ScatterMode::kSub}}) {
+    ops.Add(name, "x, i, v -> y",
+            [mode = mode](KernelContext& context) { return UpdateRows(context, mode); });
+  }
   constexpr std::string_view kTensorScatter = "tensor, indices, updates -> output";
   ops.Add("ScatterNd", "indices, updates, shape -> output", ScatterIntoZeros);
   ops.Add("TensorScatterUpdate", kTensorScatter, TensorScatter(ScatterMode::kUpdate));

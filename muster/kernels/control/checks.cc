@@ -7,6 +7,7 @@
 #include "muster/engine/internal/run_context.h"
 #include "muster/kernels/control/control_ops.h"
 #include "muster/kernels/internal/arguments.h"
+#include "muster/kernels/math/cast.h"
 #include "muster/values/internal/dispatch.h"
 
 namespace muster::internal {
@@ -23,16 +24,21 @@ std::string Summarize(const Tensor& data, int64_t limit) {
   return data.ToString(limit < 0 || limit > kMostElements ? kMostElements : limit);
 }
 
+// Of the inputs after the first.
+std::string SummarizeData(const KernelContext& context, int64_t limit) {
+  constexpr int kMostData = 12;
+  std::string text;
+  for (int i = 1; i < context.num_inputs() && i <= kMostData; ++i) {
+    text += Concat(" [", Summarize(context.input(i), limit), "]");
+  }
+  return text;
+}
+
 absl::StatusOr<Kernel> MakeAssert(NodeInfo& node) {
   return [limit = node.Get<int64_t>("summarize", 3)](KernelContext& context) -> absl::Status {
     MUSTER_ASSIGN_OR_RETURN(const bool holds, ReadScalar<bool>(context.input(0), "the condition"));
     if (holds) return absl::OkStatus();
-    constexpr int kMostData = 12;
-    std::string message = "assertion failed:";
-    for (int i = 1; i < context.num_inputs() && i <= kMostData; ++i) {
-      message += Concat(" [", Summarize(context.input(i), limit), "]");
-    }
-    return InvalidArgument(message);
+    return InvalidArgument("assertion failed:", SummarizeData(context, limit));
   };
 }
 
@@ -69,6 +75,25 @@ absl::Status Print(KernelContext& context) {
   return absl::OkStatus();
 }
 
+// The older op, which passes its first input on. A kernel keeps no count, so a node with a
+// `first_n` logs nothing, where it would log for every element of every client.
+absl::StatusOr<Kernel> MakePrintAndPass(NodeInfo& node) {
+  return [message = node.Get<std::string>("message", ""), limit = node.Get<int64_t>("summarize", 3),
+          silent = node.Get<int64_t>("first_n", -1) >= 0](KernelContext& context) {
+    if (!silent) LogInfo("print: ", message + SummarizeData(context, limit));
+    return SetResult(context, context.TakeInput(0));
+  };
+}
+
+absl::Status ToBool(KernelContext& context) {
+  const Tensor& x = context.input(0);
+  if (x.rank() > 0) return SetResult(context, Tensor::Scalar(x.size() > 0));
+  if (x.dtype() == DType::kString) {
+    return SetResult(context, Tensor::Scalar(!x.scalar<std::string>().empty()));
+  }
+  return SetResult(context, Cast(x, DType::kBool));
+}
+
 // The call's start, plus under a second. TFF seeds noise from the microseconds, so each reading of
 // each client differs.
 absl::Status Timestamp(KernelContext& context) {
@@ -83,6 +108,9 @@ void AddCheckOps(OpTable& ops) {
   constexpr OpEffect kStateful = OpEffect::kStateful;
   ops.Add("Assert", "condition, data* ->", MakeAssert, kStateful);
   ops.Add("CheckNumerics", "tensor -> output", MakeCheckNumerics);
+  ops.Add("CheckNumericsV2", "tensor -> output", MakeCheckNumerics);
+  ops.Add("ToBool", "input -> output", ToBool);
+  ops.Add("Print", "input, data* -> output", MakePrintAndPass, kStateful);
   ops.Add("EnsureShape", "input -> output", MakeEnsureShape);
   ops.Add("PrintV2", "input ->", Print, kStateful);
   ops.Add("Timestamp", "-> ts", Timestamp, kStateful);

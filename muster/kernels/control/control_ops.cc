@@ -10,6 +10,7 @@ void AddControlOps(OpTable& ops) {
   AddCheckOps(ops);
   AddFunctionalOps(ops);
   AddRemoteCall(ops);
+  AddGrapplerOps(ops);
 }
 
 }  // namespace muster::internal

@@ -7,5 +7,6 @@ namespace muster::internal {
 void AddCheckOps(OpTable& ops);
 void AddFunctionalOps(OpTable& ops);
 void AddRemoteCall(OpTable& ops);
+void AddGrapplerOps(OpTable& ops);
 
 }  // namespace muster::internal

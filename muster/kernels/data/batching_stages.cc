@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <iterator>
+#include <numeric>
 
+#include "muster/kernels/data/composites.h"
 #include "muster/kernels/data/data_ops.h"
 #include "muster/kernels/data/stage_function.h"
 #include "muster/kernels/data/variants.h"
@@ -207,6 +209,50 @@ absl::StatusOr<StageMaker> LoadMapAndBatch(NodeInfo& node) {
   };
 }
 
+// Every element of each tensor is an entry, zero or not.
+struct SparseBatchPass {
+  Cursor input;
+  int64_t size;
+  Shape limits;  // A negative size means the largest in the batch.
+
+  absl::StatusOr<bool> Next(RunContext& run, Element& element) {
+    std::vector<SparseTensor> rows;
+    BufferBudget budget;
+    while (std::ssize(rows) < size) {
+      MUSTER_ASSIGN_OR_RETURN(const bool more, input.Next(run, element));
+      if (!more) break;
+      if (element.size() != 1)
+        return InvalidArgument("a sparse batch takes elements of one tensor");
+      MUSTER_RETURN_IF_ERROR(budget.Hold(element));
+      MUSTER_ASSIGN_OR_RETURN(rows.emplace_back(), AsSparse(element[0]));
+      MUSTER_RETURN_IF_ERROR(ExpectSameDType(rows[0].values, element[0]));
+    }
+    if (rows.empty()) return false;
+    MUSTER_ASSIGN_OR_RETURN(SparseTensor batch, StackSparse(rows));
+    element = {Pack(std::move(batch))};
+    return true;
+  }
+
+  absl::StatusOr<SparseTensor> AsSparse(const Tensor& dense) const {
+    SparseTensor sparse;
+    MUSTER_ASSIGN_OR_RETURN(sparse.shape, PaddedShape({{&dense, 1}, 1, 0}, {limits, dense}));
+    std::vector<int64_t> positions(dense.size());
+    std::iota(positions.begin(), positions.end(), 0);
+    MUSTER_ASSIGN_OR_RETURN(sparse.indices, ExpandPositions(positions, dense.shape()));
+    MUSTER_ASSIGN_OR_RETURN(sparse.values, dense.Reshaped({dense.size()}));
+    return sparse;
+  }
+};
+
+absl::StatusOr<Behavior> SparseBatch(KernelContext& context) {
+  MUSTER_ASSIGN_OR_RETURN(const StagePtr input, ReadStage(context.input(0)));
+  MUSTER_ASSIGN_OR_RETURN(const int64_t size, ReadPositive(context.input(1), "batch_size"));
+  MUSTER_ASSIGN_OR_RETURN(const Padding rows, ReadPadding(context.input(2), context.input(1)));
+  const int64_t count = input->cardinality();
+  return Behavior{Passes<SparseBatchPass>(input, size, rows.shape.sizes()),
+                  count > 0 ? (count - 1) / size + 1 : count};
+}
+
 struct UnbatchPass {
   Cursor input;
   Element batch;
@@ -277,6 +323,7 @@ void AddBatchingStages(OpTable& ops) {
            "input_dataset, other_arguments*Targuments, batch_size, num_parallel_calls, "
            "drop_remainder",
            LoadMapAndBatch);
+  AddStage(ops, "DenseToSparseBatchDataset", "input_dataset, batch_size, row_shape", SparseBatch);
   AddStage(ops, "UnbatchDataset", "input_dataset", Unbatch);
   AddStage(ops, "RebatchDatasetV2", "input_dataset, batch_sizes, drop_remainder", Rebatch);
 }

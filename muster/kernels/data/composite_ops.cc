@@ -1,9 +1,11 @@
-// Ragged and sparse tensors packed into variants, which is how they pass between dataset stages.
+// Ops that pack ragged and sparse tensors into variants, and unpack them.
 
 #include <algorithm>
 #include <numeric>
 
+#include "muster/kernels/data/composites.h"
 #include "muster/kernels/data/data_ops.h"
+#include "muster/kernels/data/stage.h"
 #include "muster/kernels/data/variants.h"
 #include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/internal/elements.h"
@@ -11,26 +13,6 @@
 
 namespace muster::internal {
 namespace {
-
-using Splits = std::vector<int64_t>;
-
-struct Ragged {
-  std::vector<Splits> splits;  // Outermost first. Each goes from 0 up to the rows of the next.
-  Tensor values;               // Of rank 1 or more, unless there are no splits.
-
-  int64_t rows() const { return splits.empty() ? values.dim(0) : std::ssize(splits[0]) - 1; }
-};
-
-template <typename T>
-struct Packed final : Object {
-  explicit Packed(T value) : value(std::move(value)) {}
-  T value;
-};
-
-template <typename T>
-Tensor Pack(T value) {
-  return Tensor::Variant(std::make_shared<Packed<T>>(std::move(value)));
-}
 
 // The rows of all the tensors, which have rank 1 or more. One without rows may have any shape.
 absl::StatusOr<Tensor> JoinRows(DType dtype, std::span<const Tensor> parts) {
@@ -53,34 +35,11 @@ absl::StatusOr<Tensor> JoinRows(DType dtype, std::span<const Tensor> parts) {
   return out;
 }
 
-absl::StatusOr<Ragged> ReadRagged(const KernelContext& context) {
-  const int levels = context.num_inputs() - 1;
-  Ragged ragged{std::vector<Splits>(levels), context.input(levels)};
-  if (ElementSize(ragged.values.dtype()) == 0) {
-    return InvalidArgument("cannot pack values of dtype ", ragged.values.dtype());
-  }
-  if (levels == 0) return ragged;
-  MUSTER_RETURN_IF_ERROR(ExpectMinRank(ragged.values, 1, "the values"));
-  int64_t inner_rows = ragged.values.dim(0);
-  for (int level = levels - 1; level >= 0; --level) {
-    MUSTER_ASSIGN_OR_RETURN(const Integers splits,
-                            ReadIntegers(context.input(level), "the splits"));
-    if (splits.empty() || splits[0] != 0 || splits.back() != inner_rows ||
-        !std::ranges::is_sorted(splits)) {
-      return InvalidArgument("the splits ", context.input(level), " do not rise from 0 to ",
-                             inner_rows);
-    }
-    ragged.splits[level].assign(splits.begin(), splits.end());
-    inner_rows = std::ssize(splits) - 1;
-  }
-  return ragged;
-}
-
 Ragged RaggedRow(const Ragged& ragged, int64_t row) {
   if (ragged.splits.empty()) return {{}, ragged.values.Row(row)};
   int64_t first = ragged.splits[0][row];
   int64_t last = ragged.splits[0][row + 1];
-  Ragged out;
+  Ragged out{.splits_dtype = ragged.splits_dtype};
   for (const Splits& all : std::span(ragged.splits).subspan(1)) {
     Splits& part = out.splits.emplace_back(all.begin() + first, all.begin() + last + 1);
     first = part.front();
@@ -93,7 +52,8 @@ Ragged RaggedRow(const Ragged& ragged, int64_t row) {
 
 absl::StatusOr<Kernel> LoadPackRagged(NodeInfo& node) {
   return [batched = node.Get<bool>("batched_input")](KernelContext& context) {
-    MUSTER_ASSIGN_OR_RETURN(Ragged ragged, ReadRagged(context));
+    MUSTER_ASSIGN_OR_RETURN(Ragged ragged,
+                            Ragged::Read(CopyInputs(context, 0, context.num_inputs())));
     if (!batched) return SetResult(context, Pack(std::move(ragged)));
     MUSTER_RETURN_IF_ERROR(ExpectMinRank(ragged.values, 1, "the values"));
     return SetResult(context, MakeVariantRows(ragged.rows(), [&](int64_t row) {
@@ -201,30 +161,6 @@ absl::StatusOr<Kernel> LoadPackSparse(NodeInfo& node) {
   };
 }
 
-// There is at least one part. The shape is the largest along each axis.
-absl::StatusOr<SparseTensor> StackSparse(std::span<const SparseTensor> parts) {
-  Shape shape = parts[0].shape;
-  std::vector<int64_t> indices;
-  std::vector<Tensor> values;
-  for (int64_t row = 0; row < std::ssize(parts); ++row) {
-    const SparseTensor& part = parts[row];
-    if (part.shape.rank() != shape.rank()) {
-      return InvalidArgument("cannot batch the shapes ", parts[0].shape, " and ", part.shape);
-    }
-    std::ranges::transform(shape, part.shape, shape.begin(), std::ranges::max);
-    for (int64_t entry = 0; entry < part.count(); ++entry) {
-      indices.push_back(row);
-      std::ranges::copy(part.index(entry), std::back_inserter(indices));
-    }
-    values.push_back(part.values);
-  }
-  SparseTensor out{.shape = shape.WithLeading(std::ssize(parts))};
-  MUSTER_ASSIGN_OR_RETURN(out.values, JoinRows(values[0].dtype(), values));
-  MUSTER_ASSIGN_OR_RETURN(out.indices,
-                          MakeIntegers(DType::kInt64, {out.count(), out.shape.rank()}, indices));
-  return out;
-}
-
 absl::StatusOr<SparseTensor> UnpackSparse(const Tensor& variant, DType dtype, int depth = 0) {
   const auto* const packed = variant.object<Packed<SparseTensor>>();
   if (packed != nullptr && packed->value.values.dtype() == dtype) return packed->value;
@@ -248,6 +184,52 @@ absl::StatusOr<Kernel> LoadUnpackSparse(NodeInfo& node) {
 }
 
 }  // namespace
+
+absl::StatusOr<Ragged> Ragged::Read(std::span<const Tensor> parts) {
+  if (parts.empty()) return InvalidArgument("a ragged tensor lacks its values");
+  const int levels = static_cast<int>(parts.size()) - 1;
+  Ragged ragged{std::vector<Splits>(levels), parts[levels]};
+  if (ElementSize(ragged.values.dtype()) == 0) {
+    return InvalidArgument("cannot pack values of dtype ", ragged.values.dtype());
+  }
+  if (levels == 0) return ragged;
+  ragged.splits_dtype = parts[0].dtype();
+  MUSTER_RETURN_IF_ERROR(ExpectMinRank(ragged.values, 1, "the values"));
+  int64_t inner_rows = ragged.values.dim(0);
+  for (int level = levels - 1; level >= 0; --level) {
+    MUSTER_ASSIGN_OR_RETURN(const Integers splits, ReadIntegers(parts[level], "the splits"));
+    if (splits.empty() || splits[0] != 0 || splits.back() != inner_rows ||
+        !std::ranges::is_sorted(splits)) {
+      return InvalidArgument("the splits ", parts[level], " do not rise from 0 to ", inner_rows);
+    }
+    ragged.splits[level].assign(splits.begin(), splits.end());
+    inner_rows = std::ssize(splits) - 1;
+  }
+  return ragged;
+}
+
+absl::StatusOr<SparseTensor> StackSparse(std::span<const SparseTensor> parts) {
+  Shape shape = parts[0].shape;
+  std::vector<int64_t> indices;
+  std::vector<Tensor> values;
+  for (int64_t row = 0; row < std::ssize(parts); ++row) {
+    const SparseTensor& part = parts[row];
+    if (part.shape.rank() != shape.rank()) {
+      return InvalidArgument("cannot batch the shapes ", parts[0].shape, " and ", part.shape);
+    }
+    std::ranges::transform(shape, part.shape, shape.begin(), std::ranges::max);
+    for (int64_t entry = 0; entry < part.count(); ++entry) {
+      indices.push_back(row);
+      std::ranges::copy(part.index(entry), std::back_inserter(indices));
+    }
+    values.push_back(part.values);
+  }
+  SparseTensor out{.shape = shape.WithLeading(std::ssize(parts))};
+  MUSTER_ASSIGN_OR_RETURN(out.values, JoinRows(values[0].dtype(), values));
+  MUSTER_ASSIGN_OR_RETURN(out.indices,
+                          MakeIntegers(DType::kInt64, {out.count(), out.shape.rank()}, indices));
+  return out;
+}
 
 void AddCompositeOps(OpTable& ops) {
   ops.Add("RaggedTensorToVariant", "rt_nested_splits*, rt_dense_values -> encoded_ragged",

@@ -23,6 +23,11 @@ void AddDataOps(OpTable& ops) {
   AddSourceStages(ops);
   AddSqlStage(ops);
   AddTensorArrayOps(ops);
+  AddTensorProtoOps(ops);
+  AddVariantArrayOps(ops);
+  AddFileOps(ops);
+  AddCsvStage(ops);
+  AddExampleStage(ops);
 }
 
 }  // namespace muster::internal

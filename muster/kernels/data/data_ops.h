@@ -23,5 +23,10 @@ void AddSelectingStages(OpTable& ops);
 void AddSourceStages(OpTable& ops);
 void AddSqlStage(OpTable& ops);
 void AddTensorArrayOps(OpTable& ops);
+void AddTensorProtoOps(OpTable& ops);
+void AddVariantArrayOps(OpTable& ops);
+void AddFileOps(OpTable& ops);
+void AddCsvStage(OpTable& ops);
+void AddExampleStage(OpTable& ops);
 
 }  // namespace muster::internal

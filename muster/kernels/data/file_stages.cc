@@ -9,23 +9,46 @@
 #include "muster/kernels/data/file_stream.h"
 #include "muster/kernels/data/stage.h"
 #include "muster/kernels/internal/arguments.h"
+#include "muster/kernels/math/segments.h"
 
 namespace muster::internal {
 namespace {
 
 // Nothing at the end of the file.
 using Record = std::optional<std::string>;
-using RecordReader = absl::StatusOr<Record> (*)(const RunContext&, FileStream&);
+// Each file gets a copy of its own, which may keep state.
+using RecordReader = std::function<absl::StatusOr<Record>(const RunContext&, FileStream&)>;
 
-// Like TensorFlow, it drops carriage returns wherever they are.
 absl::StatusOr<Record> ReadTextLine(const RunContext& run, FileStream& file) {
-  std::string line;
-  MUSTER_RETURN_IF_ERROR(file.ReadLine(run, line));
-  std::erase(line, '\r');
-  if (line.empty()) return Record();
-  if (line.back() == '\n') line.pop_back();
-  return Record(std::move(line));
+  return file.ReadTextLine(run);
 }
+
+// Stays the length of the footer ahead, since a compressed file does not say how long it is.
+struct FixedLengthReader {
+  absl::StatusOr<Record> operator()(const RunContext& run, FileStream& file) {
+    if (!std::exchange(started, true)) {
+      MUSTER_RETURN_IF_ERROR(file.Read(run, header + footer, ahead));
+      if (ahead.size() < header + footer)
+        return InvalidArgument("the file is shorter than its header and footer");
+      ahead.erase(0, header);
+    }
+    MUSTER_RETURN_IF_ERROR(file.Read(run, length, ahead));
+    if (ahead.size() == footer) return Record();
+    if (ahead.size() < footer + length) {
+      return InvalidArgument("the last record has ", ahead.size() - footer, " bytes instead of ",
+                             length);
+    }
+    Record record = ahead.substr(0, length);
+    ahead.erase(0, length);
+    return record;
+  }
+
+  size_t header;
+  size_t length;
+  size_t footer;
+  bool started = false;
+  std::string ahead;
+};
 
 // The checksum of the TFRecord format: CRC-32C, rotated and offset.
 uint32_t MaskedCrc(std::string_view bytes) {
@@ -62,6 +85,7 @@ absl::StatusOr<Record> ReadTfRecord(const RunContext& run, FileStream& file) {
 struct FilesPass {
   Tensor paths;
   Compression compression;
+  RecordReader fresh;
   RecordReader read;
   int64_t index = 0;
   std::unique_ptr<FileStream> file;
@@ -84,6 +108,7 @@ struct FilesPass {
   absl::StatusOr<Record> ReadFrom(const RunContext& run, const std::string& path) {
     if (file == nullptr) {
       MUSTER_ASSIGN_OR_RETURN(file, FileStream::Open(run, path, compression));
+      read = fresh;
     }
     absl::StatusOr<Record> record = read(run, *file);
     if (!record.ok()) return Annotate(record.status(), "file ", Quote(path));
@@ -91,27 +116,33 @@ struct FilesPass {
   }
 };
 
-template <RecordReader kRead>
-absl::StatusOr<Behavior> FromFiles(KernelContext& context) {
-  const Tensor& paths = context.input(0);
-  if (paths.dtype() != DType::kString || paths.rank() > 1) {
-    return InvalidArgument("filenames must be a string or a vector of them: ", paths.TypeString());
-  }
-  MUSTER_ASSIGN_OR_RETURN(const std::string name,
-                          ReadScalar<std::string>(context.input(1), "compression_type"));
-  MUSTER_ASSIGN_OR_RETURN(const Compression compression, ParseCompression(name));
-  MUSTER_ASSIGN_OR_RETURN(const int64_t buffer,
-                          ReadScalar<int64_t>(context.input(2), "buffer_size"));
-  if (buffer < 0) return InvalidArgument("buffer_size must not be negative, but is ", buffer);
-  return Behavior{Passes<FilesPass>(paths, compression, kRead)};
+StageMaker FromFiles(const RecordReader& read) {
+  return [read](KernelContext& context) -> absl::StatusOr<Behavior> {
+    MUSTER_ASSIGN_OR_RETURN(const FileList files,
+                            FileList::Read(context.input(0), context.input(1), context.input(2)));
+    return Behavior{Passes<FilesPass>(files.paths, files.compression, read)};
+  };
+}
+
+absl::StatusOr<Behavior> FromFixedLengthFiles(KernelContext& context) {
+  MUSTER_ASSIGN_OR_RETURN(const FileList files,
+                          FileList::Read(context.input(0), context.input(5), context.input(4)));
+  MUSTER_ASSIGN_OR_RETURN(const size_t header, ReadCount(context.input(1), "header_bytes"));
+  MUSTER_ASSIGN_OR_RETURN(const size_t length, ReadPositive(context.input(2), "record_bytes"));
+  MUSTER_ASSIGN_OR_RETURN(const size_t footer, ReadCount(context.input(3), "footer_bytes"));
+  const RecordReader read = FixedLengthReader{header, length, footer};
+  return Behavior{Passes<FilesPass>(files.paths, files.compression, read)};
 }
 
 }  // namespace
 
 void AddFileStages(OpTable& ops) {
   constexpr std::string_view kInputs = "filenames, compression_type, buffer_size";
-  AddStage(ops, "TextLineDataset", kInputs, FromFiles<ReadTextLine>);
-  AddStage(ops, "TFRecordDataset", kInputs, FromFiles<ReadTfRecord>);
+  AddStage(ops, "TextLineDataset", kInputs, FromFiles(ReadTextLine));
+  AddStage(ops, "TFRecordDataset", kInputs, FromFiles(ReadTfRecord));
+  AddStage(ops, "FixedLengthRecordDatasetV2",
+           "filenames, header_bytes, record_bytes, footer_bytes, buffer_size, compression_type",
+           FromFixedLengthFiles);
 }
 
 }  // namespace muster::internal

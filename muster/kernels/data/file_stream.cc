@@ -11,6 +11,7 @@
 
 #include "muster/base/internal/data_root.h"
 #include "muster/engine/internal/engine.h"
+#include "muster/kernels/internal/arguments.h"
 
 namespace muster::internal {
 namespace {
@@ -79,6 +80,19 @@ absl::StatusOr<Compression> ParseCompression(std::string_view name) {
   return InvalidArgument("compression_type must be empty, GZIP or ZLIB, but is ", Quote(name));
 }
 
+absl::StatusOr<FileList> FileList::Read(const Tensor& paths, const Tensor& compression,
+                                        const Tensor& buffer_size) {
+  if (paths.dtype() != DType::kString || paths.rank() > 1) {
+    return InvalidArgument("filenames must be a string or a vector of them: ", paths.TypeString());
+  }
+  MUSTER_ASSIGN_OR_RETURN(const auto name,
+                          ReadScalar<std::string>(compression, "compression_type"));
+  MUSTER_ASSIGN_OR_RETURN(const Compression parsed, ParseCompression(name));
+  MUSTER_ASSIGN_OR_RETURN(const int64_t buffer, ReadScalar<int64_t>(buffer_size, "buffer_size"));
+  if (buffer < 0) return InvalidArgument("buffer_size must not be negative, but is ", buffer);
+  return FileList{paths, parsed};
+}
+
 absl::StatusOr<std::unique_ptr<FileStream>> FileStream::Open(const RunContext& run,
                                                              std::string_view path,
                                                              Compression compression) {
@@ -119,6 +133,15 @@ absl::Status FileStream::ReadLine(const RunContext& run, std::string& out) {
     if (found || part.empty()) return absl::OkStatus();
   }
   return TooLong();
+}
+
+absl::StatusOr<std::optional<std::string>> FileStream::ReadTextLine(const RunContext& run) {
+  std::string line;
+  MUSTER_RETURN_IF_ERROR(ReadLine(run, line));
+  std::erase(line, '\r');
+  if (line.empty()) return std::nullopt;
+  if (line.back() == '\n') line.pop_back();
+  return line;
 }
 
 absl::Status FileStream::Refill(const RunContext& run) {

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -15,6 +16,14 @@ enum class Compression : uint8_t { kNone, kGzip, kZlib };
 
 // "", "GZIP" or "ZLIB".
 absl::StatusOr<Compression> ParseCompression(std::string_view name);
+
+// The inputs `filenames`, `compression_type` and `buffer_size` of a dataset.
+struct FileList {
+  static absl::StatusOr<FileList> Read(const Tensor& paths, const Tensor& compression,
+                                       const Tensor& buffer_size);
+  Tensor paths;
+  Compression compression;
+};
 
 // Reads a file under the data root from start to end, inflating it on the way. A file that is cut
 // short or corrupt gives DATA_LOSS. Reads stop when the run is cancelled.
@@ -36,6 +45,10 @@ class FileStream {
 
   // Appends the bytes up to and including the next newline, or else up to the end of the file.
   absl::Status ReadLine(const RunContext& run, std::string& out);
+
+  // The next line without its end, or nothing at the end of the file. Like TensorFlow, it drops
+  // carriage returns wherever they are.
+  absl::StatusOr<std::optional<std::string>> ReadTextLine(const RunContext& run);
 
  private:
   class Inflater;

@@ -1,4 +1,4 @@
-// Stages that make or read datasets of datasets.
+// Stages that group elements, or make or read datasets of datasets.
 
 #include <deque>
 #include <iterator>
@@ -215,14 +215,69 @@ struct GroupPass {
   }
 };
 
-absl::StatusOr<StageMaker> LoadGroupByWindow(NodeInfo& node) {
+// Their captured inputs follow the dataset, in this order.
+absl::StatusOr<std::vector<UnboundFunction>> LoadFunctions(
+    NodeInfo& node, std::initializer_list<std::string_view> names) {
   std::vector<UnboundFunction> functions;
-  for (const std::string_view name : {"key_func", "reduce_func", "window_size_func"}) {
+  for (const std::string_view name : names) {
     const int first = functions.empty() ? 1 : functions.back().end_input();
     MUSTER_ASSIGN_OR_RETURN(
         functions.emplace_back(),
         UnboundFunction::Load(node, name, Concat("T", name, "_other_arguments"), first));
   }
+  return functions;
+}
+
+// Folds the elements of each key, and then gives the results in the order of the keys.
+struct ReducerPass {
+  Cursor input;
+  std::vector<StageFunction> functions;
+  std::map<int64_t, Element> states;
+  BufferBudget budget;
+
+  enum Function : uint8_t { kKey, kStart, kReduce, kFinish };
+
+  absl::StatusOr<bool> Next(RunContext& run, Element& element) {
+    while (!input.ended()) {
+      MUSTER_ASSIGN_OR_RETURN(const bool more, input.Next(run, element));
+      if (more) MUSTER_RETURN_IF_ERROR(Fold(run, element));
+    }
+    if (states.empty()) return false;
+    element = std::move(states.extract(states.begin()).mapped());
+    MUSTER_RETURN_IF_ERROR(functions[kFinish].Call(run, element));
+    return true;
+  }
+
+  absl::Status Fold(RunContext& run, const Element& element) {
+    MUSTER_ASSIGN_OR_RETURN(const Tensor key,
+                            functions[kKey].CallForScalar(run, element, DType::kInt64, "key_func"));
+    const auto found = states.find(key.scalar<int64_t>());
+    Element state = found != states.end() ? found->second : Element{key};
+    if (found == states.end()) MUSTER_RETURN_IF_ERROR(functions[kStart].Call(run, state));
+    state.insert(state.end(), element.begin(), element.end());
+    MUSTER_RETURN_IF_ERROR(functions[kReduce].Call(run, state));
+    MUSTER_RETURN_IF_ERROR(budget.Hold(state));
+    if (found != states.end()) budget.Release(found->second);
+    states[key.scalar<int64_t>()] = std::move(state);
+    return absl::OkStatus();
+  }
+};
+
+absl::StatusOr<StageMaker> LoadGroupByReducer(NodeInfo& node) {
+  MUSTER_ASSIGN_OR_RETURN(
+      const auto functions,
+      LoadFunctions(node, {"key_func", "init_func", "reduce_func", "finalize_func"}));
+  return [=](KernelContext& context) -> absl::StatusOr<Behavior> {
+    MUSTER_ASSIGN_OR_RETURN(const StagePtr input, ReadStage(context.input(0)));
+    std::vector<StageFunction> bound;
+    for (const UnboundFunction& function : functions) bound.push_back(function.Bind(context));
+    return Behavior{Passes<ReducerPass>(input, std::move(bound))};
+  };
+}
+
+absl::StatusOr<StageMaker> LoadGroupByWindow(NodeInfo& node) {
+  MUSTER_ASSIGN_OR_RETURN(const auto functions,
+                          LoadFunctions(node, {"key_func", "reduce_func", "window_size_func"}));
   return [=](KernelContext& context) -> absl::StatusOr<Behavior> {
     MUSTER_ASSIGN_OR_RETURN(const StagePtr input, ReadStage(context.input(0)));
     Opener groups = Passes<GroupPass>(input, functions[0].Bind(context), functions[1].Bind(context),
@@ -243,6 +298,10 @@ void AddNestingStages(OpTable& ops) {
   AddStage(ops, "ParallelInterleaveDatasetV4", buffered + ", num_parallel_calls", LoadInterleave);
   AddStage(ops, "LegacyParallelInterleaveDatasetV2", buffered, LoadInterleave);
   AddStage(ops, "WindowDataset", "input_dataset, size, shift, stride, drop_remainder", Window);
+  AddStage(ops, "ExperimentalGroupByReducerDataset",
+           "input_dataset, key*Tkey_func_other_arguments, init*Tinit_func_other_arguments, "
+           "reduce*Treduce_func_other_arguments, finalize*Tfinalize_func_other_arguments",
+           LoadGroupByReducer);
   AddStage(ops, "GroupByWindowDataset",
            "input_dataset, key*Tkey_func_other_arguments, reduce*Treduce_func_other_arguments, "
            "window_size*Twindow_size_func_other_arguments",

@@ -2,7 +2,10 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "muster/engine/internal/resource_names.h"
+#include "muster/kernels/data/composites.h"
 #include "muster/kernels/data/stage.h"
+#include "muster/kernels/data/variant_arrays.h"
+#include "muster/kernels/data/variants.h"
 #include "muster/kernels/internal/variable.h"
 #include "muster/kernels/state/table.h"
 #include "muster/values/internal/sequence_writer.h"
@@ -12,7 +15,8 @@ namespace {
 
 bool IsData(const Tensor& tensor) { return ElementSize(tensor.dtype()) != 0; }
 
-// Each method gives the name of the node that it wrote. Stage::kMaxDepth bounds the recursion.
+// Each method gives the name of the node that it wrote. Stage::kMaxDepth and kMaxStacks bound
+// the recursion.
 class StageWriter {
  public:
   absl::StatusOr<std::string> WriteStage(const Stage& stage) {
@@ -44,8 +48,27 @@ class StageWriter {
       MUSTER_ASSIGN_OR_RETURN(const Variable* variable, InitializedVariable(tensor));
       if (IsData(variable->value)) return WriteVariable(variable->value);
     }
-    return Unimplemented("a dataset cannot leave its graph if it holds a ", tensor.dtype(),
-                         " other than a dataset, a variable or a table");
+    if (tensor.dtype() == DType::kVariant) return WriteVariants(tensor);
+    return Unimplemented(
+        "a dataset cannot leave its graph if it holds a resource other than a variable or a table");
+  }
+
+  absl::StatusOr<std::string> WriteVariants(const Tensor& variants) {
+    MUSTER_ASSIGN_OR_RETURN(const std::vector<Tensor> scalars, FlattenVariants(variants));
+    if (scalars.empty() || scalars[0].object<Stage>() == nullptr) {
+      MUSTER_ASSIGN_OR_RETURN(std::string bytes, SerializeVariants(variants));
+      return writer_.Add("ParseTensor", {writer_.Bind(Tensor::Scalar(std::move(bytes)))},
+                         {{"out_type", DType::kVariant}});
+    }
+    if (++stacks_ > kMaxStacks)
+      return ResourceExhausted("stacks of datasets lie more than ", kMaxStacks, " deep");
+    std::vector<std::string> rows;
+    for (const Tensor& row : variants.object<VariantRows>()->rows) {
+      MUSTER_ASSIGN_OR_RETURN(rows.emplace_back(), WriteTensor(row));
+    }
+    --stacks_;
+    Attrs attrs = {{"T", DType::kVariant}, {"N", std::ssize(rows)}};
+    return writer_.Add("Pack", std::move(rows), std::move(attrs));
   }
 
   std::string WriteVariable(const Tensor& value) {
@@ -80,6 +103,9 @@ class StageWriter {
     return writer_.Add("Identity", {handle, "^" + initializer}, {{"T", DType::kResource}});
   }
 
+  static constexpr int kMaxStacks = 4;
+
+  int stacks_ = 0;
   SequenceWriter writer_;
   absl::flat_hash_map<const Object*, std::string> written_;
 };

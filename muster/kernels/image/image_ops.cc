@@ -25,6 +25,8 @@ void AddImageOps(OpTable& ops) {
   AddPatchOps(ops);
   AddResamplingOps(ops);
   AddWarpingOps(ops);
+  AddBoxOps(ops);
+  AddPoolPositionOps(ops);
 }
 
 }  // namespace muster::internal

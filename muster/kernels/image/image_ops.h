@@ -15,5 +15,7 @@ void AddColorOps(OpTable& ops);
 void AddPatchOps(OpTable& ops);
 void AddResamplingOps(OpTable& ops);
 void AddWarpingOps(OpTable& ops);
+void AddBoxOps(OpTable& ops);
+void AddPoolPositionOps(OpTable& ops);
 
 }  // namespace muster::internal

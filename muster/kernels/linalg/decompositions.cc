@@ -126,7 +126,9 @@ struct Lu {
 
   absl::Status Solve(MatrixView<const T> b, MatrixView<T> x) const {
     for (int64_t i = 0; i < size; ++i) {
-      if (!(std::abs(Pivot(i)) > 0)) return InvalidArgument("a matrix is not invertible");
+      // As in TensorFlow, a NaN that is not in the first pivot spreads through the result.
+      if (Pivot(i) == T(0) || std::isnan(std::abs(Pivot(0))))
+        return InvalidArgument("a matrix is not invertible");
       std::copy_n(b.data + rows[i] * b.columns, b.columns, x.data + i * b.columns);
     }
     SolveTriangular<T>(Triangle::kUnitLower, {triangles.data(), size, size}, x);

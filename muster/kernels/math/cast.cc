@@ -97,6 +97,7 @@ void TruncateFor(DType to, Tensor& x) {
   const int held = SignificandBits(x.dtype());
   const int kept = SignificandBits(to);
   if (kept == 0 || held <= kept || x.dtype() == DType::kFloat16) return;
+  if (to == DType::kBFloat16 && x.dtype() != DType::kFloat32) return;  // TensorFlow rounds these.
   x.MakeUnique();
   if (held == std::numeric_limits<float>::digits) {
     ClearLowBits<float, uint32_t>(x, held - kept);

@@ -1,6 +1,8 @@
 // Elementwise ops that are made of others.
+#include <cmath>
 #include <utility>
 
+#include "muster/kernels/array/gather.h"
 #include "muster/kernels/data/variants.h"
 #include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/internal/broadcast.h"
@@ -25,9 +27,20 @@ absl::Status AddN(KernelContext& context) {
   return absl::OkStatus();
 }
 
+// A bound that is NaN clips nothing.
+absl::StatusOr<Tensor> WithoutNan(const Tensor& bound, double unbounded) {
+  if (!IsFloating(bound.dtype())) return bound;
+  MUSTER_ASSIGN_OR_RETURN(Tensor wide, Cast(bound, DType::kFloat64));
+  wide.MakeUnique();
+  for (double& value : wide.mutable_values<double>()) value = std::isnan(value) ? unbounded : value;
+  return Cast(std::move(wide), bound.dtype());
+}
+
 absl::StatusOr<Tensor> Clip(Tensor x, Tensor low, Tensor high) {
   static const BinaryOp& minimum = *FindBinaryOp("Minimum");
   static const BinaryOp& maximum = *FindBinaryOp("Maximum");
+  MUSTER_ASSIGN_OR_RETURN(low, WithoutNan(low, -HUGE_VAL));
+  MUSTER_ASSIGN_OR_RETURN(high, WithoutNan(high, HUGE_VAL));
   MUSTER_ASSIGN_OR_RETURN(x, Apply(minimum, std::move(x), std::move(high)));
   return Apply(maximum, std::move(x), std::move(low));
 }
@@ -57,6 +70,22 @@ absl::Status ClipByValue(KernelContext& context) {
   return SetResult(context, Apply(*FindBinaryOp("Complex"), std::move(real), std::move(imag)));
 }
 
+absl::Status Cross(KernelContext& context) {
+  const Tensor& a = context.input(0);
+  const Tensor& b = context.input(1);
+  MUSTER_RETURN_IF_ERROR(ExpectSameShape(a, b));
+  if (a.rank() == 0 || a.shape().back() != 3)
+    return InvalidArgument("the last axis must have size 3, but the shape is ", a.shape());
+  const auto term = [](const Tensor& x, const Tensor& y) -> absl::StatusOr<Tensor> {
+    MUSTER_ASSIGN_OR_RETURN(Tensor next, Gather(x, Tensor::Vector({1, 2, 0}), -1));
+    MUSTER_ASSIGN_OR_RETURN(Tensor previous, Gather(y, Tensor::Vector({2, 0, 1}), -1));
+    return Apply(*FindBinaryOp("Mul"), std::move(next), std::move(previous));
+  };
+  MUSTER_ASSIGN_OR_RETURN(Tensor forward, term(a, b));
+  MUSTER_ASSIGN_OR_RETURN(Tensor backward, term(b, a));
+  return SetResult(context, Apply(*FindBinaryOp("Sub"), std::move(forward), std::move(backward)));
+}
+
 // Equal and NotEqual can be told to answer, not fail, when the shapes do not broadcast.
 Kernel MakeEquality(NodeInfo& node) {
   return [op = FindBinaryOp(node.op()), if_incompatible = node.op() == "NotEqual",
@@ -74,6 +103,7 @@ Kernel MakeEquality(NodeInfo& node) {
 void AddCompoundOps(OpTable& ops) {
   ops.Add("AddN", "inputs* -> sum", AddN);
   ops.Add("ClipByValue", "t, clip_value_min, clip_value_max -> output", ClipByValue);
+  ops.Add("Cross", "a, b -> product", Cross);
   ops.Add("Equal", "x, y -> z", MakeEquality);
   ops.Add("NotEqual", "x, y -> z", MakeEquality);
 }

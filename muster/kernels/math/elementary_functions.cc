@@ -26,6 +26,10 @@ Complex Expm1(Complex z) {
   return {growth - 2 * (growth + 1) * sine * sine, (growth + 1) * std::sin(z.imag())};
 }
 
+// The sum flushes a subnormal, of which std::log would read the bits.
+double Log(double x) { return std::log(x + 0.0); }
+Complex Log(Complex z) { return std::log(z); }
+
 template <typename T>
 T Log1p(T x) {
   return std::log1p(x);
@@ -40,7 +44,7 @@ void DefinePowersAndLogarithms(ElementwiseTable& table) {
   DefineHot(table.Unary("Sqrt"), kOthers, [](auto x) { return std::sqrt(x); });
   DefineHot(table.Unary("Rsqrt"), kOthers, []<typename T>(T x) { return T(1) / std::sqrt(x); });
   DefineWithRow<ExpRow>(table.Unary("Exp"), kOthers, [](auto x) { return std::exp(x); });
-  DefineWithRow<LogRow>(table.Unary("Log"), kOthers, [](auto x) { return std::log(x); });
+  DefineWithRow<LogRow>(table.Unary("Log"), kOthers, [](auto x) { return Log(x); });
   Define(table.Unary("Expm1"), kAll, [](auto x) { return Expm1(x); });
   DefineWithRow<Log1pRow>(table.Unary("Log1p"), kOthers, [](auto x) { return Log1p(x); });
   Define(table.Binary("Xlogy"), kAll,

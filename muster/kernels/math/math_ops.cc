@@ -15,6 +15,8 @@ void AddMathOps(OpTable& ops) {
   AddSegmentOps(ops);
   AddHistogramOps(ops);
   AddLogScanOps(ops);
+  AddBetaOp(ops);
+  AddQuantizationOps(ops);
 }
 
 }  // namespace muster::internal

@@ -15,5 +15,7 @@ void AddReductionOps(OpTable& ops);
 void AddSegmentOps(OpTable& ops);
 void AddSelectOps(OpTable& ops);
 void AddLogScanOps(OpTable& ops);
+void AddBetaOp(OpTable& ops);
+void AddQuantizationOps(OpTable& ops);
 
 }  // namespace muster::internal

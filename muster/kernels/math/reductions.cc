@@ -3,6 +3,7 @@
 #include <cstring>
 #include <utility>
 
+#include "muster/kernels/array/conjugate.h"
 #include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/internal/elements.h"
 #include "muster/kernels/math/math_ops.h"
@@ -85,6 +86,17 @@ absl::StatusOr<Tensor> Mean(Tensor x, const ReducedAxes& axes) {
   return Cast(std::move(x), dtype);
 }
 
+absl::StatusOr<Tensor> EuclideanNorm(Tensor x, const ReducedAxes& axes) {
+  const DType dtype = x.dtype();
+  if (!IsNumeric(dtype)) return UnsupportedDType(dtype);
+  MUSTER_ASSIGN_OR_RETURN(
+      x, Cast(std::move(x), IsComplex(dtype) ? DType::kComplex128 : DType::kFloat64));
+  MUSTER_ASSIGN_OR_RETURN(x, Apply(*FindBinaryOp("Mul"), Conjugate(x), x));
+  MUSTER_ASSIGN_OR_RETURN(x, Reduce(Reduction::kSum, std::move(x), axes));
+  MUSTER_ASSIGN_OR_RETURN(x, Apply(*FindUnaryOp("Sqrt"), std::move(x)));
+  return Cast(std::move(x), dtype);
+}
+
 template <Reduction kReduction>
 absl::StatusOr<Tensor> ReduceBy(Tensor x, const ReducedAxes& axes) {
   return Reduce(kReduction, std::move(x), axes);
@@ -158,6 +170,7 @@ void AddReductionOps(OpTable& ops) {
   AddReduction(ops, "All", ReduceBy<Reduction::kAll>, DType::kBool);
   AddReduction(ops, "Any", ReduceBy<Reduction::kAny>, DType::kBool);
   AddReduction(ops, "Mean", Mean);
+  AddReduction(ops, "EuclideanNorm", EuclideanNorm, /*usual_dtype=*/DType::kInvalid);
   AddScan(ops, "Cumsum", Reduction::kSum);
   AddScan(ops, "Cumprod", Reduction::kProd);
 }

@@ -9,6 +9,7 @@
 #include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/math/math_ops.h"
 #include "muster/kernels/math/positions.h"
+#include "muster/values/internal/dispatch.h"
 
 namespace muster::internal {
 namespace {
@@ -65,6 +66,29 @@ absl::StatusOr<Tensor> ScaleRows(Tensor x, Ids ids, Scaling scaling) {
   MUSTER_ASSIGN_OR_RETURN(x, Cast(std::move(x), wide));
   MUSTER_ASSIGN_OR_RETURN(x, Apply(divide, std::move(x), std::move(divisors)));
   return Cast(std::move(x), dtype);
+}
+
+// As in TensorFlow, a row takes the place of a total that does not beat it. So a NaN replaces the
+// total, and is replaced by the next row.
+template <typename T, typename Beats>
+void KeepUnlessBeaten(const void* total, int64_t /*total_step*/, const void* row,
+                      int64_t /*row_step*/, void* out, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    const T kept = static_cast<const T*>(total)[i];
+    const T next = static_cast<const T*>(row)[i];
+    static_cast<T*>(out)[i] = Beats()(kept, next) ? kept : next;
+  }
+}
+
+absl::StatusOr<Reducer> SegmentReducer(Reduction reduction, DType dtype) {
+  MUSTER_ASSIGN_OR_RETURN(const Reducer* const found, Reducer::Find(reduction, dtype));
+  Reducer reducer = *found;
+  if (!IsFloating(dtype)) return reducer;
+  MUSTER_RETURN_IF_ERROR(Dispatch(kWideFloats, reducer.dtype, [&]<typename T>() {
+    if (reduction == Reduction::kMin) reducer.combine = KeepUnlessBeaten<T, std::less<>>;
+    if (reduction == Reduction::kMax) reducer.combine = KeepUnlessBeaten<T, std::greater<>>;
+  }));
+  return reducer;
 }
 
 // Zeroes the rows that sorted `ids` skip.
@@ -183,14 +207,14 @@ void AddSparse(OpTable& ops, const std::string& name, Scaling scaling) {
 
 absl::StatusOr<Tensor> ReduceInto(Tensor totals, Reduction reduction, const Tensor& data,
                                   int64_t width, Ids ids, Ids sources) {
-  MUSTER_ASSIGN_OR_RETURN(const Reducer* const reducer, Reducer::Find(reduction, data.dtype()));
-  MUSTER_ASSIGN_OR_RETURN(const Tensor rows, Cast(data, reducer->dtype));
-  MUSTER_ASSIGN_OR_RETURN(totals, Cast(std::move(totals), reducer->dtype));
-  const size_t row_bytes = width * ElementSize(reducer->dtype);
+  MUSTER_ASSIGN_OR_RETURN(const Reducer reducer, SegmentReducer(reduction, data.dtype()));
+  MUSTER_ASSIGN_OR_RETURN(const Tensor rows, Cast(data, reducer.dtype));
+  MUSTER_ASSIGN_OR_RETURN(totals, Cast(std::move(totals), reducer.dtype));
+  const size_t row_bytes = width * ElementSize(reducer.dtype);
   for (size_t i = 0; i < ids.size() && width > 0; ++i) {
     if (ids[i] < 0) continue;
-    reducer->Accumulate(rows.bytes() + (sources.empty() ? i : sources[i]) * row_bytes,
-                        totals.mutable_bytes() + ids[i] * row_bytes, width);
+    reducer.Accumulate(rows.bytes() + (sources.empty() ? i : sources[i]) * row_bytes,
+                       totals.mutable_bytes() + ids[i] * row_bytes, width);
   }
   return Cast(std::move(totals), data.dtype());
 }

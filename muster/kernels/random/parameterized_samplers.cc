@@ -1,9 +1,12 @@
-// Poisson and gamma samples, for each element of a tensor of parameters.
+// Poisson, binomial and gamma samples, for each element of a tensor of parameters.
 #include <array>
 #include <cmath>
 #include <limits>
 
+#include "muster/kernels/array/strided_copy.h"
+#include "muster/kernels/array/with_attr.h"
 #include "muster/kernels/internal/arguments.h"
+#include "muster/kernels/internal/broadcast.h"
 #include "muster/kernels/math/cast.h"
 #include "muster/kernels/random/distributions.h"
 #include "muster/kernels/random/streams.h"
@@ -74,6 +77,35 @@ double LargePoisson(double rate, double largest, Variates& variates) {
   }
 }
 
+// Counts the geometric waits for a success that fit into the trials.
+double SmallBinomial(double trials, double chance, Variates& variates) {
+  const auto wait = [&] { return std::ceil(std::log(variates.Uniform()) / std::log1p(-chance)); };
+  double successes = 0;
+  for (double used = wait(); used <= trials; used += wait()) ++successes;
+  return successes;
+}
+
+// Transformed rejection with squeeze (Hörmann, 1993), with the paper's names and constants.
+double LargeBinomial(double n, double p, Variates& variates) {
+  const double spq = std::sqrt(n * p * (1 - p));
+  const double b = 1.15 + 2.53 * spq;
+  const double a = -0.0873 + 0.0248 * b + 0.01 * p;
+  const auto log_mass = [&](double k) {
+    int sign = 0;
+    return k * std::log(p / (1 - p)) - lgamma_r(k + 1, &sign) - lgamma_r(n - k + 1, &sign);
+  };
+  while (true) {
+    const double u = variates.Uniform() - 0.5;
+    const double v = variates.Uniform();
+    const double us = 0.5 - std::abs(u);
+    const double k = std::floor((2 * a / us + b) * u + (n * p + 0.5));
+    if (us >= 0.07 && v <= 0.92 - 4.2 / b) return k;
+    if (k < 0 || k > n) continue;
+    const double height = v * (2.83 + 5.1 / b) * spq / (a / (us * us) + b);
+    if (std::log(height) <= log_mass(k) - log_mass(std::floor((n + 1) * p))) return k;
+  }
+}
+
 // Marsaglia and Tsang (2000), with the paper's names and constants.
 double Gamma(double alpha, Variates& variates) {
   if (alpha == 1) return -std::log1p(-variates.Uniform());
@@ -104,22 +136,31 @@ absl::StatusOr<Shape> SampleShape(const Draw& draw, const Shape& parameters) {
   return shape;
 }
 
-// `parameters` is float64.
-absl::StatusOr<Tensor> SampleEach(const Draw& draw, const Tensor& parameters, DType dtype,
-                                  absl::FunctionRef<double(double, Variates&)> sample) {
-  constexpr uint64_t kBlocksPerSample = 256;
+constexpr uint64_t kBlocksPerSample = 256;
+
+// `sample` is given the index of its parameters, and its place in TensorFlow's order of drawing.
+absl::StatusOr<Tensor> SampleInOrder(const Draw& draw, const Tensor& parameters, DType dtype,
+                                     absl::FunctionRef<double(int64_t, int64_t)> sample) {
   MUSTER_ASSIGN_OR_RETURN(Shape shape, SampleShape(draw, parameters.shape()));
   MUSTER_ASSIGN_OR_RETURN(Tensor out, Tensor::Allocate(DType::kFloat64, std::move(shape)));
   auto* const samples = out.mutable_data<double>();
   MUSTER_RETURN_IF_ERROR(ForEachTile(draw.context, out.size(), [&](int64_t first, int64_t last) {
     for (int64_t i = first; i < last; ++i) {
       const int64_t parameter = i % parameters.size();
-      const int64_t position = parameter * (out.size() / parameters.size()) + i / parameters.size();
-      Variates variates(draw.stream.Skipped(position * kBlocksPerSample));
-      samples[i] = sample(parameters.data<double>()[parameter], variates);
+      samples[i] =
+          sample(parameter, parameter * (out.size() / parameters.size()) + i / parameters.size());
     }
   }));
   return Cast(std::move(out), dtype);
+}
+
+// `parameters` is float64.
+absl::StatusOr<Tensor> SampleEach(const Draw& draw, const Tensor& parameters, DType dtype,
+                                  absl::FunctionRef<double(double, Variates&)> sample) {
+  return SampleInOrder(draw, parameters, dtype, [&](int64_t parameter, int64_t position) {
+    Variates variates(draw.stream.Skipped(position * kBlocksPerSample));
+    return sample(parameters.data<double>()[parameter], variates);
+  });
 }
 
 absl::StatusOr<double> LargestCount(DType dtype) {
@@ -155,6 +196,59 @@ absl::StatusOr<Tensor> SamplePoisson(const Draw& draw) {
   });
 }
 
+// TensorFlow chooses its method by arithmetic in the parameters' dtype.
+double Binomial(double trials, double chance, DType dtype, const Philox& stream, int64_t position) {
+  constexpr double kLargeMean = 10;
+  constexpr uint64_t kBlocksPerSmallSample = 42;
+  const auto rounded = [&](double x) -> double {
+    if (dtype == DType::kFloat64) return x;
+    return dtype == DType::kFloat16 ? static_cast<float>(Float16(static_cast<float>(x)))
+                                    : static_cast<float>(x);
+  };
+  if (trials <= 0 || chance <= 0) return 0;
+  if (chance >= 1) return trials;
+  if (!std::isfinite(trials * chance)) return trials * chance;
+  const double rarer = chance <= 0.5 ? chance : rounded(1 - chance);
+  const bool large = rounded(trials * rarer) >= kLargeMean;
+  Variates variates(stream.Skipped(position * (large ? kBlocksPerSample : kBlocksPerSmallSample)));
+  const double count = (large ? LargeBinomial : SmallBinomial)(trials, rarer, variates);
+  return chance <= 0.5 ? count : trials - count;
+}
+
+absl::StatusOr<Tensor> SampleBinomial(const Draw& draw) {
+  const DType dtype = draw.parameter(1).dtype();
+  MUSTER_RETURN_IF_ERROR(LargestCount(draw.dtype).status());
+  MUSTER_RETURN_IF_ERROR(ExpectSameDType(draw.parameter(1), draw.parameter(2)));
+  if (!IsFloating(dtype)) return InvalidArgument("dtype ", dtype, " is not supported");
+  MUSTER_ASSIGN_OR_RETURN(const Shape shape,
+                          BroadcastShapes(draw.parameter(1).shape(), draw.parameter(2).shape()));
+  const auto stretched = [&](const Tensor& parameter) -> absl::StatusOr<Tensor> {
+    MUSTER_ASSIGN_OR_RETURN(const Tensor wide, Cast(parameter, DType::kFloat64));
+    MUSTER_ASSIGN_OR_RETURN(const Layout layout, StretchedLayout(wide.shape(), shape));
+    return ReadBox(shape, wide, layout, shape);
+  };
+  MUSTER_ASSIGN_OR_RETURN(const Tensor trials, stretched(draw.parameter(1)));
+  MUSTER_ASSIGN_OR_RETURN(const Tensor chances, stretched(draw.parameter(2)));
+  return SampleInOrder(draw, trials, draw.dtype, [&](int64_t i, int64_t position) {
+    return Binomial(trials.data<double>()[i], chances.data<double>()[i], dtype, draw.stream,
+                    position);
+  });
+}
+
+// Moves a tf.random.Generator on as far as TensorFlow does.
+absl::Status BinomialFromGenerator(KernelContext& context, DType dtype) {
+  MUSTER_ASSIGN_OR_RETURN(const Shape shape, ReadShape(context.input(2), "shape"));
+  MUSTER_ASSIGN_OR_RETURN(const Shape parameters,
+                          BroadcastShapes(context.input(3).shape(), context.input(4).shape()));
+  const uint64_t reserved = 50 * (static_cast<uint64_t>(*shape.ElementCount()) +
+                                  3 * static_cast<uint64_t>(parameters.ElementCount().value_or(0)));
+  MUSTER_ASSIGN_OR_RETURN(const Philox stream,
+                          TakeFromGenerator(context.input(0), context.input(1), reserved));
+  return SetResult(
+      context,
+      SampleBinomial({.context = context, .stream = stream, .dtype = dtype, .stream_inputs = 2}));
+}
+
 absl::StatusOr<Tensor> SampleGamma(const Draw& draw) {
   const DType dtype = draw.parameter(1).dtype();
   if (!IsFloating(dtype)) return InvalidArgument("dtype ", dtype, " is not supported");
@@ -168,6 +262,10 @@ void AddParameterizedSamplerOps(OpTable& ops) {
   constexpr DTypeAttr kCounts = {.fallback = DType::kInt64};
   AddRandomOp(ops, "RandomPoissonV2", "shape, rate", SamplePoisson, kCounts);
   AddRandomOp(ops, "StatelessRandomPoisson", "shape, seed, lam", SamplePoisson, kCounts);
+  AddRandomOp(ops, "StatelessRandomBinomial", "shape, seed, counts, probs", SampleBinomial,
+              kCounts);
+  ops.Add("StatefulRandomBinomial", "resource, algorithm, shape, counts, probs -> output",
+          WithAttr(BinomialFromGenerator, "dtype", DType::kInt64), OpEffect::kStateful);
   AddRandomOp(ops, "RandomGamma", "shape, alpha", SampleGamma);
   AddRandomOp(ops, "StatelessRandomGammaV2", "shape, seed, alpha", SampleGamma);
   AddRandomOp(ops, "StatelessRandomGammaV3", "shape, key, counter, alg, alpha", SampleGamma);

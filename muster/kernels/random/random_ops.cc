@@ -8,6 +8,7 @@ void AddRandomOps(OpTable& ops) {
   AddShapedSamplerOps(ops);
   AddParameterizedSamplerOps(ops);
   AddSelectionOps(ops);
+  AddCandidateOps(ops);
 }
 
 }  // namespace muster::internal

@@ -66,6 +66,7 @@ void AddShapedSamplerOps(OpTable& ops) {
   constexpr DTypeAttr kBits = {.fallback = DType::kUInt64};
   AddRandomOp(ops, "StatelessRandomUniformFullInt", kSeeded, Sample<FillBits>, kBits);
   AddRandomOp(ops, "StatelessRandomUniformFullIntV2", kKeyed, Sample<FillBits>, kBits);
+  AddRandomOp(ops, "NonDeterministicInts", "shape", Sample<FillBits>, {.fallback = DType::kInt64});
   AddRandomOp(ops, "RandomUniformInt", "shape, minval, maxval", SampleIntegers);
   AddRandomOp(ops, "StatelessRandomUniformInt", "shape, seed, minval, maxval", SampleIntegers);
   AddRandomOp(ops, "StatelessRandomUniformIntV2", "shape, key, counter, alg, minval, maxval",

@@ -14,7 +14,8 @@ constexpr int32_t kPhiloxAlgorithm = 1;
 constexpr int32_t kAnyAlgorithm = 3;
 
 absl::Status ExpectPhilox(const Tensor& algorithm) {
-  MUSTER_ASSIGN_OR_RETURN(const int32_t id, ReadScalar<int32_t>(algorithm, "alg"));
+  MUSTER_RETURN_IF_ERROR(ExpectRank(algorithm, 0, "alg"));
+  MUSTER_ASSIGN_OR_RETURN(const int64_t id, ReadInteger(algorithm, "alg"));
   if (id == kPhiloxAlgorithm || id == kAnyAlgorithm) return absl::OkStatus();
   return InvalidArgument("random algorithm ", id, " is not supported; use Philox");
 }
@@ -45,25 +46,14 @@ absl::Status GetAlgorithm(KernelContext& context) {
   return SetResult(context, Tensor::Scalar(kPhiloxAlgorithm));
 }
 
-// The state of a tf.random.Generator is a variable that holds the counter and then the key.
 absl::Status ReadAndSkip(KernelContext& context) {
-  constexpr size_t kStateSize = 3;
-  constexpr uint64_t kBlocksPerSample = 256;
-  MUSTER_ASSIGN_OR_RETURN(Variable* const variable, InitializedVariable(context.input(0)));
-  MUSTER_RETURN_IF_ERROR(ExpectPhilox(context.input(1)));
   MUSTER_ASSIGN_OR_RETURN(const uint64_t samples, ReadScalar<uint64_t>(context.input(2), "delta"));
-  Tensor& state = variable->value;
-  if (state.dtype() != DType::kInt64 || state.rank() != 1 || state.size() < kStateSize) {
-    return InvalidArgument("a generator's state must be int64[3], but is ", state.TypeString());
-  }
-  context.SetOutput(0, Tensor::Vector(state.values<int64_t>().first(kStateSize)));
-  state.MakeUnique();
-  auto* const halves = state.mutable_data<int64_t>();
-  const uint64_t blocks = samples * kBlocksPerSample;
-  const absl::uint128 counter = absl::MakeUint128(halves[1], halves[0]) + blocks;
-  halves[0] = static_cast<int64_t>(absl::Uint128Low64(counter));
-  halves[1] = static_cast<int64_t>(absl::Uint128High64(counter));
-  return absl::OkStatus();
+  MUSTER_ASSIGN_OR_RETURN(const Philox stream,
+                          TakeFromGenerator(context.input(0), context.input(1), samples));
+  return SetResult(context,
+                   Tensor::Vector({static_cast<int64_t>(absl::Uint128Low64(stream.counter())),
+                                   static_cast<int64_t>(absl::Uint128High64(stream.counter())),
+                                   static_cast<int64_t>(stream.key())}));
 }
 
 // Which of an op's inputs make its stream.
@@ -98,6 +88,26 @@ absl::StatusOr<Philox> StreamFromSeed(const Tensor& seed) {
   }
   MUSTER_ASSIGN_OR_RETURN(const Integers seeds, ReadIntegers(seed, "seed"));
   return Philox::FromStatelessSeeds(seeds[0], seeds[1]);
+}
+
+// The variable holds the counter and then the key.
+absl::StatusOr<Philox> TakeFromGenerator(const Tensor& handle, const Tensor& algorithm,
+                                         uint64_t samples) {
+  constexpr int64_t kStateSize = 3;
+  constexpr uint64_t kBlocksPerSample = 256;
+  MUSTER_RETURN_IF_ERROR(ExpectPhilox(algorithm));
+  MUSTER_ASSIGN_OR_RETURN(Variable* const variable, InitializedVariable(handle));
+  Tensor& state = variable->value;
+  if (state.dtype() != DType::kInt64 || state.rank() != 1 || state.size() < kStateSize) {
+    return InvalidArgument("a generator's state must be int64[3], but is ", state.TypeString());
+  }
+  state.MakeUnique();
+  auto* const words = state.mutable_data<int64_t>();
+  const Philox stream(words[2], absl::MakeUint128(words[1], words[0]));
+  const absl::uint128 counter = stream.Skipped(samples * kBlocksPerSample).counter();
+  words[0] = static_cast<int64_t>(absl::Uint128Low64(counter));
+  words[1] = static_cast<int64_t>(absl::Uint128High64(counter));
+  return stream;
 }
 
 NodeSeeds::NodeSeeds(NodeInfo& node)

@@ -14,6 +14,10 @@ namespace muster::internal {
 // The stream for a stateless op's `seed` input, a pair of integers.
 absl::StatusOr<Philox> StreamFromSeed(const Tensor& seed);
 
+// The stream of a tf.random.Generator, whose variable is then moved past that many samples.
+absl::StatusOr<Philox> TakeFromGenerator(const Tensor& handle, const Tensor& algorithm,
+                                         uint64_t samples);
+
 // The part of a stateful op's stream that comes from its `seed` and `seed2` attributes.
 class NodeSeeds {
  public:
@@ -60,5 +64,6 @@ void AddStreamOps(OpTable& ops);
 void AddShapedSamplerOps(OpTable& ops);
 void AddParameterizedSamplerOps(OpTable& ops);
 void AddSelectionOps(OpTable& ops);
+void AddCandidateOps(OpTable& ops);
 
 }  // namespace muster::internal

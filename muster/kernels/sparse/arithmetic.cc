@@ -1,4 +1,4 @@
-// Sums and products of sparse tensors.
+// Arithmetic on sparse tensors.
 
 #include <algorithm>
 #include <complex>
@@ -36,6 +36,21 @@ struct Union {
 
   int64_t size() const { return std::ssize(in_both); }
 
+  absl::StatusOr<Tensor> Indices(const SparseTensor& a, const SparseTensor& b) const {
+    MUSTER_ASSIGN_OR_RETURN(Tensor indices,
+                            Tensor::Allocate(DType::kInt64, {size(), a.shape.rank()}));
+    MUSTER_RETURN_IF_ERROR(ScatterRows(ScatterMode::kUpdate, indices, a_places, a.indices));
+    MUSTER_RETURN_IF_ERROR(ScatterRows(ScatterMode::kUpdate, indices, b_places, b.indices));
+    return indices;
+  }
+
+  // The values in their places, among zeros.
+  absl::StatusOr<Tensor> Spread(const Tensor& values, std::span<const int64_t> places) const {
+    MUSTER_ASSIGN_OR_RETURN(Tensor spread, Tensor::Zeros(values.dtype(), {size()}));
+    MUSTER_RETURN_IF_ERROR(ScatterRows(ScatterMode::kUpdate, spread, places, values));
+    return spread;
+  }
+
   std::vector<int64_t> a_places;
   std::vector<int64_t> b_places;
   std::vector<bool> in_both;
@@ -61,22 +76,59 @@ absl::StatusOr<std::vector<int64_t>> DropSmallSums(const Union& entries, const T
   return kept;
 }
 
+absl::Status ExpectCombinable(const SparseTensor& a, const SparseTensor& b) {
+  if (a.shape == b.shape && !a.shape.empty()) return absl::OkStatus();
+  return InvalidArgument("cannot combine sparse tensors of shapes ", a.shape, " and ", b.shape);
+}
+
 absl::Status SparseAdd(KernelContext& context) {
   MUSTER_ASSIGN_OR_RETURN(const SparseTensor a, SparseTensor::Read(context, 0));
   MUSTER_ASSIGN_OR_RETURN(const SparseTensor b, SparseTensor::Read(context, 3));
-  if (a.shape != b.shape || a.shape.empty()) {
-    return InvalidArgument("cannot add sparse tensors of shapes ", a.shape, " and ", b.shape);
-  }
+  MUSTER_RETURN_IF_ERROR(ExpectCombinable(a, b));
   const Union entries(a, b);
-  MUSTER_ASSIGN_OR_RETURN(Tensor indices,
-                          Tensor::Allocate(DType::kInt64, {entries.size(), a.shape.rank()}));
-  MUSTER_RETURN_IF_ERROR(ScatterRows(ScatterMode::kUpdate, indices, entries.a_places, a.indices));
-  MUSTER_RETURN_IF_ERROR(ScatterRows(ScatterMode::kUpdate, indices, entries.b_places, b.indices));
-  MUSTER_ASSIGN_OR_RETURN(Tensor sums, Tensor::Zeros(a.values.dtype(), {entries.size()}));
-  MUSTER_RETURN_IF_ERROR(ScatterRows(ScatterMode::kUpdate, sums, entries.a_places, a.values));
+  MUSTER_ASSIGN_OR_RETURN(const Tensor indices, entries.Indices(a, b));
+  MUSTER_ASSIGN_OR_RETURN(Tensor sums, entries.Spread(a.values, entries.a_places));
   MUSTER_RETURN_IF_ERROR(ScatterRows(ScatterMode::kAdd, sums, entries.b_places, b.values));
   MUSTER_ASSIGN_OR_RETURN(const auto kept, DropSmallSums(entries, sums, context.input(6)));
   return SetResults(context, {TakeRows(indices, kept), TakeRows(sums, kept), context.input(2)});
+}
+
+// Where only one has an entry, the other counts as zero.
+Kernel SparseSparseElementwise(std::string_view op) {
+  return [op = FindBinaryOp(op)](KernelContext& context) -> absl::Status {
+    MUSTER_ASSIGN_OR_RETURN(const SparseTensor a, SparseTensor::Read(context, 0));
+    MUSTER_ASSIGN_OR_RETURN(const SparseTensor b, SparseTensor::Read(context, 3));
+    MUSTER_RETURN_IF_ERROR(ExpectCombinable(a, b));
+    const Union entries(a, b);
+    MUSTER_ASSIGN_OR_RETURN(Tensor x, entries.Spread(a.values, entries.a_places));
+    MUSTER_ASSIGN_OR_RETURN(Tensor y, entries.Spread(b.values, entries.b_places));
+    return SetResults(context, {entries.Indices(a, b), Apply(*op, std::move(x), std::move(y))});
+  };
+}
+
+// Over the entries that differ only in their last coordinate. The results are in row-major order.
+absl::Status SparseSoftmax(KernelContext& context) {
+  MUSTER_ASSIGN_OR_RETURN(const SparseTensor sparse, SparseTensor::Read(context, 0));
+  if (sparse.shape.rank() < 2 || !IsFloating(sparse.values.dtype())) {
+    return InvalidArgument("expected floats of rank 2 or more, but got ", sparse.values.dtype(),
+                           sparse.shape);
+  }
+  MUSTER_ASSIGN_OR_RETURN(const Tensor positions, FlattenIndices(sparse.indices, sparse.shape));
+  const std::vector<int64_t> order = sparse.RowMajorOrder();
+  MUSTER_ASSIGN_OR_RETURN(Tensor values, TakeRows(sparse.values, order));
+  MUSTER_ASSIGN_OR_RETURN(values, Cast(std::move(values), DType::kFloat64));
+  const auto row_of = [&](size_t i) {
+    return positions.data<int64_t>()[order[i]] / sparse.shape.back();
+  };
+  for (size_t first = 0, last = 0; first < order.size(); first = last) {
+    while (last < order.size() && row_of(last) == row_of(first)) ++last;
+    const std::span<double> row = values.mutable_values<double>().subspan(first, last - first);
+    const double largest = std::ranges::max(row);
+    double sum = 0;
+    for (double& value : row) sum += value = std::exp(value - largest);
+    for (double& value : row) value /= sum;
+  }
+  return SetResult(context, Cast(std::move(values), sparse.values.dtype()));
 }
 
 absl::Status SparseTensorDenseAdd(KernelContext& context) {
@@ -108,6 +160,7 @@ Kernel SparseDenseElementwise(std::string_view op) {
 }
 
 // A group without entries gives zero; the missing elements of the others take no part.
+// With three outputs, the result is sparse and has no such groups.
 template <ScatterMode kMode>
 absl::Status SparseReduce(KernelContext& context, bool keep_dims) {
   MUSTER_ASSIGN_OR_RETURN(const SparseTensor sparse, SparseTensor::Read(context, 0));
@@ -127,11 +180,23 @@ absl::Status SparseReduce(KernelContext& context, bool keep_dims) {
       groups[i] = groups[i] * sparse.shape[axis] + sparse.index(i)[axis];
     }
   }
-  MUSTER_ASSIGN_OR_RETURN(Tensor out, Tensor::Zeros(sparse.values.dtype(), std::move(shape)));
+  const bool stays_sparse = context.num_outputs() > 1;
+  std::vector<int64_t> held;
+  if (stays_sparse) {
+    held = groups;
+    std::ranges::sort(held);
+    held.erase(std::unique(held.begin(), held.end()), held.end());
+    for (int64_t& group : groups) group = std::ranges::lower_bound(held, group) - held.begin();
+  }
+  MUSTER_ASSIGN_OR_RETURN(
+      Tensor out,
+      Tensor::Zeros(sparse.values.dtype(), stays_sparse ? Shape{std::ssize(held)} : shape));
   if (kMode == ScatterMode::kMax) {
     MUSTER_RETURN_IF_ERROR(ScatterRows(ScatterMode::kUpdate, out, groups, sparse.values));
   }
   MUSTER_RETURN_IF_ERROR(ScatterRows(kMode, out, groups, sparse.values));
+  if (stays_sparse)
+    return SetResults(context, {ExpandPositions(held, shape), out, Tensor::Vector<int64_t>(shape)});
   return SetResult(context, std::move(out));
 }
 
@@ -191,6 +256,20 @@ void AddSparseArithmeticOps(OpTable& ops) {
           WithAttr(SparseReduce<ScatterMode::kAdd>, "keep_dims", false));
   ops.Add("SparseReduceMax", kReduction,
           WithAttr(SparseReduce<ScatterMode::kMax>, "keep_dims", false));
+  constexpr std::string_view kSparseReduction =
+      "input_indices, input_values, input_shape, reduction_axes -> output_indices, output_values, "
+      "output_shape";
+  ops.Add("SparseReduceSumSparse", kSparseReduction,
+          WithAttr(SparseReduce<ScatterMode::kAdd>, "keep_dims", false));
+  ops.Add("SparseReduceMaxSparse", kSparseReduction,
+          WithAttr(SparseReduce<ScatterMode::kMax>, "keep_dims", false));
+  for (const std::string op : {"Maximum", "Minimum"}) {
+    ops.Add("SparseSparse" + op,
+            "a_indices, a_values, a_shape, b_indices, b_values, b_shape -> output_indices, "
+            "output_values",
+            SparseSparseElementwise(op));
+  }
+  ops.Add("SparseSoftmax", "sp_indices, sp_values, sp_shape -> output", SparseSoftmax);
   ops.Add("SparseTensorDenseMatMul", "a_indices, a_values, a_shape, b -> product",
           [](NodeInfo& node) -> absl::StatusOr<Kernel> {
             return [adjoint_a = node.Get("adjoint_a", false),

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "muster/kernels/array/sizes.h"
+#include "muster/kernels/sparse/row_splits.h"
 #include "muster/kernels/sparse/sparse_ops.h"
 #include "muster/kernels/sparse/sparse_tensor.h"
 
@@ -52,24 +53,47 @@ absl::StatusOr<Column> MakeColumn(const Tensor& values, const Shape& shape,
   return column;
 }
 
-// The inputs are `sparse` lists each of indices, values and shapes, and then `dense` matrices.
-absl::StatusOr<std::vector<Column>> ReadColumns(const KernelContext& context, int sparse,
-                                                int dense) {
-  std::vector<Column> columns;
-  for (int i = 0; i < sparse; ++i) {
-    const Tensor& values = context.input(sparse + i);
-    MUSTER_ASSIGN_OR_RETURN(const Tensor indices, ToInt64(context.input(i), "the indices"));
-    MUSTER_ASSIGN_OR_RETURN(const Shape shape, ReadShape(context.input(2 * sparse + i), "a shape"));
-    if (indices.shape() != Shape{values.size(), 2}) {
-      return InvalidArgument("indices of shape ", indices.shape(), " do not fit ", values.shape());
-    }
-    const auto example_of = [&](int64_t entry) { return indices.data<int64_t>()[2 * entry]; };
-    MUSTER_ASSIGN_OR_RETURN(columns.emplace_back(), MakeColumn(values, shape, example_of));
+absl::StatusOr<Column> SparseColumn(const KernelContext& context, int first, int step) {
+  const Tensor& values = context.input(first + step);
+  MUSTER_ASSIGN_OR_RETURN(const Tensor indices, ToInt64(context.input(first), "the indices"));
+  MUSTER_ASSIGN_OR_RETURN(const Shape shape, ReadShape(context.input(first + 2 * step), "a shape"));
+  if (indices.shape() != Shape{values.size(), 2}) {
+    return InvalidArgument("indices of shape ", indices.shape(), " do not fit ", values.shape());
   }
-  for (int i = 0; i < dense; ++i) {
-    const Tensor& values = context.input(3 * sparse + i);
-    const auto example_of = [&](int64_t entry) { return entry / values.dim(1); };
-    MUSTER_ASSIGN_OR_RETURN(columns.emplace_back(), MakeColumn(values, values.shape(), example_of));
+  return MakeColumn(values, shape,
+                    [&](int64_t entry) { return indices.data<int64_t>()[2 * entry]; });
+}
+
+absl::StatusOr<Column> DenseColumn(const Tensor& values) {
+  return MakeColumn(values, values.shape(), [&](int64_t entry) { return entry / values.dim(1); });
+}
+
+absl::StatusOr<Column> RaggedColumn(const Tensor& values, const Tensor& row_splits) {
+  MUSTER_ASSIGN_OR_RETURN(const Tensor splits, ReadSplits(row_splits, values.size()));
+  const std::span<const int64_t> starts = splits.values<int64_t>();
+  return MakeColumn(values, {splits.size() - 1, 0}, [&](int64_t entry) {
+    return std::ranges::upper_bound(starts, entry) - starts.begin() - 1;
+  });
+}
+
+// `order` has a letter for each column: R, S or D. The inputs are the values and the splits of the
+// ragged ones, the indices, values and shapes of the sparse ones, and then the dense ones.
+absl::StatusOr<std::vector<Column>> ReadColumns(const KernelContext& context,
+                                                std::string_view order) {
+  const auto ragged = static_cast<int>(std::ranges::count(order, 'R'));
+  const auto sparse = static_cast<int>(std::ranges::count(order, 'S'));
+  int next_ragged = 0;
+  int next_sparse = 2 * ragged;
+  int next_dense = next_sparse + 3 * sparse;
+  const auto read = [&](char kind) {
+    if (kind == 'S') return SparseColumn(context, next_sparse++, sparse);
+    if (kind != 'R') return DenseColumn(context.input(next_dense++));
+    const int values = next_ragged++;
+    return RaggedColumn(context.input(values), context.input(ragged + values));
+  };
+  std::vector<Column> columns;
+  for (const char kind : order) {
+    MUSTER_ASSIGN_OR_RETURN(columns.emplace_back(), read(kind));
   }
   const auto differs = [&](const Column& c) { return c.splits.size() != columns[0].splits.size(); };
   if (columns.empty() || std::ranges::any_of(columns, differs)) {
@@ -117,7 +141,7 @@ struct Cross {
   }
 
   absl::Status operator()(KernelContext& context) const {
-    MUSTER_ASSIGN_OR_RETURN(const std::vector<Column> columns, ReadColumns(context, sparse, dense));
+    MUSTER_ASSIGN_OR_RETURN(const std::vector<Column> columns, ReadColumns(context, order));
     std::vector<int64_t> counts(columns[0].splits.size() - 1);
     int64_t total = 0;
     int64_t widest = 0;
@@ -137,11 +161,13 @@ struct Cross {
         Write(columns, example, which, counts[example], values, next);
       }
     }
+    if (context.num_outputs() == 2)
+      return SetResults(context, {values, RowSplits(counts, splits_dtype)});
     return SetResults(context, {indices, values, Tensor::Vector({std::ssize(counts), widest})});
   }
 
-  int sparse;
-  int dense;
+  std::string order;
+  DType splits_dtype;  // If the result is ragged.
   bool hashed;
   uint64_t hash_key;
   uint64_t buckets;
@@ -150,14 +176,25 @@ struct Cross {
 
 absl::StatusOr<Kernel> MakeCross(NodeInfo& node) {
   const auto buckets = node.Get<int64_t>("num_buckets", 0);
+  const bool ragged = node.op() == "RaggedCross";
+  const std::string order =
+      ragged ? node.Get<std::string>("input_order")
+             : std::string(node.Get("N", 0), 'S') +
+                   std::string(node.Get<std::vector<DType>>("dense_types", {}).size(), 'D');
+  if (ragged &&
+      std::ssize(order) + std::ranges::count(order, 'R') + 2 * std::ranges::count(order, 'S') !=
+          node.num_inputs()) {
+    return InvalidArgument("the input_order ", Quote(order), " does not fit ", node.num_inputs(),
+                           " inputs");
+  }
   const Cross cross = {
-      .sparse = node.Get("N", 0),
-      .dense = static_cast<int>(node.Get<std::vector<DType>>("dense_types", {}).size()),
+      .order = order,
+      .splits_dtype = ragged ? node.Get<DType>("out_row_splits_type") : DType::kInvalid,
       .hashed = node.Get("hashed_output", false),
       .hash_key = static_cast<uint64_t>(node.Get<int64_t>("hash_key", 0)),
       .buckets =
           static_cast<uint64_t>(buckets > 0 ? buckets : std::numeric_limits<int64_t>::max())};
-  if (node.op() == "SparseCross") return cross;
+  if (node.op() != "SparseCrossV2") return cross;
   return [cross](KernelContext& context) {
     Cross joined = cross;
     MUSTER_ASSIGN_OR_RETURN(
@@ -172,6 +209,11 @@ void AddCrossOps(OpTable& ops) {
   constexpr std::string_view kColumns = "indices*N, values*N, shapes*N, dense_inputs*dense_types";
   constexpr std::string_view kOutputs = " -> output_indices, output_values, output_shape";
   ops.Add("SparseCross", Concat(kColumns, kOutputs), MakeCross);
+  ops.Add("RaggedCross",
+          "ragged_values*ragged_values_types, ragged_row_splits*ragged_splits_types, "
+          "sparse_indices*Nsparse, sparse_values*sparse_values_types, sparse_shape*Nsparse, "
+          "dense_inputs*dense_types -> output_values, output_row_splits",
+          MakeCross);
   ops.Add("SparseCrossV2", Concat(kColumns, ", sep", kOutputs), MakeCross);
 }
 

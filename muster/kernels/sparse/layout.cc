@@ -1,6 +1,7 @@
 // Ops that move the entries of a sparse tensor, and do no arithmetic on them.
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 #include <vector>
 
@@ -9,6 +10,7 @@
 #include "muster/kernels/array/sizes.h"
 #include "muster/kernels/array/strided_copy.h"
 #include "muster/kernels/array/with_attr.h"
+#include "muster/kernels/internal/elements.h"
 #include "muster/kernels/sparse/sparse_ops.h"
 #include "muster/kernels/sparse/sparse_tensor.h"
 
@@ -39,18 +41,9 @@ absl::Status SparseToDense(KernelContext& context, bool validate_order) {
   return SetResult(context, std::move(dense));
 }
 
-std::vector<int64_t> RowMajorOrder(const SparseTensor& sparse) {
-  std::vector<int64_t> order(sparse.count());
-  std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(), [&](int64_t a, int64_t b) {
-    return std::ranges::lexicographical_compare(sparse.index(a), sparse.index(b));
-  });
-  return order;
-}
-
 absl::Status SparseReorder(KernelContext& context) {
   MUSTER_ASSIGN_OR_RETURN(const SparseTensor sparse, SparseTensor::Read(context, 0));
-  const std::vector<int64_t> order = RowMajorOrder(sparse);
+  const std::vector<int64_t> order = sparse.RowMajorOrder();
   return SetResults(context, {TakeRows(sparse.indices, order), TakeRows(sparse.values, order)});
 }
 
@@ -78,17 +71,15 @@ absl::Status SparseConcat(KernelContext& context, int64_t dim) {
     MUSTER_ASSIGN_OR_RETURN(const Tensor flat, Append(whole.indices, part.indices));
     MUSTER_ASSIGN_OR_RETURN(whole.indices, flat.Reshaped({whole.count(), rank}));
   }
-  const std::vector<int64_t> order = RowMajorOrder(whole);
+  const std::vector<int64_t> order = whole.RowMajorOrder();
   return SetResults(context, {TakeRows(whole.indices, order), TakeRows(whole.values, order),
                               Tensor::Vector<int64_t>(whole.shape)});
 }
 
 // A slice that reaches past the end is cut short.
-absl::Status SparseSlice(KernelContext& context) {
-  MUSTER_ASSIGN_OR_RETURN(const SparseTensor sparse, SparseTensor::Read(context, 0));
+absl::StatusOr<SparseTensor> Slice(const SparseTensor& sparse, const Integers& start,
+                                   Integers size) {
   const int rank = sparse.shape.rank();
-  MUSTER_ASSIGN_OR_RETURN(const Integers start, ReadPerAxis(context.input(3), rank, "start"));
-  MUSTER_ASSIGN_OR_RETURN(Integers size, ReadPerAxis(context.input(4), rank, "size"));
   for (int axis = 0; axis < rank; ++axis) {
     if (start[axis] < 0 || size[axis] < 0) {
       return InvalidArgument("the start and the size of axis ", axis, " must not be negative");
@@ -107,8 +98,84 @@ absl::Status SparseSlice(KernelContext& context) {
     kept.push_back(entry);
     for (axis = 0; axis < rank; ++axis) coordinates.push_back(index[axis] - start[axis]);
   }
-  return SetResults(context, {MakeIntegers(DType::kInt64, {std::ssize(kept), rank}, coordinates),
-                              TakeRows(sparse.values, kept), Tensor::Vector<int64_t>(size)});
+  SparseTensor part{.shape = Shape(size)};
+  MUSTER_ASSIGN_OR_RETURN(part.indices,
+                          MakeIntegers(DType::kInt64, {std::ssize(kept), rank}, coordinates));
+  MUSTER_ASSIGN_OR_RETURN(part.values, TakeRows(sparse.values, kept));
+  return part;
+}
+
+absl::Status SparseSlice(KernelContext& context) {
+  MUSTER_ASSIGN_OR_RETURN(const SparseTensor sparse, SparseTensor::Read(context, 0));
+  const int rank = sparse.shape.rank();
+  MUSTER_ASSIGN_OR_RETURN(const Integers start, ReadPerAxis(context.input(3), rank, "start"));
+  MUSTER_ASSIGN_OR_RETURN(const Integers size, ReadPerAxis(context.input(4), rank, "size"));
+  MUSTER_ASSIGN_OR_RETURN(const SparseTensor part, Slice(sparse, start, size));
+  return SetResults(context, {part.indices, part.values, Tensor::Vector<int64_t>(part.shape)});
+}
+
+// If the parts cannot be equal, the first ones are one longer.
+absl::Status SparseSplit(KernelContext& context) {
+  MUSTER_ASSIGN_OR_RETURN(const SparseTensor sparse, SparseTensor::Read(context, 1));
+  MUSTER_ASSIGN_OR_RETURN(const int64_t dim, ReadScalar<int64_t>(context.input(0), "split_dim"));
+  MUSTER_ASSIGN_OR_RETURN(const int axis, NormalizeAxis(dim, sparse.shape.rank()));
+  const int count = context.num_outputs() / 3;
+  const int64_t length = sparse.shape[axis];
+  if (count < 1 || count > length)
+    return InvalidArgument("cannot split an axis of ", length, " into ", count);
+  Integers start(sparse.shape.size());
+  Integers size(sparse.shape.begin(), sparse.shape.end());
+  for (int i = 0; i < count; ++i, start[axis] += size[axis]) {
+    size[axis] = length / count + (i < length % count ? 1 : 0);
+    MUSTER_ASSIGN_OR_RETURN(const SparseTensor part, Slice(sparse, start, size));
+    context.SetOutput(i, part.indices);
+    context.SetOutput(count + i, part.values);
+    context.SetOutput(2 * count + i, Tensor::Vector<int64_t>(part.shape));
+  }
+  return absl::OkStatus();
+}
+
+// For each entry of an op's input, the gradient of the output's entry that lies `shift` before it,
+// or zero if there is none. The gradient is the first input, and the output's indices the last.
+absl::StatusOr<Tensor> GradientAt(const KernelContext& context, const Tensor& indices,
+                                  const Tensor* shift) {
+  const Tensor& gradient = context.input(0);
+  MUSTER_ASSIGN_OR_RETURN(const Tensor from,
+                          ToInt64(context.input(context.num_inputs() - 1), "indices"));
+  MUSTER_ASSIGN_OR_RETURN(const Tensor to, ToInt64(indices, "indices"));
+  if (gradient.rank() != 1 || to.rank() != 2 || to.dim(1) < 1 || to.dim(1) > Tensor::kMaxRank ||
+      from.shape() != Shape{gradient.size(), to.dim(1)}) {
+    return InvalidArgument("indices of shapes ", to.shape(), " and ", from.shape(),
+                           " do not suit a gradient of shape ", gradient.shape());
+  }
+  const auto rank = static_cast<int>(to.dim(1));
+  MUSTER_ASSIGN_OR_RETURN(const Integers start,
+                          shift != nullptr ? ReadPerAxis(*shift, rank, "start") : Integers(rank));
+  std::map<Integers, int64_t> entry_at;
+  for (int64_t entry = 0; entry < gradient.size(); ++entry) {
+    Integers index = start;
+    for (int axis = 0; axis < rank; ++axis) {
+      MUSTER_ASSIGN_OR_RETURN(index[axis],
+                              AddSizes(index[axis], from.data<int64_t>()[entry * rank + axis]));
+    }
+    entry_at.emplace(std::move(index), entry);
+  }
+  MUSTER_ASSIGN_OR_RETURN(Tensor out, Tensor::Zeros(gradient.dtype(), {to.dim(0)}));
+  for (int64_t entry = 0; entry < out.size(); ++entry) {
+    const int64_t* const index = to.data<int64_t>() + entry * rank;
+    const auto found = entry_at.find(Integers(index, index + rank));
+    if (found != entry_at.end()) CopyElements(gradient, found->second, 1, out, entry);
+  }
+  return out;
+}
+
+absl::Status SparseSliceGrad(KernelContext& context) {
+  return SetResult(context, GradientAt(context, context.input(1), &context.input(2)));
+}
+
+absl::Status SparseAddGrad(KernelContext& context) {
+  return SetResults(context, {GradientAt(context, context.input(1), nullptr),
+                              GradientAt(context, context.input(2), nullptr)});
 }
 
 absl::Status SparseReshape(KernelContext& context) {
@@ -126,8 +193,19 @@ absl::Status SparseReshape(KernelContext& context) {
                               Tensor::Vector<int64_t>(shape)});
 }
 
-absl::Status SparseFillEmptyRows(KernelContext& context) {
-  MUSTER_ASSIGN_OR_RETURN(const SparseTensor sparse, SparseTensor::Read(context, 0));
+// The inputs of the ragged op, whose indices are just row numbers.
+absl::StatusOr<SparseTensor> ReadRows(const KernelContext& context) {
+  MUSTER_RETURN_IF_ERROR(ExpectRank(context.input(0), 1, "value_rowids"));
+  MUSTER_ASSIGN_OR_RETURN(const Tensor indices,
+                          context.input(0).Reshaped({context.input(0).size(), 1}));
+  MUSTER_ASSIGN_OR_RETURN(const int64_t rows, ReadScalar<int64_t>(context.input(2), "nrows"));
+  return SparseTensor::From(indices, context.input(1), Tensor::Vector({rows}));
+}
+
+template <bool kRagged>
+absl::Status FillEmptyRows(KernelContext& context) {
+  MUSTER_ASSIGN_OR_RETURN(const SparseTensor sparse,
+                          kRagged ? ReadRows(context) : SparseTensor::Read(context, 0));
   const Tensor& filler = context.input(3);
   MUSTER_RETURN_IF_ERROR(ExpectRank(filler, 0, "default_value"));
   const int rank = sparse.shape.rank();
@@ -153,7 +231,8 @@ absl::Status SparseFillEmptyRows(KernelContext& context) {
   }
   MUSTER_RETURN_IF_ERROR(ScatterRows(ScatterMode::kUpdate, indices, places, sparse.indices));
   MUSTER_RETURN_IF_ERROR(ScatterRows(ScatterMode::kUpdate, values, places, sparse.values));
-  return SetResults(context, {indices, values, empty, Tensor::Vector<int64_t>(places)});
+  return SetResults(context, {kRagged ? indices.Reshaped({total}) : indices, values, empty,
+                              Tensor::Vector<int64_t>(places)});
 }
 
 absl::Status SparseFillEmptyRowsGrad(KernelContext& context) {
@@ -189,7 +268,23 @@ void AddSparseLayoutOps(OpTable& ops) {
   ops.Add("SparseFillEmptyRows",
           "indices, values, dense_shape, default_value -> output_indices, output_values, "
           "empty_row_indicator, reverse_index_map",
-          SparseFillEmptyRows);
+          FillEmptyRows<false>);
+  ops.Add("RaggedFillEmptyRows",
+          "value_rowids, values, nrows, default_value -> output_value_rowids, output_values, "
+          "empty_row_indicator, reverse_index_map",
+          FillEmptyRows<true>);
+  ops.Add("RaggedFillEmptyRowsGrad", "reverse_index_map, grad_values -> d_values, d_default_value",
+          SparseFillEmptyRowsGrad);
+  ops.Add("SparseSplit",
+          "split_dim, indices, values, shape -> output_indices*num_split, output_values*num_split, "
+          "output_shape*num_split",
+          SparseSplit);
+  ops.Add("SparseSliceGrad",
+          "backprop_val_grad, input_indices, input_start, output_indices -> val_grad",
+          SparseSliceGrad);
+  ops.Add("SparseAddGrad",
+          "backprop_val_grad, a_indices, b_indices, sum_indices -> a_val_grad, b_val_grad",
+          SparseAddGrad);
   ops.Add("SparseFillEmptyRowsGrad", "reverse_index_map, grad_values -> d_values, d_default_value",
           SparseFillEmptyRowsGrad);
 }

@@ -30,4 +30,10 @@ absl::StatusOr<std::vector<Tensor>> ReadNestedSplits(const KernelContext& contex
   return nested;
 }
 
+absl::StatusOr<Tensor> RowSplits(std::span<const int64_t> counts, DType dtype) {
+  std::vector<int64_t> splits = {0};
+  for (const int64_t count : counts) splits.push_back(splits.back() + std::max<int64_t>(count, 0));
+  return MakeIntegers(dtype, {std::ssize(splits)}, splits);
+}
+
 }  // namespace muster::internal

@@ -14,4 +14,7 @@ absl::StatusOr<Tensor> ReadSplits(const Tensor& input, int64_t num_items);
 // The first `count` inputs are nested row splits, outermost first, and the next is the values.
 absl::StatusOr<std::vector<Tensor>> ReadNestedSplits(const KernelContext& context, int count);
 
+// The splits of rows of these lengths. A negative length counts as 0.
+absl::StatusOr<Tensor> RowSplits(std::span<const int64_t> counts, DType dtype);
+
 }  // namespace muster::internal

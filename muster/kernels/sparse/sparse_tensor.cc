@@ -1,5 +1,8 @@
 #include "muster/kernels/sparse/sparse_tensor.h"
 
+#include <algorithm>
+#include <numeric>
+
 #include "muster/kernels/array/gather.h"
 #include "muster/kernels/array/sizes.h"
 #include "muster/kernels/internal/elements.h"
@@ -7,17 +10,30 @@
 namespace muster::internal {
 
 absl::StatusOr<SparseTensor> SparseTensor::Read(const KernelContext& context, int first, int step) {
+  return From(context.input(first), context.input(first + step), context.input(first + 2 * step));
+}
+
+absl::StatusOr<SparseTensor> SparseTensor::From(const Tensor& indices, const Tensor& values,
+                                                const Tensor& shape) {
   SparseTensor sparse;
-  MUSTER_ASSIGN_OR_RETURN(sparse.indices, ToInt64(context.input(first), "indices"));
-  sparse.values = context.input(first + step);
-  MUSTER_ASSIGN_OR_RETURN(sparse.shape,
-                          ReadShape(context.input(first + 2 * step), "the dense shape"));
+  MUSTER_ASSIGN_OR_RETURN(sparse.indices, ToInt64(indices, "indices"));
+  sparse.values = values;
+  MUSTER_ASSIGN_OR_RETURN(sparse.shape, ReadShape(shape, "the dense shape"));
   MUSTER_RETURN_IF_ERROR(ExpectRank(sparse.values, 1, "values"));
   if (sparse.indices.shape() != Shape{sparse.count(), sparse.shape.rank()}) {
     return InvalidArgument("indices of shape ", sparse.indices.shape(), " do not suit ",
                            sparse.count(), " values and the dense shape ", sparse.shape);
   }
   return sparse;
+}
+
+std::vector<int64_t> SparseTensor::RowMajorOrder() const {
+  std::vector<int64_t> order(count());
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(), [&](int64_t a, int64_t b) {
+    return std::ranges::lexicographical_compare(index(a), index(b));
+  });
+  return order;
 }
 
 absl::Status ExpectIncreasing(const Tensor& positions) {

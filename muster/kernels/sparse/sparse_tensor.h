@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "muster/kernels/internal/arguments.h"
 
@@ -13,10 +14,16 @@ struct SparseTensor {
   // not that the indices are in range or in order.
   static absl::StatusOr<SparseTensor> Read(const KernelContext& context, int first, int step = 1);
 
+  static absl::StatusOr<SparseTensor> From(const Tensor& indices, const Tensor& values,
+                                           const Tensor& shape);
+
   int64_t count() const { return values.size(); }
   std::span<const int64_t> index(int64_t entry) const {
     return indices.values<int64_t>().subspan(entry * shape.size(), shape.size());
   }
+
+  // The entries, sorted by their indices.
+  std::vector<int64_t> RowMajorOrder() const;
 
   Tensor indices;  // int64[count,rank]
   Tensor values;   // [count]

@@ -39,6 +39,15 @@ Resources& SessionResources(RunContext& run) {
   return run.site.device != nullptr ? run.site.device->session_resources : run.resources();
 }
 
+void NamedObject::Destroy(RunContext& run) {
+  for (Resources* const home : {&run.own_resources, &SessionResources(run), &run.resources()}) {
+    home->EraseIf([&](std::string_view /*name*/, Object& object) {
+      if (&object == this) destroyed_ = true;
+      return &object == this;
+    });
+  }
+}
+
 void EraseContainers(Resources& resources, std::span<const std::string> containers) {
   std::vector<std::string> prefixes;
   for (const std::string& container : containers) prefixes.push_back(KeyPrefix(container));

@@ -34,6 +34,12 @@ class ResourceName {
     return Home(run).FindOrCreate<T>(key_, make);
   }
 
+  // Null if there is none yet.
+  template <typename T>
+  std::shared_ptr<T> Find(RunContext& run) const {
+    return key_.empty() ? nullptr : Home(run).Find<T>(key_);
+  }
+
  private:
   enum class Scope : uint8_t { kCall, kSession, kShared };
 
@@ -51,6 +57,18 @@ Resources& SessionResources(RunContext& run);
 class Destroyable : public Object {
  public:
   virtual void Destroy(RunContext& run) = 0;
+  virtual bool destroyed() const { return false; }
+};
+
+// A table or a queue. Destroying it frees its name for a new one, and makes its handles fail. An
+// anonymous one goes only with its last handle.
+class NamedObject : public Destroyable {
+ public:
+  void Destroy(RunContext& run) final;
+  bool destroyed() const final { return destroyed_; }
+
+ private:
+  bool destroyed_ = false;
 };
 
 // Forgets the objects in these containers, or with none named, those in the default one.
@@ -59,8 +77,12 @@ void EraseContainers(Resources& resources, std::span<const std::string> containe
 // The object behind a handle, or INVALID_ARGUMENT if it is not a T, which is called a `kind`.
 template <typename T>
 absl::StatusOr<T*> ObjectOf(const Tensor& handle, std::string_view kind) {
-  if (T* const object = handle.object<T>()) return object;
-  return InvalidArgument("expected a ", kind, ", got ", handle.TypeString());
+  T* const object = handle.object<T>();
+  if (object == nullptr) return InvalidArgument("expected a ", kind, ", got ", handle.TypeString());
+  if constexpr (std::is_base_of_v<NamedObject, T>) {
+    if (object->destroyed()) return NotFound("the ", kind, " has been destroyed");
+  }
+  return object;
 }
 
 // The kernel of an op whose first input is the handle of a T. `kind` is a string literal.

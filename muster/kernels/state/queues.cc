@@ -37,7 +37,7 @@ struct QueueType {
 
 using Element = std::vector<Tensor>;
 
-struct Queue final : Object {
+struct Queue final : NamedObject {
   int64_t size() const { return std::ssize(elements); }
 
   // Whether nothing more will ever be added.

@@ -11,12 +11,6 @@
 namespace muster::internal {
 namespace {
 
-std::string_view ElementBytes(const Tensor& tensor, int64_t index) {
-  if (tensor.dtype() == DType::kString) return tensor.data<std::string>()[index];
-  const size_t size = ElementSize(tensor.dtype());
-  return {reinterpret_cast<const char*>(tensor.bytes()) + index * size, size};
-}
-
 // A new tensor of `rows` rows of this shape, which starts with `count` elements of `source`.
 absl::StatusOr<Tensor> WithRows(int64_t rows, DType dtype, const Shape& row, const Tensor& source,
                                 int64_t count) {
@@ -34,7 +28,13 @@ T FromBytes(std::string_view bytes) {
 
 }  // namespace
 
-size_t Table::KeyHash::operator()(std::string_view bytes) const {
+std::string_view ElementBytes(const Tensor& tensor, int64_t index) {
+  if (tensor.dtype() == DType::kString) return tensor.data<std::string>()[index];
+  const size_t size = ElementSize(tensor.dtype());
+  return {reinterpret_cast<const char*>(tensor.bytes()) + index * size, size};
+}
+
+size_t HashKey(DType dtype, std::string_view bytes) {
   if (dtype == DType::kInt32) return FromBytes<int32_t>(bytes);
   if (dtype == DType::kInt64) return FromBytes<int64_t>(bytes);
   return MurmurHash(bytes);

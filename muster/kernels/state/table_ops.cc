@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "muster/kernels/internal/arguments.h"
+#include "muster/kernels/state/dense_table.h"
 #include "muster/kernels/state/handles.h"
 #include "muster/kernels/state/state_ops.h"
 #include "muster/kernels/state/table.h"
@@ -37,28 +38,47 @@ absl::StatusOr<Kernel> MakeTable(NodeInfo& node) {
   };
 }
 
-absl::Status Find(Table& table, KernelContext& context) {
+absl::StatusOr<Kernel> MakeDense(NodeInfo& node) {
+  MUSTER_ASSIGN_OR_RETURN(const TableType type, ReadTableType<true>(node));
+  return [type, name = ResourceName(node, "dense table"), load = node.Get("max_load_factor", 0.8F),
+          buckets = node.Get<int64_t>("initial_num_buckets", 1 << 17)](KernelContext& context) {
+    std::shared_ptr<LookupTable> table = name.Find<LookupTable>(context.run());
+    if (table == nullptr) {
+      MUSTER_ASSIGN_OR_RETURN(
+          table, MakeDenseTable(type, {context.input(0), context.input(1), buckets, load}));
+      MUSTER_RETURN_IF_ERROR(
+          name.FindOrCreate<LookupTable>(context.run(), [&] { return table; }).status());
+    }
+    if (table->type() != type)
+      return InvalidArgument("the table ", Quote(name.label()), " exists with another type");
+    return SetResult(context, Tensor::Resource(std::move(table)));
+  };
+}
+
+absl::Status Find(LookupTable& table, KernelContext& context) {
   return SetResult(context, table.Find(context.input(1), context.input(2)));
 }
 
-absl::Status Insert(Table& table, KernelContext& context) {
+absl::Status Insert(LookupTable& table, KernelContext& context) {
   return table.Insert(context.input(1), context.input(2));
 }
 
-absl::Status Remove(Table& table, KernelContext& context) { return table.Remove(context.input(1)); }
+absl::Status Remove(LookupTable& table, KernelContext& context) {
+  return table.Remove(context.input(1));
+}
 
-absl::Status Import(Table& table, KernelContext& context) {
+absl::Status Import(LookupTable& table, KernelContext& context) {
   return table.Import(context.input(1), context.input(2));
 }
 
-absl::Status Export(Table& table, KernelContext& context) {
+absl::Status Export(LookupTable& table, KernelContext& context) {
   MUSTER_ASSIGN_OR_RETURN(auto entries, table.Export());
   context.SetOutput(0, std::move(entries.first));
   context.SetOutput(1, std::move(entries.second));
   return absl::OkStatus();
 }
 
-absl::Status Size(Table& table, KernelContext& context) {
+absl::Status Size(LookupTable& table, KernelContext& context) {
   return SetResult(context, Tensor::Scalar(table.size()));
 }
 
@@ -73,8 +93,11 @@ void AddTableOps(OpTable& ops) {
         "AnonymousMutableHashTableOfTensors"}) {
     ops.Add(name, "-> table_handle", MakeTable<true>, OpEffect::kStateful);
   }
+  for (const char* const name : {"MutableDenseHashTableV2", "AnonymousMutableDenseHashTable"}) {
+    ops.Add(name, "empty_key, deleted_key -> table_handle", MakeDense, OpEffect::kStateful);
+  }
   const auto add = [&](const char* name, std::string_view signature, decltype(&Find) method) {
-    ops.Add(name, signature, MethodOf<Table>("table", method), OpEffect::kStateful);
+    ops.Add(name, signature, MethodOf<LookupTable>("table", method), OpEffect::kStateful);
   };
   add("LookupTableFindV2", "table_handle, keys, default_value -> values", Find);
   add("LookupTableInsertV2", "table_handle, keys, values ->", Insert);

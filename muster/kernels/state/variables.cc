@@ -65,7 +65,6 @@ absl::StatusOr<Kernel> MakeShape(NodeInfo& node) {
   };
 }
 
-// An object of any other kind goes with its last handle.
 absl::StatusOr<Kernel> MakeDestroy(NodeInfo& node) {
   return [must_exist = !node.Get("ignore_lookup_error", true)](KernelContext& context) {
     MUSTER_RETURN_IF_ERROR(ExpectDType(context.input(0), DType::kResource, "the handle"));
@@ -73,6 +72,7 @@ absl::StatusOr<Kernel> MakeDestroy(NodeInfo& node) {
       if (must_exist) MUSTER_RETURN_IF_ERROR(InitializedVariable(context.input(0)).status());
       variable->value = Tensor();
     } else if (auto* const object = context.input(0).object<Destroyable>()) {
+      if (must_exist && object->destroyed()) return NotFound("the resource has been destroyed");
       object->Destroy(context.run());
     }
     return absl::OkStatus();

@@ -1,4 +1,6 @@
 // Records of comma-separated values, as RFC 4180 has them.
+#include "muster/kernels/text/csv.h"
+
 #include <algorithm>
 #include <functional>
 #include <string>
@@ -67,18 +69,6 @@ struct CsvDecoder {
     return fields;
   }
 
-  absl::Status Store(std::string field, const Tensor& fallback, Tensor& out, int64_t index) const {
-    if (field.empty() || field == missing) {
-      if (fallback.size() == 0) return InvalidArgument("a required field is missing");
-      CopyElements(fallback, 0, 1, out, index);
-    } else if (out.dtype() == DType::kString) {
-      out.mutable_data<std::string>()[index] = std::move(field);
-    } else {
-      return ParseNumber(field, out, index);
-    }
-    return absl::OkStatus();
-  }
-
   absl::Status DecodeRecord(const KernelContext& context, int64_t index,
                             std::span<Tensor> columns) const {
     MUSTER_ASSIGN_OR_RETURN(std::vector<std::string> fields,
@@ -88,7 +78,8 @@ struct CsvDecoder {
     }
     for (int i = 0; i < std::ssize(fields); ++i) {
       MUSTER_RETURN_IF_ERROR(Annotate(
-          Store(std::move(fields[i]), context.input(i + 1), columns[i], index), "field ", i));
+          StoreCsvField(std::move(fields[i]), missing, context.input(i + 1), columns[i], index),
+          "field ", i));
     }
     return absl::OkStatus();
   }
@@ -99,10 +90,7 @@ struct CsvDecoder {
     std::vector<Tensor> columns;
     for (int i = 1; i < context.num_inputs(); ++i) {
       const Tensor& fallback = context.input(i);
-      if (fallback.rank() > 1 || fallback.size() > 1) {
-        return InvalidArgument("a default must be one value or none, but is ",
-                               fallback.TypeString());
-      }
+      MUSTER_RETURN_IF_ERROR(ExpectCsvDefault(fallback));
       MUSTER_ASSIGN_OR_RETURN(columns.emplace_back(),
                               Tensor::Allocate(fallback.dtype(), records.shape()));
     }
@@ -135,6 +123,24 @@ absl::StatusOr<Kernel> MakeDecodeCsv(NodeInfo& node) {
 }
 
 }  // namespace
+
+absl::Status StoreCsvField(std::string field, std::string_view missing, const Tensor& fallback,
+                           Tensor& out, int64_t index) {
+  if (field.empty() || field == missing) {
+    if (fallback.size() == 0) return InvalidArgument("a required field is missing");
+    CopyElements(fallback, 0, 1, out, index);
+  } else if (out.dtype() == DType::kString) {
+    out.mutable_data<std::string>()[index] = std::move(field);
+  } else {
+    return ParseNumber(field, out, index);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ExpectCsvDefault(const Tensor& fallback) {
+  if (fallback.rank() <= 1 && fallback.size() <= 1) return absl::OkStatus();
+  return InvalidArgument("a default must be one value or none, but is ", fallback.TypeString());
+}
 
 void AddCsvOps(OpTable& ops) {
   ops.Add("DecodeCSV", "records, record_defaults*OUT_TYPE -> output*OUT_TYPE", MakeDecodeCsv);

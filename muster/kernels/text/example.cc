@@ -1,31 +1,19 @@
 // Ops that turn tf.train.Example messages into dense, sparse and ragged tensors.
+#include "muster/kernels/text/example.h"
+
 #include <algorithm>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "muster/kernels/internal/elements.h"
+#include "muster/kernels/sparse/row_splits.h"
 #include "muster/kernels/text/example_reader.h"
 #include "muster/kernels/text/strings.h"
 #include "muster/kernels/text/text_ops.h"
 
 namespace muster::internal {
 namespace {
-
-// The features to read. Their columns come in this order: sparse, dense, ragged.
-struct Schema {
-  int num_sparse() const { return static_cast<int>(sparse_dtypes.size()); }
-  int num_dense() const { return static_cast<int>(dense_dtypes.size()); }
-  int num_ragged() const { return static_cast<int>(ragged_dtypes.size()); }
-
-  std::vector<DType> sparse_dtypes;
-  std::vector<DType> dense_dtypes;
-  std::vector<PartialShape> dense_shapes;  // The first size is unknown for a padded feature.
-  std::vector<DType> ragged_dtypes;
-  std::vector<DType> split_dtypes;
-};
-
-using Keys = std::span<const std::string>;
 
 absl::Status CheckFeatureDTypes(std::span<const DType> dtypes) {
   for (const DType dtype : dtypes) {
@@ -43,28 +31,6 @@ bool IsPadded(const PartialShape& shape) {
 // A dense feature's shape, without the axis that is padded.
 Shape FixedPart(const PartialShape& shape) {
   return shape.sizes().AxesFrom(IsPadded(shape) ? 1 : 0);
-}
-
-absl::StatusOr<Schema> ReadSchema(NodeInfo& node) {
-  Schema schema = {.sparse_dtypes = node.Get<std::vector<DType>>("sparse_types", {}),
-                   .dense_dtypes = node.Get<std::vector<DType>>("Tdense", {}),
-                   .dense_shapes = node.Get<std::vector<PartialShape>>("dense_shapes", {}),
-                   .ragged_dtypes = node.Get<std::vector<DType>>("ragged_value_types", {}),
-                   .split_dtypes = node.Get<std::vector<DType>>("ragged_split_types", {})};
-  if (node.Get("num_sparse", 0) != schema.num_sparse() ||
-      schema.dense_shapes.size() != schema.num_dense() ||
-      schema.split_dtypes.size() != schema.num_ragged()) {
-    return InvalidArgument("the attributes disagree on the number of features");
-  }
-  for (const auto* dtypes : {&schema.sparse_dtypes, &schema.dense_dtypes, &schema.ragged_dtypes}) {
-    MUSTER_RETURN_IF_ERROR(CheckFeatureDTypes(*dtypes));
-  }
-  for (const PartialShape& shape : schema.dense_shapes) {
-    if (!shape.has_rank() || !FixedPart(shape).ElementCount()) {
-      return InvalidArgument("only the first size of a feature may be unknown, unlike in ", shape);
-    }
-  }
-  return schema;
 }
 
 absl::Status AddColumns(Keys keys, std::span<const DType> dtypes,
@@ -153,16 +119,8 @@ absl::StatusOr<Tensor> SparseIndices(const FeatureColumn& column, const Shape& b
   return MakeIntegers(DType::kInt64, {std::ssize(indices) / rank, rank}, indices);
 }
 
-absl::StatusOr<Tensor> RowSplits(const FeatureColumn& column, DType dtype) {
-  std::vector<int64_t> splits = {0};
-  for (const int64_t count : column.counts) {
-    splits.push_back(splits.back() + std::max<int64_t>(count, 0));
-  }
-  return MakeIntegers(dtype, {std::ssize(splits)}, splits);
-}
-
 // The dense features' defaults are the last inputs.
-absl::Status SetFeatures(KernelContext& context, const Schema& schema,
+absl::Status SetFeatures(KernelContext& context, const ExampleSchema& schema,
                          std::span<const FeatureColumn> columns) {
   const Shape& batch = context.input(0).shape();
   const FeatureColumn* column = columns.data();
@@ -183,30 +141,21 @@ absl::Status SetFeatures(KernelContext& context, const Schema& schema,
   for (int i = 0; i < schema.num_ragged(); ++i, ++column, ++output) {
     MUSTER_RETURN_IF_ERROR(SetOutput(context, output, column->Values()));
     MUSTER_RETURN_IF_ERROR(SetOutput(context, output + schema.num_ragged(),
-                                     RowSplits(*column, schema.split_dtypes[i])));
+                                     RowSplits(column->counts, schema.split_dtypes[i])));
   }
   return absl::OkStatus();
 }
 
-absl::Status Parse(KernelContext& context, const Schema& schema, Keys sparse, Keys dense,
-                   Keys ragged) {
-  const Tensor& examples = context.input(0);
-  if (examples.dtype() != DType::kString || examples.rank() > 1) {
-    return InvalidArgument("expected a string or a vector of them, got ", examples.TypeString());
-  }
-  std::vector<FeatureColumn> columns;
-  MUSTER_RETURN_IF_ERROR(AddColumns(sparse, schema.sparse_dtypes, columns));
-  MUSTER_RETURN_IF_ERROR(AddColumns(dense, schema.dense_dtypes, columns));
-  MUSTER_RETURN_IF_ERROR(AddColumns(ragged, schema.ragged_dtypes, columns));
-  for (int64_t i = 0; i < examples.size(); ++i) {
-    MUSTER_RETURN_IF_ERROR(
-        Annotate(ReadExample(examples.data<std::string>()[i], columns), "example ", i));
-  }
-  return SetFeatures(context, schema, columns);
+absl::StatusOr<ExampleSchema> ReadSchema(NodeInfo& node) {
+  MUSTER_ASSIGN_OR_RETURN(ExampleSchema schema, ExampleSchema::Read(node));
+  if (node.num_outputs() == schema.num_outputs() &&
+      (node.op() == "ParseExampleV2" || schema.num_ragged() == 0))
+    return schema;
+  return InvalidArgument("the attributes disagree on the number of features");
 }
 
 absl::StatusOr<Kernel> MakeParseExample(NodeInfo& node) {
-  MUSTER_ASSIGN_OR_RETURN(Schema schema, ReadSchema(node));
+  MUSTER_ASSIGN_OR_RETURN(ExampleSchema schema, ReadSchema(node));
   return [schema = std::move(schema)](KernelContext& context) {
     for (int i = 1; i <= 4; ++i) {
       MUSTER_RETURN_IF_ERROR(ExpectDType(context.input(i), DType::kString, "names and keys"));
@@ -214,21 +163,70 @@ absl::StatusOr<Kernel> MakeParseExample(NodeInfo& node) {
     const Tensor& names = context.input(1);
     if (names.size() > 0) MUSTER_RETURN_IF_ERROR(ExpectSameShape(context.input(0), names));
     const auto keys = [&](int input) { return context.input(input).values<std::string>(); };
-    return Parse(context, schema, keys(2), keys(3), keys(4));
+    return schema.Parse(context, keys(2), keys(3), keys(4));
   };
 }
 
 absl::StatusOr<Kernel> MakeParseSingleExample(NodeInfo& node) {
-  MUSTER_ASSIGN_OR_RETURN(Schema schema, ReadSchema(node));
+  MUSTER_ASSIGN_OR_RETURN(ExampleSchema schema, ReadSchema(node));
   return
       [schema = std::move(schema), sparse = node.Get<std::vector<std::string>>("sparse_keys", {}),
        dense = node.Get<std::vector<std::string>>("dense_keys", {})](KernelContext& context) {
         MUSTER_RETURN_IF_ERROR(ExpectRank(context.input(0), 0, "serialized"));
-        return Parse(context, schema, sparse, dense, {});
+        return schema.Parse(context, sparse, dense, {});
       };
 }
 
 }  // namespace
+
+absl::StatusOr<ExampleSchema> ExampleSchema::Read(NodeInfo& node, std::string_view prefix,
+                                                  std::string_view dense_attr) {
+  const auto dtypes = [&](std::string_view name) {
+    return node.Get<std::vector<DType>>(Concat(prefix, name), {});
+  };
+  ExampleSchema schema = {
+      .sparse_dtypes = dtypes("sparse_types"),
+      .dense_dtypes = node.Get<std::vector<DType>>(dense_attr, {}),
+      .dense_shapes = node.Get<std::vector<PartialShape>>(Concat(prefix, "dense_shapes"), {}),
+      .ragged_dtypes = dtypes("ragged_value_types"),
+      .split_dtypes = dtypes("ragged_split_types")};
+  if (schema.dense_shapes.size() != schema.num_dense() ||
+      schema.split_dtypes.size() != schema.num_ragged()) {
+    return InvalidArgument("the attributes disagree on the number of features");
+  }
+  for (const auto* list : {&schema.sparse_dtypes, &schema.dense_dtypes, &schema.ragged_dtypes}) {
+    MUSTER_RETURN_IF_ERROR(CheckFeatureDTypes(*list));
+  }
+  for (const PartialShape& shape : schema.dense_shapes) {
+    if (!shape.has_rank() || !FixedPart(shape).ElementCount()) {
+      return InvalidArgument("only the first size of a feature may be unknown, unlike in ", shape);
+    }
+  }
+  return schema;
+}
+
+absl::StatusOr<std::vector<FeatureColumn>> ExampleSchema::Columns(Keys sparse, Keys dense,
+                                                                  Keys ragged) const {
+  std::vector<FeatureColumn> columns;
+  MUSTER_RETURN_IF_ERROR(AddColumns(sparse, sparse_dtypes, columns));
+  MUSTER_RETURN_IF_ERROR(AddColumns(dense, dense_dtypes, columns));
+  MUSTER_RETURN_IF_ERROR(AddColumns(ragged, ragged_dtypes, columns));
+  return columns;
+}
+
+absl::Status ExampleSchema::Parse(KernelContext& context, Keys sparse, Keys dense,
+                                  Keys ragged) const {
+  const Tensor& examples = context.input(0);
+  if (examples.dtype() != DType::kString || examples.rank() > 1) {
+    return InvalidArgument("expected a string or a vector of them, got ", examples.TypeString());
+  }
+  MUSTER_ASSIGN_OR_RETURN(std::vector<FeatureColumn> columns, Columns(sparse, dense, ragged));
+  for (int64_t i = 0; i < examples.size(); ++i) {
+    MUSTER_RETURN_IF_ERROR(
+        Annotate(ReadExample(examples.data<std::string>()[i], columns), "example ", i));
+  }
+  return SetFeatures(context, *this, columns);
+}
 
 void AddExampleOps(OpTable& ops) {
   constexpr std::string_view kOutputs =

@@ -165,4 +165,33 @@ absl::Status ReadExample(std::string_view example, std::span<FeatureColumn> colu
   return absl::OkStatus();
 }
 
+// The lists are field 2, a map like the features. The steps of a list are its field 1.
+absl::StatusOr<std::vector<int64_t>> ReadFeatureLists(std::string_view example,
+                                                      std::span<FeatureColumn> columns) {
+  Features lists;
+  const auto read_map = [&](const Field& field) {
+    return field.number != 2 || ForEachFirstField(field.bytes, [&](std::string_view entry) {
+             return ReadEntry(entry, lists);
+           });
+  };
+  if (example.size() > std::numeric_limits<int>::max() || !ForEachField(example, read_map)) {
+    return InvalidArgument(Quote(example), " is not a serialized SequenceExample");
+  }
+  std::vector<int64_t> steps;
+  for (FeatureColumn& column : columns) {
+    const auto list = lists.find(column.key);
+    steps.push_back(list == lists.end() ? FeatureColumn::kMissing : 0);
+    if (list == lists.end()) continue;
+    absl::Status status;
+    const bool valid = ForEachFirstField(list->second, [&](std::string_view step) {
+      ++steps.back();
+      status = ReadFeature(step, column);
+      return status.ok();
+    });
+    MUSTER_RETURN_IF_ERROR(status);
+    if (!valid) return InvalidArgument("the feature list ", Quote(column.key), " is malformed");
+  }
+  return steps;
+}
+
 }  // namespace muster::internal

@@ -33,4 +33,9 @@ struct FeatureColumn {
 // Appends an example to each column. Fails if it is malformed, or a feature has another dtype.
 absl::Status ReadExample(std::string_view example, std::span<FeatureColumn> columns);
 
+// Appends each step of a SequenceExample's lists to its column, as if the step were an example.
+// Gives the number of steps in each, or FeatureColumn::kMissing.
+absl::StatusOr<std::vector<int64_t>> ReadFeatureLists(std::string_view example,
+                                                      std::span<FeatureColumn> columns);
+
 }  // namespace muster::internal

@@ -1,7 +1,8 @@
-// Decoders of compressed images. Each gives a tensor of shape [height, width, channels].
+// Images as files. Unless it says otherwise, an image has the shape [height, width, channels].
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
@@ -25,5 +26,17 @@ absl::StatusOr<Tensor> DecodeJpeg(std::string_view bytes, int channels, const Jp
 // Gives uint16 if `deep` and the image has 16 bits, and otherwise uint8. `channels` is 1, 3 or 4,
 // or 0 for as many as the image has.
 absl::StatusOr<Tensor> DecodePng(std::string_view bytes, int channels, bool deep);
+
+// The shape that DecodeJpeg would give, from the header alone.
+absl::StatusOr<Shape> MeasureJpeg(std::string_view bytes);
+
+// `image` is uint8 with 1 or 3 channels, and `quality` is from 0 to 100.
+absl::StatusOr<std::string> EncodeJpeg(const Tensor& image, int quality);
+
+// Gives uint8[frames, height, width, 3].
+absl::StatusOr<Tensor> DecodeGif(std::string_view bytes);
+
+// Gives uint8. `channels` is 1, 3 or 4, or 0 for as many as the image has.
+absl::StatusOr<Tensor> DecodeBmp(std::string_view bytes, int channels);
 
 }  // namespace muster::internal

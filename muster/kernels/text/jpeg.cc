@@ -1,6 +1,7 @@
 #include <array>
 #include <csetjmp>
 #include <cstdio>
+#include <cstdlib>
 #include <vector>
 
 // libjpeg's headers need <cstdio> before them, and in this order.
@@ -43,6 +44,11 @@ class JpegReader {
     std::vector<uint8_t> inks(inked ? 4 * info_.output_width : 0);
     MUSTER_RETURN_IF_ERROR(Guarded([&] { ReadRows(inks, image); }));
     return image;
+  }
+
+  absl::StatusOr<Shape> Measure(std::string_view bytes) {
+    MUSTER_RETURN_IF_ERROR(Guarded([&] { ReadHeader(bytes, 0); }));
+    return Shape{info_.output_height, info_.output_width, info_.output_components};
   }
 
  private:
@@ -117,7 +123,64 @@ class JpegReader {
   std::jmp_buf failure_{};
 };
 
+class JpegWriter {
+ public:
+  JpegWriter() {
+    info_.err = jpeg_std_error(&errors_);
+    info_.client_data = this;
+    errors_.error_exit = [](j_common_ptr info) {
+      std::longjmp(static_cast<JpegWriter*>(info->client_data)->failure_, 1);
+    };
+  }
+  JpegWriter(const JpegWriter&) = delete;
+  JpegWriter& operator=(const JpegWriter&) = delete;
+  ~JpegWriter() {
+    if (info_.dest != nullptr)
+      info_.dest->term_destination(&info_);  // Says where the bytes are now.
+    jpeg_destroy_compress(&info_);
+    std::free(bytes_);
+  }
+
+  absl::StatusOr<std::string> Write(const Tensor& image, int quality) {
+    if (setjmp(failure_) != 0)
+      return InvalidArgument("cannot encode ", image.TypeString(), " as a JPEG");
+    jpeg_create_compress(&info_);
+    jpeg_mem_dest(&info_, &bytes_, &size_);
+    info_.image_height = image.dim(0);
+    info_.image_width = image.dim(1);
+    info_.input_components = static_cast<int>(image.dim(2));
+    info_.in_color_space = image.dim(2) == 1 ? JCS_GRAYSCALE : JCS_RGB;
+    jpeg_set_defaults(&info_);
+    info_.density_unit = 1;  // TensorFlow says 300 dots an inch.
+    info_.X_density = info_.Y_density = 300;
+    jpeg_set_quality(&info_, quality, TRUE);
+    jpeg_start_compress(&info_, TRUE);
+    while (info_.next_scanline < info_.image_height) {
+      auto* row = const_cast<uint8_t*>(image.data<uint8_t>()) +
+                  info_.next_scanline * image.dim(1) * image.dim(2);
+      jpeg_write_scanlines(&info_, &row, 1);
+    }
+    jpeg_finish_compress(&info_);
+    return std::string(reinterpret_cast<const char*>(bytes_), size_);
+  }
+
+ private:
+  jpeg_compress_struct info_{};
+  jpeg_error_mgr errors_{};
+  std::jmp_buf failure_{};
+  unsigned char* bytes_ = nullptr;
+  unsigned long size_ = 0;
+};
+
 }  // namespace
+
+absl::StatusOr<Shape> MeasureJpeg(std::string_view bytes) { return JpegReader({}).Measure(bytes); }
+
+absl::StatusOr<std::string> EncodeJpeg(const Tensor& image, int quality) {
+  MUSTER_RETURN_IF_ERROR(
+      CheckImageSize(image.dim(0), image.dim(1), static_cast<int>(image.dim(2))));
+  return JpegWriter().Write(image, quality);
+}
 
 absl::StatusOr<Tensor> DecodeJpeg(std::string_view bytes, int channels,
                                   const JpegOptions& options) {

@@ -16,6 +16,8 @@ void AddTextOps(OpTable& ops) {
   AddSplittingOps(ops);
   AddSubstringOps(ops);
   AddUnicodeOps(ops);
+  AddSoundOps(ops);
+  AddSequenceExampleOps(ops);
 }
 
 }  // namespace muster::internal

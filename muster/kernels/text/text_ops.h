@@ -16,5 +16,7 @@ void AddRegexOps(OpTable& ops);
 void AddSplittingOps(OpTable& ops);
 void AddSubstringOps(OpTable& ops);
 void AddUnicodeOps(OpTable& ops);
+void AddSoundOps(OpTable& ops);
+void AddSequenceExampleOps(OpTable& ops);
 
 }  // namespace muster::internal

@@ -2,6 +2,7 @@
 #include <unicode/bytestream.h>
 #include <unicode/casemap.h>
 #include <unicode/ucnv.h>
+#include <unicode/uscript.h>
 
 #include <array>
 #include <limits>
@@ -229,9 +230,22 @@ absl::StatusOr<Kernel> MakeChangeCase(NodeInfo& node) {
   };
 }
 
+// ICU's numbers for scripts, or -1 for what is no code point.
+absl::Status UnicodeScript(KernelContext& context) {
+  Tensor codes = context.TakeInput(0);
+  MUSTER_RETURN_IF_ERROR(ExpectDType(codes, DType::kInt32, "the input"));
+  codes.MakeUnique();
+  for (int32_t& code : codes.mutable_values<int32_t>()) {
+    UErrorCode error = U_ZERO_ERROR;
+    code = uscript_getScript(code, &error);
+  }
+  return SetResult(context, std::move(codes));
+}
+
 }  // namespace
 
 void AddUnicodeOps(OpTable& ops) {
+  ops.Add("UnicodeScript", "input -> output", UnicodeScript);
   ops.Add("UnicodeDecode", "input -> row_splits, char_values", MakeDecode);
   ops.Add("UnicodeDecodeWithOffsets", "input -> row_splits, char_values, char_to_byte_starts",
           MakeDecode);

@@ -6,6 +6,7 @@
 #include "muster/base/internal/overloaded.h"
 #include "muster/proto/graph.pb.h"
 #include "muster/serialization/internal/codec.h"
+#include "muster/serialization/internal/variant_constants.h"
 
 namespace muster::internal {
 namespace {
@@ -43,7 +44,7 @@ void AppendItems(Reader& in, int field, int func_field, std::vector<Attr>& items
   if (field == AttrValue::kSFieldNumber) items.emplace_back(in.Text());
   if (field == AttrValue::kFFieldNumber) AppendFloats(in, items);
   if (field == AttrValue::kShapeFieldNumber) items.emplace_back(ReadShapeProto(in));
-  if (field == AttrValue::kTensorFieldNumber) items.emplace_back(ReadTensorProto(in));
+  if (field == AttrValue::kTensorFieldNumber) items.emplace_back(ReadTensorOrVariants(in));
   if (field == func_field) {
     items.emplace_back(FunctionName{in.TextOf(v1::FunctionName::kNameFieldNumber)});
   }
@@ -140,6 +141,7 @@ GraphFunction ReadFunction(Reader& in) {
     if (field == FunctionDef::kAttrFieldNumber) ReadAttrEntry(in, function.attrs);
     if (field == FunctionDef::kControlRetFieldNumber) ReadTextEntry(in, effects);
   }
+  ParseVariantConstants(in, function.nodes, /*in_function=*/true);
   for (GraphFunction::Result& result : function.results) result.source = sources[result.name];
   for (std::string& effect : function.effects) {
     if (auto entry = effects.extract(effect)) effect = std::move(entry.mapped());
@@ -238,6 +240,23 @@ void WriteFunction(Writer& out, const GraphFunction& function) {
 
 }  // namespace
 
+void ParseVariantConstants(Reader& in, std::vector<Node>& nodes, bool in_function) {
+  for (size_t i = 0; i < nodes.size() && in.ok(); ++i) {
+    Node& node = nodes[i];
+    const auto value = node.op == "Const" ? node.attrs.find("value") : node.attrs.end();
+    const Tensor* const tensor = value != node.attrs.end() ? value->second.As<Tensor>() : nullptr;
+    const auto* const variants = tensor != nullptr ? tensor->object<EncodedVariants>() : nullptr;
+    if (variants == nullptr) continue;
+    std::string bytes = in.Take(EncodeFlat([&](Writer& out) { WriteVariants(out, *variants); }));
+    Node encoded = {.name = node.name + "/encoded_variants", .op = "Const"};
+    encoded.attrs = {{"dtype", DType::kString}, {"value", Tensor::Scalar(std::move(bytes))}};
+    encoded.inputs = std::exchange(node.inputs, {encoded.name + (in_function ? ":output:0" : "")});
+    node.op = "ParseTensor";
+    node.attrs = {{"out_type", DType::kVariant}};
+    nodes.push_back(std::move(encoded));
+  }
+}
+
 Graph ReadGraph(Reader& in) {
   std::vector<Node> nodes;
   std::vector<GraphFunction> functions;
@@ -253,6 +272,7 @@ Graph ReadGraph(Reader& in) {
               [&] { producer = static_cast<int>(in.Signed()); });
     }
   }
+  ParseVariantConstants(in, nodes, /*in_function=*/false);
   return in.ok() ? Graph(std::move(nodes), std::move(functions), producer) : Graph();
 }
 

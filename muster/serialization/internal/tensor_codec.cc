@@ -10,6 +10,7 @@
 
 #include "muster/proto/value.pb.h"
 #include "muster/serialization/internal/codec.h"
+#include "muster/serialization/internal/variant_constants.h"
 
 namespace muster::internal {
 namespace {
@@ -19,6 +20,7 @@ using Proto = v1::TensorProto;
 
 // A smaller tensor is not worth a part of its own.
 constexpr size_t kFewestBytesInPart = 256 << 10;
+constexpr int kVariantsField = 15;  // Of a TensorProto.
 constexpr int kListEntries = Array::Floats::kValueFieldNumber;
 
 // Where each message lists the elements of a dtype.
@@ -273,7 +275,7 @@ void WriteShapeProto(Writer& out, const PartialShape& shape) {
   if (!shape.has_rank()) out.Number(Wire::kUnknownRankFieldNumber, 1);
 }
 
-Tensor ReadTensorProto(Reader& in) {
+Tensor ReadTensorOrVariants(Reader& in) {
   uint64_t number = 0;
   PartialShape shape;
   SharedBytes content;
@@ -286,19 +288,41 @@ Tensor ReadTensorProto(Reader& in) {
     if (field == Proto::kDtypeFieldNumber) number = in.Unsigned();
     if (field == Proto::kTensorShapeFieldNumber) shape = ReadShapeProto(in);
     if (field == Proto::kTensorContentFieldNumber) content = in.AlignedBytes();
+    if (field == kVariantsField) list_in(field).Append(in, DType::kString);
     if (const ListFields* const fields = FindList(&ListFields::in_proto, field)) {
       list_in(field).Append(in, fields->dtype);
     }
   }
   if (number == v1::DT_RESOURCE) return DanglingResource();
-  const DType dtype = ToValueDType(in, number);
+  const bool variants = number == v1::DT_VARIANT;
+  const DType dtype = variants ? DType::kString : ToValueDType(in, number);
   if (!CheckHeader(in, dtype, shape.sizes(), !shape.has_rank())) return {};
+  if (variants) {
+    return Tensor::Variant(std::make_shared<EncodedVariants>(
+        content.bytes.empty()
+            ? std::move(list_in(kVariantsField)).ToTensor(in, dtype, shape.sizes())
+            : FromStringContent(in, shape.sizes(), content.bytes)));
+  }
   if (content.bytes.empty()) {
     List& list = list_in(FindList(&ListFields::dtype, dtype)->in_proto);
     return std::move(list).ToTensor(in, dtype, shape.sizes());
   }
   return dtype == DType::kString ? FromStringContent(in, shape.sizes(), content.bytes)
                                  : FromContent(in, dtype, shape.sizes(), content);
+}
+
+Tensor ReadTensorProto(Reader& in) {
+  Tensor tensor = ReadTensorOrVariants(in);
+  if (tensor.dtype() != DType::kVariant) return tensor;
+  in.Fail(Unimplemented("variants are supported only as constants of a graph"));
+  return {};
+}
+
+void WriteVariants(Writer& out, const EncodedVariants& variants) {
+  out.Number(Proto::kDtypeFieldNumber, v1::DT_VARIANT);
+  out.Message(Proto::kTensorShapeFieldNumber,
+              [&] { WriteShapeProto(out, variants.messages.shape()); });
+  WriteEntries(out, kVariantsField, variants.messages);
 }
 
 void WriteTensorProto(Writer& out, const Tensor& tensor) {

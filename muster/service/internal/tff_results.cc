@@ -3,15 +3,14 @@
 #include <utility>
 
 #include "absl/time/clock.h"
-#include "muster/executors/context.h"
+#include "muster/executors/internal/listing.h"
 
 namespace muster::internal {
 namespace {
 
 // A sequence may be endless. For a peer that may not even read the list, less is spent on it.
 constexpr int64_t kMostElements = 1 << 20;
-constexpr int64_t kMostElementsInCase = 1 << 12;
-constexpr absl::Duration kLongestListingInCase = absl::Milliseconds(250);
+constexpr absl::Duration kLongestListingInCase = absl::Seconds(10);
 constexpr int64_t kMostMembers = 1 << 24;
 constexpr size_t kMostBytesWrittenTwice = 256 << 20;
 
@@ -48,19 +47,14 @@ void WriteTffResult(Writer& out, const Value& value, int64_t num_clients, const 
       peer.sequences.value_or(predates_lists ? SequenceForm::kDatasetGraph : SequenceForm::kBoth);
 
   const bool in_case = writing.sequences == SequenceForm::kBoth;
-  const int64_t most = in_case ? kMostElementsInCase : kMostElements;
+  ListingBudget budget = {kMostElements, in_case ? kMostBytesWrittenTwice : kMaxMessageBytes};
   std::optional<CancelSource> listing;
-  writing.list_elements = [&](const Sequence& sequence) -> absl::StatusOr<std::vector<Value>> {
+  writing.list_elements = [&](const Sequence& sequence) {
     if (!listing) {
       listing.emplace(cancel,
                       in_case ? absl::Now() + kLongestListingInCase : absl::InfiniteFuture());
     }
-    MUSTER_RETURN_IF_ERROR(listing->token().status());
-    MUSTER_ASSIGN_OR_RETURN(std::vector<Value> elements,
-                            ReadSequence(sequence, most + 1, listing->token(), engine));
-    if (std::ssize(elements) <= most) return elements;
-    return ResourceExhausted("a sequence of more than ", most,
-                             " elements cannot be sent as a list");
+    return ListElements(sequence, budget, listing->token(), engine);
   };
   WriteValue(out, spread, writing);
 }

@@ -23,6 +23,39 @@ def add_crosses(c: Cases) -> None:
     c.op_fails("SparseCrossV2", [INDICES], [WORDS[:2]], [SHAPE], [], "+")
 
 
+def add_ragged_crosses(c: Cases) -> None:
+    def columns(dense: tf.Tensor) -> list[object]:
+        ragged = tf.RaggedTensor.from_row_splits(WORDS, tf.constant([0, 2, 3, 5, 5], tf.int64))
+        return [dense, ragged, tf.SparseTensor(INDICES, NUMBERS, SHAPE), ragged.with_values(NUMBERS)]
+
+    dense = c.random([4, 2], tf.string)
+    c.graph("ragged cross", lambda x: tf.ragged.cross(columns(x)), dense)
+    c.graph("hashed ragged cross", lambda x: tf.ragged.cross_hashed(columns(x), 100), dense)
+    c.graph_fails("ragged cross", lambda x: tf.ragged.cross(columns(x)), dense[:3])
+
+
+def add_sparse_layers(c: Cases) -> None:
+    values, others = c.random([5]), i64([[0, 1], [2, 0], [3, 3]])
+    for dtype in FLOATS[2:]:
+        c.op("SparseSoftmax", INDICES[::-1], c.random([5], dtype), SHAPE, check=CLOSE)
+    c.op_fails("SparseSoftmax", INDICES[:, :1], values, SHAPE[:1])
+    for op in ("SparseSparseMaximum", "SparseSparseMinimum"):
+        c.op(op, INDICES, values, SHAPE, others, values[:3], SHAPE)
+        c.op_fails(op, INDICES, values, SHAPE, others, values[:3], SHAPE + 1)
+    for op in ("SparseReduceSumSparse", "SparseReduceMaxSparse"):
+        for axes, keep in (([0], False), ([-1], True), ([0, 1], True)):
+            c.op(op, INDICES, NUMBERS, SHAPE, axes, keep_dims=keep)
+    for axis, parts in ((0, 3), (-1, 2), (1, 4)):
+        c.op("SparseSplit", axis, INDICES, WORDS, SHAPE, num_split=parts)
+    c.op_fails("SparseSplit", 0, INDICES, WORDS, SHAPE, num_split=5)
+    c.op("SparseAddGrad", values[:4], INDICES, others, i64([[0, 0], [0, 1], [2, 0], [2, 3]]))
+    c.op("SparseSliceGrad", values[:2], INDICES, i64([1, 1]), i64([[1, 0], [1, 2]]))
+    c.op_fails("SparseSliceGrad", values[:3], INDICES, i64([1, 1]), i64([[1, 0], [1, 2]]))
+    c.op("RaggedFillEmptyRows", INDICES[:, 0], WORDS, 4, "none")
+    c.op_fails("RaggedFillEmptyRows", INDICES[:, 0], WORDS, 2, "none")
+    c.op("RaggedFillEmptyRowsGrad", i64([0, 1, 3]), f32([1, 2, 4, 8, 16]))
+
+
 def add_counts(c: Cases) -> None:
     for weights in (f32([]), i64([]), c.random([5]), c.random([5], tf.int32)):
         for binary in (False, True):
@@ -56,5 +89,5 @@ def add_reductions(c: Cases) -> None:
 
 def add_cases(c: Cases) -> None:
     c.check = EXACT
-    for add in (add_crosses, add_counts, add_reductions):
+    for add in (add_crosses, add_ragged_crosses, add_sparse_layers, add_counts, add_reductions):
         add(c)

@@ -113,6 +113,34 @@ def add_examples(c: Cases) -> None:
     c.op_fails("ParseSingleExample", b"", [f32([]), i64(0)], dense_shapes=[[2, 2], [None]], **keys)
 
 
+def add_sequence_examples(c: Cases) -> None:
+    def sequence(context: bytes, **lists: list[Any]) -> bytes:
+        message = tf.train.SequenceExample.FromString(context)
+        for name, steps in lists.items():
+            features = [tf.train.Example.FromString(example(**{name: step})).features.feature[name] for step in steps]
+            message.feature_lists.feature_list[name].feature.extend(features)
+        return bytes(message.SerializeToString(deterministic=True))
+
+    def parser(**lists: Any) -> Any:
+        context = {"i": io.FixedLenFeature([], tf.int64, 7), "s": io.VarLenFeature(tf.string)}
+        return lambda serialized: io.parse_sequence_example(serialized, context, lists)
+
+    io = tf.io
+    first = sequence(example(i=[1], s=[b"x"]), f=[[1, 2], [3, 4]], i=[[5], [], [6, 7]], s=[[b"a"], None])
+    batch = strings([first, b"", sequence(b"", f=[[8, 9]], s=[[b"b", b"c"]])])
+    pairs = io.FixedLenSequenceFeature([2], tf.float32, allow_missing=True)
+    for serialized in (batch, batch[:0], strings(first)):
+        c.graph("lists", parser(f=pairs, i=io.VarLenFeature(tf.int64), s=io.RaggedFeature(tf.string)), serialized)
+        c.graph("lists", parser(f=io.VarLenFeature(tf.float32), s=io.VarLenFeature(tf.string)), serialized)
+    for lists in (
+        {"f": io.FixedLenSequenceFeature([2], tf.float32)},
+        {"i": io.FixedLenSequenceFeature([], tf.int64, allow_missing=True)},
+        {"f": io.VarLenFeature(tf.int64)},
+    ):
+        c.graph_fails("lists", parser(**lists), batch, known_shapes=True)
+    c.graph_fails("malformed lists", parser(f=pairs), strings([first[:-1]]), known_shapes=True)
+
+
 def png(rows: list[bytes], width: int, depth: int, color: int, **chunks: bytes) -> bytes:
     """A kind of file that TensorFlow does not write."""
     header = struct.pack(">IIBBBBB", width, len(rows), depth, color, 0, 0, 0)
@@ -162,5 +190,5 @@ def add_jpeg(c: Cases) -> None:
 
 def add_cases(c: Cases) -> None:
     c.check = EXACT
-    for add in (add_numbers, add_bytes, add_csv, add_examples, add_png, add_jpeg):
+    for add in (add_numbers, add_bytes, add_csv, add_examples, add_sequence_examples, add_png, add_jpeg):
         add(c)
