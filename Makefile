@@ -53,8 +53,9 @@ bench-peers: build
 	$(CACHE)/bench/bin/python -B benchmarks/compare_peers.py $(ARGS)
 
 # An unchanged TFF program, under `python -m muster.tff` and as it is.
-bench-python: build tff
-	$(CACHE)/tff/bin/python -B benchmarks/compare_contexts.py $(ARGS)
+bench-python: build
+	@scripts/install_python.sh $(CACHE)/bench benchmarks/requirements.txt /dev/null
+	$(CACHE)/bench/bin/python -B benchmarks/compare_contexts.py $(ARGS)
 
 # Our worker beside TFF's, on rounds that TFF recorded.
 bench-tff: build tff

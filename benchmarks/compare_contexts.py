@@ -22,9 +22,9 @@ def row(workload: str, context: str, figures: Figures, remark: str = "") -> list
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help="default: all of them")
+    parser.add_argument("--workloads", nargs="+", choices=list(WORKLOADS), default=list(WORKLOADS))
     parser.add_argument("--rounds", type=int, default=4, help=f"including {WARM_UP} to warm up")
-    parser.add_argument("--docs", action="store_true", help="also write the table to docs/benchmarks.md")
+    parser.add_argument("--update-docs", action="store_true", help="also write the table to docs/benchmarks.md")
     arguments = parser.parse_args()
     os.environ.update(MUSTER=str(MUSTER), PYTHONPATH=str(ROOT / "python"))
     STOCK.install()
@@ -33,7 +33,7 @@ def main() -> None:
         ours, theirs = (peer.run(workload, arguments.rounds) for peer in (ON_MUSTER, STOCK))
         rows.append(row(f"`{workload}`", "Muster", ours))
         rows.append(row("", "TFF's", theirs, f" ({theirs.round_s / ours.round_s:.1f} times)"))
-    publish("contexts", markdown(HEADER, rows), arguments.docs)
+    publish("contexts", markdown(HEADER, rows), arguments.update_docs)
 
 
 if __name__ == "__main__":

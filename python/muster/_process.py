@@ -14,6 +14,7 @@ import time
 import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from muster import _program
 from muster._errors import Error, unavailable
@@ -23,6 +24,9 @@ _MOST_LINE_BYTES = 2**16
 _STALLED_SECONDS = 4  # For a worker that neither listens nor works.
 _STARTUP_SECONDS = 60
 _STOPPING_SECONDS = 5
+# Outside our process group, a worker does not get the terminal's Ctrl-C. A session of its own would also take it out of
+# our share of the CPUs, where Linux schedules by session.
+_APART: dict[str, Any] = {"process_group": 0} if sys.version_info >= (3, 11) else {"start_new_session": True}
 _INFORMATION = re.compile(r"\[[^]]*\] \[muster\] \[info\]")
 
 
@@ -60,9 +64,8 @@ class _Watcher(threading.Thread):
 
     def run(self) -> None:
         try:
-            # In a session of its own, it does not get the terminal's Ctrl-C.
             self.process = subprocess.Popen(
-                self._command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, start_new_session=True, umask=0o077
+                self._command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, umask=0o077, **_APART
             )
         except Exception as error:
             self.failure = error
