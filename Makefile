@@ -5,7 +5,7 @@ JOBS ?= $(shell nproc)
 BUILD := cmake --build --preset release --parallel $(JOBS)
 PYTEST := PYTHONDONTWRITEBYTECODE=1 MUSTER=$(CURDIR)/build/muster
 
-.PHONY: run build wheel deb test test-tff test-system soak bench bench-peers bench-python bench-tff lint clean configure build-all dev-tools tff
+.PHONY: run build wheel deb test test-tff test-system soak fuzz bench bench-peers bench-python bench-tff lint clean configure build-all dev-tools tff
 
 run: build
 	build/muster train $(ARGS)
@@ -39,6 +39,13 @@ test-system: build-all dev-tools
 soak: build dev-tools
 	$(PYTEST) $(CACHE)/dev/bin/python tests/system/soak.py $(ARGS)
 
+# ARGS may name targets, and FUZZ_SECONDS gives the time for each.
+fuzz: configure
+	scripts/install_packages.sh clang-19 libclang-rt-19-dev libomp-19-dev llvm-19
+	@test -f build-fuzz/build.ninja || cmake --preset fuzz
+	cmake --build --preset fuzz --parallel $(JOBS)
+	scripts/fuzz.sh $(ARGS)
+
 bench: build-all
 	python3 -B benchmarks/training.py $(ARGS)
 	build/benchmarks/pool/pool_benchmark
@@ -66,7 +73,7 @@ lint: build-all dev-tools
 	scripts/lint.sh
 
 clean:
-	rm -rf build build-debug
+	rm -rf build build-debug build-asan build-fuzz
 
 configure:
 	@scripts/install_packages.sh $$(cat scripts/packages.txt)

@@ -11,6 +11,7 @@
 #include <new>
 #include <utility>
 
+#include "absl/base/config.h"
 #include "muster/base/internal/memory_limit.h"
 
 namespace muster::internal {
@@ -22,7 +23,7 @@ constexpr size_t kThreadCacheBytes = size_t{4} << 20;
 constexpr size_t kFewestBytesInHugePages = 4 << 20;
 constexpr size_t kSharedCacheBytes = size_t{64} << 20;
 
-#ifdef __SANITIZE_ADDRESS__
+#ifdef ABSL_HAVE_ADDRESS_SANITIZER
 constexpr bool kPooled = false;  // Reuse would hide mistakes from AddressSanitizer.
 #else
 constexpr bool kPooled = true;
