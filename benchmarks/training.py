@@ -55,6 +55,12 @@ def one_thread_worker() -> Iterator[str]:
             process.terminate()
 
 
+def on_one_and_two_threads(workload: str, rounds: int, repeats: int, cohort: int | None = None) -> list[Figures]:
+    """The fastest run of each. They take turns, so that a slow spell of the machine does not fall on just one."""
+    runs = [[run_muster(workload, rounds, f"--threads={n}", cohort=cohort) for n in (1, 2)] for _ in range(repeats)]
+    return [min(column, key=lambda figures: figures.round_s) for column in zip(*runs, strict=True)]
+
+
 def scaling_row(title: str, one: Figures, two: Figures) -> list[str]:
     return [title, significant(one.round_s), significant(two.round_s), f"{one.round_s / two.round_s:.2f}"]
 
@@ -62,18 +68,18 @@ def scaling_row(title: str, one: Figures, two: Figures) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--rounds", type=int, help=f"including {WARM_UP} to warm up; default: 6 for cnn, or else 40")
+    parser.add_argument("--rounds", type=int, help=f"including {WARM_UP} to warm up; default: 4 for cnn, or else 12")
     parser.add_argument("--update-docs", action="store_true", help="also write the table to docs/benchmarks.md")
     args = parser.parse_args()
     if args.rounds is not None and args.rounds <= WARM_UP:
         parser.error(f"--rounds must be more than {WARM_UP}")
     rows = []
     for workload in args.workloads:
-        rounds = args.rounds or (6 if workload == "cnn" else 40)
-        one, two = (run_muster(workload, rounds, f"--threads={threads}") for threads in (1, 2))
+        rounds = args.rounds or (4 if workload == "cnn" else 12)
+        one, two = on_one_and_two_threads(workload, rounds, repeats=3 if workload == "cnn" else 9)
         rows.append(scaling_row(f"`{workload}`", one, two))
         if workload == "cnn":
-            alone = (run_muster(workload, 2 * rounds, f"--threads={threads}", cohort=1) for threads in (1, 2))
+            alone = on_one_and_two_threads(workload, 2 * rounds, repeats=2, cohort=1)
             rows.append(scaling_row("`cnn`, a cohort of one", *alone))
             with one_thread_worker() as first, one_thread_worker() as second:
                 pool = run_muster(workload, rounds, f"--workers={first},{second}")
