@@ -67,6 +67,7 @@ bench-python: build
 # Our worker beside TFF's, on rounds that TFF recorded.
 bench-tff: build tff
 	$(CACHE)/tff/bin/python -B benchmarks/compare_workers.py $(ARGS)
+	$(CACHE)/tff/bin/python -B benchmarks/cluster.py
 
 lint: build-all dev-tools
 	scripts/install_packages.sh clang-format-19 clang-tidy-19 git

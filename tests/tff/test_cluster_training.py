@@ -167,3 +167,45 @@ def test_an_accumulator_waits_for_the_gradients_of_two_drivers(servers):
         one.run(give, {gradient: 1})
         other.run(give, {gradient: 4})
         assert mean.result(60) == 2.5
+
+
+def test_replicas_in_step_average_their_gradients(servers):
+    with tf.device("/job:worker/task:0"):
+        weight, steps = v1.Variable(0.0), v1.Variable(0, dtype=tf.int64, trainable=False)
+    optimizer = train.SyncReplicasOptimizer(train.GradientDescentOptimizer(0.25), 1)
+    with task(1):
+        step = optimizer.minimize((weight - 4) ** 2, steps)
+    aggregate = optimizer.get_chief_queue_runner().enqueue_ops[0]
+    with servers.session() as session, concurrent.futures.ThreadPoolExecutor(1) as chief:
+        session.run(v1.global_variables_initializer())
+        assert session.run(optimizer.ready_for_local_init_op).size == 0
+        session.run(optimizer.chief_init_op)
+        for expected in (2, 3):
+            aggregated = chief.submit(session.run, aggregate)
+            session.run(step)
+            aggregated.result(60)
+            assert session.run(weight) == expected
+
+
+def test_layers_train_on_a_shuffled_dataset_of_another_task(both):
+    with task(2):
+        images = v1.data.Dataset.from_tensor_slices((np.tile(ROWS, 12).reshape(8, 6, 6, 1), np.arange(8) % 2))
+        image, label = v1.data.make_one_shot_iterator(images.shuffle(8, seed=1).repeat().batch(4)).get_next()
+    with v1.device(train.replica_device_setter(1, "/job:worker/task:0", "/job:worker/task:1")):
+        hidden = v1.layers.conv2d(image, 2, 3, use_bias=False)
+        hidden = tf.nn.relu(v1.layers.batch_normalization(hidden, training=True))
+        logits = v1.layers.dense(v1.layers.flatten(hidden), 2)
+        loss = v1.losses.sparse_softmax_cross_entropy(label, logits)
+        accuracy, count = v1.metrics.accuracy(label, tf.argmax(logits, 1))
+        with tf.control_dependencies([loss, count, *v1.get_collection(v1.GraphKeys.UPDATE_OPS)]):
+            step = train.MomentumOptimizer(0.1, 0.5).minimize(loss, gate_gradients=train.Optimizer.GATE_GRAPH)
+    variables = v1.global_variables()
+    initialize = [v1.variables_initializer(variables), v1.local_variables_initializer()]
+
+    def run(session):
+        session.run(initialize)
+        for variable in v1.trainable_variables():
+            variable.load(np.resize(ROWS, variable.shape), session)
+        return [session.run([loss, step])[0] for _ in range(4)], session.run([accuracy, variables])
+
+    check_agreement(both, run)

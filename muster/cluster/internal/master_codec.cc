@@ -16,6 +16,20 @@ using Proto = tensorflow::MusterMaster;
 constexpr int kKey = 1;
 constexpr int kValue = 2;
 
+// TensorFlow's client finds the op that failed, and so the line that made it, by this mark.
+constexpr std::string_view kNodeMark = " [[{{node ";
+
+// Marks the outermost node that the message names.
+std::string WithNodeMark(const std::string& message) {
+  constexpr std::string_view kBeforeName = " node '";
+  const size_t before = message.rfind(kBeforeName);
+  if (before == std::string::npos) return message;
+  const size_t start = before + kBeforeName.size();
+  const size_t end = message.find("']", start);
+  if (end == std::string::npos) return message;
+  return Concat(message, kNodeMark, message.substr(start, end - start), "}}]]");
+}
+
 absl::Duration ReadTimeout(Reader& in) {
   const int64_t milliseconds = in.Signed();
   return milliseconds > 0 ? absl::Milliseconds(milliseconds) : absl::InfiniteDuration();
@@ -241,7 +255,8 @@ StepResult ReadRan(Reader& in, const std::vector<std::string>& fetches) {
     if (field == P::kFailureCodeFieldNumber) code = in.Unsigned();
     if (field == P::kFailureMessageFieldNumber) message = in.Text();
   }
-  in.Fail(absl::Status(static_cast<absl::StatusCode>(code), message));
+  in.Fail(absl::Status(static_cast<absl::StatusCode>(code),
+                       message.substr(0, message.rfind(kNodeMark))));
   for (const std::string& name : fetches) {
     result.tensors.push_back(tensors[name]);
     if (!result.tensors.back().valid()) in.Refuse("the response lacks the fetch ", Quote(name));
@@ -255,7 +270,8 @@ void WriteRan(Writer& out, const std::vector<std::string>& fetches,
   if (!result.ok()) {
     out.Number(P::kFailureCodeFieldNumber, result.status().raw_code());
     // A parser refuses the whole response if this is not UTF-8.
-    out.Text(P::kFailureMessageFieldNumber, EscapeForOneLine(FromAbsl(result.status().message())));
+    out.Text(P::kFailureMessageFieldNumber,
+             WithNodeMark(EscapeForOneLine(FromAbsl(result.status().message()))));
     return;
   }
   for (size_t i = 0; i < fetches.size(); ++i) {
