@@ -262,7 +262,7 @@ SITES = np.array([row[0] for row in ROWS])
         {"arr_0": X.astype(">f8"), "arr_1": Y[:, None].astype(np.float16)},
         {"data": X, "target": NAMES.astype("S"), "target_names": ["sick", "well"]},
         {"features": X, "labels": np.eye(2)[Y]},
-        {"age": X[:, 0].astype(np.uint8), "income": X[:, 1], "dose": X[:, 2], "well": Y.astype(bool)},
+        {"strain": X[:, 0].astype(np.uint8), "terrain": X[:, 1], "trainee": X[:, 2], "well": Y.astype(bool)},
     ],
     ids="+".join,
 )
@@ -278,9 +278,11 @@ def test_images_with_a_test_set_of_their_own(train, tmp_path, dtype):
     images[np.arange(260), labels * 2] += 127
     images = images.astype(dtype)
     parts = {"x_train": images[:200], "y_train": labels[:200], "x_test": images[200:], "y_test": labels[200:]}
-    np.savez_compressed(tmp_path / "images.npz", **parts)
-    last = train(tmp_path / "images.npz", "--model=cnn", "--rounds=12", "--label-column=y_train")
-    assert "64 features, and 4 classes" in last["log"] and "60 for testing" in last["log"]
+    np.savez_compressed(tmp_path / "images.npz", **parts, owner=np.arange(200) % 5)
+    last = train(
+        tmp_path / "images.npz", "--model=cnn", "--rounds=8", "--label-column=y_train", "--client-column=owner"
+    )
+    assert "64 features, and 4 classes in 'y_train'; 200 rows at 5 clients, and 60 for testing" in last["log"]
     assert last["accuracy"] > 0.9
 
 
@@ -355,7 +357,9 @@ def test_table_is_split_among_workers(muster, train, start_worker, clean, tmp_pa
 
 def test_committed_split_of_format_1_still_trains(train, tmp_path):
     split = shutil.copytree(Path(__file__).parents[1] / "learning/split-format-1", tmp_path / "split")
-    assert train(split / "driver", "--data-on-workers", "--data-root", split / "worker-0", "--rounds=30")["accuracy"] == 1
+    assert (
+        train(split / "driver", "--data-on-workers", "--data-root", split / "worker-0", "--rounds=30")["accuracy"] == 1
+    )
 
 
 def test_plot_shows_the_reported_figures(muster, write, tmp_path):

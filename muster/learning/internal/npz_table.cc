@@ -17,7 +17,7 @@ namespace {
 
 using Role = Roles::Role;
 
-// The rest of a name such as "x_train" or "Train-X", if it has this word.
+// The rest of a name such as "x_train", "Train-images" or "trainX", if it has this word.
 std::optional<std::string> Without(std::string_view word, std::string_view name) {
   const std::string folded = Fold(name);
   absl::string_view rest = folded;
@@ -26,7 +26,9 @@ std::optional<std::string> Without(std::string_view word, std::string_view name)
   }
   const size_t first = rest.find_first_not_of("_-. ");
   if (first == rest.npos) return {};
-  return std::string(rest.substr(first, rest.find_last_not_of("_-. ") + 1 - first));
+  const std::string stem(rest.substr(first, rest.find_last_not_of("_-. ") + 1 - first));
+  if (stem.size() == rest.size() && stem != "x" && stem != "y") return {};  // As in "strain".
+  return stem;
 }
 
 // One column's training rows, and its test rows if the file has them apart.
@@ -42,7 +44,7 @@ struct Arrays {
   const NpzEntry* test = nullptr;
 };
 
-std::vector<Arrays> PairUp(const std::vector<NpzEntry>& entries) {
+std::vector<Arrays> PairUp(const std::vector<NpzEntry>& entries, std::string_view client_name) {
   std::vector<Arrays> pairs;
   std::map<std::string, const NpzEntry*> tests;
   for (const NpzEntry& entry : entries) {
@@ -50,9 +52,13 @@ std::vector<Arrays> PairUp(const std::vector<NpzEntry>& entries) {
     if (const auto name = Without("test", entry.name)) tests[*name] = &entry;
   }
   for (Arrays& pair : pairs) pair.test = tests[pair.name];
-  if (pairs.size() >= 2) return pairs;
-  pairs.clear();
-  for (const NpzEntry& entry : entries) pairs.push_back({entry.name, &entry});
+  const bool is_split = pairs.size() >= 2;
+  if (!is_split) pairs.clear();
+  // Only training rows have clients, so that array's name need not say so.
+  for (const NpzEntry& entry : entries) {
+    const bool is_client = Fold(entry.name) == Fold(client_name) && !Without("train", entry.name);
+    if (!is_split || is_client) pairs.push_back({entry.name, &entry});
+  }
   return pairs;
 }
 
@@ -143,7 +149,9 @@ absl::StatusOr<Tensor> Stack(const Tensor& train, const Tensor& test) {
 class NpzTableReader {
  public:
   NpzTableReader(const std::vector<NpzEntry>& entries, const TableOptions& options)
-      : entries_(entries), pairs_(PairUp(entries)), options_(ForPairs(options, pairs_)) {}
+      : entries_(entries),
+        pairs_(PairUp(entries, options.client_column)),
+        options_(ForPairs(options, pairs_)) {}
 
   absl::StatusOr<DataTable> Read() && {
     std::vector<std::string> names;
