@@ -28,7 +28,8 @@ struct WorkerOptions {
   std::vector<std::string> peers;
 
   // How it dials them. A task that freezes fails its steps within twice the keepalive.
-  RemoteOptions dialling = {.connect_timeout = absl::Seconds(4), .keepalive = absl::Seconds(4)};
+  RemoteOptions dialling = {
+      .tls = std::nullopt, .connect_timeout = absl::Seconds(4), .keepalive = absl::Seconds(4)};
 
   // A session is closed once it has been idle for this long with its driver's connection gone. A
   // partial run is dropped once it has been idle for ten times as long.

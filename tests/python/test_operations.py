@@ -196,6 +196,20 @@ def test_metrics_show_load(workers, start_loop):
     until(lambda: dict.fromkeys(load, 0).items() <= scrape(url).items())
 
 
+def test_a_function_server_has_metrics_and_a_status(muster):
+    command = [MUSTER, "serve", f"squares={SUM_OF_SQUARES}", "--port=0", "--metrics-port=0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            address, url = next_address(server), next_address(server)
+            assert muster("call", address, "squares", "[1,2,3]").stdout == "14\n"
+            assert json.loads(muster("status", "--json", "--timeout=50", address).stdout)["state"] == "serving"
+            metrics = scrape(url)
+        finally:
+            server.terminate()
+    assert metrics['muster_computations_total{code="OK"}'] == 1
+    assert any(count for name, count in metrics.items() if "received_messages" in name and "FunctionService" in name)
+
+
 def test_json_logs_keep_any_text_on_one_line(muster, tmp_path):
     name = 'a"b\\c\n%v{}é'
     result = muster("run", name, "--log-format=json", "--metrics-port=0", "--trace", tmp_path / "trace")
