@@ -132,6 +132,9 @@ absl::StatusOr<Kernel> MakeCropper(NodeInfo& node) {
                            node.Get<std::vector<float>>("area_range", {0.05F, 1.0F}),
                            node.Get("max_attempts", 100),
                            node.Get("use_image_if_no_bounding_boxes", false), NodeSeeds(node)};
+  constexpr int kMostAttempts = 1 << 16;
+  if (cropper.attempts > kMostAttempts)
+    return InvalidArgument("max_attempts may be at most ", kMostAttempts);
   const auto is_range = [](const std::vector<float>& ends, float most) {
     return ends.size() == 2 &&
            std::ranges::all_of(ends, [&](float end) { return end > 0 && end <= most; });

@@ -8,6 +8,7 @@
 #include "muster/kernels/array/with_attr.h"
 #include "muster/kernels/image/image_ops.h"
 #include "muster/kernels/math/cast.h"
+#include "muster/kernels/math/positions.h"
 #include "muster/kernels/nn/window.h"
 #include "muster/kernels/nn/window_placement.h"
 #include "muster/kernels/sparse/sparse_tensor.h"
@@ -43,6 +44,7 @@ struct Pooling {
   ImageSizes sizes;
   ImageSizes strides;
   bool across_batch;
+  DType position_dtype;
 };
 
 absl::StatusOr<Tensor> Pick(const Tensor& x, const Tensor& positions) {
@@ -58,7 +60,8 @@ absl::Status PoolWithPositions(KernelContext& context, const Pooling& pooling) {
     for (int64_t& position : positions.mutable_values<int64_t>())
       position %= CountFrom(x.shape(), 1);
   }
-  return SetResults(context, {largest, positions});
+  return SetResults(context,
+                    {largest, NarrowPositions(std::move(positions), pooling.position_dtype)});
 }
 
 absl::Status SecondGradient(KernelContext& context, const Pooling& pooling) {
@@ -100,11 +103,12 @@ KernelFactory OnWindows(absl::Status (*run)(KernelContext&, const Pooling&)) {
                             ToImageSizes(node.Get<std::vector<int64_t>>("strides"), "the strides"));
     if (sizes[0] != 1 || sizes[3] != 1)
       return Unimplemented("ksize must be 1 for the batch and the channels");
-    if (node.Get("Targmax", DType::kInt64) != DType::kInt64)
-      return Unimplemented("the positions must be int64");
-    return [run,
-            pooling = Pooling{options, sizes, strides, node.Get("include_batch_in_index", false)}](
-               KernelContext& context) { return run(context, pooling); };
+
+    return
+        [run, pooling = Pooling{options, sizes, strides, node.Get("include_batch_in_index", false),
+                                node.Get("Targmax", DType::kInt64)}](KernelContext& context) {
+          return run(context, pooling);
+        };
   };
 }
 

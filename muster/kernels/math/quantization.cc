@@ -97,8 +97,10 @@ struct FakeQuant {
       const int64_t channel = per_channel ? i % std::ssize(grids) : 0;
       const float value = x.data<float>()[i];
       float& passed = gradient.mutable_data<float>()[i];
-      if (grids[channel].IsBelow(value)) of_min.mutable_data<float>()[channel] += passed;
-      if (grids[channel].IsAbove(value)) of_max.mutable_data<float>()[channel] += passed;
+      of_min.mutable_data<float>()[channel] +=
+          passed * (grids[channel].IsBelow(value) ? 1.0F : 0.0F);
+      of_max.mutable_data<float>()[channel] +=
+          passed * (grids[channel].IsAbove(value) ? 1.0F : 0.0F);
       passed *= grids[channel].Holds(value) ? 1 : 0;
     }
     if (fixed.empty()) {

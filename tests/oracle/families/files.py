@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
-from families.datasets import collect
 from recorder import EXACT, Cases
+
+from families.datasets import collect
 
 TABLE = b'id,share,name\r\n1,0.5,"a,""b""\nc"\r\n,NA,plain\r3,-1e3,\n"4",,""'
 FILES = {

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from dtypes import Array, f32, i32, i64, supported
+from dtypes import Array, f32, i64, supported
 from recorder import EXACT, SHAPE_ONLY, Cases
 
 
@@ -108,6 +108,7 @@ def add_pool_positions(c: Cases) -> None:
         c.op("MaxPoolWithArgmax", x, include_batch_in_index=across, **window)
         c.op("MaxPoolGradWithArgmax", x, y + 1, positions, include_batch_in_index=across, **window)
         c.op("MaxPoolGradGrad", x, y, c.random(x.shape), **window)
+    c.op("MaxPoolWithArgmax", x, Targmax=tf.int32, **window)
     c.op_fails("MaxPoolGradGrad", x, y, y, **window)
 
 

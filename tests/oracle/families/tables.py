@@ -5,8 +5,9 @@ from typing import Any
 
 import tensorflow as tf
 from dtypes import f32, i32, i64, strings
-from families.state import call, in_order
 from recorder import EXACT, Cases
+
+from families.state import call, in_order
 
 Build = Callable[..., Any]
 

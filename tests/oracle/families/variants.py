@@ -5,9 +5,10 @@ from typing import Any
 
 import tensorflow as tf
 from dtypes import ALL, i64, strings
+from recorder import EXACT, Cases
+
 from families.datasets import collect, handle, load, ragged_parts, serialize, sparse_parts, wrap
 from families.parsing import example
-from recorder import EXACT, Cases
 
 Dataset = tf.data.Dataset
 
