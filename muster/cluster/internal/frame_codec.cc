@@ -1,5 +1,7 @@
 #include "muster/cluster/internal/frame_codec.h"
 
+#include <cstdlib>
+#include <mutex>
 #include <utility>
 
 #include "muster/cluster/internal/forwarding.h"
@@ -14,6 +16,17 @@ using Carried = v1::CarriedTensor;
 using Proto = v1::ClusterFrame;
 
 constexpr size_t kLargestWhole = 256 << 10;
+
+// glibc gives free memory back to the system beyond twice the largest block that it has unmapped.
+// Until that is some megabytes, gRPC faults in its read buffers afresh for each chunk, which
+// doubles the time of a transfer.
+void LetMallocKeepReadBuffers() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    void* volatile const block = std::malloc(16 << 20);
+    std::free(block);
+  });
+}
 
 class FrameWriter {
  public:
@@ -504,6 +517,8 @@ absl::StatusOr<std::optional<Frame>> FrameDecoder::Add(const Received& message) 
       } else if (const std::optional<Value> value = assembler_.Add(in)) {
         if (!value->is_tensor()) in.Refuse("only a tensor may come in chunks");
         if (in.ok()) assembled_.push_back(value->tensor());
+      } else {
+        LetMallocKeepReadBuffers();
       }
     }
     if (!body) return std::nullopt;

@@ -4,6 +4,7 @@
 
 #include "muster/cluster/internal/forwarding.h"
 #include "muster/cluster/internal/roster.h"
+#include "muster/kernels/fusion/plain_products.h"
 #include "muster/kernels/standard_ops.h"
 #include "muster/service/internal/connect_options.h"
 
@@ -39,7 +40,11 @@ absl::StatusOr<std::shared_ptr<Host>> Host::Create(WorkerOptions options) {
     for (const auto& [task, address] : tasks) allowed.push_back(address);
   }
   MUSTER_ASSIGN_OR_RETURN(PeerPolicy peers, PeerPolicy::Parse(allowed));
-  if (!options.devices.engine.ops) options.devices.engine.ops = StandardOps();
+  std::shared_ptr<const OpTable>& ops = options.devices.engine.ops;
+  // So that placement cannot change a result.
+  auto exact = std::make_shared<OpTable>(ops ? *ops : *StandardOps());
+  exact->AddLowering(KeepProductsPlain);
+  ops = std::move(exact);
   return std::make_shared<Host>(std::move(options), std::move(peers));
 }
 

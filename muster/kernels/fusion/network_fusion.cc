@@ -7,10 +7,13 @@
 #include <vector>
 
 #include "muster/engine/internal/flow_graph.h"
+#include "muster/kernels/fusion/plain_products.h"
 #include "muster/kernels/nn/nn_ops.h"
 
 namespace muster::internal {
 namespace {
+
+constexpr std::string_view kPlainAttr = "_plain";
 
 // Whether the attribute has this value, or is absent and so may have it.
 template <typename T>
@@ -60,7 +63,7 @@ class NetworkFuser {
   // The node that makes this input of `reader`, if it runs `op` and nothing else uses it.
   std::optional<int> SoleSource(const FlowNode& reader, int input, std::string_view op) const {
     const int source = reader.inputs[input].node;
-    if (nodes_[source].op != op) return std::nullopt;
+    if (nodes_[source].op != op || nodes_[source].attrs.contains(kPlainAttr)) return std::nullopt;
     if (uses_[source] != 1 + std::ranges::count(reader.after, source)) return std::nullopt;
     return source;
   }
@@ -180,6 +183,14 @@ class NetworkFuser {
 };
 
 }  // namespace
+
+absl::Status KeepProductsPlain(FlowGraph& graph) {
+  for (FlowNode& node : graph.nodes) {
+    if (node.op.ends_with("MatMul") || node.op.ends_with("Conv2D"))
+      node.attrs.emplace(kPlainAttr, true);
+  }
+  return absl::OkStatus();
+}
 
 absl::Status FuseNetworks(FlowGraph& graph) {
   NetworkFuser(graph).Run();

@@ -128,7 +128,8 @@ grpc::ByteBuffer ToByteBuffer(const Rope& message) {
 }
 
 void Deliver(grpc::ByteBuffer& buffer, absl::AnyInvocable<void(Received)> take) {
-  constexpr size_t kMostOnNetworkThread = 256 << 10;
+  // A chunk is copied out while it is still in this core's cache.
+  constexpr size_t kMostOnNetworkThread = 1 << 20;
   const auto slices = std::make_shared<std::vector<grpc::Slice>>();
   // It fails only for a buffer that holds nothing.
   if (!buffer.Dump(slices.get()).ok()) slices->clear();

@@ -13,6 +13,7 @@
 
 #include "absl/base/config.h"
 #include "muster/base/internal/memory_limit.h"
+#include "muster/base/internal/timer.h"
 
 namespace muster::internal {
 namespace {
@@ -22,6 +23,8 @@ constexpr size_t kLargestSmallBlock = size_t{256} << 10;
 constexpr size_t kThreadCacheBytes = size_t{4} << 20;
 constexpr size_t kFewestBytesInHugePages = 4 << 20;
 constexpr size_t kSharedCacheBytes = size_t{64} << 20;
+constexpr size_t kMostBytesLingering = size_t{512} << 20;
+constexpr absl::Duration kLingering = absl::Seconds(1);
 
 #ifdef ABSL_HAVE_ADDRESS_SANITIZER
 constexpr bool kPooled = false;  // Reuse would hide mistakes from AddressSanitizer.
@@ -98,6 +101,9 @@ SmallBlocks& ThreadBlocks() {
 }
 
 // Mapped directly, so that what the cache drops goes back to the system at once.
+//
+// Fresh pages cost more than a transfer or a step that fills them, so beyond kSharedCacheBytes
+// blocks linger for a moment. They give way to any new block, and so never raise the peak.
 class LargeBlocks {
  public:
   void* Take(size_t bytes) {
@@ -110,6 +116,7 @@ class LargeBlocks {
         return block;
       }
     }
+    Shrink(kSharedCacheBytes);
     if (!HasMemoryFor(bytes, mapped_bytes_)) {
       Shrink(0);
       if (!HasMemoryFor(bytes, mapped_bytes_)) throw MemoryLimitExceeded();
@@ -124,13 +131,20 @@ class LargeBlocks {
   }
 
   void Give(void* block, size_t bytes) {
-    if (bytes > kSharedCacheBytes) return Unmap({block, bytes});
+    const size_t most =
+        std::clamp<size_t>(MemoryLimitBytes() / 16, kSharedCacheBytes, kMostBytesLingering);
+    if (bytes > most) return Unmap({block, bytes});
+    // This runs in destructors, where no allocation may be refused.
+    const bool refusable = RefusableMemory::Exchange(false);
     {
       const std::lock_guard lock(mutex_);
       free_.push_front({block, bytes});
       bytes_ += bytes;
+      if (bytes_ > kSharedCacheBytes)
+        trim_ = Timer(kLingering, [this] { Shrink(kSharedCacheBytes); });
     }
-    Shrink(kSharedCacheBytes);
+    RefusableMemory::Exchange(refusable);
+    Shrink(most);
   }
 
  private:
@@ -156,6 +170,7 @@ class LargeBlocks {
   std::mutex mutex_;
   std::deque<Block> free_;  // The most recently freed comes first.
   size_t bytes_ = 0;
+  Timer trim_;
 };
 
 LargeBlocks& SharedBlocks() {
