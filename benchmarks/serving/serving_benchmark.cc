@@ -1,9 +1,10 @@
 // usage: serving_benchmark [latency] [rate] [mlp] [memory]
 //
 // Measures the function server against a bare gRPC echo stream. Each server is a process of its
-// own, on loopback, and one thread makes all the calls.
+// own, on loopback, and one client makes all the calls.
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
@@ -38,6 +39,12 @@ Tensor Noise(Shape shape) {
   return noise;
 }
 
+Tensor Image() {
+  Tensor image = Tensor::Allocate(DType::kUInt8, {28, 28}).value();
+  std::ranges::generate(image.mutable_values<uint8_t>(), std::minstd_rand());
+  return image;
+}
+
 void Serve(Report& report) {
   static serving::Server server({"localhost:0"});
   const auto next = [](const Expr& x) { return x + 1; };
@@ -57,54 +64,98 @@ void Serve(Report& report) {
   const auto mlp = [&](const Expr& images) {
     const Expr layers = weights.InGraph().Read();
     const auto dense = [&](const Expr& x, int i) { return MatMul(x, layers[i][0]) + layers[i][1]; };
-    return dense(Relu(dense(Relu(dense(images, 0)), 1)), 2);
+    const Expr pixels = Reshape(Cast(images, DType::kFloat32), {-1, 784}) * (1.0 / 255);
+    return dense(Relu(dense(Relu(dense(pixels, 0)), 1)), 2);
   };
-  Require(server.BindGraph("mlp", "(float32[784])", [&](const Expr& image) {
-    return Squeeze(mlp(ExpandDims(image, 0)), 0);
-  }));
-  Require(server.BindGraph("batched_mlp", "(float32[32,784])", mlp));
+  Require(server.BindGraph("mlp", "(uint8[28,28])",
+                           [&](const Expr& image) { return Squeeze(mlp(image), 0); }));
+  Require(server.BindGraph("batched_mlp", "(uint8[32,28,28])", mlp));
+  Require(server.BindGraph("wide_mlp", "(uint8[128,28,28])", mlp));
   Require(server.Start());
   report.Announce(server.addresses()[0]);
 }
 
-// Something to call. `finish` waits for the oldest call that `start` began.
-struct Rival {
-  const char* label;
-  std::function<void()> start;
-  std::function<void()> finish;
-
-  std::vector<double> latencies;
-  std::vector<double> rates;  // One for each turn.
-};
-
-Rival Echo(const BareClient& bare) { return {"bare echo", bare.send, bare.receive}; }
-
-Rival Calling(const char* label, const serving::Client& client, const char* name, Value argument) {
-  const auto results = std::make_shared<std::deque<Pending<Value>>>();
-  return {label, [=, &client] { results->push_back(client.CallAsync(name, {argument})); },
-          [results] {
-            Require(std::move(results->front()).Wait().status());
-            results->pop_front();
-          }};
+double SecondsSince(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-void TakeTurn(Rival& rival, int calls, size_t in_flight) {
-  std::deque<Clock::time_point> starts;
-  const double seconds = Seconds([&] {
-    for (int started = 0; started < calls || !starts.empty();) {
-      if (started < calls && starts.size() < in_flight) {
+// Makes that many calls, with that many in flight, and gives the seconds that each took.
+using Load = std::function<std::vector<double>(int calls, int in_flight)>;
+
+// One thread starts calls, and waits for the oldest whenever enough are in flight.
+Load FromThread(std::function<void()> start, std::function<void()> finish_oldest) {
+  return [=](int calls, int in_flight) {
+    std::vector<double> latencies;
+    std::deque<Clock::time_point> starts;
+    for (int started = 0; std::ssize(latencies) < calls;) {
+      if (started < calls && std::ssize(starts) < in_flight) {
         starts.push_back(Clock::now());
-        rival.start();
+        start();
         ++started;
       } else {
-        rival.finish();
-        rival.latencies.push_back(std::chrono::duration<double>(Clock::now() - starts[0]).count());
+        finish_oldest();
+        latencies.push_back(SecondsSince(starts.front()));
         starts.pop_front();
       }
     }
-  });
-  rival.rates.push_back(calls / seconds);
+    return latencies;
+  };
 }
+
+Load FromThread(const serving::Client& client, const char* name, const Value& argument) {
+  const auto results = std::make_shared<std::deque<Pending<Value>>>();
+  return FromThread([=, &client] { results->push_back(client.CallAsync(name, {argument})); },
+                    [results] {
+                      Require(std::move(results->front()).Wait().status());
+                      results->pop_front();
+                    });
+}
+
+// Each result starts the next call, as when one process steps many environments.
+class Chains : public std::enable_shared_from_this<Chains> {
+ public:
+  Chains(std::function<Pending<Value>()> call, int calls)
+      : call_(std::move(call)), latencies_(calls), unfinished_(calls) {}
+
+  std::vector<double> Run(int in_flight) {
+    Pending<bool> done = done_.pending();
+    for (int i = 0; i < in_flight; ++i) StartNext();
+    Require(std::move(done).Wait().status());
+    return latencies_;
+  }
+
+ private:
+  void StartNext() {
+    const size_t index = started_++;
+    if (index >= latencies_.size()) return;
+    const Clock::time_point start = Clock::now();
+    call_().OnReady([self = shared_from_this(), index, start](const absl::StatusOr<Value>& result) {
+      Require(result.status());
+      self->latencies_[index] = SecondsSince(start);
+      --self->unfinished_ == 0 ? self->done_.Set(true) : self->StartNext();
+    });
+  }
+
+  const std::function<Pending<Value>()> call_;
+  std::vector<double> latencies_;
+  std::atomic<size_t> started_ = 0;
+  std::atomic<int> unfinished_;
+  Promise<bool> done_;
+};
+
+Load FromResults(const serving::Client& client, const char* name, const Value& argument) {
+  return [=, &client](int calls, int in_flight) {
+    const auto call = [=, &client] { return client.CallAsync(name, {argument}); };
+    return std::make_shared<Chains>(call, calls)->Run(in_flight);
+  };
+}
+
+struct Rival {
+  const char* label;
+  Load load;
+  std::vector<double> latencies;
+  std::vector<double> rates;  // One for each turn.
+};
 
 double Quantile(std::vector<double> values, double fraction) {
   std::ranges::sort(values);
@@ -112,11 +163,16 @@ double Quantile(std::vector<double> values, double fraction) {
 }
 
 // They take turns, so that a busy machine slows all alike. Each is set against the first.
-void Race(std::vector<Rival> rivals, int turns, int calls, size_t in_flight) {
+void Race(std::vector<Rival> rivals, int turns, int calls, int in_flight) {
   for (int turn = 0; turn < turns; ++turn) {
-    for (Rival& rival : rivals) TakeTurn(rival, calls, in_flight);
+    for (Rival& rival : rivals) {
+      const Clock::time_point start = Clock::now();
+      const std::vector<double> latencies = rival.load(calls, in_flight);
+      rival.rates.push_back(calls / SecondsSince(start));
+      rival.latencies.insert(rival.latencies.end(), latencies.begin(), latencies.end());
+    }
   }
-  std::printf("%zu in flight:\n", in_flight);
+  std::printf("%d in flight:\n", in_flight);
   for (const Rival& rival : rivals) {
     const double median = Quantile(rival.latencies, 0.5);
     const double rate = Quantile(rival.rates, 0.5);
@@ -133,8 +189,7 @@ void Race(std::vector<Rival> rivals, int turns, int calls, size_t in_flight) {
 void Memory(const serving::Client& client, pid_t server) {
   constexpr int kCallsInTurn = 100'000;
   for (int turn = 1; turn <= 10; ++turn) {
-    Rival rival = Calling("", client, turn % 2 == 0 ? "batched" : "graph", 1);
-    TakeTurn(rival, kCallsInTurn, kInFlight);
+    FromResults(client, turn % 2 == 0 ? "batched" : "graph", 1)(kCallsInTurn, kInFlight);
     if (turn % 2 != 0) continue;
     std::printf("after %7d calls: server %.1f MiB, client %.1f MiB\n", turn * kCallsInTurn,
                 ResidentMebibytes(server), ResidentMebibytes(getpid()));
@@ -153,21 +208,29 @@ int main(int argc, char** argv) {
   const Report& server = Spawn(Serve);
   const BareClient bare(bare_server.address.data());
   const auto client = muster::serving::Client::Connect(server.address.data()).value();
+  const Rival echo = {"bare echo", FromThread(bare.send, bare.receive)};
   if (chosen.erase("latency") > 0) {
-    Race({Echo(bare), Calling("scalar graph", *client, "graph", 1),
-          Calling("callable", *client, "callable", 1),
-          Calling("callable that may block", *client, "blocking", 1)},
+    Race({echo,
+          {"graph", FromThread(*client, "graph", 1)},
+          {"callable", FromThread(*client, "callable", 1)},
+          {"callable that may block", FromThread(*client, "blocking", 1)}},
          20, 200, 1);
   }
   if (chosen.erase("rate") > 0) {
-    Race({Echo(bare), Calling("scalar graph", *client, "graph", 1),
-          Calling("scalar graph, batched", *client, "batched", 1)},
-         9, 6400, kInFlight);
+    Race({echo,
+          {"unbatched, from a thread", FromThread(*client, "graph", 1)},
+          {"batched, from a thread", FromThread(*client, "batched", 1)},
+          {"batched, from results", FromResults(*client, "batched", 1)}},
+         9, 3200, kInFlight);
   }
   if (chosen.erase("mlp") > 0) {
-    Race({Calling("mlp", *client, "mlp", Noise({784})),
-          Calling("mlp, batched", *client, "batched_mlp", Noise({784}))},
-         9, 3200, kInFlight);
+    const muster::Value image = Image();
+    Race({{"mlp", FromResults(*client, "mlp", image)},
+          {"mlp, in batches of 32", FromResults(*client, "batched_mlp", image)}},
+         15, 1280, kInFlight);
+    Race({{"mlp", FromResults(*client, "mlp", image)},
+          {"mlp, in batches of 128", FromResults(*client, "wide_mlp", image)}},
+         15, 1280, 4 * kInFlight);
   }
   if (chosen.erase("memory") > 0) Memory(*client, server.pid);
   for (const std::string& name : chosen) {

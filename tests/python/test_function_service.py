@@ -117,8 +117,9 @@ def test_single_calls_and_streams_share_batches(fn, server):
 
 def test_bad_calls_spoil_neither_their_stream_nor_their_batch(fn, server):
     stream = Stream(fn, server)
-    stream.send(call("add", 100, 0, id=1), cancel=[1])
-    assert stream.take(1)[1].failure.code == grpc.StatusCode.CANCELLED.value[0]
+    stream.send(call("add", 100, 0, id=1))
+    stream.send(call("add", 100, 0, id=2), cancel=[1, 2])
+    assert [result.failure.code for result in stream.take(2).values()] == [grpc.StatusCode.CANCELLED.value[0]] * 2
     stream.send(call("add", 200, 0, id=1, timeout_seconds=0.01))
     assert stream.take(1)[1].failure.code == grpc.StatusCode.DEADLINE_EXCEEDED.value[0]
 

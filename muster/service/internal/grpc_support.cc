@@ -5,13 +5,34 @@
 #include <limits>
 #include <utility>
 
+#include "absl/base/config.h"
 #include "muster/base/internal/escape.h"
 #include "muster/base/scheduler.h"
 #include "muster/serialization/internal/codec.h"
 #include "muster/service/internal/failure.h"
 
+#ifdef ABSL_HAVE_THREAD_SANITIZER
+#include <sanitizer/tsan_interface.h>
+#endif
+
 namespace muster::internal {
 namespace {
+
+// gRPC orders what it carries between threads by means that ThreadSanitizer cannot see.
+void* HandToGrpc(void* object) {
+#ifdef ABSL_HAVE_THREAD_SANITIZER
+  __tsan_release(object);
+#endif
+  return object;
+}
+
+template <typename T>
+std::unique_ptr<T> TakeFromGrpc(void* object) {
+#ifdef ABSL_HAVE_THREAD_SANITIZER
+  __tsan_acquire(object);
+#endif
+  return std::unique_ptr<T>(static_cast<T*>(object));
+}
 
 // gRPC drops a status whose metadata outgrows 8 KiB, and sends some bytes as three.
 std::string FitMessage(std::string_view message) {
@@ -33,7 +54,7 @@ void Poller::StartThreads() {
 void Poller::Drain() {
   void* tag = nullptr;
   for (bool ok = false; queue_->Next(&tag, &ok);) {
-    const std::unique_ptr<Done> done(static_cast<Done*>(tag));
+    const std::unique_ptr<Done> done = TakeFromGrpc<Done>(tag);
     (*done)(ok);
   }
 }
@@ -41,7 +62,7 @@ void Poller::Drain() {
 void Poller::Start(absl::FunctionRef<void(void* tag)> operation, Done done) {
   {
     const std::shared_lock lock(mutex_);
-    if (!stopped_) return operation(std::make_unique<Done>(std::move(done)).release());
+    if (!stopped_) return operation(HandToGrpc(new Done(std::move(done))));
   }
   done(false);
 }
@@ -84,7 +105,7 @@ std::optional<Outbox::Item> Outbox::TakeNext() {
 }
 
 Rope Outbox::TakeMessage() {
-  constexpr size_t kMostJoined = 64 << 10;
+  constexpr size_t kMostJoined = 256 << 10;
   size_t count = 0;
   for (size_t bytes = 0; joins_ && count < messages_.size(); ++count) {
     bytes += SizeOf(messages_[count]);
@@ -120,7 +141,7 @@ grpc::ByteBuffer ToByteBuffer(const Rope& message) {
     } else {
       slices.emplace_back(
           const_cast<char*>(bytes.data()), bytes.size(),
-          [](void* kept) { delete static_cast<Owner*>(kept); }, new Owner(owner));
+          [](void* kept) { TakeFromGrpc<Owner>(kept); }, HandToGrpc(new Owner(owner)));
     }
   }
   if (slices.empty()) slices.emplace_back();

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
+
 namespace muster::serving::internal {
 namespace {
 
@@ -11,6 +13,8 @@ using ::muster::internal::Received;
 // With this many messages that its client has not taken, a stream is not read for a while.
 constexpr size_t kMostUnsent = 1024;
 constexpr absl::Duration kPause = absl::Milliseconds(5);
+
+absl::Status Cancelled() { return absl::CancelledError("the call was cancelled"); }
 
 }  // namespace
 
@@ -84,14 +88,22 @@ absl::Status Conversation::TakeRequests(const Received& message) {
     mailbox_->Add({std::move(list)});
     mailbox_->Flush();
   }
-  for (Letter& letter : requests.calls) MUSTER_RETURN_IF_ERROR(TakeLetter(std::move(letter)));
-  for (const int64_t id : requests.cancelled) {
+  // Cancellations come first, so that no call here fills a batch with a row that is not wanted.
+  absl::flat_hash_set<uint64_t> not_yet_taken;
+  for (const auto id : requests.cancelled) {
     std::unique_lock lock(mutex_);
     const auto found = unanswered_.find(static_cast<uint64_t>(id));
-    if (found == unanswered_.end()) continue;
-    const std::shared_ptr<Call> call = found->second.call;
+    const std::shared_ptr<Call> call = found == unanswered_.end() ? nullptr : found->second.call;
     lock.unlock();
-    Cancel(call, absl::CancelledError("the call was cancelled"));
+    if (call) {
+      Cancel(call, Cancelled());
+    } else {
+      not_yet_taken.insert(id);
+    }
+  }
+  for (Letter& letter : requests.calls) {
+    if (letter.content && not_yet_taken.contains(letter.id)) letter.content = Cancelled();
+    MUSTER_RETURN_IF_ERROR(TakeLetter(std::move(letter)));
   }
   return absl::OkStatus();
 }

@@ -61,6 +61,7 @@ absl::Status ServedFunction::Submit(const std::shared_ptr<Call>& call) {
 }
 
 absl::Status ServedFunction::Admit(const Call& call) {
+  if (!implementation_.run) return absl::UnavailableError("the server was destroyed");
   if (pending_calls_ >= std::max<size_t>(info_.batch_size, 1)) {
     if (pending_calls_ >= options_.max_pending_calls) {
       return ResourceExhausted(Quote(info_.name), " is overloaded: it has ", pending_calls_,
@@ -193,11 +194,10 @@ void ServedFunction::Finish(Batch& batch, std::span<const absl::StatusOr<Value>>
 }
 
 void ServedFunction::Retire() {
-  {
-    std::unique_lock lock(mutex_);
-    became_idle_.wait(lock, [this] { return pending_calls_ == 0; });
-  }
-  implementation_ = {};
+  Implementation retired;  // What it owns is destroyed outside the lock.
+  std::unique_lock lock(mutex_);
+  became_idle_.wait(lock, [this] { return pending_calls_ == 0; });
+  std::swap(retired, implementation_);
 }
 
 void ServedFunction::AddTo(Server::Stats& stats) const {
