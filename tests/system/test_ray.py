@@ -12,5 +12,8 @@ ISOLATED = ["unshare", "--net", "--pid", "--mount-proc", "--kill-child", "sh", "
 
 def test_a_pool_on_ray():
     command = [*ISOLATED, PYTHON, Path(__file__).with_name("ray_scenario.py")]
-    run = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=900)
+    for _ in range(3):  # Ray gives itself a fixed 30 s to start, which a loaded machine can miss.
+        run = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=900)
+        if "The current node timed out during startup" not in run.stderr:
+            break
     assert run.returncode == 0, run.stdout + run.stderr
