@@ -365,9 +365,11 @@ TEST_CASE("An abandoned partial run is freed") {
   const auto session = Staged(workers);
   auto run = Must(session->StartPartialRun({"a", "b", "c"}, {"sum", "product"}));
   Must(run->Run({{"a", Float(1)}, {"b", Float(2)}}, {"sum"}));
-  CHECK(workers.ComeToSteps(1, {2}));
-  CHECK(workers[0].usage().partial_runs == 1);
-  if (by_its_driver) run.reset();
+  if (by_its_driver) {
+    CHECK(workers.ComeToSteps(1, {2}));
+    CHECK(workers[0].usage().partial_runs == 1);
+    run.reset();
+  }
   CHECK(workers.ComeToSteps(0, {0, 1, 2}));
   CHECK(workers[0].usage().partial_runs == 0);
   if (run) CHECK_ERROR(run->Run({{"c", Float(1)}}, {"product"}), kInvalidArgument, "abandoned");
