@@ -26,7 +26,7 @@ test: build-all dev-tools
 
 # Real TFF and TensorFlow against our worker, and our computations on TFF's.
 test-tff: build-all tff
-	$(PYTEST) $(CACHE)/tff/bin/python -m pytest -q tests/tff
+	$(PYTEST) scripts/loopback_only.sh $(CACHE)/tff/bin/python -m pytest -q tests/tff
 
 # Stress, pools across network namespaces and on Ray, and the manifests. Needs root.
 test-system: build-all dev-tools
@@ -66,8 +66,8 @@ bench-python: build
 
 # Our worker beside TFF's, on rounds that TFF recorded.
 bench-tff: build tff
-	$(CACHE)/tff/bin/python -B benchmarks/compare_workers.py $(ARGS)
-	$(CACHE)/tff/bin/python -B benchmarks/cluster.py
+	scripts/loopback_only.sh $(CACHE)/tff/bin/python -B benchmarks/compare_workers.py $(ARGS)
+	scripts/loopback_only.sh $(CACHE)/tff/bin/python -B benchmarks/cluster.py
 
 lint: build-all dev-tools
 	scripts/install_packages.sh clang-format-19 clang-tidy-19 git
@@ -87,4 +87,5 @@ dev-tools: configure
 	@scripts/install_python.sh $(CACHE)/dev requirements-dev.txt
 
 tff: configure
+	@scripts/install_packages.sh iproute2
 	@scripts/install_python.sh $(CACHE)/tff tests/tff/requirements.txt tests/tff/overrides.txt

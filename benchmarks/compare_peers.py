@@ -23,16 +23,7 @@ RESULTS = ROOT / "build" / "peers.json"
 ROUNDS = {"many": 12, "mlp": 12, "cnn": 4}
 TIMEOUT_SECONDS = 1800
 # Ray probes the metadata addresses of cloud providers as it starts, so it gets no network but loopback.
-LOOPBACK_ONLY = (
-    "unshare",
-    "--net",
-    "--map-current-user",
-    "--keep-caps",
-    "sh",
-    "-c",
-    'ip link set lo up && exec "$@"',
-    "-",
-)
+LOOPBACK_ONLY = (str(ROOT / "scripts" / "loopback_only.sh"),)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -26,7 +26,7 @@ std::shared_ptr<Executor> MakeEagerExecutor(EngineOptions options = {},
                                             std::shared_ptr<const DataResolver> resolver = nullptr);
 
 // Moves its child's calls onto the scheduler, each as soon as its inputs exist. Null means
-// Scheduler::Default().
+// Scheduler::Default(). Over the eager executor, a few steps of scalar arithmetic run in place.
 std::shared_ptr<Executor> MakeConcurrentExecutor(std::shared_ptr<Executor> child,
                                                  std::shared_ptr<Scheduler> scheduler = nullptr);
 

@@ -5,11 +5,9 @@ find_library(MUSTER_PROMETHEUS_CORE prometheus-cpp-core REQUIRED)
 find_library(MUSTER_PROMETHEUS_PULL prometheus-cpp-pull REQUIRED)
 
 muster_layer(tools
-  PUBLIC muster::builder muster::kernels muster::learning muster::service muster::serving
+  PUBLIC muster::builder muster::cluster muster::kernels muster::learning muster::service muster::serving
   PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json ${MUSTER_PROMETHEUS_PULL}
-          ${MUSTER_PROMETHEUS_CORE} $<LINK_ONLY:muster::cluster>)
-set_source_files_properties(internal/cluster_flags.cc PROPERTIES
-                            INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/include/cluster)
+          ${MUSTER_PROMETHEUS_CORE})
 target_compile_definitions(muster_tools PRIVATE MUSTER_VERSION="${PROJECT_VERSION}")
 # It runs once a process, and is slow to optimise.
 set_source_files_properties(internal/command_line.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS -O0)

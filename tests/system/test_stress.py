@@ -1,6 +1,7 @@
 """Runs the stress scenarios on one worker, and through a coordinator whose children are watched too."""
 
 import contextlib
+import signal
 import subprocess
 import sys
 import time
@@ -70,3 +71,29 @@ def test_an_abandoned_loop_at_the_clients_stops_on_the_children(pool, coordinato
     time.sleep(1.5)
     assert max(child.cpu_percent(interval=0.5) for child in children) < 5
     stress.run_round(coordinator, 4)
+
+
+def test_connections_to_a_stalled_child_do_not_pile_up():
+    steady, stalled = Peer(), Peer()
+    with contextlib.ExitStack() as stack:
+        for peer in (steady, stalled):
+            stack.callback(peer.kill)
+        workers = f"--workers=127.0.0.1:{steady.port},127.0.0.1:{stalled.port}"
+        coordinator = Coordinator(f"{MUSTER} worker {workers} --worker-timeout=1 --patience=30")
+        stack.callback(coordinator.stop)
+
+        def work_for(seconds):
+            deadline = time.monotonic() + seconds
+            while time.monotonic() < deadline:
+                stress.run_round(coordinator, 10)
+                time.sleep(0.05)
+
+        work_for(1)
+        before = psutil.Process(stalled.process.pid).num_fds()
+        for seconds in (2.0, 2.4, 2.8, 3.2, 3.6, 4.0):
+            stalled.process.send_signal(signal.SIGSTOP)
+            work_for(seconds)
+            stalled.process.send_signal(signal.SIGCONT)
+            work_for(1)
+        work_for(6)
+        assert psutil.Process(stalled.process.pid).num_fds() <= before + 1  # One channel may be kept for a minute.

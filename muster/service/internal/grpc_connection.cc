@@ -3,12 +3,15 @@
 #include <grpcpp/security/credentials.h>
 #include <grpcpp/support/channel_arguments.h>
 
+#include <atomic>
 #include <utility>
 
 #include "absl/strings/match.h"
 #include "absl/time/clock.h"
+#include "muster/base/internal/timer.h"
 #include "muster/base/scheduler.h"
 #include "muster/service/internal/grpc_support.h"
+#include "muster/service/internal/stalled_channels.h"
 
 namespace muster::internal {
 namespace {
@@ -31,6 +34,7 @@ std::shared_ptr<grpc::Channel> MakeChannel(const ConnectOptions& options) {
   // Despite their names, the larger of these two is the time allowed for connecting.
   arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, ToMilliseconds(options.connect_timeout));
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, ToMilliseconds(options.connect_timeout));
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, ToMilliseconds(options.connect_timeout));
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, ToMilliseconds(options.keepalive));
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, ToMilliseconds(options.keepalive));
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
@@ -50,7 +54,23 @@ class GrpcConnection final : public Connection,
                              public std::enable_shared_from_this<GrpcConnection> {
  public:
   explicit GrpcConnection(ConnectOptions options)
-      : options_(std::move(options)), stub_(MakeChannel(options_)) {}
+      : options_(std::move(options)),
+        channel_(options_.tls ? nullptr : TakeStalledChannel(Key())),
+        stalled_(channel_ != nullptr),
+        stub_(stalled_ ? channel_ : channel_ = MakeChannel(options_)) {}
+
+  ~GrpcConnection() override {
+    if (Stalled() && !options_.tls) KeepStalledChannel(Key(), channel_);
+  }
+
+  // Whether the server once failed to answer in time, and gRPC is still trying it.
+  bool Stalled() {
+    if (!stalled_) return false;
+    const grpc_connectivity_state state = channel_->GetState(/*try_to_connect=*/false);
+    return stalled_ = state == GRPC_CHANNEL_CONNECTING || state == GRPC_CHANNEL_TRANSIENT_FAILURE;
+  }
+
+  absl::Duration connect_timeout() const { return options_.connect_timeout; }
 
   std::shared_ptr<ClientCall> Start(std::string_view method, std::vector<Rope> messages,
                                     Requests requests, absl::Time deadline,
@@ -63,6 +83,7 @@ class GrpcConnection final : public Connection,
     if (outcome.from_muster || !absl::StartsWith(outcome.status.message(), "failed to connect")) {
       return done(std::move(outcome));
     }
+    if (absl::StrContains(outcome.status.message(), "before receiving SETTINGS")) stalled_ = true;
     if (absl::Now() - made_ >= options_.connect_timeout * 0.8) {  // gRPC jitters it by a fifth.
       return done({Annotate(outcome.status, "the connect timeout is ",
                             absl::FormatDuration(options_.connect_timeout))});
@@ -76,8 +97,15 @@ class GrpcConnection final : public Connection,
   }
 
  private:
+  std::string Key() const {
+    return Concat(options_.address, " ", ToMilliseconds(options_.connect_timeout), " ",
+                  ToMilliseconds(options_.keepalive));
+  }
+
   const ConnectOptions options_;
   const absl::Time made_ = absl::Now();
+  std::shared_ptr<grpc::Channel> channel_;
+  std::atomic<bool> stalled_;
   grpc::GenericStub stub_;
 };
 
@@ -86,8 +114,12 @@ class GrpcClientCall final : public ClientCall,
  public:
   GrpcClientCall(std::shared_ptr<GrpcConnection> connection, std::string_view method,
                  absl::Time deadline, Handlers handlers)
-      : connection_(std::move(connection)), handlers_(std::move(handlers)) {
+      : connection_(std::move(connection)),
+        handlers_(std::move(handlers)),
+        waits_for_server_(connection_->Stalled()) {
     if (deadline != absl::InfiniteFuture()) context_.set_deadline(absl::ToChronoTime(deadline));
+    // A stalled channel would fail the call for its earlier failure, without trying.
+    context_.set_wait_for_ready(waits_for_server_);
     context_.set_initial_metadata_corked(true);  // It goes with the first message.
     stream_ =
         connection_->stub().PrepareCall(&context_, Concat("/", method), ClientPoller().queue());
@@ -95,6 +127,14 @@ class GrpcClientCall final : public ClientCall,
   }
 
   void Begin(std::vector<Rope> messages, Connection::Requests requests) {
+    if (waits_for_server_) {
+      connect_timer_ = Timer(connection_->connect_timeout(), [weak = weak_from_this()] {
+        const auto self = weak.lock();
+        if (!self || !self->connection_->Stalled()) return;
+        self->never_connected_ = true;
+        self->Cancel();
+      });
+    }
     std::optional<absl::Status> end;
     if (requests == Connection::Requests::kAllGiven) end = absl::OkStatus();
     Write(outbox_.Add(std::move(messages), std::move(end)));
@@ -131,16 +171,22 @@ class GrpcClientCall final : public ClientCall,
   }
 
   void End() {
-    ClientPoller().Start([&](void* tag) { stream_->Finish(&status_, tag); },
-                         [self = shared_from_this()](bool /*ok*/) {
-                           Handlers last = std::move(self->handlers_);
-                           self->connection_->Explain(FromGrpcStatus(self->status_),
-                                                      std::move(last.on_end));
-                         });
+    ClientPoller().Start(
+        [&](void* tag) { stream_->Finish(&status_, tag); },
+        [self = shared_from_this()](bool /*ok*/) {
+          if (self->never_connected_) {
+            self->status_ = {grpc::UNAVAILABLE, "failed to connect: the server does not answer"};
+          }
+          Handlers last = std::move(self->handlers_);
+          self->connection_->Explain(FromGrpcStatus(self->status_), std::move(last.on_end));
+        });
   }
 
   const std::shared_ptr<GrpcConnection> connection_;
   Handlers handlers_;
+  const bool waits_for_server_;
+  Timer connect_timer_;
+  std::atomic<bool> never_connected_ = false;
   grpc::ClientContext context_;
   std::unique_ptr<grpc::GenericClientAsyncReaderWriter> stream_;
   grpc::ByteBuffer incoming_;

@@ -1,0 +1,108 @@
+// The C++ in the README and the manual, as it is written there.
+
+#include <algorithm>
+#include <cstdio>
+#include <filesystem>
+
+#include "muster/builder/builder.h"
+#include "muster/cluster/session.h"
+#include "muster/engine/op_table.h"
+#include "muster/executors/context.h"
+#include "muster/kernels/standard_ops.h"
+#include "muster/learning/training.h"
+#include "muster/serialization/file.h"
+#include "muster/service/remote.h"
+#include "muster/service/server.h"
+#include "muster/serving/client.h"
+#include "muster/serving/server.h"
+#include "tests/support/scratch_folder.h"
+#include "tests/support/status.h"
+
+namespace muster::testing {
+namespace {
+
+namespace readme {
+#include "README_1.inc"
+}  // namespace readme
+
+#include "ops_1.inc"
+
+TEST_CASE("The README's program succeeds") { CHECK(readme::main() == 0); }
+
+TEST_CASE("The builder's examples compute what the page says") {
+#include "builder_1.inc"
+  CHECK(Must(Invoke(mean, Value::AtClients({1.F, 2.F}))) == Value::AtServer(1.5F));
+
+  const auto step =
+#include "builder_2.inc"
+      ;
+  const Value zeros = Value::Tuple(
+      {Must(Tensor::Zeros(DType::kFloat32, {4, 3})), Must(Tensor::Zeros(DType::kFloat32, {3, 2}))});
+  CHECK(Must(Invoke(Must(step), zeros))[0] == Value(1.F));
+
+  const auto share_over =
+#include "builder_3.inc"
+      ;
+  const Value readings = Value::Tuple({Value::AtServer(2.F), Value::AtClients({1.F, 3.F})});
+  CHECK(Must(Invoke(Must(share_over), readings)) == Value::AtServer(0.5F));
+
+  const auto sum_below =
+#include "builder_4.inc"
+      ;
+  CHECK(Must(Invoke(Must(sum_below), 5)) == Value(10));
+
+  const auto top_two = Build("float32[3]", [](const Expr& scores) {
+    return
+#include "builder_5.inc"
+        ;
+  });
+  CHECK(Must(Invoke(Must(top_two), Tensor::Vector({1.F, 9.F, 5.F})))[1] ==
+        Value(Tensor::Vector({1, 2})));
+}
+
+TEST_CASE("A saved computation loads") {
+  const ScratchFolder folder;
+  const std::filesystem::path before = std::filesystem::current_path();
+  std::filesystem::current_path(folder.path());
+  const Computation computation = Must(Build("int32", [](const Expr& x) { return x + 1; }));
+#include "file-format_1.inc"
+  std::filesystem::current_path(before);
+  CHECK(Must(Invoke(again, 1)) == Value(2));
+}
+
+TEST_CASE("An op of one's own runs") {
+#include "ops_2.inc"
+  const auto shrink = [](const Expr& x) { return RawOp("Shrink", {x}, {}, x.type()); };
+  CHECK(Must(Context(Must(factory)).Invoke(Must(Build("float32", shrink)), 3.F)) == Value(2.F));
+}
+
+// These name fixed addresses, or train at length, so they are compiled and not run.
+
+[[maybe_unused]] void ServeAndDrive(const std::shared_ptr<ExecutorFactory>& factory,
+                                    const Computation& round, const Value& argument) {
+#include "remote_1.inc"
+}
+
+[[maybe_unused]] void DriveTff(const Computation& round, const Value& argument) {
+#include "tff_1.inc"
+}
+
+[[maybe_unused]] void ServeAPolicy(const Value& initial, const Value& improved,
+                                   const Value& observation) {
+#include "serving_1.inc"
+}
+
+[[maybe_unused]] void RunOnACluster() {
+#include "cluster_1.inc"
+}
+
+[[maybe_unused]] void ReadFromAnotherTask() {
+#include "cluster_2.inc"
+}
+
+[[maybe_unused]] void TrainAModel() {
+#include "training_1.inc"
+}
+
+}  // namespace
+}  // namespace muster::testing

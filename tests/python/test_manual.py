@@ -1,0 +1,51 @@
+"""The manual's Python that needs neither TFF nor Ray."""
+
+import os
+import subprocess
+
+import numpy as np
+from manual import ROOT, blocks, run_block
+from wire_values import identity, number_in
+
+import muster as package
+
+
+def test_every_block_is_valid_python():
+    found = {page.name: blocks(page) for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+    assert found["python.md"]
+    for name, texts in found.items():
+        for text in texts:
+            compile(text, name, "exec")
+
+
+def test_invoking_a_saved_computation(worker, monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    run_block("docs/python.md", 1, worker.address)
+    assert capsys.readouterr().out.splitlines() == ["({int32}@CLIENTS -> int32@SERVER)", "14"]
+
+
+def test_calling_a_function_server(pb, tmp_path):
+    policy = pb.value.Computation(**identity({"tensor": {"dtype": "DT_FLOAT"}}))
+    package.Computation(policy.SerializeToString()).save(tmp_path / "policy")
+    command = [os.environ["MUSTER"], "serve", f"policy={tmp_path / 'policy'}", "--port=0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            address = server.stderr.readline().split()[-1]
+            assert run_block("docs/python.md", 2, address, muster=package, observation=1.5)["action"] == 1.5
+        finally:
+            server.terminate()
+
+
+def test_a_generated_client(pb, worker):
+    stub = pb.service_grpc.ExecutorServiceStub(worker.channel)
+    left = run_block("docs/remote.md", 1, **{**vars(pb.service), "stub": stub})
+    assert number_in(stub.Compute(pb.service.ComputeRequest(session=left["session"], ref=left["ref"])).value) == 10
+
+
+def test_predicting_from_saved_weights(muster, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "t.csv").write_text("x,label\n" + "".join(f"{x},{'high' if x > 100 else 'low'}\n" for x in range(200)))
+    run = muster("train", "--data=t.csv", "--label-column=label", "--model=softmax", "--rounds=5", "--save=model.npz")
+    assert run.returncode == 0, run.stderr
+    labels = run_block("docs/training.md", 1, numpy=np, rows=np.array([[5.0], [195.0]]))["labels"]
+    assert labels.tolist() == ["low", "high"]

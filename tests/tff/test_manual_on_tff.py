@@ -1,0 +1,45 @@
+"""The manual's Python that needs TFF or TensorFlow."""
+
+import contextlib
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tensorflow_federated as tff
+from manual import ROOT, run_block
+from run_program import MUSTER
+
+
+@contextlib.contextmanager
+def worker():
+    with subprocess.Popen([MUSTER, "worker", "--port=0"], stderr=subprocess.PIPE, text=True) as process:
+        try:
+            yield process.stderr.readline().split()[-1]
+        finally:
+            process.terminate()
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_sum_runs_in_the_context_that_a_block_sets(number):
+    @tff.federated_computation(tff.FederatedType(np.int32, tff.CLIENTS))
+    def total(values):
+        return tff.federated_sum(values)
+
+    before = tff.framework.get_context_stack().current
+    with worker() as address:
+        try:
+            run_block("docs/tff.md", number, address)
+            assert tff.framework.get_context_stack().current is not before
+            assert total([1, 2, 3]) == 6
+        finally:
+            tff.framework.set_default_context(before)
+
+
+def test_a_cluster_session():
+    """In a process of its own, since the block turns eager execution off."""
+    program = "import manual, sys; manual.run_block('docs/cluster.md', 1, *sys.argv[1:])"
+    with worker() as first, worker() as second:
+        command = [sys.executable, "-c", program, first, second]
+        run = subprocess.run(command, cwd=ROOT / "tests" / "docs", capture_output=True, text=True, timeout=300)
+    assert run.stdout == "6.0 12.0\n", run.stderr
