@@ -2,8 +2,8 @@
 
 #include "muster/executors/internal/calls.h"
 #include "muster/executors/internal/cell_executor.h"
-#include "muster/executors/layers.h"
 #include "muster/executors/internal/trivial_call.h"
+#include "muster/executors/layers.h"
 
 namespace muster {
 namespace {

@@ -11,11 +11,11 @@ namespace {
 
 // Given scalars, each gives a scalar in constant time.
 constexpr auto kScalarOps = std::to_array<std::string_view>(
-    {"Abs",        "Add",       "AddV2",     "Cast",         "DivNoNan", "Equal",
-     "Exp",        "FloorDiv",  "FloorMod",  "Greater",      "GreaterEqual", "Identity",
-     "Less",       "LessEqual", "Log",       "LogicalAnd",   "LogicalNot", "LogicalOr",
-     "Maximum",    "Minimum",   "Mul",       "Neg",          "NoOp", "NotEqual",
-     "Placeholder", "RealDiv",  "SelectV2",  "Sqrt",         "Square", "Sub"});
+    {"Abs",         "Add",       "AddV2",    "Cast",       "DivNoNan",     "Equal",
+     "Exp",         "FloorDiv",  "FloorMod", "Greater",    "GreaterEqual", "Identity",
+     "Less",        "LessEqual", "Log",      "LogicalAnd", "LogicalNot",   "LogicalOr",
+     "Maximum",     "Minimum",   "Mul",      "Neg",        "NoOp",         "NotEqual",
+     "Placeholder", "RealDiv",   "SelectV2", "Sqrt",       "Square",       "Sub"});
 static_assert(std::ranges::is_sorted(kScalarOps));
 
 bool IsNumber(const Tensor& tensor) { return tensor.rank() == 0 && IsPlain(tensor.dtype()); }
@@ -42,7 +42,8 @@ class Inspection {
     if (const GraphFunction* const callee = FindCallee(graph, node)) {
       return IsArithmetic(graph, callee->nodes);
     }
-    if (node.op != "Const") return std::ranges::binary_search(kScalarOps, std::string_view(node.op));
+    if (node.op != "Const")
+      return std::ranges::binary_search(kScalarOps, std::string_view(node.op));
     const auto attr = node.attrs.find("value");
     const Tensor* const value = attr == node.attrs.end() ? nullptr : attr->second.As<Tensor>();
     return value != nullptr && IsNumber(*value);
