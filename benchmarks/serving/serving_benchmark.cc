@@ -1,14 +1,19 @@
 // usage: serving_benchmark [latency] [rate] [mlp] [memory]
 //
 // Measures the function server against a bare gRPC echo stream. Each server is a process of its
-// own, on loopback, and one client makes all the calls.
+// own, on loopback, and so is each of the two clients.
+
+#include <sched.h>
+#include <sys/socket.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <deque>
+#include <filesystem>
 #include <random>
 #include <set>
 
@@ -24,6 +29,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr int kInFlight = 64;  // Two batches of 32.
+constexpr int kManyInFlight = 1024;
 
 void Require(const absl::Status& status) {
   if (status.ok()) return;
@@ -111,6 +117,37 @@ Load FromThread(const serving::Client& client, const char* name, const Value& ar
                     });
 }
 
+Load Blocking(const serving::Client& client, const char* name, const Value& argument) {
+  return FromThread([=, &client] { Require(client.Call(name, {argument}).status()); }, [] {});
+}
+
+// Runs the echo's client in a process of its own. Beside a Muster client it would be slower, since
+// gRPC has one thread of a process watch all its sockets. Call it before this process has threads.
+Load SpawnEcho(const std::string& address, pid_t& pid) {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) != 0) std::abort();
+  const auto put = []<typename T>(int end, const std::vector<T>& values) {
+    if (send(end, values.data(), values.size() * sizeof(T), 0) < 0) std::abort();
+  };
+  const auto get = []<typename T>(int end, std::vector<T> values) {
+    if (recv(end, values.data(), values.size() * sizeof(T), MSG_WAITALL) <= 0) std::abort();
+    return values;
+  };
+  const Report& client = Spawn([&](Report& report) {
+    const BareClient bare(address);
+    report.Announce("");
+    while (true) {
+      const std::vector<int> order = get(ends[1], std::vector<int>(2));
+      put(ends[1], FromThread(bare.send, bare.receive)(order[0], order[1]));
+    }
+  });
+  pid = client.pid;
+  return [=](int calls, int in_flight) {
+    put(ends[0], std::vector{calls, in_flight});
+    return get(ends[0], std::vector<double>(calls));
+  };
+}
+
 // Each result starts the next call, as when one process steps many environments.
 class Chains : public std::enable_shared_from_this<Chains> {
  public:
@@ -186,6 +223,39 @@ void Race(std::vector<Rival> rivals, int turns, int calls, int in_flight) {
   }
 }
 
+void Confine(const std::vector<pid_t>& processes, const std::vector<int>& cores) {
+  cpu_set_t set;
+  CPU_ZERO(&set);
+  for (const int core : cores) CPU_SET(core, &set);
+  for (const pid_t pid : processes) {
+    for (const auto& thread : std::filesystem::directory_iterator(Concat("/proc/", pid, "/task"))) {
+      sched_setaffinity(std::stoi(thread.path().filename()), sizeof(set), &set);
+    }
+  }
+}
+
+// Waking another core can double a round trip, and the kernel chooses for each pair of processes
+// whether they share one. So the rivals also race with both pairs placed alike.
+void Latency(const std::vector<Rival>& rivals, const std::vector<pid_t>& clients,
+             const std::vector<pid_t>& servers) {
+  const auto race = [&](const char* placement, const std::vector<int>& of_clients,
+                        const std::vector<int>& of_servers) {
+    Confine(clients, of_clients);
+    Confine(servers, of_servers);
+    std::printf("%s, ", placement);
+    Race(rivals, 20, 200, 1);
+  };
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) std::abort();
+  std::vector<int> cores;
+  for (int core = 0; core < CPU_SETSIZE; ++core) {
+    if (CPU_ISSET(core, &allowed)) cores.push_back(core);
+  }
+  race("on one core", {cores[0]}, {cores[0]});
+  if (cores.size() > 1) race("on a core each", {cores[0]}, {cores[1]});
+  race("on any core", cores, cores);
+}
+
 void Memory(const serving::Client& client, pid_t server) {
   constexpr int kCallsInTurn = 100'000;
   for (int turn = 1; turn <= 10; ++turn) {
@@ -206,15 +276,16 @@ int main(int argc, char** argv) {
   if (chosen.empty()) chosen = {"latency", "rate", "mlp", "memory"};
   const Report& bare_server = Spawn([](Report& report) { report.Announce(StartBareServer()); });
   const Report& server = Spawn(Serve);
-  const BareClient bare(bare_server.address.data());
+  pid_t bare_client = 0;
+  const Rival echo = {"bare echo", SpawnEcho(bare_server.address.data(), bare_client)};
   const auto client = muster::serving::Client::Connect(server.address.data()).value();
-  const Rival echo = {"bare echo", FromThread(bare.send, bare.receive)};
   if (chosen.erase("latency") > 0) {
-    Race({echo,
-          {"graph", FromThread(*client, "graph", 1)},
-          {"callable", FromThread(*client, "callable", 1)},
-          {"callable that may block", FromThread(*client, "blocking", 1)}},
-         20, 200, 1);
+    Latency({echo,
+             {"graph", Blocking(*client, "graph", 1)},
+             {"callable", Blocking(*client, "callable", 1)},
+             {"callable that may block", Blocking(*client, "blocking", 1)},
+             {"graph, by CallAsync", FromThread(*client, "graph", 1)}},
+            {bare_client, getpid()}, {bare_server.pid, server.pid});
   }
   if (chosen.erase("rate") > 0) {
     Race({echo,
@@ -230,7 +301,7 @@ int main(int argc, char** argv) {
          15, 1280, kInFlight);
     Race({{"mlp", FromResults(*client, "mlp", image)},
           {"mlp, in batches of 128", FromResults(*client, "wide_mlp", image)}},
-         15, 1280, 4 * kInFlight);
+         9, 10'240, kManyInFlight);
   }
   if (chosen.erase("memory") > 0) Memory(*client, server.pid);
   for (const std::string& name : chosen) {

@@ -59,12 +59,12 @@ absl::StatusOr<FunctionInfo> Client::Find(std::string_view name) const {
 
 absl::StatusOr<Value> Client::Call(std::string_view name, std::vector<Value> arguments,
                                    const CancelToken& cancel) const {
-  return CallAsync(name, std::move(arguments), cancel).Wait();
+  return stream_->Call(name, std::move(arguments), cancel);
 }
 
 Pending<Value> Client::CallAsync(std::string_view name, std::vector<Value> arguments,
                                  const CancelToken& cancel) const {
-  return stream_->Call(name, std::move(arguments), cancel);
+  return stream_->CallAsync(name, std::move(arguments), cancel);
 }
 
 }  // namespace muster::serving

@@ -19,8 +19,10 @@ TEST_CASE("Calls in progress, calls that wait and later calls all hear that the 
   const Caller call(GENERATE(false, true));
   const std::string signature = Concat("(", call.Of("int32"), ") -> ", call.Of("int32"));
   Gate gate;
+  std::atomic<bool> entered = false;
   serving::Server server({"localhost:0"});
   const auto deaf = [&](Arguments arguments, const CancelToken&) {
+    entered = true;
     return gate.Echo()(std::move(arguments), CancelToken());
   };
   Must(server.Bind("deaf", signature, deaf));
@@ -35,6 +37,7 @@ TEST_CASE("Calls in progress, calls that wait and later calls all hear that the 
   }
   AwaitRunning(server, 2 * call.rows());
   AwaitWaiting(server, call.rows());
+  REQUIRE(Eventually([&] { return entered.load(); }));
   server.Shutdown();
   for (Pending<Value>& result : results) CheckClosed(std::move(result).Wait());
   CheckClosed(client->Call("filling", {1}));
@@ -97,6 +100,62 @@ TEST_CASE("After a restart nothing is left cancelled, or left over") {
     CHECK(client->functions().size() == round + 2);
     for (Pending<Value>& result : doomed) CheckClosed(std::move(result).Wait());
   }
+}
+
+// After enough blocking calls in a row, each caller takes its own reply from the network.
+TEST_CASE("A run of blocking calls holds up nothing that follows it") {
+  Gate gate;
+  serving::Server server({"localhost:0"});
+  Must(server.BindGraph("twice", "(int32)", Twice));
+  Must(server.Bind("held", "(int32) -> int32", gate.Echo()));
+  Must(server.Bind("echo", "(float32[?]) -> float32[?]", First));
+  const auto client = StartAndConnect(server);
+  const auto call_in_a_row = [&] {
+    for (int i = 0; i < 50; ++i) REQUIRE(Must(client->Call("twice", {i})) == Value(2 * i));
+  };
+  call_in_a_row();
+
+  SECTION("a cancellation") {
+    const CancelToken soon = CancelToken::After(absl::Milliseconds(2));
+    CHECK(absl::IsDeadlineExceeded(client->Call("held", {1}, soon).status()));
+    AwaitRunning(server, 0);
+  }
+  SECTION("a large result") {
+    const Value large = Floats({1 << 20});
+    CHECK(Must(client->Call("echo", {large})) == large);
+  }
+  SECTION("a restart") {
+    server.Shutdown();
+    Must(server.Start());
+  }
+  SECTION("other threads' calls, whose results never arrive on the thread that blocks") {
+    for (int round = 0; round < 20; ++round) {
+      std::atomic<bool> answered = false;
+      std::thread::id arrived_on;
+      const std::jthread other([&] {
+        client->CallAsync("twice", {1}).OnReady([&](const Result& /*result*/) {
+          arrived_on = std::this_thread::get_id();
+          answered = true;
+        });
+      });
+      while (!answered) client->Call("twice", {1}).IgnoreError();
+      CHECK(arrived_on != std::this_thread::get_id());
+      call_in_a_row();
+    }
+  }
+  SECTION("a call that another thread makes while one blocks") {
+    Result other;
+    std::jthread opener([&] {
+      if (Eventually([&] { return server.stats().running_calls == 1; })) {
+        other = client->Call("twice", {4});
+      }
+      gate.Open();
+    });
+    CHECK(client->Call("held", {7}) == Result(7));
+    opener.join();
+    CHECK(other == Result(8));
+  }
+  call_in_a_row();
 }
 
 TEST_CASE("A client can wait for its server to start") {

@@ -20,6 +20,7 @@ using Proto = v1::TensorProto;
 
 // A smaller tensor is not worth a part of its own.
 constexpr size_t kFewestBytesInPart = 256 << 10;
+constexpr size_t kUsualRank = 4;
 constexpr int kVariantsField = 15;  // Of a TensorProto.
 constexpr int kListEntries = Array::Floats::kValueFieldNumber;
 
@@ -184,12 +185,19 @@ SharedBytes ContentOf(const Tensor& tensor) {
   return {{reinterpret_cast<const char*>(owner->bytes()), owner->byte_size()}, owner};
 }
 
+void WriteContent(Writer& out, int field, const Tensor& tensor) {
+  // Writer would copy these anyway, so they need no owner.
+  constexpr size_t kMostBytesCopied = 4 << 10;
+  if (tensor.byte_size() > kMostBytesCopied) return out.Bytes(field, {ContentOf(tensor)});
+  out.Text(field, {reinterpret_cast<const char*>(tensor.bytes()), tensor.byte_size()});
+}
+
 void WriteEntries(Writer& out, int field, const Tensor& tensor) {
   if (tensor.dtype() == DType::kString) {
     for (const std::string& text : tensor.values<std::string>()) out.Text(field, text);
     return;
   }
-  if (FixedWidth(tensor.dtype()) > 0) return out.Bytes(field, {ContentOf(tensor)});
+  if (FixedWidth(tensor.dtype()) > 0) return WriteContent(out, field, tensor);
   const size_t width = ElementSize(tensor.dtype());
   const size_t sign_shift = IsSignedInteger(tensor.dtype()) ? 64 - 8 * width : 0;
   std::vector<int64_t> entries(tensor.size());
@@ -210,6 +218,7 @@ void WriteArrayHeader(Writer& out, const Tensor& tensor) {
 struct ArrayFields {
   void ReadShape(Reader& in) {
     for (const int field : in.Fields()) {
+      sizes.reserve(kUsualRank);
       if (field == Array::Shape::kDimFieldNumber) in.AppendVarints(sizes);
       if (field == Array::Shape::kUnknownRankFieldNumber) unknown_rank = in.Bool();
     }
@@ -335,7 +344,7 @@ void WriteTensorProto(Writer& out, const Tensor& tensor) {
   if (tensor.dtype() == DType::kString || tensor.size() == 1) {
     WriteEntries(out, fields->in_proto, tensor);
   } else if (tensor.size() > 0) {
-    out.Bytes(Proto::kTensorContentFieldNumber, {ContentOf(tensor)});
+    WriteContent(out, Proto::kTensorContentFieldNumber, tensor);
   }
 }
 
@@ -372,7 +381,7 @@ void WriteArray(Writer& out, const Tensor& tensor, std::vector<SharedBytes>* lat
     later_parts->push_back(ContentOf(tensor));
     out.Number(Array::kPartFieldNumber, later_parts->size());
   } else {
-    out.Bytes(Array::kContentFieldNumber, {ContentOf(tensor)});
+    WriteContent(out, Array::kContentFieldNumber, tensor);
   }
 }
 

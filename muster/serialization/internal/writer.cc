@@ -2,6 +2,7 @@
 
 #include <google/protobuf/io/coded_stream.h>
 
+#include <algorithm>
 #include <array>
 #include <memory>
 
@@ -15,6 +16,10 @@ constexpr int kFixed32 = 5;
 
 // Below this, a copy is cheaper than a piece of its own.
 constexpr size_t kFewestBytesShared = 8 << 10;
+
+// Most messages fit, and so are never moved as they grow.
+constexpr size_t kFirstCapacity = 112;
+constexpr uint64_t kLargestInOneByte = 127;
 
 class EncodedVarint {
  public:
@@ -43,7 +48,11 @@ std::string Flatten(const Rope& rope) {
   return flat;
 }
 
-void Writer::Varint(uint64_t value) { own_ += EncodedVarint(value).view(); }
+void Writer::Varint(uint64_t value) {
+  if (own_.empty()) own_.reserve(kFirstCapacity);
+  if (value <= kLargestInOneByte) return own_.push_back(static_cast<char>(value));
+  own_ += EncodedVarint(value).view();
+}
 
 void Writer::Number(int field, uint64_t value) {
   Tag(field, kVarint);
@@ -63,6 +72,10 @@ void Writer::Double(int field, double value) {
 void Writer::Text(int field, std::string_view text) {
   Tag(field, kSized);
   Varint(text.size());
+  // With room for the lengths of the enclosing messages, which grow afterwards.
+  if (own_.size() + text.size() > own_.capacity()) {
+    own_.reserve(std::max(2 * own_.capacity(), own_.size() + text.size() + kFirstCapacity));
+  }
   own_ += text;
 }
 
@@ -99,6 +112,10 @@ void Writer::Message(int field, absl::FunctionRef<void()> write_fields) {
   const size_t start = size();
   const size_t first_insertion = insertions_.size();
   write_fields();
+  if (size() - start <= kLargestInOneByte) {
+    own_[length_offset] = static_cast<char>(size() - start);
+    return;
+  }
   const EncodedVarint length(size() - start);
   own_.replace(length_offset, 1, length.view());
   for (size_t i = first_insertion; i < insertions_.size(); ++i) {

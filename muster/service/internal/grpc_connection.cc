@@ -10,21 +10,12 @@
 #include "absl/time/clock.h"
 #include "muster/base/internal/timer.h"
 #include "muster/base/scheduler.h"
+#include "muster/service/internal/client_threads.h"
 #include "muster/service/internal/grpc_support.h"
 #include "muster/service/internal/stalled_channels.h"
 
 namespace muster::internal {
 namespace {
-
-// Serves every connection of the process. Never destroyed, so that a call may outlive main.
-Poller& ClientPoller() {
-  static Poller* const poller = [] {
-    auto* const made = new Poller(std::make_unique<grpc::CompletionQueue>());
-    made->StartThreads();
-    return made;
-  }();
-  return *poller;
-}
 
 std::shared_ptr<grpc::Channel> MakeChannel(const ConnectOptions& options) {
   grpc::ChannelArguments arguments;
@@ -53,8 +44,9 @@ std::shared_ptr<grpc::Channel> MakeChannel(const ConnectOptions& options) {
 class GrpcConnection final : public Connection,
                              public std::enable_shared_from_this<GrpcConnection> {
  public:
-  explicit GrpcConnection(ConnectOptions options)
+  GrpcConnection(ConnectOptions options, bool attended)
       : options_(std::move(options)),
+        attended_(attended),
         channel_(options_.tls ? nullptr : TakeStalledChannel(Key())),
         stalled_(channel_ != nullptr),
         stub_(stalled_ ? channel_ : channel_ = MakeChannel(options_)) {}
@@ -77,6 +69,7 @@ class GrpcConnection final : public Connection,
                                     ClientCall::Handlers handlers) override;
 
   grpc::GenericStub& stub() { return stub_; }
+  Attendance AttendCall() const { return attended_ ? Attendance::Begin() : Attendance(); }
 
   // Passes the outcome on, with the cause if the server turned the connection down.
   void Explain(ClientCall::Outcome outcome, absl::AnyInvocable<void(ClientCall::Outcome)> done) {
@@ -103,6 +96,7 @@ class GrpcConnection final : public Connection,
   }
 
   const ConnectOptions options_;
+  const bool attended_;
   const absl::Time made_ = absl::Now();
   std::shared_ptr<grpc::Channel> channel_;
   std::atomic<bool> stalled_;
@@ -166,7 +160,7 @@ class GrpcClientCall final : public ClientCall,
   void Take() {
     Deliver(incoming_, [self = shared_from_this()](const Received& message) {
       self->handlers_.on_message(message);
-      self->Read();
+      ReadAgain([self] { self->Read(); });
     });
   }
 
@@ -183,6 +177,7 @@ class GrpcClientCall final : public ClientCall,
   }
 
   const std::shared_ptr<GrpcConnection> connection_;
+  const Attendance attendance_ = connection_->AttendCall();
   Handlers handlers_;
   const bool waits_for_server_;
   Timer connect_timer_;
@@ -204,11 +199,19 @@ std::shared_ptr<ClientCall> GrpcConnection::Start(std::string_view method,
   return call;
 }
 
+std::shared_ptr<Connection> MakeConnection(ConnectOptions options, bool attended) {
+  ClientPoller();  // Its queue keeps gRPC initialised, whichever thread drops the last channel.
+  return std::make_shared<GrpcConnection>(std::move(options), attended);
+}
+
 }  // namespace
 
 std::shared_ptr<Connection> Connection::Make(ConnectOptions options) {
-  ClientPoller();  // Its queue keeps gRPC initialised, whichever thread drops the last channel.
-  return std::make_shared<GrpcConnection>(std::move(options));
+  return MakeConnection(std::move(options), /*attended=*/true);
+}
+
+std::shared_ptr<Connection> MakeUnattendedConnection(ConnectOptions options) {
+  return MakeConnection(std::move(options), /*attended=*/false);
 }
 
 }  // namespace muster::internal

@@ -46,17 +46,23 @@ std::string FitMessage(std::string_view message) {
 
 }  // namespace
 
+int Poller::ThreadCount() { return std::clamp(Scheduler::UsableCores() / 4, 1, 4); }
+
 void Poller::StartThreads() {
-  const int count = std::clamp(Scheduler::UsableCores() / 4, 1, 4);
-  for (int i = 0; i < count; ++i) threads_.emplace_back([this] { Drain(); });
+  for (int i = ThreadCount(); i > 0; --i) threads_.emplace_back([this] { Drain(); });
+}
+
+Poller::Event Poller::Next(Patience patience) {
+  const gpr_timespec deadline = patience == Patience::kNone ? gpr_inf_past(GPR_CLOCK_MONOTONIC)
+                                                            : gpr_inf_future(GPR_CLOCK_MONOTONIC);
+  void* tag = nullptr;
+  bool ok = false;
+  if (queue_->AsyncNext(&tag, &ok, deadline) != grpc::CompletionQueue::GOT_EVENT) return {};
+  return {TakeFromGrpc<Done>(tag), ok};
 }
 
 void Poller::Drain() {
-  void* tag = nullptr;
-  for (bool ok = false; queue_->Next(&tag, &ok);) {
-    const std::unique_ptr<Done> done = TakeFromGrpc<Done>(tag);
-    (*done)(ok);
-  }
+  while (Event event = Next(Patience::kEndless)) event.Handle();
 }
 
 void Poller::Start(absl::FunctionRef<void(void* tag)> operation, Done done) {

@@ -12,6 +12,7 @@
 #include <optional>
 #include <shared_mutex>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -25,10 +26,26 @@ class Poller {
   // A queue's tag is a pointer to one of these, which the poller calls and deletes.
   using Done = absl::AnyInvocable<void(bool ok)>;
 
+  // An operation that has ended, or nothing.
+  struct Event {
+    explicit operator bool() const { return done != nullptr; }
+    void Handle() { (*std::exchange(done, nullptr))(ok); }
+
+    std::unique_ptr<Done> done;
+    bool ok = false;
+  };
+  enum class Patience : uint8_t { kNone, kEndless };
+
+  static int ThreadCount();
+
   explicit Poller(std::unique_ptr<grpc::CompletionQueue> queue) : queue_(std::move(queue)) {}
 
   grpc::CompletionQueue* queue() const { return queue_.get(); }
   void StartThreads();
+
+  // For an owner that drains the queue on threads of its own. Gives nothing if the queue has
+  // stopped, or if it is empty and there is no patience.
+  Event Next(Patience patience);
 
   // Has `operation` start something with a tag for `done`. After Stop, `done` fails here instead.
   void Start(absl::FunctionRef<void(void* tag)> operation, Done done);

@@ -1,20 +1,20 @@
 #pragma once
 
-#include <span>
+#include <cstdint>
 #include <vector>
 
 #include "muster/serving/internal/implementation.h"
 
 namespace muster::serving::internal {
 
-// Runs a function on a batch, each of whose rows is the tuple of one call's arguments, and gives
-// each row's result.
+// Runs a function on a batch, which stacks the tuples of arguments of `rows` calls, and gives each
+// row's result. A batch that could not be stacked fails them all.
 //
 // A batch that is not full runs with the rows that it has. Only a repeatable function that can run
 // short is ever tried twice: with padding that is shown to change nothing, if its graph insists on
 // the full size; and in halves, so that only the rows that make it fail do.
 std::vector<absl::StatusOr<Value>> RunBatch(const Implementation& function,
-                                            std::span<const Value* const> rows,
+                                            absl::StatusOr<Value> batch, int64_t rows,
                                             const RandomKey& key, const CancelToken& cancel);
 
 }  // namespace muster::serving::internal

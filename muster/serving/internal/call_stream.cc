@@ -9,6 +9,7 @@ using ::muster::internal::Connection;
 using ::muster::internal::Received;
 
 absl::Status CallStream::Greet() {
+  const Attendance attendance = Attendance::Begin();
   std::unique_lock lock(mutex_);
   Pending<bool> greeted = greeting_.emplace().pending();
   Open();
@@ -21,15 +22,39 @@ std::vector<FunctionInfo> CallStream::functions() const {
   return functions_.value_or(std::vector<FunctionInfo>());
 }
 
-Pending<Value> CallStream::Call(std::string_view function, std::vector<Value> arguments,
-                                const CancelToken& cancel) {
+absl::StatusOr<Value> CallStream::Call(std::string_view function, std::vector<Value> arguments,
+                                       const CancelToken& cancel) {
+  absl::StatusOr<Value> result;
+  ::muster::internal::StartAndWait([&](absl::AnyInvocable<void()> done) {
+    Start(function, std::move(arguments), cancel, Attendance())
+        .OnReady([&result, done = std::move(done)](absl::StatusOr<Value> answer) mutable {
+          result = std::move(answer);
+          done();
+        });
+  });
+  return result;
+}
+
+Pending<Value> CallStream::CallAsync(std::string_view function, std::vector<Value> arguments,
+                                     const CancelToken& cancel) {
+  return Start(function, std::move(arguments), cancel, Attendance::Begin());
+}
+
+Pending<Value> CallStream::Start(std::string_view function, std::vector<Value> arguments,
+                                 const CancelToken& cancel, Attendance attendance) {
   MUSTER_RETURN_IF_ERROR(cancel.status());
   const uint64_t id = next_id_++;
   MUSTER_ASSIGN_OR_RETURN(std::vector<Rope> messages, EncodeCall(id, function, arguments));
-  Unanswered call{.function = std::string(function), .arguments = std::move(arguments)};
+  Unanswered call{.attendance = std::move(attendance),
+                  .on_cancel = cancel.OnCancel([weak = weak_from_this(), id, cancel] {
+                    if (const auto self = weak.lock()) self->Withdraw(id, cancel.status());
+                  }),
+                  .function = std::string(function),
+                  .arguments = std::move(arguments)};
   Pending<Value> result = call.promise.pending();
 
   std::unique_lock lock(mutex_);
+  MUSTER_RETURN_IF_ERROR(cancel.status());  // Withdraw may have come too early to find the call.
   if (unanswered_.size() >= max_pending_calls_) {
     return ResourceExhausted("the client has ", unanswered_.size(),
                              " calls unanswered, which is its max_pending_calls");
@@ -37,7 +62,6 @@ Pending<Value> CallStream::Call(std::string_view function, std::vector<Value> ar
   unanswered_.emplace(id, std::move(call));
   const std::shared_ptr<Mailbox> mailbox = Post(std::move(messages));
   lock.unlock();
-  Watch(id, cancel);
   mailbox->Flush();
   return result;
 }
@@ -54,23 +78,14 @@ void CallStream::Open() {
       [self = shared_from_this(), assembler = std::make_unique<Assembler>(Assembler::Options())](
           const Received& message) { self->TakeMessage(message, *assembler); },
       [self = shared_from_this()](const Outcome& outcome) { self->TakeEnd(outcome); }};
-  rpc_ = Connection::Make(options_)->Start(Concat(kService, "/Stream"), {EncodeGreeting()},
-                                           Connection::Requests::kMoreFollow,
-                                           absl::InfiniteFuture(), std::move(handlers));
+  rpc_ = ::muster::internal::MakeUnattendedConnection(options_)->Start(
+      Concat(kService, "/Stream"), {EncodeGreeting()}, Connection::Requests::kMoreFollow,
+      absl::InfiniteFuture(), std::move(handlers));
   rpc_->JoinMessages();
   mailbox_ = std::make_shared<Mailbox>(
       [rpc = rpc_](std::vector<Rope> messages, const std::optional<absl::Status>& /*end*/) {
         rpc->Send(std::move(messages));
       });
-}
-
-void CallStream::Watch(uint64_t id, const CancelToken& cancel) {
-  CancelRegistration registration = cancel.OnCancel([weak = weak_from_this(), id, cancel] {
-    if (const std::shared_ptr<CallStream> self = weak.lock()) self->Withdraw(id, cancel.status());
-  });
-  const std::lock_guard lock(mutex_);
-  const auto found = unanswered_.find(id);
-  if (found != unanswered_.end()) found->second.on_cancel = std::move(registration);
 }
 
 void CallStream::Withdraw(uint64_t id, const absl::Status& reason) {

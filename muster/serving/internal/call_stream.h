@@ -10,6 +10,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "muster/base/pending.h"
+#include "muster/service/internal/client_threads.h"
 #include "muster/service/internal/transport.h"
 #include "muster/serving/internal/mailbox.h"
 #include "muster/serving/internal/messages.h"
@@ -28,8 +29,10 @@ class CallStream : public std::enable_shared_from_this<CallStream> {
 
   std::vector<FunctionInfo> functions() const;
 
-  Pending<Value> Call(std::string_view function, std::vector<Value> arguments,
-                      const CancelToken& cancel);
+  absl::StatusOr<Value> Call(std::string_view function, std::vector<Value> arguments,
+                             const CancelToken& cancel);
+  Pending<Value> CallAsync(std::string_view function, std::vector<Value> arguments,
+                           const CancelToken& cancel);
 
   // Fails the unanswered calls, and hangs up. No call may follow.
   void Close();
@@ -37,7 +40,10 @@ class CallStream : public std::enable_shared_from_this<CallStream> {
  private:
   using Outcome = ::muster::internal::ClientCall::Outcome;
 
+  using Attendance = ::muster::internal::Attendance;
+
   struct Unanswered {
+    Attendance attendance;  // Unless its caller blocks.
     Promise<Value> promise;
     CancelRegistration on_cancel;
     // Kept for a second attempt, in case the server closes without having taken the call.
@@ -47,10 +53,11 @@ class CallStream : public std::enable_shared_from_this<CallStream> {
   };
   using Calls = absl::flat_hash_map<uint64_t, Unanswered>;
 
+  Pending<Value> Start(std::string_view function, std::vector<Value> arguments,
+                       const CancelToken& cancel, Attendance attendance);
   // Adds the messages to the RPC, and gives the mailbox to flush. It needs the lock.
   std::shared_ptr<Mailbox> Post(std::vector<Rope> messages);
   void Open();
-  void Watch(uint64_t id, const CancelToken& cancel);
   void Withdraw(uint64_t id, const absl::Status& reason);
   void TakeMessage(const ::muster::internal::Received& message, Assembler& assembler);
   void TakeEnd(const Outcome& outcome);

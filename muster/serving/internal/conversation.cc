@@ -1,5 +1,6 @@
 #include "muster/serving/internal/conversation.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
@@ -169,6 +170,36 @@ void Conversation::Cancel(const std::shared_ptr<Call>& call, const absl::Status&
   Answer(*call, reason);
 }
 
+void Conversation::Answer(std::span<const std::shared_ptr<Call>> calls,
+                          std::span<const absl::StatusOr<Value>> results) {
+  if (calls.size() > 1 && AnswerInOneMessage(calls, results)) return;
+  for (size_t i = 0; i < calls.size(); ++i) Answer(*calls[i], results[i]);
+}
+
+// Answers all or none.
+bool Conversation::AnswerInOneMessage(std::span<const std::shared_ptr<Call>> calls,
+                                      std::span<const absl::StatusOr<Value>> results) {
+  if (!calls[0]->function->info().signature.result) return false;
+  std::optional<Rope> message = EncodeSmallResults(results, [&](size_t i) { return calls[i]->id; });
+  if (!message) return false;
+  {
+    const std::lock_guard lock(mutex_);
+    if (!std::ranges::all_of(calls, [&](const auto& call) { return IsUnanswered(*call); })) {
+      return false;
+    }
+    for (const std::shared_ptr<Call>& call : calls) unanswered_.erase(call->id);
+    mailbox_->Add({*std::move(message)});
+    EndIfDone();
+  }
+  mailbox_->Flush();
+  return true;
+}
+
+bool Conversation::IsUnanswered(const Call& call) const {
+  const auto found = unanswered_.find(call.id);
+  return found != unanswered_.end() && found->second.call.get() == &call;
+}
+
 void Conversation::Answer(const Call& call, const absl::StatusOr<Value>& result) {
   const Value* const value =
       result.ok() && call.function->info().signature.result ? &*result : nullptr;
@@ -182,9 +213,8 @@ void Conversation::Answer(const Call& call, const absl::StatusOr<Value>& result)
   }
   {
     const std::lock_guard lock(mutex_);
-    const auto found = unanswered_.find(call.id);
-    if (found == unanswered_.end() || found->second.call.get() != &call) return;
-    unanswered_.erase(found);
+    if (!IsUnanswered(call)) return;
+    unanswered_.erase(call.id);
     mailbox_->Add(std::move(messages));
     EndIfDone();
   }

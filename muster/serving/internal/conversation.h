@@ -36,7 +36,8 @@ class Conversation final : public Caller, public std::enable_shared_from_this<Co
   // Withdraws the calls, and ends them and the RPC with this error. Safe on any thread.
   void End(const absl::Status& error);
 
-  void Answer(const Call& call, const absl::StatusOr<Value>& result) override;
+  void Answer(std::span<const std::shared_ptr<Call>> calls,
+              std::span<const absl::StatusOr<Value>> results) override;
 
  private:
   struct Unanswered {
@@ -58,6 +59,10 @@ class Conversation final : public Caller, public std::enable_shared_from_this<Co
   absl::Status GiveUpTransfer();
   absl::Status Start(Letter letter);
   absl::Status Submit(const std::shared_ptr<Call>& call, Letter letter);
+  void Answer(const Call& call, const absl::StatusOr<Value>& result);
+  bool AnswerInOneMessage(std::span<const std::shared_ptr<Call>> calls,
+                          std::span<const absl::StatusOr<Value>> results);
+  bool IsUnanswered(const Call& call) const;  // It needs the lock.
   void StopReading();
   void Cancel(const std::shared_ptr<Call>& call, const absl::Status& reason);
   void EndIfDone();

@@ -241,6 +241,23 @@ std::vector<Rope> EncodeResult(uint64_t id, const Value* result) {
   return messages.ok() ? *std::move(messages) : EncodeFailure(id, messages.status());
 }
 
+std::optional<Rope> EncodeSmallResults(std::span<const absl::StatusOr<Value>> results,
+                                       absl::FunctionRef<uint64_t(size_t)> id_of) {
+  size_t bytes = 0;
+  for (const absl::StatusOr<Value>& result : results) {
+    bytes += result.ok() ? result->MemorySize() : kSurelySmall;
+    if (bytes >= kSurelySmall) return std::nullopt;
+  }
+  absl::StatusOr<Rope> message = Encode([&](Writer& out) {
+    for (size_t i = 0; i < results.size(); ++i) {
+      out.Message(v1::FunctionResponses::kResultFieldNumber,
+                  [&] { WriteResult(out, id_of(i), &*results[i]); });
+    }
+  });
+  if (!message.ok()) return std::nullopt;
+  return *std::move(message);
+}
+
 std::vector<Rope> EncodeFailure(uint64_t id, const absl::Status& failure) {
   const auto write = [&](Writer& out) {
     out.Number(v1::FunctionResult::kIdFieldNumber, id);

@@ -59,6 +59,9 @@ Rope EncodeCancel(uint64_t id);
 absl::StatusOr<Rope> EncodeListResponse(std::span<const FunctionInfo> functions);
 // Null is the result of a function that returns nothing. One that cannot be encoded is a failure.
 std::vector<Rope> EncodeResult(uint64_t id, const Value* result);
+// The results of several calls as one message. Nothing if they are too large, or one is a failure.
+std::optional<Rope> EncodeSmallResults(std::span<const absl::StatusOr<Value>> results,
+                                       absl::FunctionRef<uint64_t(size_t index)> id_of);
 std::vector<Rope> EncodeFailure(uint64_t id, const absl::Status& failure);
 
 // For the unary methods.

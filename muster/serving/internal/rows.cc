@@ -98,8 +98,8 @@ Value RowOf(const Value& batch, int64_t index) {
   return MapTensors(batch, [&](const Tensor& tensor) { return tensor.Row(index); });
 }
 
-Value FirstRows(const Value& batch, int64_t count) {
-  return MapTensors(batch, [&](const Tensor& tensor) { return tensor.Rows(0, count); });
+Value RowsOf(const Value& batch, int64_t first, int64_t count) {
+  return MapTensors(batch, [&](const Tensor& tensor) { return tensor.Rows(first, count); });
 }
 
 absl::StatusOr<Value> Unlike(const Value& row) {

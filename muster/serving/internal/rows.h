@@ -23,7 +23,7 @@ absl::Status CheckRows(const Value& result, int64_t rows);
 
 // These share the elements of a value that CheckRows has passed.
 Value RowOf(const Value& batch, int64_t index);
-Value FirstRows(const Value& batch, int64_t count);
+Value RowsOf(const Value& batch, int64_t first, int64_t count);
 
 // A value of the same structure and shapes, whose every element differs: zeros become ones, empty
 // strings become "1", and everything else becomes zero or empty.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <optional>
 #include <utility>
 
 #include "muster/base/internal/coroutine.h"
@@ -17,6 +18,12 @@ namespace {
 // About what it costs to wake another thread. Work below this is done where its call arrives.
 constexpr std::chrono::microseconds kQuickRun(40);
 
+// Small rows are stacked where the last one arrives. They are then freed by the thread that made
+// them, which reuses their memory while it is in its cache.
+constexpr size_t kMostBytesStackedOnArrival = 512 << 10;
+
+constexpr size_t kMostAnsweredTogether = 64;
+
 }  // namespace
 
 // The calls of one run: rows to be stacked, or one call with whole arguments. It changes only under
@@ -30,6 +37,18 @@ struct Batch {
   std::vector<int64_t> shapes;
   ::muster::internal::Timer max_wait;
   CancelSource cancel;
+  std::optional<absl::StatusOr<Value>> stacked;  // It belongs to the run.
+
+  // Moves the calls' arguments into `stacked`.
+  void Stack() try {
+    std::vector<const Value*> rows;
+    rows.reserve(calls.size());
+    for (const std::shared_ptr<Call>& call : calls) rows.push_back(&call->arguments);
+    stacked = StackRows(rows);
+    for (const std::shared_ptr<Call>& call : calls) call->arguments = Value();
+  } catch (...) {
+    stacked = StatusFromCurrentException();
+  }
 };
 
 ServedFunction::ServedFunction(std::string name, Implementation implementation,
@@ -130,6 +149,7 @@ void ServedFunction::Withdraw(Call& call, const absl::Status& reason) {
 }
 
 void ServedFunction::Start(std::shared_ptr<Batch> batch) {
+  if (batch->of_rows && batch->bytes <= kMostBytesStackedOnArrival) batch->Stack();
   const Pace pace = implementation_.pace;
   if (pace == Pace::kBounded && batch->bytes < quick_bytes_.load(std::memory_order_relaxed)) {
     return RunOnCoroutine(batch);
@@ -163,10 +183,9 @@ void ServedFunction::Run(Batch& batch) {
   if (cancel.cancelled()) {
     results.assign(batch.calls.size(), cancel.status());
   } else if (batch.of_rows) {
-    std::vector<const Value*> rows;
-    rows.reserve(batch.calls.size());
-    for (const std::shared_ptr<Call>& call : batch.calls) rows.push_back(&call->arguments);
-    results = RunBatch(implementation_, rows, key, cancel);
+    if (!batch.stacked) batch.Stack();
+    results =
+        RunBatch(implementation_, *std::move(batch.stacked), std::ssize(batch.calls), key, cancel);
   } else {
     results.push_back(implementation_.run(std::move(batch.calls[0]->arguments), key, cancel));
   }
@@ -188,8 +207,15 @@ void ServedFunction::Finish(Batch& batch, std::span<const absl::StatusOr<Value>>
     if (pending_calls_ == 0) became_idle_.notify_all();
   }
   const Cork cork;
-  for (size_t i = 0; i < results.size(); ++i) {
-    batch.calls[i]->caller->Answer(*batch.calls[i], results[i]);
+  for (std::span<const std::shared_ptr<Call>> calls = batch.calls; !calls.empty();) {
+    size_t count = 1;
+    while (count < std::min(calls.size(), kMostAnsweredTogether) &&
+           calls[count]->caller == calls[0]->caller) {
+      ++count;
+    }
+    calls[0]->caller->Answer(calls.first(count), results.first(count));
+    calls = calls.subspan(count);
+    results = results.subspan(count);
   }
 }
 

@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -22,8 +23,10 @@ class Caller {
  public:
   virtual ~Caller() = default;
 
-  // On any thread, and perhaps after the call was withdrawn. It must not block.
-  virtual void Answer(const Call& call, const absl::StatusOr<Value>& result) = 0;
+  // Takes a result for each of these calls of one function. On any thread, and perhaps after a call
+  // was withdrawn. It must not block.
+  virtual void Answer(std::span<const std::shared_ptr<Call>> calls,
+                      std::span<const absl::StatusOr<Value>> results) = 0;
 };
 
 class ServedFunction;
