@@ -179,5 +179,49 @@ TEST_CASE("A worker bounds its sessions") {
   CHECK(Must(workers.Connect(Graph())->ListDevices()).size() == 4);
 }
 
+TEST_CASE("A session that is closed or reset makes room at once") {
+  const ScratchFolder folder;
+  const std::string chief = "unix:" + folder / "chief";
+  const std::string ps = "unix:" + folder / "ps";
+  const std::string spec = Concat("chief=", chief, ";ps=", ps);
+  const WorkerProcess master({"--listen", chief, "--cluster", spec, "--job", "chief"});
+  WorkerProcess task({"--listen", ps, "--cluster", spec, "--job", "ps", "--max-sessions", "1"});
+  for (int i = 0; i < 30; ++i) Must(Must(Session::Connect(chief, Graph()))->Close());
+
+  const auto first = Must(Session::Connect(chief, Graph()));
+  Must(Session::Reset(chief));
+  CHECK_ERROR(first->ListDevices(), kAborted);
+
+  const auto second = Must(Session::Connect(chief, Graph()));
+  task.Kill();
+  CHECK_ERROR(Session::Reset(chief), kUnavailable, "/job:ps");
+  CHECK_ERROR(second->ListDevices(), kAborted);
+}
+
+TEST_CASE("A step that has been quick can still be stopped when its feeds make it long") {
+  Workers workers(2);
+  const bool by_value = GENERATE(true, false);
+  std::vector<Node> nodes = {Const("one", Float(1), Task(1)), {"x", "Placeholder"}};
+  nodes.push_back(by_value ? Node{"m0", "Fill", {"x", "one"}, {}, Task(1)}
+                           : Node{"m0", "MatMul", {"x", "x"}, {{"transpose_b", true}}, Task(1)});
+  for (int i = 0; i < 30; ++i) {
+    const std::string last = Concat("m", i);
+    nodes.push_back({Concat("m", i + 1), "MatMul", {last, last}, {}, Task(1)});
+  }
+  const auto session = workers.Connect(Graph(nodes));
+  const auto run = [&](int32_t side, const CancelToken& cancel) {
+    const Tensor x =
+        by_value ? Tensor::Vector({side, side}) : Must(Tensor::Zeros(DType::kFloat32, {side, 1}));
+    return session->Run({{"x", x}}, {"m30"}, {}, {cancel}).status();
+  };
+  for (int i = 0; i < 10; ++i) Must(run(1, {}));
+  const CancelSource cancel;
+  auto step = std::async(std::launch::async, run, 5000, cancel.token());
+  CHECK(workers.ComeToSteps(1, {1}));
+  cancel.Cancel();
+  CHECK_ERROR(step.get(), kCancelled);
+  CHECK(workers.ComeToSteps(0, {0, 1}));
+}
+
 }  // namespace
 }  // namespace muster::testing

@@ -124,10 +124,10 @@ TEST_CASE("A remote call advances an iterator by its handle, on its device alone
   const auto isolated = workers.Connect(Iterating(one_shot));
   Must(isolated->Run({}, {}, {"start"}));
   CHECK(Must(isolated->Run({}, {"handle"})).at(0) != handle);
-  CHECK_FALSE(next(*isolated, Cpu(1), handle).ok());
+  CHECK_ERROR(next(*isolated, Cpu(1), handle), kInvalidArgument);
   std::string guess = handle.scalar<std::string>();
   guess.back() ^= 1;
-  CHECK_FALSE(next(*session, Cpu(1), Text(guess)).ok());
+  CHECK_ERROR(next(*session, Cpu(1), Text(guess)), kInvalidArgument);
 
   CHECK(Must(next(*session, Cpu(1), handle)) == Tensors{Int(2)});
   CHECK(Must(session->Run({}, {"local"})) == Tensors{Int(3)});

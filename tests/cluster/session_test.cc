@@ -1,4 +1,6 @@
 // Clusters, devices, state and partial runs.
+#include <cstdlib>
+
 #include "muster/cluster/internal/peer_policy.h"
 #include "tests/cluster/workers.h"
 
@@ -173,6 +175,33 @@ TEST_CASE("A worker dials only loopback peers, unless it is allowed others") {
   const auto session = Must(connect(lenient, strict));
   CHECK(Must(session->Run({{"a", Float(2)}}, {"b"})) == Tensors{Float(-2)});
   CHECK_ERROR(session->Run({}, {"b"}), kPermissionDenied, "--peers");
+}
+
+TEST_CASE("Drivers and tasks speak mutual TLS, and a task that cannot is named") {
+  const ScratchFolder folder;
+  REQUIRE(std::system(("tests/service/make_certificates.sh " + folder.path()).c_str()) == 0);
+  const auto flags = [&](const std::string& name) -> Strings {
+    return {"--port",          "0",
+            "--tls-cert",      folder / (name + ".pem"),
+            "--tls-key",       folder / (name + ".key"),
+            "--tls-client-ca", folder / "ca.pem"};
+  };
+  const WorkerProcess master(flags("server"));
+  const WorkerProcess second(flags("server"));
+  const Graph graph({Const("a", Float(1), Task(1)), {"b", "Neg", {"a"}, {}, Task(2)}});
+  const RemoteOptions secure{
+      .tls = TlsOptions{folder / "client.pem", folder / "client.key", folder / "ca.pem"}};
+  const auto connect = [&](const WorkerProcess& third, const RemoteOptions& remote) {
+    const ClusterSpec cluster{
+        {{"worker", {{0, master.address()}, {1, second.address()}, {2, third.address()}}}}};
+    return Session::Connect(master.address(), graph, {cluster}, remote);
+  };
+  const WorkerProcess trusted(flags("server"));
+  CHECK(Must(Must(connect(trusted, secure))->Run({}, {"b"})) == Tensors{Float(-1)});
+  CHECK_ERROR(connect(trusted, {}), kUnavailable, "TLS");
+  CHECK_ERROR(connect(WorkerProcess(flags("stranger")), secure), kUnavailable, "task:2",
+              "certificate");
+  CHECK_ERROR(connect(WorkerProcess(), secure), kUnavailable, "task:2", "TLS");
 }
 
 TEST_CASE("Peers are matched as text, by host, port or network") {
@@ -357,6 +386,22 @@ TEST_CASE("A partial run is fed and read over several calls, and computes nothin
   Must(other->Run({{"b", Float(5)}}, {}));
   CHECK(Must(other->Run({{"a", Float(6)}}, {"product"})) == Tensors{Float(22)});
   CHECK(workers.ComeToSteps(0, {0, 1, 2}));
+}
+
+TEST_CASE("A call of a partial run that has been answered can no longer cancel the run") {
+  // A Fill of a fed size is never quick, so a compute thread gives the answer while this one waits.
+  const auto session = Must(Session::InProcess(Graph({Placeholder("a", DType::kInt32),
+                                                      Placeholder("b"),
+                                                      Const("one", Float(1)),
+                                                      {"first", "Fill", {"a", "one"}},
+                                                      {"second", "AddV2", {"first", "b"}}})));
+  for (int i = 0; i < 300; ++i) {
+    const auto run = Must(session->StartPartialRun({"a", "b"}, {"first", "second"}));
+    const CancelSource call;
+    Must(run->Run({{"a", Tensor::Vector({1})}}, {"first"}, call.token()));
+    call.Cancel();  // As the end of a gRPC call does.
+    REQUIRE(Must(run->Run({{"b", Float(2)}}, {"second"})) == Tensors{Tensor::Vector({3.F})});
+  }
 }
 
 TEST_CASE("An abandoned partial run is freed") {

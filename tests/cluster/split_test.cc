@@ -268,5 +268,67 @@ TEST_CASE("Steps run at once, and each gets its own tensors") {
   CHECK(Must(session->Run({}, {"read"})) == Tensors{Float(400)});
 }
 
+TEST_CASE("An op that Grappler fused runs on its own device") {
+  Workers workers(2);
+  const Attrs floats = {{"T", DType::kFloat32}};
+  const Attrs gelu = {
+      {"T", DType::kFloat32}, {"fused_ops", Strings{"BiasAdd", "GeluExact"}}, {"num_args", 1}};
+  const auto session =
+      workers.Connect(Graph({Placeholder("x"),
+                             Const("bias", Tensor::Vector({-99.F}), Task(0)),
+                             {"dense", "_FusedMatMul", {"x", "x", "bias"}, gelu, Cpu(1)},
+                             {"swish", "_MklSwish", {"dense"}, floats, Cpu(1, 1)}}));
+  const auto matrix = [](float x) { return Must(Float(x).Reshaped({1, 1})); };
+  // Both activations leave a large number as it is.
+  CHECK(Must(session->Run({{"x", matrix(20)}}, {"swish"})) == Tensors{matrix(301)});
+  CHECK(Trace(*session, {{"x", matrix(20)}}, {"swish"}) ==
+        std::map<std::string, std::string>{
+            {"bias", Cpu(0)}, {"dense", Cpu(1)}, {"swish", Cpu(1, 1)}});
+}
+
+TEST_CASE("A function that lists no effects runs the updates that no result needs") {
+  Workers workers(2);
+  const GraphFunction function{.name = "f",
+                               .parameters = {{"v", DType::kResource}, {"x", DType::kFloat32}},
+                               .results = {{"result", DType::kFloat32, "x"}},
+                               .nodes = {{"set", "AssignVariableOp", {"v", "x"}}},
+                               .stateful = true};
+  const auto session = workers.Connect(Graph(
+      {VarHandle("v", Task(1)), Const("c", Float(2)), {"call", "f", {"v", "c"}}}, {function}));
+  Must(session->Extend(Graph({{"read", "ReadVariableOp", {"v"}}}, {function})));
+  CHECK(Must(session->Run({}, {"call"})) == Tensors{Float(2)});
+  CHECK(Must(session->Run({}, {"read"})) == Tensors{Float(2)});
+}
+
+TEST_CASE("Damaged graphs run or are refused, and never hang") {
+  const Strings ops = {"Switch",   "Merge",    "Enter",          "Exit",        "NextIteration",
+                       "LoopCond", "NoOp",     "Const",          "Identity",    "IdentityN",
+                       "_Arg",     "_Retval",  "ControlTrigger", "VariableV2",  "RefSwitch",
+                       "RefEnter", "RefMerge", "Assign",         "VarHandleOp", "_MklSwish"};
+  for (int seed = 100; seed < 400; ++seed) {
+    if (seed % 10 == 0) continue;  // Those are large.
+    CAPTURE(seed);
+    RandomGraph graph(seed);
+    std::vector<Node> nodes = graph.On({"/cpu:0", "/cpu:1"}).nodes();
+    std::mt19937 random(seed);
+    for (int i = 0; i <= seed % 3; ++i) {
+      Node& node = nodes[random() % nodes.size()];
+      const std::string other = nodes[random() % nodes.size()].name;
+      const size_t kind = random() % 5;
+      if (kind == 0) node.op = ops[random() % ops.size()];
+      if (kind == 1) node.inputs.push_back("^" + other);
+      if (kind == 2 && !node.inputs.empty()) node.inputs[random() % node.inputs.size()] = other;
+      if (kind == 3) graph.fetches.push_back(other);
+      if (kind == 4) graph.feeds.emplace_back(other, Float(1));
+    }
+    const auto session = Must(Session::InProcess(Graph(nodes), {}, {.cpu_devices = 2}));
+    const absl::Status status =
+        session->Run(graph.feeds, graph.fetches, {}, {CancelToken::After(absl::Seconds(60))})
+            .status();
+    CAPTURE(status);
+    CHECK((status.ok() || absl::IsInvalidArgument(status) || absl::IsFailedPrecondition(status)));
+  }
+}
+
 }  // namespace
 }  // namespace muster::testing

@@ -63,6 +63,26 @@ def test_a_call_fails_with_its_functions_error_or_for_want_of_a_device(servers):
         assert session.run(result, {where: full_name(1), x: 4}) == 3
 
 
+@pytest.mark.parametrize("remotely", [False, True])
+def test_an_old_function_runs_an_update_that_no_result_needs(servers, remotely):
+    with task(1):
+        count = v1.Variable(0)
+
+    @function.Defun(tf.int32)
+    def body(number):
+        count.assign_add(number)
+        return number + 1
+
+    with task(1):
+        two = tf.constant(2)
+        arguments = [two, *body.captured_inputs]
+        result = functional_ops.remote_call(full_name(1), arguments, [tf.int32], body)[0] if remotely else body(two)
+    with servers.session() as session:
+        session.run(count.initializer)
+        assert session.run(result) == 3
+        assert session.run(count) == 2
+
+
 def test_a_call_makes_a_call(servers):
     def outer(x):
         return remote(full_name(0), lambda y: y + 1, [x * 10], tf.int32)

@@ -1,4 +1,5 @@
 // muster.v1.ClusterService.
+#include <algorithm>
 #include <map>
 #include <mutex>
 #include <utility>
@@ -33,8 +34,12 @@ class TaskTable : public std::enable_shared_from_this<TaskTable> {
     if (hello.to == kMaster || tasks_.contains(key)) {
       return InvalidArgument("the session has its member ", hello.to, " already");
     }
-    if (tasks_.size() >= host_->options().max_sessions) {
-      return ResourceExhausted("it is a task in ", tasks_.size(), " sessions already");
+    // A driver that has closed one session may open the next before the old links have ended.
+    const size_t most = host_->options().max_sessions;
+    const auto running = [](const auto& entry) { return !entry.second->stopped(); };
+    if (tasks_.size() >= most &&
+        std::cmp_greater_equal(std::ranges::count_if(tasks_, running), most)) {
+      return ResourceExhausted("it is a task in ", most, " sessions already");
     }
     MUSTER_ASSIGN_OR_RETURN(
         std::shared_ptr<Task> task,

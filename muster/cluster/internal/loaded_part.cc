@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
 #include "muster/cluster/internal/forwarding.h"
 #include "muster/cluster/internal/op_traits.h"
 #include "muster/engine/internal/compiler.h"
@@ -17,7 +18,27 @@ constexpr int64_t kQuickNanos = 100'000;
 constexpr int kQuickRunsToTrust = 2;
 constexpr size_t kLargestQuickArguments = 64 << 10;
 
+// If not, past runs say nothing of how long the next will take.
+bool HasSteadySizes(const std::vector<Node>& nodes) {
+  absl::flat_hash_set<std::string> constants;
+  for (const Node& node : nodes) {
+    if (node.op == "Const") constants.insert(node.name);
+  }
+  const auto steady = [&](const std::string& input) {
+    return input.starts_with('^') || constants.contains(input);
+  };
+  return std::ranges::all_of(nodes, [&](const Node& node) {
+    return !IsSizedByValues(node.op) || std::ranges::all_of(node.inputs, steady);
+  });
+}
+
 }  // namespace
+
+size_t BytesOf(std::span<const Tensor> tensors) {
+  size_t bytes = 0;
+  for (const Tensor& tensor : tensors) bytes += tensor.valid() ? tensor.MemorySize() : 0;
+  return bytes;
+}
 
 LoadedSegment::LoadedSegment(Segment segment, bool has_branches, size_t first_argument)
     : segment_(std::move(segment)), has_branches_(has_branches), first_argument_(first_argument) {}
@@ -29,7 +50,8 @@ absl::Status LoadedSegment::Compile(Host& host) {
   }
   const OpTable& ops = *host.engine().options().ops;
   const std::vector<Node>& nodes = segment_.graph.nodes();
-  brief_ = std::ranges::all_of(nodes, [&](const Node& node) { return IsBrief(node.op, ops); });
+  brief_ = std::ranges::all_of(nodes, [&](const Node& node) { return IsBrief(node.op, ops); }) &&
+           HasSteadySizes(nodes);
   always_forwards_ =
       std::ranges::any_of(nodes, [](const Node& node) { return node.attrs.contains(kHomeAttr); });
   MUSTER_ASSIGN_OR_RETURN(plan_, MakePlan(host.engine()));
@@ -48,20 +70,19 @@ absl::StatusOr<std::shared_ptr<const Plan>> LoadedSegment::MakePlan(Engine& engi
 
 bool LoadedSegment::IsQuick(std::span<const Tensor> arguments) const {
   if (!brief_ || always_forwards_ || quick_runs_ < kQuickRunsToTrust) return false;
-  size_t bytes = 0;
-  for (const Tensor& argument : arguments) {
-    if (argument.dtype() == DType::kVariant) return false;
-    bytes += argument.valid() ? argument.MemorySize() : 0;
-  }
-  return bytes <= kLargestQuickArguments && !HasForeignHandle(arguments);
+  return std::ranges::count(arguments, DType::kVariant, &Tensor::dtype) == 0 &&
+         BytesOf(arguments) <= quick_bytes_ && !HasForeignHandle(arguments);
 }
 
-void LoadedSegment::NoteDuration(int64_t nanos) const {
+void LoadedSegment::NoteDuration(size_t argument_bytes, int64_t nanos) const {
   if (nanos > kQuickNanos) {
     quick_runs_ = 0;
-  } else if (quick_runs_ < kQuickRunsToTrust) {
-    ++quick_runs_;
+    quick_bytes_ = 0;
+    return;
   }
+  if (quick_runs_ < kQuickRunsToTrust) ++quick_runs_;
+  if (argument_bytes > quick_bytes_)
+    quick_bytes_ = std::min(argument_bytes, kLargestQuickArguments);
 }
 
 absl::Status LoadedSegment::Run(Host& host, RunSite site, const CancelToken& cancel,

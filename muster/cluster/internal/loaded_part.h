@@ -13,6 +13,8 @@
 
 namespace muster::cluster::internal {
 
+size_t BytesOf(std::span<const Tensor> tensors);
+
 // A segment with its plan. Safe on any thread.
 class LoadedSegment {
  public:
@@ -26,9 +28,9 @@ class LoadedSegment {
   absl::Status Compile(Host& host);
 
   // Whether it is likely to take less time than handing it to another thread would. Such a segment
-  // never waits.
+  // never waits, and has been timed on arguments that were as large.
   bool IsQuick(std::span<const Tensor> arguments) const;
-  void NoteDuration(int64_t nanos) const;
+  void NoteDuration(size_t argument_bytes, int64_t nanos) const;
 
   // The arguments may hold foreign handles.
   absl::Status Run(Host& host, RunSite site, const CancelToken& cancel, const RandomKey& key,
@@ -44,7 +46,8 @@ class LoadedSegment {
   bool always_forwards_ = false;
   std::shared_ptr<const Plan> plan_;
 
-  mutable std::atomic<int> quick_runs_ = 0;  // In a row.
+  mutable std::atomic<int> quick_runs_ = 0;      // In a row.
+  mutable std::atomic<size_t> quick_bytes_ = 0;  // The largest arguments of those.
   mutable std::once_flag forwarding_once_;
   mutable absl::StatusOr<std::shared_ptr<const Plan>> forwarding_plan_;
 };

@@ -184,12 +184,16 @@ absl::Status Reset(const TablePtr& masters, Reader& in, const CallPtr& call) {
       options.device_filters.push_back(in.Text());
   }
   MUSTER_RETURN_IF_ERROR(in.status());
-  const auto reset = [masters, containers](Master& master) {
+  for (const std::string& filter : options.device_filters) {
+    MUSTER_RETURN_IF_ERROR(DeviceName::Parse(filter).status());
+  }
+  Pending<Nothing> done = masters->host()->Spawn([masters, options, containers] {
+    // First, since the tasks may have no room for another session, or may be dead.
     for (Pending<Nothing>& closed : masters->CloseAll()) Await(std::move(closed)).IgnoreError();
-    return master.ResetContainers(containers);
-  };
-  return Respond(call, nullptr, InPassingSession<Nothing>(masters, std::move(options), reset),
-                 WriteNothing);
+    const auto reset = [containers](Master& master) { return master.ResetContainers(containers); };
+    return Await(InPassingSession<Nothing>(masters, options, reset));
+  });
+  return Respond(call, nullptr, std::move(done), WriteNothing);
 }
 
 }  // namespace

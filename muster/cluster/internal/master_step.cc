@@ -127,7 +127,11 @@ void MasterStep::Settle(std::unique_lock<std::mutex> lock) {
   const bool ends = complete && !std::exchange(over_, true);
   lock.unlock();
   if (ends) on_over_();
-  for (Waiter& waiter : answered) waiter.promise.Set(std::move(waiter.result));
+  for (Waiter& waiter : answered) {
+    waiter.on_cancel =
+        {};  // The answer ends the call, which must not stop the rest of a partial run.
+    waiter.promise.Set(std::move(waiter.result));
+  }
 }
 
 void MasterStep::Fail(const absl::Status& failure) {

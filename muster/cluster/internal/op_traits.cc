@@ -51,6 +51,15 @@ bool RunsFunctions(const Attrs& attrs) {
   });
 }
 
+bool HasSideEffect(std::string_view op, const OpTable& ops) {
+  const Op* const found = ops.Find(op);
+  if (found == nullptr || found->effect == OpEffect::kPure) return false;
+  if (PassesReference(op)) return TakesReference(op, 0);
+  return TieMadeBy(op, ops) == Tie::kNone && op != "PartitionedCall" &&
+         !HasAnyOf(op, {"Stateless", "Placeholder", "ReadVariable", "ResourceGather", "Random",
+                        "TruncatedNormal"});
+}
+
 bool IsBrief(std::string_view op, const OpTable& ops) {
   const Op* const found = ops.Find(op);
   if (found == nullptr) return false;
@@ -58,6 +67,15 @@ bool IsBrief(std::string_view op, const OpTable& ops) {
   return !HasAnyOf(op, {"Queue", "Dataset", "Accumulator"}) &&
          HasAnyOf(op, {"Variable", "VarHandle", "VarIsInitialized", "Resource", "Random",
                        "TruncatedNormal", "Switch", "Merge", "Assert", "Placeholder"});
+}
+
+bool IsSizedByValues(std::string_view op) {
+  return op == "ScatterNd" ||
+         HasAnyOf(op, {"Bincount", "BroadcastTo", "Decode",   "Empty",          "FFT",
+                       "Fill",     "Histogram",   "LinSpace", "MatrixDiag",     "Multinomial",
+                       "OneHot",   "Pad",         "Random",   "Range",          "Reserve",
+                       "Resize",   "Sampler",     "Segment",  "SpaceToBatch",   "Stitch",
+                       "Tile",     "ToDense",     "ToTensor", "TruncatedNormal"});
 }
 
 bool MayWait(std::string_view op, const OpTable& ops) {

@@ -240,6 +240,11 @@ void Task::Stop(const absl::Status& reason) {
   for (const auto& [id, call] : calls) call.Cancel(reason);
 }
 
+bool Task::stopped() {
+  const std::lock_guard lock(mutex_);
+  return !stopped_.ok();
+}
+
 void Task::Close(const absl::Status& reason) {
   const auto keep = shared_from_this();
   Stop(reason);

@@ -56,6 +56,9 @@ class Task : public std::enable_shared_from_this<Task> {
   void FailStep(const StepId& id, const absl::Status& failure);
   void FinishStep(uint64_t step);
 
+  // Whether its session has closed, though its links may not have ended yet.
+  bool stopped();
+
   // Cancels all its work, and ends its links.
   void Close(const absl::Status& reason);
 

@@ -100,6 +100,7 @@ absl::Status TaskStep::Run(size_t segment, Ready& ready, Outgoing& outgoing) try
   TaskDevice& device = task_->device(loaded.segment().cpu);
   const std::span<Tensor> arguments = ArgumentsOf(segment);
   const bool had_all = std::ranges::all_of(arguments, &Tensor::valid);
+  const size_t argument_bytes = BytesOf(arguments);
 
   absl::FixedArray<Tensor, 8> results(outputs.size());
   const int64_t start = absl::GetCurrentTimeNanos();
@@ -107,7 +108,7 @@ absl::Status TaskStep::Run(size_t segment, Ready& ready, Outgoing& outgoing) try
       loaded.Run(task_->host(), device.site(), cancel_.token(),
                  id_.key.Derive(task_->mesh().self()).Derive(segment), arguments, results);
   const int64_t nanos = absl::GetCurrentTimeNanos() - start;
-  loaded.NoteDuration(nanos);
+  loaded.NoteDuration(argument_bytes, nanos);
   if (!status.ok()) return Annotate(status, "on ", device.name());
 
   const bool ran = had_all || std::ranges::any_of(results, &Tensor::valid);

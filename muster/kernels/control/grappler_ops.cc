@@ -37,10 +37,7 @@ std::vector<T> ListAttr(const FlowNode& node, std::string_view name) {
 class Expansion {
  public:
   Expansion(FlowGraph& graph, FlowNode fused) : graph_(graph), fused_(std::move(fused)) {
-    start_ = {graph_.Add({.name = fused_.name,
-                          .op = "Identity",
-                          .inputs = {fused_.inputs[0]},
-                          .after = fused_.after})};
+    start_ = Add({.op = "Identity", .inputs = {fused_.inputs[0]}, .after = fused_.after});
   }
 
   const FlowNode& fused() const { return fused_; }
@@ -61,8 +58,10 @@ class Expansion {
   // The node has the fused one's attributes, unless `attrs` has others.
   Port Op(std::string op, std::vector<Port> inputs, Attrs attrs = {}, int outputs = 1) {
     attrs.insert(fused_.attrs.begin(), fused_.attrs.end());
-    return {
-        graph_.Add({fused_.name, std::move(op), std::move(attrs), std::move(inputs), {}, outputs})};
+    return Add({.op = std::move(op),
+                .attrs = std::move(attrs),
+                .inputs = std::move(inputs),
+                .num_outputs = outputs});
   }
 
   Port Constant(absl::StatusOr<Tensor> value) {
@@ -70,7 +69,7 @@ class Expansion {
     if (!value.ok()) return start_;
     Attrs attrs = {{"dtype", value->dtype()}, {"value", *value}};
     // The edge puts it inside any loop that the fused node is in.
-    return {graph_.Add({fused_.name, "Const", std::move(attrs), {}, {start_.node}})};
+    return Add({.op = "Const", .attrs = std::move(attrs), .after = {start_.node}});
   }
 
   Port Number(double value) {
@@ -86,6 +85,12 @@ class Expansion {
   void Refuse(std::string_view step) { status_.Update(Unimplemented("cannot fuse ", Quote(step))); }
 
  private:
+  Port Add(FlowNode node) {
+    node.name = fused_.name;
+    node.devices = fused_.devices;
+    return {graph_.Add(std::move(node))};
+  }
+
   FlowGraph& graph_;
   const FlowNode fused_;
   Port start_;
@@ -245,10 +250,12 @@ absl::Status Unfuse(FlowGraph& graph) {
     Outputs outputs = recipe->expand(expansion);
     FlowNode& node = graph.nodes[index];
     MUSTER_RETURN_IF_ERROR(Annotate(expansion.Check(), node.op, " node ", Quote(node.name)));
-    node = {.name = node.name,
-            .op = "IdentityN",
-            .inputs = std::move(outputs),
-            .num_outputs = node.num_outputs};
+    node.op = "IdentityN";
+    // A session loads the node again, and then counts its tensors by this. Their types play no
+    // part.
+    node.attrs = {{"T", std::ssize(outputs)}};
+    node.inputs = std::move(outputs);
+    node.after.clear();
   }
   return graph.nodes.size() == original_count ? absl::OkStatus() : graph.Tidy();
 }
