@@ -34,7 +34,9 @@ absl::Status Validate(const Limits& limits) {
   status.Update(ExpectWithin("max-graph-nodes", limits.max_graph_nodes, 1, int64_t{1} << 30));
   status.Update(ExpectWithin("max-call-depth", limits.max_call_depth, 1, kDeepestCall));
   status.Update(ExpectWithin("max-clients", limits.max_clients, 1, kMostCounted));
-  status.Update(ExpectWithin("max-endless-elements", limits.max_endless_elements, 1));
+  if (!(limits.max_endless_seconds >= 0)) {
+    status.Update(InvalidArgument("max-endless-seconds must not be negative"));
+  }
   return status;
 }
 

@@ -30,8 +30,9 @@ struct Limits {
   // The clients of one stack.
   int64_t max_clients = 100'000'000;
 
-  // How far a reduction reads a dataset that is known to be endless, unless it proves to be empty.
-  int64_t max_endless_elements = 1000;
+  // How long a reduction reads a dataset that is known to be endless, which may yet prove to be
+  // empty or to fail.
+  double max_endless_seconds = 3;
 };
 
 // Replaces the limits of the process, or fails with INVALID_ARGUMENT for one out of range. Call it

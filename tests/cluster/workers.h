@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "muster/base/text.h"
-#include "muster/cluster/worker.h"
+#include "muster/cluster/internal/worker.h"
 #include "tests/support/scratch_folder.h"
 #include "tests/support/status.h"
 

@@ -31,7 +31,7 @@ def capped(start_worker):
         (lambda pb: greedy.nested_calls(pb, 101), "max-call-depth"),
         (lambda pb: greedy.nested_calls(pb, 60, calls=2), "max-graph-nodes"),
         (lambda pb: greedy.nested_loops(pb, 100), "max-call-depth"),
-        (lambda pb: greedy.counted_dataset(pb, -1), "max-endless-elements"),
+        (lambda pb: greedy.counted_dataset(pb, -1), "max-endless-seconds"),
         (lambda _: greedy.doubled_tuple(100), "max-tuple-elements"),
     ],
 )

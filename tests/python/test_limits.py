@@ -17,7 +17,7 @@ LOWERED = (
     "--max-graph-nodes=100",
     "--max-call-depth=5",
     "--max-clients=50",
-    "--max-endless-elements=10",
+    "--max-endless-seconds=0",
     "--max-session-values=20",
     "--max-session-bytes=3M",
     "--max-value=512K",
@@ -66,7 +66,7 @@ def test_graphs(pb, session, make, most, result, code, limit):
 def test_only_a_dataset_that_cannot_end_is_cut_short(pb, session):
     assert number_in(session.call(greedy.counted_dataset(pb, 500))) == 500
     assert number_in(session.call(greedy.counted_dataset(pb, -1, chosen=True))) == 2000
-    with fails("RESOURCE_EXHAUSTED", "after 10 elements", "max-endless-elements"):
+    with fails("RESOURCE_EXHAUSTED", "endless", "max-endless-seconds"):
         session.call(greedy.counted_dataset(pb, -1))
 
 

@@ -12,7 +12,7 @@
 #include "muster/base/internal/lru_cache.h"
 #include "muster/base/scheduler.h"
 #include "muster/cluster/internal/peer_policy.h"
-#include "muster/cluster/worker.h"
+#include "muster/cluster/internal/worker.h"
 #include "muster/engine/internal/engine.h"
 #include "muster/engine/internal/shared_state.h"
 

@@ -1,5 +1,6 @@
 #include "muster/engine/internal/dataset.h"
 
+#include <chrono>
 #include <utility>
 
 #include "muster/base/limits.h"
@@ -21,15 +22,17 @@ class EndlessPass final : public Iterator {
 
   absl::StatusOr<bool> Next(RunContext& run, std::vector<Tensor>& element) override {
     MUSTER_ASSIGN_OR_RETURN(const bool more, pass_->Next(run, element));
-    const int64_t most = GetLimits().max_endless_elements;
-    if (!more || ++count_ <= most) return more;
-    return ResourceExhausted("the dataset is endless, so its reduction was stopped after ", most,
-                             " elements (max-endless-elements); give it an end with take()");
+    const std::chrono::duration<double> most(GetLimits().max_endless_seconds);
+    if (!more || Clock::now() - start_ < most) return more;
+    return ResourceExhausted("the dataset is endless, so its reduction was stopped after ",
+                             most.count(), " s (max-endless-seconds); give it an end with take()");
   }
 
  private:
+  using Clock = std::chrono::steady_clock;
+
   std::unique_ptr<Iterator> pass_;
-  int64_t count_ = 0;
+  const Clock::time_point start_ = Clock::now();
 };
 
 }  // namespace

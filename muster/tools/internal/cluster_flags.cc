@@ -5,7 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
 #include "muster/base/status.h"
-#include "muster/cluster/worker.h"
+#include "muster/cluster/internal/worker.h"
 #include "muster/service/internal/transport.h"
 
 namespace muster::internal {

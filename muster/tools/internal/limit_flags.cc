@@ -42,8 +42,8 @@ std::vector<Flag> LimitFlags::After(std::vector<Flag> flags) {
        {"--max-call-depth", &limits_.max_call_depth,
         "Limit: functions and loops inside one another"},
        {"--max-clients", &limits_.max_clients, "Limit: the clients of a computation"},
-       {"--max-endless-elements", &limits_.max_endless_elements,
-        "Limit: how far a reduction reads a dataset that is known to be endless"}});
+       {"--max-endless-seconds", &limits_.max_endless_seconds,
+        "Limit: how long a reduction reads a dataset that is known to be endless"}});
   return flags;
 }
 

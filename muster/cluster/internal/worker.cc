@@ -1,4 +1,4 @@
-#include "muster/cluster/worker.h"
+#include "muster/cluster/internal/worker.h"
 
 #include "muster/cluster/internal/doors.h"
 #include "muster/cluster/internal/remote_master.h"
