@@ -76,7 +76,7 @@ void Serve(Report& report) {
   Require(server.BindGraph("mlp", "(uint8[28,28])",
                            [&](const Expr& image) { return Squeeze(mlp(image), 0); }));
   Require(server.BindGraph("batched_mlp", "(uint8[32,28,28])", mlp));
-  Require(server.BindGraph("wide_mlp", "(uint8[128,28,28])", mlp));
+  Require(server.BindGraph("wide_mlp", "(uint8[64,28,28])", mlp));
   Require(server.Start());
   report.Announce(server.addresses()[0]);
 }
@@ -300,7 +300,7 @@ int main(int argc, char** argv) {
           {"mlp, in batches of 32", FromResults(*client, "batched_mlp", image)}},
          15, 1280, kInFlight);
     Race({{"mlp", FromResults(*client, "mlp", image)},
-          {"mlp, in batches of 128", FromResults(*client, "wide_mlp", image)}},
+          {"mlp, in batches of 64", FromResults(*client, "wide_mlp", image)}},
          9, 10'240, kManyInFlight);
   }
   if (chosen.erase("memory") > 0) Memory(*client, server.pid);
