@@ -102,7 +102,8 @@ TEST_CASE("Closing a queue ends its waits") {
     Pending<Tensors> partial = site.Take(2, {}, "take_up_to");
     site.Do({.targets = {"close"}});
     CHECK_ERROR(std::move(whole).Wait(), kOutOfRange, "holds 1 of the 2");
-    CHECK(Text(std::move(partial)) == Text({1}));
+    const std::string left = Text(std::move(partial));
+    CHECK(left == Text({1}));
     CHECK_ERROR(site.Add({2}).Wait(), kCancelled, "closed");
   }
   SECTION("an adder that is waiting still finishes") {
@@ -138,7 +139,8 @@ TEST_CASE("Coroutines are bounded, and one that ends makes room") {
   Promise<int> promise;
   Pending<int> result = start(promise);
   promise.Set(7);
-  CHECK(Must(std::move(result).Wait()) == 7);
+  const int answer = Must(std::move(result).Wait());
+  CHECK(answer == 7);
 }
 
 }  // namespace

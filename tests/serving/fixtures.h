@@ -59,7 +59,8 @@ class Caller {
     if (!batched_) return client.Call(name, arguments);
     Pending<Value> other = client.CallAsync(name, arguments);
     Result result = client.Call(name, arguments);
-    CHECK(std::move(other).Wait() == result);
+    const Result others = std::move(other).Wait();
+    CHECK(others == result);
     return result;
   }
 
