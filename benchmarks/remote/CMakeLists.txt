@@ -12,5 +12,8 @@ target_include_directories(bare_grpc SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_include_directories(bare_grpc INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(bare_grpc PRIVATE protobuf::libprotobuf PkgConfig::bare_grpc)
 
+add_library(race STATIC race.cc)
+target_link_libraries(race PUBLIC bare_grpc muster::base)
+
 add_executable(remote_benchmark remote_benchmark.cc)
-target_link_libraries(remote_benchmark PRIVATE bare_grpc muster::builder muster::service)
+target_link_libraries(remote_benchmark PRIVATE race muster::builder muster::service)

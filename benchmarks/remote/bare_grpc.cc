@@ -67,9 +67,6 @@ BareClient::BareClient(const std::string& address) {
   const std::shared_ptr stub = bare::Bare::NewStub(
       grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments));
   const auto echo = std::make_shared<EchoStream>(*stub);
-  round_trip = [echo, message = OfSize(16)]() mutable {
-    Require(echo->stream->Write(message) && echo->stream->Read(&message));
-  };
   send = [echo, message = OfSize(16)] { Require(echo->stream->Write(message)); };
   receive = [echo, message = Bytes()]() mutable { Require(echo->stream->Read(&message)); };
   upload = [stub](int mebibytes) {

@@ -13,7 +13,6 @@ std::string StartBareServer();
 struct BareClient {
   explicit BareClient(const std::string& address);
 
-  std::function<void()> round_trip;
   // The two halves of a round trip, on the same stream, so that several can be in flight.
   std::function<void()> send;
   std::function<void()> receive;

@@ -16,6 +16,7 @@
 #include "muster/service/remote.h"
 #include "muster/service/server.h"
 #include "processes.h"
+#include "race.h"
 
 namespace muster::benchmarks {
 namespace {
@@ -28,11 +29,11 @@ void ServeWorker(Report& report) {
 }
 
 // The median seconds of each. They take turns, so that a busy machine slows all alike.
-std::vector<double> Race(int turns, int runs, const std::vector<std::function<void()>>& rivals) {
+std::vector<double> MedianSeconds(int turns, const std::vector<std::function<void()>>& rivals) {
   std::vector<std::vector<double>> times(rivals.size());
   for (int turn = 0; turn < turns; ++turn) {
     for (size_t i = 0; i < rivals.size(); ++i) {
-      for (int run = 0; run < runs; ++run) times[i].push_back(Seconds(rivals[i]));
+      times[i].push_back(Seconds(rivals[i]));
     }
   }
   std::vector<double> medians;
@@ -49,28 +50,28 @@ Tensor Counting(int64_t bytes) {
   return out;
 }
 
-void Calls(const std::string& address, const BareClient& bare) {
-  const auto small_call = [&](RemoteMode mode, const Tensor& argument) {
-    const auto remote = MakeRemoteExecutor(address, {.mode = mode}).value();
-    const Computation next =
-        Build(argument.TypeString(), [](const Expr& x) { return x + 1; }).value();
-    return [remote, argument, function = remote->CreateValue(next)] {
-      remote->Compute(remote->CreateCall(function, remote->CreateValue(argument))).Wait().value();
-    };
+Load SmallCalls(const std::string& address, RemoteMode mode, const Tensor& argument) {
+  const auto remote = MakeRemoteExecutor(address, {.mode = mode}).value();
+  const Computation next =
+      Build(argument.TypeString(), [](const Expr& x) { return x + 1; }).value();
+  return FromThread(
+      [remote, argument, function = remote->CreateValue(next)] {
+        remote->Compute(remote->CreateCall(function, remote->CreateValue(argument))).Wait().value();
+      },
+      [] {});
+}
+
+// Arithmetic on scalars and short vectors runs in place, and anything else on a compute thread.
+std::vector<Rival> Calls(const std::string& address, const Rival& echo) {
+  const auto streaming = [&](const Shape& shape) {
+    return SmallCalls(address, RemoteMode::kStreaming, Tensor::Zeros(DType::kInt32, shape).value());
   };
-  // Scalar arithmetic runs in place, and anything else on a compute thread.
-  const Tensor scalar = Tensor::Scalar(1);
-  const Tensor vector = Tensor::Vector({1, 2, 3, 4});
-  const std::array names = {"bare", "streaming", "streaming, on a vector", "request-reply"};
-  const std::vector<double> seconds = Race(
-      20, 200,
-      {bare.round_trip, small_call(RemoteMode::kStreaming, scalar),
-       small_call(RemoteMode::kStreaming, vector), small_call(RemoteMode::kRequestReply, scalar)});
-  std::printf("bare round trip: %.0f us\n", seconds[0] * 1e6);
-  for (size_t i = 1; i < names.size(); ++i) {
-    std::printf("value, call and compute, %s: %.0f us, %.2f round trips\n", names[i],
-                seconds[i] * 1e6, seconds[i] / seconds[0]);
-  }
+  return {echo,
+          {"streaming, a scalar", streaming({})},
+          {"streaming, a vector", streaming({4})},
+          {"streaming, a matrix", streaming({4, 4})},
+          {"request-reply, a scalar",
+           SmallCalls(address, RemoteMode::kRequestReply, Tensor::Scalar(1))}};
 }
 
 void Transfer(const std::string& address, const BareClient& bare) {
@@ -78,15 +79,14 @@ void Transfer(const std::string& address, const BareClient& bare) {
   const auto remote = MakeRemoteExecutor(address).value();
   const Value pair = Value::Tuple({Counting(kMebibytes << 20), 1});
   const Handle there = remote->CreateValue(pair);
-  const std::vector<double> seconds =
-      Race(9, 1,
-           {[&] { bare.upload(kMebibytes); },
-            [&] {
-              remote->Compute(remote->CreateSelection(remote->CreateValue(pair), size_t{1}))
-                  .Wait()
-                  .value();
-            },
-            [&] { bare.download(kMebibytes); }, [&] { remote->Compute(there).Wait().value(); }});
+  const std::vector<double> seconds = MedianSeconds(
+      9, {[&] { bare.upload(kMebibytes); },
+          [&] {
+            remote->Compute(remote->CreateSelection(remote->CreateValue(pair), size_t{1}))
+                .Wait()
+                .value();
+          },
+          [&] { bare.download(kMebibytes); }, [&] { remote->Compute(there).Wait().value(); }});
   for (const int i : {0, 2}) {
     std::printf("%d MiB %s the worker: %.0f MiB/s, %.0f%% of bare gRPC's %.0f MiB/s\n", kMebibytes,
                 i == 0 ? "to" : "from", kMebibytes / seconds[i + 1],
@@ -140,9 +140,14 @@ int main(int argc, char** argv) {
   if (chosen.empty()) chosen = {"rounds", "calls", "transfer"};
   const Report& bare_server = Spawn([](Report& report) { report.Announce(StartBareServer()); });
   const Report& worker = Spawn(ServeWorker);
+  pid_t bare_client = 0;
+  const Rival echo = {"bare echo", SpawnEcho(bare_server.address.data(), bare_client)};
   const BareClient bare(bare_server.address.data());
   if (chosen.erase("rounds") > 0) Rounds(worker);
-  if (chosen.erase("calls") > 0) Calls(worker.address.data(), bare);
+  if (chosen.erase("calls") > 0) {
+    Latency(Calls(worker.address.data(), echo), {bare_client, getpid()},
+            {bare_server.pid, worker.pid});
+  }
   if (chosen.erase("transfer") > 0) Transfer(worker.address.data(), bare);
   if (chosen.erase("huge") > 0) Huge(worker.address.data());
   for (const std::string& name : chosen)

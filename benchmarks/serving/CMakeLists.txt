@@ -1,2 +1,2 @@
 add_executable(serving_benchmark serving_benchmark.cc)
-target_link_libraries(serving_benchmark PRIVATE bare_grpc muster::serving)
+target_link_libraries(serving_benchmark PRIVATE race muster::serving)

@@ -3,17 +3,11 @@
 // Measures the function server against a bare gRPC echo stream. Each server is a process of its
 // own, on loopback, and so is each of the two clients.
 
-#include <sched.h>
-#include <sys/socket.h>
-
 #include <algorithm>
-#include <array>
 #include <atomic>
-#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <deque>
-#include <filesystem>
 #include <random>
 #include <set>
 
@@ -22,11 +16,10 @@
 #include "muster/serving/client.h"
 #include "muster/serving/server.h"
 #include "processes.h"
+#include "race.h"
 
 namespace muster::benchmarks {
 namespace {
-
-using Clock = std::chrono::steady_clock;
 
 constexpr int kInFlight = 64;  // Two batches of 32.
 constexpr int kManyInFlight = 1024;
@@ -81,34 +74,7 @@ void Serve(Report& report) {
   report.Announce(server.addresses()[0]);
 }
 
-double SecondsSince(Clock::time_point start) {
-  return std::chrono::duration<double>(Clock::now() - start).count();
-}
-
-// Makes that many calls, with that many in flight, and gives the seconds that each took.
-using Load = std::function<std::vector<double>(int calls, int in_flight)>;
-
-// One thread starts calls, and waits for the oldest whenever enough are in flight.
-Load FromThread(std::function<void()> start, std::function<void()> finish_oldest) {
-  return [=](int calls, int in_flight) {
-    std::vector<double> latencies;
-    std::deque<Clock::time_point> starts;
-    for (int started = 0; std::ssize(latencies) < calls;) {
-      if (started < calls && std::ssize(starts) < in_flight) {
-        starts.push_back(Clock::now());
-        start();
-        ++started;
-      } else {
-        finish_oldest();
-        latencies.push_back(SecondsSince(starts.front()));
-        starts.pop_front();
-      }
-    }
-    return latencies;
-  };
-}
-
-Load FromThread(const serving::Client& client, const char* name, const Value& argument) {
+Load Pipelined(const serving::Client& client, const char* name, const Value& argument) {
   const auto results = std::make_shared<std::deque<Pending<Value>>>();
   return FromThread([=, &client] { results->push_back(client.CallAsync(name, {argument})); },
                     [results] {
@@ -119,33 +85,6 @@ Load FromThread(const serving::Client& client, const char* name, const Value& ar
 
 Load Blocking(const serving::Client& client, const char* name, const Value& argument) {
   return FromThread([=, &client] { Require(client.Call(name, {argument}).status()); }, [] {});
-}
-
-// Runs the echo's client in a process of its own. Beside a Muster client it would be slower, since
-// gRPC has one thread of a process watch all its sockets. Call it before this process has threads.
-Load SpawnEcho(const std::string& address, pid_t& pid) {
-  std::array<int, 2> ends{};
-  if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) != 0) std::abort();
-  const auto put = []<typename T>(int end, const std::vector<T>& values) {
-    if (send(end, values.data(), values.size() * sizeof(T), 0) < 0) std::abort();
-  };
-  const auto get = []<typename T>(int end, std::vector<T> values) {
-    if (recv(end, values.data(), values.size() * sizeof(T), MSG_WAITALL) <= 0) std::abort();
-    return values;
-  };
-  const Report& client = Spawn([&](Report& report) {
-    const BareClient bare(address);
-    report.Announce("");
-    while (true) {
-      const std::vector<int> order = get(ends[1], std::vector<int>(2));
-      put(ends[1], FromThread(bare.send, bare.receive)(order[0], order[1]));
-    }
-  });
-  pid = client.pid;
-  return [=](int calls, int in_flight) {
-    put(ends[0], std::vector{calls, in_flight});
-    return get(ends[0], std::vector<double>(calls));
-  };
 }
 
 // Each result starts the next call, as when one process steps many environments.
@@ -187,75 +126,6 @@ Load FromResults(const serving::Client& client, const char* name, const Value& a
   };
 }
 
-struct Rival {
-  const char* label;
-  Load load;
-  std::vector<double> latencies;
-  std::vector<double> rates;  // One for each turn.
-};
-
-double Quantile(std::vector<double> values, double fraction) {
-  std::ranges::sort(values);
-  return values[static_cast<size_t>(fraction * static_cast<double>(values.size()))];
-}
-
-// They take turns, so that a busy machine slows all alike. Each is set against the first.
-void Race(std::vector<Rival> rivals, int turns, int calls, int in_flight) {
-  for (int turn = 0; turn < turns; ++turn) {
-    for (Rival& rival : rivals) {
-      const Clock::time_point start = Clock::now();
-      const std::vector<double> latencies = rival.load(calls, in_flight);
-      rival.rates.push_back(calls / SecondsSince(start));
-      rival.latencies.insert(rival.latencies.end(), latencies.begin(), latencies.end());
-    }
-  }
-  std::printf("%d in flight:\n", in_flight);
-  for (const Rival& rival : rivals) {
-    const double median = Quantile(rival.latencies, 0.5);
-    const double rate = Quantile(rival.rates, 0.5);
-    std::printf("  %-26s median %5.0f us, 99th percentile %5.0f us, ", rival.label, median * 1e6,
-                Quantile(rival.latencies, 0.99) * 1e6);
-    if (in_flight == 1) {
-      std::printf("%.2f round trips\n", median / Quantile(rivals[0].latencies, 0.5));
-    } else {
-      std::printf("%6.0f a second, %.2f times\n", rate, rate / Quantile(rivals[0].rates, 0.5));
-    }
-  }
-}
-
-void Confine(const std::vector<pid_t>& processes, const std::vector<int>& cores) {
-  cpu_set_t set;
-  CPU_ZERO(&set);
-  for (const int core : cores) CPU_SET(core, &set);
-  for (const pid_t pid : processes) {
-    for (const auto& thread : std::filesystem::directory_iterator(Concat("/proc/", pid, "/task"))) {
-      sched_setaffinity(std::stoi(thread.path().filename()), sizeof(set), &set);
-    }
-  }
-}
-
-// Waking another core can double a round trip, and the kernel chooses for each pair of processes
-// whether they share one. So the rivals also race with both pairs placed alike.
-void Latency(const std::vector<Rival>& rivals, const std::vector<pid_t>& clients,
-             const std::vector<pid_t>& servers) {
-  const auto race = [&](const char* placement, const std::vector<int>& of_clients,
-                        const std::vector<int>& of_servers) {
-    Confine(clients, of_clients);
-    Confine(servers, of_servers);
-    std::printf("%s, ", placement);
-    Race(rivals, 20, 200, 1);
-  };
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) std::abort();
-  std::vector<int> cores;
-  for (int core = 0; core < CPU_SETSIZE; ++core) {
-    if (CPU_ISSET(core, &allowed)) cores.push_back(core);
-  }
-  race("on one core", {cores[0]}, {cores[0]});
-  if (cores.size() > 1) race("on a core each", {cores[0]}, {cores[1]});
-  race("on any core", cores, cores);
-}
-
 void Memory(const serving::Client& client, pid_t server) {
   constexpr int kCallsInTurn = 100'000;
   for (int turn = 1; turn <= 10; ++turn) {
@@ -284,13 +154,13 @@ int main(int argc, char** argv) {
              {"graph", Blocking(*client, "graph", 1)},
              {"callable", Blocking(*client, "callable", 1)},
              {"callable that may block", Blocking(*client, "blocking", 1)},
-             {"graph, by CallAsync", FromThread(*client, "graph", 1)}},
+             {"graph, by CallAsync", Pipelined(*client, "graph", 1)}},
             {bare_client, getpid()}, {bare_server.pid, server.pid});
   }
   if (chosen.erase("rate") > 0) {
     Race({echo,
-          {"unbatched, from a thread", FromThread(*client, "graph", 1)},
-          {"batched, from a thread", FromThread(*client, "batched", 1)},
+          {"unbatched, from a thread", Pipelined(*client, "graph", 1)},
+          {"batched, from a thread", Pipelined(*client, "batched", 1)},
           {"batched, from results", FromResults(*client, "batched", 1)}},
          9, 3200, kInFlight);
   }

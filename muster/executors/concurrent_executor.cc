@@ -2,6 +2,7 @@
 
 #include "muster/executors/internal/calls.h"
 #include "muster/executors/internal/cell_executor.h"
+#include "muster/executors/internal/prompt.h"
 #include "muster/executors/internal/trivial_call.h"
 #include "muster/executors/layers.h"
 
@@ -34,12 +35,15 @@ internal::CallStrategy CallOnScheduler(const std::shared_ptr<Executor>& child,
   };
 }
 
-class ConcurrentExecutor final : public internal::CellExecutor {
+class ConcurrentExecutor final : public internal::CellExecutor, public internal::MaybePrompt {
  public:
   ConcurrentExecutor(std::shared_ptr<Executor> child, const std::shared_ptr<Scheduler>& scheduler)
       : CellExecutor(CallOnScheduler(child, scheduler)), child_(std::move(child)) {}
 
   void Close() override { child_->Close(); }
+
+  // Its child gets values only with a call, on another thread.
+  bool prompt() const override { return true; }
 
  private:
   const std::shared_ptr<Executor> child_;

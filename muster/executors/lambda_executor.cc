@@ -3,6 +3,7 @@
 #include "muster/base/status.h"
 #include "muster/executors/internal/calls.h"
 #include "muster/executors/internal/evaluator.h"
+#include "muster/executors/internal/prompt.h"
 #include "muster/executors/internal/tuples.h"
 #include "muster/executors/layers.h"
 
@@ -28,7 +29,9 @@ class LambdaCaller final : public DirectCaller {
 
 // Types are followed only here at the surface, to check arguments and to name results. The
 // expressions inside a computation may have none.
-class LambdaExecutor final : public Executor, public internal::DirectCallSource {
+class LambdaExecutor final : public Executor,
+                             public internal::DirectCallSource,
+                             public internal::MaybePrompt {
  public:
   explicit LambdaExecutor(std::shared_ptr<Executor> child) : child_(std::move(child)) {}
 
@@ -92,6 +95,8 @@ class LambdaExecutor final : public Executor, public internal::DirectCallSource 
   }
 
   void Close() override { child_->Close(); }
+
+  bool prompt() const override { return internal::IsPrompt(*child_); }
 
   std::shared_ptr<DirectCaller> direct_caller() override {
     std::shared_ptr<DirectCaller> below = internal::FindDirectCaller(*child_);

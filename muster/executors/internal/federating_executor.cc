@@ -7,6 +7,7 @@
 #include "muster/executors/internal/calls.h"
 #include "muster/executors/internal/federated_intrinsics.h"
 #include "muster/executors/internal/local_runner.h"
+#include "muster/executors/internal/prompt.h"
 
 namespace muster {
 namespace internal {
@@ -20,7 +21,7 @@ CellPointer Wrap(CellPointer member, Value (*place)(Value)) {
   });
 }
 
-class FederatingExecutor final : public Executor {
+class FederatingExecutor final : public Executor, public MaybePrompt {
  public:
   FederatingExecutor(std::shared_ptr<Executor> server, std::shared_ptr<PassRunner> runner,
                      FederatingOptions options)
@@ -82,6 +83,8 @@ class FederatingExecutor final : public Executor {
     server_->Close();
     planner_.cohort().runner->Close();
   }
+
+  bool prompt() const override { return IsPrompt(*server_); }
 
  private:
   struct State final : Handle::State {

@@ -9,23 +9,26 @@
 namespace muster::internal {
 namespace {
 
-// Given scalars, each gives a scalar in constant time.
-constexpr auto kScalarOps = std::to_array<std::string_view>(
+// Given scalars and vectors, each gives one that is no longer than the longest.
+constexpr auto kElementwiseOps = std::to_array<std::string_view>(
     {"Abs",         "Add",       "AddV2",    "Cast",       "DivNoNan",     "Equal",
      "Exp",         "FloorDiv",  "FloorMod", "Greater",    "GreaterEqual", "Identity",
      "Less",        "LessEqual", "Log",      "LogicalAnd", "LogicalNot",   "LogicalOr",
      "Maximum",     "Minimum",   "Mul",      "Neg",        "NoOp",         "NotEqual",
      "Placeholder", "RealDiv",   "SelectV2", "Sqrt",       "Square",       "Sub"});
-static_assert(std::ranges::is_sorted(kScalarOps));
+static_assert(std::ranges::is_sorted(kElementwiseOps));
 
-bool IsNumber(const Tensor& tensor) { return tensor.rank() == 0 && IsPlain(tensor.dtype()); }
+bool IsFewNumbers(const Tensor& tensor) {
+  constexpr int64_t kLongest = 64;
+  return tensor.rank() <= 1 && tensor.size() <= kLongest && IsPlain(tensor.dtype());
+}
 
 // Gives up after a few nodes and elements, which also bounds its recursion.
 class Inspection {
  public:
   bool HoldsOnlyNumbers(const Value& value) {
     if (--budget_ < 0) return false;
-    if (value.is_tensor()) return IsNumber(value.tensor());
+    if (value.is_tensor()) return IsFewNumbers(value.tensor());
     return value.is_tuple() && std::ranges::all_of(value.elements(), [&](const Value& element) {
              return HoldsOnlyNumbers(element);
            });
@@ -43,10 +46,10 @@ class Inspection {
       return IsArithmetic(graph, callee->nodes);
     }
     if (node.op != "Const")
-      return std::ranges::binary_search(kScalarOps, std::string_view(node.op));
+      return std::ranges::binary_search(kElementwiseOps, std::string_view(node.op));
     const auto attr = node.attrs.find("value");
     const Tensor* const value = attr == node.attrs.end() ? nullptr : attr->second.As<Tensor>();
-    return value != nullptr && IsNumber(*value);
+    return value != nullptr && IsFewNumbers(*value);
   }
 
   int64_t budget_ = 64;

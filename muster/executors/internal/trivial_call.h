@@ -7,7 +7,7 @@
 namespace muster::internal {
 
 // Whether the call is certain to cost less than waking another thread for it: a few steps of
-// arithmetic on scalars, as in a counter or the last division of a metric.
+// arithmetic on scalars or short vectors, as in a counter or the last division of a metric.
 bool IsTrivialCall(const Value& function, const std::optional<Value>& argument);
 
 }  // namespace muster::internal

@@ -5,6 +5,8 @@
 #include "muster/base/internal/memory_limit.h"
 #include "muster/base/internal/overloaded.h"
 #include "muster/base/internal/ownership.h"
+#include "muster/executors/internal/prompt.h"
+#include "muster/service/internal/light_steps.h"
 #include "muster/service/internal/outline.h"
 #include "muster/service/internal/waiter.h"
 
@@ -64,6 +66,7 @@ struct Session::Slot {
   std::optional<absl::StatusOr<Handle>> handle;
   std::vector<std::unique_ptr<Step>> waiting;
   size_t bytes = 0;
+  size_t burden = kHeavy;
 };
 
 Session::Session(Cardinalities cardinalities, Options options)
@@ -80,6 +83,7 @@ void Session::Open(std::shared_ptr<ExecutorFactory> factory,
     executor_ = made.value_or(nullptr);
     absl::Status status = made.status();
     if (!executor_) status.Update(absl::InternalError("the factory gave no executor"));
+    prompt_ = executor_ && IsPrompt(*executor_);
     Fill(*opened_, status.ok() ? absl::StatusOr<Handle>(Handle()) : status);
     done(status);
   });
@@ -114,6 +118,9 @@ absl::StatusOr<Ref> Session::Create(Ref ref, Creation creation) {
   MUSTER_ASSIGN_OR_RETURN(Slots inputs, Find(creation.inputs));
   lock.unlock();
   const auto slot = std::make_shared<Slot>();
+  size_t burden_of_inputs = 0;
+  for (const auto& input : inputs) burden_of_inputs += input->burden;
+  slot->burden = BurdenOf(creation, burden_of_inputs);
   if (options_.check_types) {
     std::vector<Outline> outlines;
     for (const auto& input : inputs) outlines.push_back(input->outline);
@@ -133,12 +140,12 @@ absl::StatusOr<Ref> Session::Create(Ref ref, Creation creation) {
   if (auto* const call = std::get_if<CallOptions>(&creation.what); call != nullptr && !call->key) {
     call->key = options_.next_key();
   }
-  Schedule(std::move(inputs), [this, slot,
-                               creation = std::move(creation)](Handles handles) mutable {
-    if (!handles.ok()) return Fill(*slot, handles.status());
-    Fill(*slot,
-         Catching<absl::StatusOr<Handle>>([&] { return Forward(*executor_, creation, *handles); }));
-  });
+  Schedule(std::move(inputs), slot->burden,
+           [this, slot, creation = std::move(creation)](Handles handles) mutable {
+             if (!handles.ok()) return Fill(*slot, handles.status());
+             Fill(*slot, Catching<absl::StatusOr<Handle>>(
+                             [&] { return Forward(*executor_, creation, *handles); }));
+           });
   return ref;
 }
 
@@ -161,7 +168,8 @@ Pending<Value> Session::Compute(Ref ref, const CancelToken& cancel) {
   const auto waiter = std::make_shared<Waiter>();
   Pending<Value> result = waiter->pending();
   waiter->Watch(stop.token());
-  Schedule(std::move(inputs),
+  const size_t burden = inputs[0]->burden;
+  Schedule(std::move(inputs), burden,
            [this, waiter, stop, on_close = std::move(on_close)](Handles handles) mutable {
              if (!handles.ok()) return waiter->Set(handles.status());
              if (stop.token().cancelled()) return waiter->Set(stop.token().status());
@@ -174,11 +182,14 @@ Pending<Value> Session::Compute(Ref ref, const CancelToken& cancel) {
   return result;
 }
 
-void Session::Schedule(Slots inputs, absl::AnyInvocable<void(Handles)> use) {
+void Session::Schedule(Slots inputs, size_t burden, absl::AnyInvocable<void(Handles)> use) {
   ++steps_;
   inputs.push_back(opened_);
-  Post(std::make_unique<Step>(Step{.inputs = std::move(inputs), .use = std::move(use)}));
+  auto step = std::make_unique<Step>(Step{.inputs = std::move(inputs), .use = std::move(use)});
+  MayRunHere(burden) ? Run(std::move(step)) : Post(std::move(step));
 }
+
+bool Session::MayRunHere(size_t burden) const { return burden < kHeavy && prompt_; }
 
 void Session::Post(std::unique_ptr<Step> step) {
   queue_->Post([self = shared_from_this(), step = std::move(step)]() mutable {
@@ -231,6 +242,7 @@ absl::Status Session::Dispose(std::span<const Ref> refs) {
   }
   lock.unlock();
   // Destroying a handle runs the executor's code too.
+  std::erase_if(filled, [&](const auto& slot) { return MayRunHere(slot->burden); });
   if (!filled.empty()) queue_->Post([filled = std::move(filled)] {});
   return status;
 }

@@ -21,7 +21,8 @@ namespace muster::internal {
 inline constexpr Ref kFirstWorkerRef = Ref{1} << 63;
 
 // Requests are answered at once, and reach the executor on threads that may block, each when its
-// inputs have. All methods are safe on any thread. Once it is closed, they fail with the reason.
+// inputs have; light ones reach a prompt executor on the caller's thread. All methods are safe on
+// any thread. Once it is closed, they fail with the reason.
 class Session : public std::enable_shared_from_this<Session> {
  public:
   struct Options {
@@ -80,7 +81,8 @@ class Session : public std::enable_shared_from_this<Session> {
   Handles TakeHandles(Slots& inputs) const;
 
   // Calls `use` with the inputs' handles, or with the first failure, once all have one.
-  void Schedule(Slots inputs, absl::AnyInvocable<void(Handles)> use);
+  void Schedule(Slots inputs, size_t burden, absl::AnyInvocable<void(Handles)> use);
+  bool MayRunHere(size_t burden) const;
   void Post(std::unique_ptr<Step> step);
   void Run(std::unique_ptr<Step> step);
   void Fill(Slot& slot, absl::StatusOr<Handle> handle);
@@ -92,6 +94,7 @@ class Session : public std::enable_shared_from_this<Session> {
   // Filled, with an empty handle, once `executor_` is set.
   const std::shared_ptr<Slot> opened_;
   std::shared_ptr<Executor> executor_;
+  std::atomic<bool> prompt_ = false;  // Whether `executor_` is set, and is prompt.
   std::atomic<size_t> steps_ = 0;
 
   mutable std::mutex mutex_;
