@@ -1,6 +1,6 @@
 find_package(ZLIB REQUIRED)
 
-set(libraries muster::kernels muster::learning muster::service muster::serving)
+set(libraries muster::cluster muster::kernels muster::learning muster::service muster::serving)
 muster_test(fuzz ${libraries} ZLIB::ZLIB)
 target_sources(fuzz_test PRIVATE ../kernels/golden.cc)
 
@@ -12,7 +12,7 @@ target_link_libraries(fuzzer_hooks PUBLIC ${libraries})
 # The preset `fuzz` sets it.
 if(MUSTER_FUZZ)
   file(GLOB targets CONFIGURE_DEPENDS *_target.cc *_targets.cc)
-  add_executable(fuzzer ${targets})
+  add_executable(fuzzer ${targets} scripted_calls.cc)
   target_link_libraries(fuzzer PRIVATE fuzzer_hooks)
   target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
 endif()

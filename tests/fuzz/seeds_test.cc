@@ -1,4 +1,7 @@
 // Makes the inputs that fuzzing starts from, and keeps the targets working.
+#include <netinet/in.h>
+#include <sys/socket.h>
+
 #include <filesystem>
 #include <map>
 #include <set>
@@ -9,6 +12,7 @@
 #include "muster/learning/internal/npy.h"
 #include "muster/learning/internal/npz.h"
 #include "muster/serialization/wire.h"
+#include "muster/service/internal/address.h"
 #include "tests/fuzz/targets.h"
 #include "tests/support/scratch_folder.h"
 #include "tests/support/status.h"
@@ -45,6 +49,7 @@ void AddMessages(Seeds& seeds) {
       seeds["value"].push_back(Must(SerializeValue(value, dialect)));
   }
   seeds["rpc"] = RpcSeeds();
+  seeds["cluster"] = ClusterSeeds();
 }
 
 // The first case of each op, and each whole graph.
@@ -118,6 +123,30 @@ TEST_CASE("each target accepts its seeds, and survives changes to them and its p
     for (const fs::path& finding : Must(internal::ListFolder(findings)))
       target.run(Read(finding), brief).IgnoreError();
   }
+}
+
+TEST_CASE("the cluster target dials no peer, not even one that a worker would") {
+  const internal::Socket peer(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0));
+  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  auto* const generic = reinterpret_cast<sockaddr*>(&address);
+  socklen_t size = sizeof(address);
+  REQUIRE(bind(peer.descriptor(), generic, size) == 0);
+  REQUIRE(listen(peer.descriptor(), 1) == 0);
+  REQUIRE(getsockname(peer.descriptor(), generic, &size) == 0);
+  const std::string name = Concat("127.0.0.1:", ntohs(address.sin_port));
+  for (const std::string& input : ClusterInputsThatName(name)) {
+    CHECK_ERROR(ClusterTarget().run(input, absl::Minutes(2)), kUnavailable,
+                "the fuzzer does not dial " + name);
+  }
+  CHECK(accept(peer.descriptor(), nullptr, nullptr) == -1);
+}
+
+TEST_CASE("a few bytes cannot make a task name millions of devices") {
+  const auto join = [](int tasks, int cpus) {
+    return ClusterTarget().run(ClusterInputWithDevices(tasks, cpus), absl::Minutes(2));
+  };
+  Must(join(152, 434));  // 151 * 434 + 2 is the limit.
+  CHECK_ERROR(join(256, 257), kResourceExhausted, "65536 devices");
 }
 
 TEST_CASE("write the seeds into a folder for each target", "[.][seeds]") {

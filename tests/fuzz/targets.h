@@ -27,11 +27,12 @@ std::vector<FuzzTarget> ParserTargets();
 std::vector<FuzzTarget> FileTargets();
 FuzzTarget KernelTarget();
 FuzzTarget RpcTarget();
+FuzzTarget ClusterTarget();
 
 inline std::vector<FuzzTarget> AllFuzzTargets() {
   std::vector<FuzzTarget> all = ParserTargets();
   for (const FuzzTarget& target : FileTargets()) all.push_back(target);
-  all.insert(all.end(), {KernelTarget(), RpcTarget()});
+  all.insert(all.end(), {KernelTarget(), RpcTarget(), ClusterTarget()});
   return all;
 }
 
@@ -41,5 +42,12 @@ void Expect(bool holds, std::string_view promise);
 // Inputs that their targets accept.
 std::string KernelInput(const GoldenCase& golden);
 std::vector<std::string> RpcSeeds();
+std::vector<std::string> ClusterSeeds();
+
+// Inputs that ask the worker to dial `peer`: as a master, and as a task.
+std::vector<std::string> ClusterInputsThatName(const std::string& peer);
+
+// Tells the worker that it is one of `tasks` tasks, and that each other has `cpus` devices.
+std::string ClusterInputWithDevices(int tasks, int cpus);
 
 }  // namespace muster::testing

@@ -26,7 +26,7 @@ absl::Status CheckOwnPlace(const WorkerOptions& options) {
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<Host>> Host::Create(WorkerOptions options) {
+absl::StatusOr<std::shared_ptr<Host>> Host::Create(WorkerOptions options, Link::Dialler dialler) {
   if (options.devices.cpu_devices < 1 || options.devices.cpu_devices > kMaxCpuDevices) {
     return InvalidArgument("there must be from 1 to ", kMaxCpuDevices, " CPU devices, not ",
                            options.devices.cpu_devices);
@@ -45,12 +45,13 @@ absl::StatusOr<std::shared_ptr<Host>> Host::Create(WorkerOptions options) {
   auto exact = std::make_shared<OpTable>(ops ? *ops : *StandardOps());
   exact->AddLowering(KeepProductsPlain);
   ops = std::move(exact);
-  return std::make_shared<Host>(std::move(options), std::move(peers));
+  return std::make_shared<Host>(std::move(options), std::move(peers), dialler);
 }
 
-Host::Host(WorkerOptions options, PeerPolicy peers)
+Host::Host(WorkerOptions options, PeerPolicy peers, Link::Dialler dialler)
     : options_(std::move(options)),
       peers_(std::move(peers)),
+      dialler_(dialler),
       engine_(options_.devices.engine),
       shared_states_(options_.devices.cpu_devices),
       functions_(kFunctionCacheBytes) {

@@ -11,6 +11,7 @@
 
 #include "muster/base/internal/lru_cache.h"
 #include "muster/base/scheduler.h"
+#include "muster/cluster/internal/link.h"
 #include "muster/cluster/internal/peer_policy.h"
 #include "muster/cluster/internal/worker.h"
 #include "muster/engine/internal/engine.h"
@@ -26,11 +27,14 @@ class Host {
     Count sessions, tasks, steps, partial_runs, calls;
   };
 
-  static absl::StatusOr<std::shared_ptr<Host>> Create(WorkerOptions options);
-  Host(WorkerOptions options, PeerPolicy peers);
+  // `dialler` makes every connection that its sessions ask for.
+  static absl::StatusOr<std::shared_ptr<Host>> Create(WorkerOptions options,
+                                                      Link::Dialler dialler = Link::Dial);
+  Host(WorkerOptions options, PeerPolicy peers, Link::Dialler dialler);
 
   const WorkerOptions& options() const { return options_; }
   const PeerPolicy& peers() const { return peers_; }
+  Link::Dialler dialler() const { return dialler_; }
   const std::shared_ptr<Scheduler>& scheduler() const { return engine_.options().scheduler; }
 
   Engine& engine() { return engine_; }
@@ -72,6 +76,7 @@ class Host {
  private:
   const WorkerOptions options_;
   const PeerPolicy peers_;
+  const Link::Dialler dialler_;
   Engine engine_;
   std::once_flag forwarding_once_;
   std::unique_ptr<Engine> forwarding_engine_;

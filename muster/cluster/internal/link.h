@@ -26,6 +26,7 @@ class Link {
 
   static absl::StatusOr<std::shared_ptr<Link>> Dial(ConnectOptions options, Hello hello,
                                                     Handlers handlers);
+  using Dialler = decltype(&Dial);
 
   // Serves a call of ClusterService.Link. An error from `greet` ends it.
   static void Accept(std::shared_ptr<ServerCall> call, Greeter greet);

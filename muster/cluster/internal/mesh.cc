@@ -59,8 +59,9 @@ absl::StatusOr<std::shared_ptr<Link>> Mesh::LinkTo(int64_t member) {
   hello.from = self();
   hello.to = static_cast<int>(member);
   Link::Handlers handlers = HandlersFor(hello.to);
-  MUSTER_ASSIGN_OR_RETURN(std::shared_ptr<Link> link,
-                          Link::Dial(std::move(options), std::move(hello), std::move(handlers)));
+  MUSTER_ASSIGN_OR_RETURN(
+      std::shared_ptr<Link> link,
+      host_->dialler()(std::move(options), std::move(hello), std::move(handlers)));
   return peer.links.emplace_back(std::move(link));
 }
 

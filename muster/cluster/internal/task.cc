@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <numeric>
 
 #include "muster/base/internal/overloaded.h"
 #include "muster/cluster/internal/task_step.h"
@@ -13,6 +14,8 @@ namespace {
 // Both are above what a master allows itself.
 constexpr size_t kMostParts = 1 << 17;
 constexpr size_t kMostSteps = 1 << 15;
+
+constexpr int64_t kMostDevices = 1 << 16;
 
 }  // namespace
 
@@ -101,6 +104,9 @@ Pending<Answer> Task::Count(const Census& census) {
   if (census.cpus.size() != mesh_->members().size() || census.cpus[mesh_->self()] != own ||
       !std::ranges::all_of(census.cpus, possible)) {
     return InvalidArgument("the counts of devices do not fit the session");
+  }
+  if (std::reduce(census.cpus.begin(), census.cpus.end()) > kMostDevices) {
+    return ResourceExhausted("a session may have at most ", kMostDevices, " devices");
   }
   auto roster = std::make_shared<const Roster>(
       mesh_->members(), std::vector<int>(census.cpus.begin(), census.cpus.end()));
