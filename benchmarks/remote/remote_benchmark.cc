@@ -50,28 +50,27 @@ Tensor Counting(int64_t bytes) {
   return out;
 }
 
-Load SmallCalls(const std::string& address, RemoteMode mode, const Tensor& argument) {
+Load SmallCalls(const std::string& address, RemoteMode mode, const Shape& shape,
+                Expr (*body)(const Expr&)) {
   const auto remote = MakeRemoteExecutor(address, {.mode = mode}).value();
-  const Computation next =
-      Build(argument.TypeString(), [](const Expr& x) { return x + 1; }).value();
+  const Tensor argument = Tensor::Zeros(DType::kFloat32, shape).value();
+  const Handle function = remote->CreateValue(Build(argument.TypeString(), body).value());
   return FromThread(
-      [remote, argument, function = remote->CreateValue(next)] {
+      [=] {
         remote->Compute(remote->CreateCall(function, remote->CreateValue(argument))).Wait().value();
       },
       [] {});
 }
 
-// Arithmetic on scalars and short vectors runs in place, and anything else on a compute thread.
+// Elementwise arithmetic on small tensors runs in place, and anything else on a compute thread.
 std::vector<Rival> Calls(const std::string& address, const Rival& echo) {
-  const auto streaming = [&](const Shape& shape) {
-    return SmallCalls(address, RemoteMode::kStreaming, Tensor::Zeros(DType::kInt32, shape).value());
-  };
+  const auto next = [](const Expr& x) { return x + 1; };
+  const auto square = [](const Expr& x) { return MatMul(x, x); };
   return {echo,
-          {"streaming, a scalar", streaming({})},
-          {"streaming, a vector", streaming({4})},
-          {"streaming, a matrix", streaming({4, 4})},
-          {"request-reply, a scalar",
-           SmallCalls(address, RemoteMode::kRequestReply, Tensor::Scalar(1))}};
+          {"a scalar", SmallCalls(address, RemoteMode::kStreaming, {}, next)},
+          {"a matrix", SmallCalls(address, RemoteMode::kStreaming, {4, 4}, next)},
+          {"a matrix product", SmallCalls(address, RemoteMode::kStreaming, {4, 4}, square)},
+          {"a scalar, request-reply", SmallCalls(address, RemoteMode::kRequestReply, {}, next)}};
 }
 
 void Transfer(const std::string& address, const BareClient& bare) {

@@ -22,7 +22,6 @@ namespace muster::benchmarks {
 namespace {
 
 constexpr int kInFlight = 64;  // Two batches of 32.
-constexpr int kManyInFlight = 1024;
 
 void Require(const absl::Status& status) {
   if (status.ok()) return;
@@ -166,12 +165,12 @@ int main(int argc, char** argv) {
   }
   if (chosen.erase("mlp") > 0) {
     const muster::Value image = Image();
-    Race({{"mlp", FromResults(*client, "mlp", image)},
-          {"mlp, in batches of 32", FromResults(*client, "batched_mlp", image)}},
-         15, 1280, kInFlight);
-    Race({{"mlp", FromResults(*client, "mlp", image)},
-          {"mlp, in batches of 64", FromResults(*client, "wide_mlp", image)}},
-         9, 10'240, kManyInFlight);
+    for (const int in_flight : {kInFlight, 4 * kInFlight, 16 * kInFlight}) {
+      Race({{"mlp", FromResults(*client, "mlp", image)},
+            {"mlp, in batches of 32", FromResults(*client, "batched_mlp", image)},
+            {"mlp, in batches of 64", FromResults(*client, "wide_mlp", image)}},
+           21, 10'240, in_flight);
+    }
   }
   if (chosen.erase("memory") > 0) Memory(*client, server.pid);
   for (const std::string& name : chosen) {

@@ -14,7 +14,7 @@ internal::CallStrategy CallOnScheduler(const std::shared_ptr<Executor>& child,
   return [child, scheduler, direct = internal::FindDirectCaller(*child)](
              Value function, std::optional<Value> argument, const RandomKey& key,
              const CancelToken& cancel) -> Pending<Value> {
-    if (direct && internal::IsTrivialCall(function, argument)) {
+    if (direct && internal::IsTrivialCall(function, argument ? &*argument : nullptr)) {
       return direct->Call(function, std::move(argument), key, cancel);
     }
     Promise<Value> promise;
@@ -42,11 +42,11 @@ class ConcurrentExecutor final : public internal::CellExecutor, public internal:
 
   void Close() override { child_->Close(); }
 
-  // Its child gets values only with a call, on another thread.
-  bool prompt() const override { return true; }
+  internal::DirectCaller* leaf_caller() const override { return direct_.get(); }
 
  private:
   const std::shared_ptr<Executor> child_;
+  const std::shared_ptr<internal::DirectCaller> direct_ = internal::FindDirectCaller(*child_);
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include "muster/executors/internal/calls.h"
 #include "muster/executors/internal/evaluator.h"
 #include "muster/executors/internal/prompt.h"
+#include "muster/executors/internal/trivial_call.h"
 #include "muster/executors/internal/tuples.h"
 #include "muster/executors/layers.h"
 
@@ -52,8 +53,7 @@ class LambdaExecutor final : public Executor,
       absl::Status fits = Check(*given, *callee->type->parameter());
       if (!fits.ok()) return Make(Evaluator::Failure(std::move(fits)));
     }
-    Evaluator evaluator(*child_, internal::KeyOf(options));
-    return Make(evaluator.Call(callee->term, given ? given->term : nullptr),
+    return Make(Call(callee->term, given ? given->term : nullptr, internal::KeyOf(options)),
                 typed ? std::optional(callee->type->result()) : std::nullopt);
   }
 
@@ -96,7 +96,7 @@ class LambdaExecutor final : public Executor,
 
   void Close() override { child_->Close(); }
 
-  bool prompt() const override { return internal::IsPrompt(*child_); }
+  DirectCaller* leaf_caller() const override { return leaf_caller_; }
 
   std::shared_ptr<DirectCaller> direct_caller() override {
     std::shared_ptr<DirectCaller> below = internal::FindDirectCaller(*child_);
@@ -126,6 +126,20 @@ class LambdaExecutor final : public Executor,
     std::shared_ptr<State> state = std::move(handle).As<State>();
     if (state && state->owner == identity_) return state;
     return Make(Evaluator::Failure(internal::ForeignHandle())).As<State>();
+  }
+
+  TermPointer Call(const TermPointer& function, const TermPointer& argument, const RandomKey& key) {
+    if (leaf_caller_ != nullptr && IsTrivial(function, argument)) {
+      return Evaluator(*leaf_caller_, key, CancelToken()).Call(function, argument);
+    }
+    return Evaluator(*child_, key).Call(function, argument);
+  }
+
+  static bool IsTrivial(const TermPointer& function, const TermPointer& argument) {
+    const Value* const leaf = Evaluator::AsPlain(function);
+    const Value* const value = argument ? Evaluator::AsPlain(argument) : nullptr;
+    return leaf != nullptr && (value != nullptr || !argument) &&
+           internal::IsTrivialCall(*leaf, value);
   }
 
   static absl::Status Check(const State& argument, const Type& parameter) {
@@ -167,6 +181,7 @@ class LambdaExecutor final : public Executor,
   }
 
   const std::shared_ptr<Executor> child_;
+  DirectCaller* const leaf_caller_ = internal::FindLeafCaller(*child_);
   const std::shared_ptr<const void> identity_ = std::make_shared<char>();
 };
 

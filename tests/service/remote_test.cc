@@ -130,6 +130,24 @@ TEST_CASE("A reference is given while a user's executor blocks, and other values
   CHECK(released == Value::Tuple({13, 1}));
 }
 
+TEST_CASE("A chain of small calls gives the same sum, whichever thread takes each step") {
+  const auto server = Must(Server::Start(Must(MakeLocalExecutorFactory())));
+  const auto remote = Connect(server->address(), EachMode());
+  const Handle next =
+      remote->CreateValue(Must(Build("int32", [](const Expr& x) { return x + 1; })));
+  const Handle invert =
+      remote->CreateValue(Must(Build("int32", [](const Expr& x) { return FloorDivide(x, x); })));
+  Handle sum = remote->CreateValue(0);
+  const Handle failed = remote->CreateCall(invert, sum);
+  for (int i = 1; i <= 100; ++i) {
+    sum = remote->CreateCall(next, sum);
+    if (i % 10 == 0) CHECK(Must(remote->Compute(sum).Wait()) == i);
+  }
+  const Handle pair = remote->CreateTuple({failed, remote->CreateValue(7)});
+  CHECK_ERROR(remote->Compute(pair).Wait(), kInvalidArgument, "by zero");
+  CHECK(Must(remote->Compute(remote->CreateSelection(pair, size_t{1})).Wait()) == 7);
+}
+
 TEST_CASE("A failure keeps its code and payload, and says which worker had it") {
   const auto failing = std::make_shared<Hooked>();
   failing->on_value = [](const Value& value) {

@@ -132,6 +132,10 @@ TermPointer Evaluator::Failure(absl::Status status) {
 
 bool Evaluator::IsFailure(const TermPointer& term) { return term->kind == Kind::kFailure; }
 
+const Value* Evaluator::AsPlain(const TermPointer& term) {
+  return term->kind == Kind::kPlain ? &term->value : nullptr;
+}
+
 TermPointer Evaluator::Tuple(std::vector<TermPointer> elements, Names names) {
   TermPointer term = Composite(Kind::kTuple, std::move(elements));
   term->names = std::move(names);

@@ -30,6 +30,7 @@ class Evaluator {
   static TermPointer FromHandle(Handle handle);
   static TermPointer Failure(absl::Status status);
   static bool IsFailure(const TermPointer& term);
+  static const Value* AsPlain(const TermPointer& term);  // Null for any other kind of term.
   static TermPointer Tuple(std::vector<TermPointer> elements, Names names);
 
   // Evaluates the computations in the value.

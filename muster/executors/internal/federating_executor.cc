@@ -84,7 +84,7 @@ class FederatingExecutor final : public Executor, public MaybePrompt {
     planner_.cohort().runner->Close();
   }
 
-  bool prompt() const override { return IsPrompt(*server_); }
+  DirectCaller* leaf_caller() const override { return FindLeafCaller(*server_); }
 
  private:
   struct State final : Handle::State {

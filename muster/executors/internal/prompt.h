@@ -1,6 +1,7 @@
 #pragma once
 
 #include "muster/executors/executor.h"
+#include "muster/executors/internal/calls.h"
 
 namespace muster::internal {
 
@@ -9,12 +10,17 @@ namespace muster::internal {
 class MaybePrompt {
  public:
   virtual ~MaybePrompt() = default;
-  virtual bool prompt() const = 0;
+
+  // Null unless it is prompt. A layer above may give its trivial calls to this, and skip the
+  // handles in between. It lives as long as the executor.
+  virtual DirectCaller* leaf_caller() const = 0;
 };
 
-inline bool IsPrompt(const Executor& executor) {
+inline DirectCaller* FindLeafCaller(const Executor& executor) {
   const auto* const known = dynamic_cast<const MaybePrompt*>(&executor);
-  return known != nullptr && known->prompt();
+  return known != nullptr ? known->leaf_caller() : nullptr;
 }
+
+inline bool IsPrompt(const Executor& executor) { return FindLeafCaller(executor) != nullptr; }
 
 }  // namespace muster::internal

@@ -9,7 +9,7 @@
 namespace muster::internal {
 namespace {
 
-// Given scalars and vectors, each gives one that is no longer than the longest.
+// Each gives a tensor of the shape to which its inputs broadcast.
 constexpr auto kElementwiseOps = std::to_array<std::string_view>(
     {"Abs",         "Add",       "AddV2",    "Cast",       "DivNoNan",     "Equal",
      "Exp",         "FloorDiv",  "FloorMod", "Greater",    "GreaterEqual", "Identity",
@@ -17,11 +17,6 @@ constexpr auto kElementwiseOps = std::to_array<std::string_view>(
      "Maximum",     "Minimum",   "Mul",      "Neg",        "NoOp",         "NotEqual",
      "Placeholder", "RealDiv",   "SelectV2", "Sqrt",       "Square",       "Sub"});
 static_assert(std::ranges::is_sorted(kElementwiseOps));
-
-bool IsFewNumbers(const Tensor& tensor) {
-  constexpr int64_t kLongest = 64;
-  return tensor.rank() <= 1 && tensor.size() <= kLongest && IsPlain(tensor.dtype());
-}
 
 // Gives up after a few nodes and elements, which also bounds its recursion.
 class Inspection {
@@ -41,6 +36,20 @@ class Inspection {
   }
 
  private:
+  // Whether all the tensors so far, broadcast together, would still be small.
+  bool IsFewNumbers(const Tensor& tensor) {
+    constexpr int64_t kMostElements = 256;
+    if (!IsPlain(tensor.dtype()) || tensor.rank() > std::ssize(widest_)) return false;
+    int64_t elements = 1;
+    for (int axis = 0; axis < std::ssize(widest_); ++axis) {
+      const int64_t size = axis < tensor.rank() ? tensor.dim(tensor.rank() - 1 - axis) : 1;
+      if (size > kMostElements) return false;
+      widest_[axis] = std::max(widest_[axis], size);
+      elements *= widest_[axis];
+    }
+    return elements <= kMostElements;
+  }
+
   bool IsArithmetic(const Graph& graph, const Node& node) {
     if (const GraphFunction* const callee = FindCallee(graph, node)) {
       return IsArithmetic(graph, callee->nodes);
@@ -53,15 +62,16 @@ class Inspection {
   }
 
   int64_t budget_ = 64;
+  std::array<int64_t, 4> widest_ = {1, 1, 1, 1};  // From the last axis backwards.
 };
 
 }  // namespace
 
-bool IsTrivialCall(const Value& function, const std::optional<Value>& argument) {
+bool IsTrivialCall(const Value& function, const Value* argument) {
   if (!function.is_computation()) return false;
   const auto* const leaf = function.computation().As<Computation::Leaf>();
   Inspection inspection;
-  return leaf != nullptr && (!argument || inspection.HoldsOnlyNumbers(*argument)) &&
+  return leaf != nullptr && (argument == nullptr || inspection.HoldsOnlyNumbers(*argument)) &&
          inspection.IsArithmetic(leaf->graph, leaf->graph.nodes());
 }
 

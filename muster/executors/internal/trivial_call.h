@@ -1,13 +1,11 @@
 #pragma once
 
-#include <optional>
-
 #include "muster/values/value.h"
 
 namespace muster::internal {
 
 // Whether the call is certain to cost less than waking another thread for it: a few steps of
-// arithmetic on scalars or short vectors, as in a counter or the last division of a metric.
-bool IsTrivialCall(const Value& function, const std::optional<Value>& argument);
+// arithmetic on small tensors, as in a counter or the last division of a metric.
+bool IsTrivialCall(const Value& function, const Value* argument /* may be null */);
 
 }  // namespace muster::internal

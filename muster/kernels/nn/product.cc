@@ -14,8 +14,8 @@ namespace {
 // The floats of `b` that are worked on at a time, so that they stay in the first-level cache.
 constexpr int64_t kBlockFloats = 5120;
 // Fewer rows do not repay a copy of `b`. They sweep wide blocks of it where it lies, which stay in
-// the second-level cache.
-constexpr int64_t kRowsWorthPacking = 48;
+// the second-level cache. A wide strip uses whole cache lines even there, and so gains less.
+int64_t RowsWorthPacking(const VectorKernels& kernels) { return 32 + kernels.strip_width; }
 constexpr int64_t kWidestBlock = 512;
 constexpr int64_t kDepthOfWideBlock = 64;
 
@@ -81,8 +81,8 @@ void MultiplyInBlocks(const VectorKernels& kernels, const Product<float>& whole)
   const int64_t terms = std::max<int64_t>(whole.CountTerms(), 1);
   if (terms * whole.columns <= kBlockFloats) return kernels.multiply(whole);
 
-  const bool pack =
-      whole.rows >= kRowsWorthPacking && terms > kShallow && whole.b_step > kernels.strip_width;
+  const bool pack = whole.rows >= RowsWorthPacking(kernels) && terms > kShallow &&
+                    whole.b_step > kernels.strip_width;
   const int64_t width = pack ? kernels.strip_width : std::min(whole.columns, kWidestBlock);
   const int64_t deepest = std::max(kBlockFloats / width, pack ? 1 : kDepthOfWideBlock);
   const int64_t block_depth = DivideRoundingUp(terms, DivideRoundingUp(terms, deepest));

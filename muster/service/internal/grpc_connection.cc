@@ -139,10 +139,25 @@ class GrpcClientCall final : public ClientCall,
     Write(outbox_.Add(std::move(messages), std::nullopt));
   }
 
-  void Cancel() override { context_.TryCancel(); }
+  void Cancel() override {
+    context_.TryCancel();
+    if (reading_.exchange(Reading::kToTheEnd) == Reading::kPaused) Read();
+  }
+
+  void PauseReading() override { Change(Reading::kOn, Reading::kAboutToPause); }
+
+  void ResumeReading() override {
+    if (Change(Reading::kAboutToPause, Reading::kOn)) return;
+    if (Change(Reading::kPaused, Reading::kOn)) Read();
+  }
+
   void JoinMessages() override { outbox_.JoinMessages(); }
 
  private:
+  enum class Reading : uint8_t { kOn, kAboutToPause, kPaused, kToTheEnd };
+
+  bool Change(Reading from, Reading to) { return reading_.compare_exchange_strong(from, to); }
+
   void Write(const std::optional<Outbox::Item>& item) {
     if (!item) return;
     grpc::WriteOptions options;
@@ -160,6 +175,7 @@ class GrpcClientCall final : public ClientCall,
   void Take() {
     Deliver(incoming_, [self = shared_from_this()](const Received& message) {
       self->handlers_.on_message(message);
+      if (self->Change(Reading::kAboutToPause, Reading::kPaused)) return;
       ReadAgain([self] { self->Read(); });
     });
   }
@@ -182,6 +198,7 @@ class GrpcClientCall final : public ClientCall,
   const bool waits_for_server_;
   Timer connect_timer_;
   std::atomic<bool> never_connected_ = false;
+  std::atomic<Reading> reading_ = Reading::kOn;
   grpc::ClientContext context_;
   std::unique_ptr<grpc::GenericClientAsyncReaderWriter> stream_;
   grpc::ByteBuffer incoming_;

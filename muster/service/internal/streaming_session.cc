@@ -78,7 +78,7 @@ class StreamingSession final : public RemoteSession,
     std::shared_ptr<StreamingSession> session;
   };
 
-  // AddStep, Flush, FlushSoon and Connect need the lock.
+  // AddStep, Flush, SendBatch, FlushSoon and Connect need the lock.
   void AddStep(Verb verb, absl::FunctionRef<void()> write) {
     batch_.Message(v1::ExecuteRequest::kStepFieldNumber,
                    [&] { batch_.Message(static_cast<int>(verb), write); });
@@ -87,7 +87,11 @@ class StreamingSession final : public RemoteSession,
   void Flush() {
     if (!disposed_.empty()) AddStep(Verb::kDispose, [&] { WriteDispose(batch_, "", disposed_); });
     disposed_.clear();
-    if (batch_.size() == 0) return;
+    if (batch_.size() > 0) SendBatch();
+    if (call_) call_->ResumeReading();
+  }
+
+  void SendBatch() {
     std::vector<Rope> messages;
     // Each step was encoded once already, so the batch cannot fail.
     messages.push_back(std::exchange(batch_, {}).Finish().value_or(Rope()));
@@ -134,6 +138,10 @@ class StreamingSession final : public RemoteSession,
     if (IsSessionLost(answer->result->status())) return Lose(link_.Lost(answer->result->status()));
     std::unique_lock lock(mutex_);
     const auto done = running_.extract(answer->id);
+    if (done && running_.empty()) {
+      call_->PauseReading();
+      FlushSoon();
+    }
     lock.unlock();
     if (done) done.mapped().waiter->Set(link_.Located(*std::move(answer->result)));
   }

@@ -102,6 +102,12 @@ class ClientCall {
   virtual void Send(std::vector<Rope> messages) = 0;
   virtual void Cancel() = 0;
 
+  // For `on_message`, when no message is due: the stream is not read again, and its end is not
+  // seen, until ResumeReading or Cancel. A read that comes before the next Send makes gRPC send a
+  // window update in a packet of its own.
+  virtual void PauseReading() {}
+  virtual void ResumeReading() {}
+
   // As ServerCall's.
   virtual void JoinMessages() {}
 };
