@@ -5,7 +5,7 @@ JOBS ?= $(shell nproc)
 BUILD := cmake --build --preset release --parallel $(JOBS)
 PYTEST := PYTHONDONTWRITEBYTECODE=1 MUSTER=$(CURDIR)/build/muster
 
-.PHONY: run build wheel deb test test-tff test-system soak fuzz bench bench-peers bench-python bench-tff lint clean configure build-all dev-tools tff
+.PHONY: run build wheel deb test test-tff test-system test-asan test-tsan soak fuzz bench bench-peers bench-python bench-tff lint clean configure build-all build-asan dev-tools tff
 
 run: build
 	build/muster train $(ARGS)
@@ -35,15 +35,22 @@ test-system: build-all dev-tools
 	scripts/install_operator_tools.sh $(CACHE)/operator
 	$(PYTEST) $(CACHE)/dev/bin/python -m pytest -q tests/system tests/python/limits_at_defaults.py
 
+# The tests of `make test` under the sanitizers. The first also prints their line coverage.
+test-asan: build-asan dev-tools
+	scripts/sanitize.sh asan
+	scripts/coverage.py
+
+test-tsan: dev-tools
+	@test -f build-tsan/build.ninja || cmake --preset tsan
+	cmake --build --preset tsan --parallel $(JOBS)
+	scripts/sanitize.sh tsan
+
 # Twenty minutes of mixed traffic and faults on a pool.
 soak: build dev-tools
 	$(PYTEST) $(CACHE)/dev/bin/python tests/system/soak.py $(ARGS)
 
 # ARGS may name targets, and FUZZ_SECONDS gives the time for each.
-fuzz: configure
-	scripts/install_packages.sh clang-19 libclang-rt-19-dev libomp-19-dev llvm-19
-	@test -f build-fuzz/build.ninja || cmake --preset fuzz
-	cmake --build --preset fuzz --parallel $(JOBS)
+fuzz: build-asan
 	scripts/fuzz.sh $(ARGS)
 
 bench: build-all
@@ -74,7 +81,7 @@ lint: build-all dev-tools
 	scripts/lint.sh
 
 clean:
-	rm -rf build build-debug build-asan build-fuzz
+	rm -rf build build-debug build-asan build-tsan
 
 configure:
 	@scripts/install_packages.sh $$(cat scripts/packages.txt)
@@ -82,6 +89,11 @@ configure:
 
 build-all: configure
 	$(BUILD)
+
+build-asan: configure
+	@scripts/install_packages.sh clang-19 libclang-rt-19-dev libomp-19-dev llvm-19
+	@test -f build-asan/build.ninja || cmake --preset asan
+	cmake --build --preset asan --parallel $(JOBS)
 
 dev-tools: configure
 	@scripts/install_python.sh $(CACHE)/dev requirements-dev.txt

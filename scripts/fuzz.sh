@@ -1,9 +1,9 @@
 #!/bin/bash
-# Runs the named fuzz targets, or all, for FUZZ_SECONDS each. Their corpora, logs and findings stay in build-fuzz/runs.
+# Runs the named fuzz targets, or all, for FUZZ_SECONDS each. Their corpora, logs and findings stay in build-asan/runs.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-programs=build-fuzz/tests/fuzz
-runs=build-fuzz/runs
+programs=build-asan/tests/fuzz
+runs=build-asan/runs
 
 MUSTER_FUZZ_CORPUS=$runs/corpus $programs/fuzz_test '[seeds]' >/dev/null
 failed=0

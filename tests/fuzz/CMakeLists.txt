@@ -9,7 +9,7 @@ add_library(fuzzer_hooks OBJECT libfuzzer/main.cc)
 target_include_directories(fuzzer_hooks PUBLIC ${PROJECT_BINARY_DIR}/include/tests)
 target_link_libraries(fuzzer_hooks PUBLIC ${libraries})
 
-# The preset `fuzz` sets it.
+# The preset `asan` sets it.
 if(MUSTER_FUZZ)
   file(GLOB targets CONFIGURE_DEPENDS *_target.cc *_targets.cc)
   add_executable(fuzzer ${targets} scripted_calls.cc)
