@@ -1,7 +1,10 @@
 // Dead, frozen and restarted peers; the lives of sessions; and who may connect.
 
+#include <future>
+
 #include "absl/time/clock.h"
-#include "muster/service/internal/address.h"
+#include "muster/service/internal/doors.h"
+#include "muster/service/internal/listen_options.h"
 #include "tests/service/fixtures.h"
 
 namespace muster::testing {
@@ -31,6 +34,31 @@ TEST_CASE("A bad address is refused at once") {
        {"", "localhost", "localhost:65536", ":1", "::1:1", "unix:", "a/b:1"}) {
     CHECK_ERROR(MakeRemoteExecutor(address), kInvalidArgument, "address");
   }
+}
+
+TEST_CASE("A disposal cannot overtake a Compute that a proxy has held up") {
+  const auto sessions =
+      std::make_shared<internal::SessionTable>(Must(MakeLocalExecutorFactory()), ServerOptions());
+  internal::Door door = internal::MakeExecutorDoor(sessions);
+  auto& compute =
+      *std::ranges::find(door.methods, "ComputeInChunks", &internal::Door::Method::name);
+  std::promise<std::shared_ptr<internal::ServerCall>> held;
+  auto arrival = held.get_future();
+  const auto serve =
+      std::exchange(compute.serve, [&](auto call) { held.set_value(std::move(call)); });
+  const auto listener =
+      Must(internal::Listener::Start(Must(internal::ToListenOptions({})), {door}));
+  const auto remote = Connect(listener->address().ToString(), {.mode = RemoteMode::kRequestReply});
+
+  Handle other = remote->CreateValue(1);
+  Pending<Value> result = remote->Compute(remote->CreateValue(2));
+  const std::shared_ptr<internal::ServerCall> call = arrival.get();
+  other = {};
+  CHECK(Eventually([&] { return sessions->stats().references < 2; }));
+  serve(call);
+  CHECK(Must(std::move(result).Wait()) == 2);
+  CHECK(Eventually([&] { return sessions->stats().references == 0; }));
+  sessions->CloseAll();
 }
 
 TEST_CASE("A restarted worker is used again, and the values of its old session fail") {

@@ -21,7 +21,8 @@ constexpr size_t kBatchDisposals = 256;
 using Rpc = UnaryProtocol::Rpc;
 
 // Requests wait in one queue. Each is a turn, which ends when the worker has answered; but a
-// Compute's turn ends as soon as it is sent.
+// Compute's turn ends as soon as it is sent. A later RPC may overtake it, so its value is not
+// disposed of until it has ended.
 class UnarySession final : public RemoteSession, public std::enable_shared_from_this<UnarySession> {
  public:
   UnarySession(Link link, std::unique_ptr<const UnaryProtocol> protocol)
@@ -84,6 +85,12 @@ class UnarySession final : public RemoteSession, public std::enable_shared_from_
   struct Placed {
     absl::StatusOr<std::string> id;
     Outline outline;
+  };
+
+  // A value with Computes in flight.
+  struct Computing {
+    int calls = 0;
+    bool disposed = false;
   };
 
   Timer After(absl::Duration delay, void (UnarySession::*method)()) {
@@ -210,16 +217,40 @@ class UnarySession final : public RemoteSession, public std::enable_shared_from_
     const auto read = [this, download](Reader& in) {
       download->value = protocol_->ReadResult(in, download->assembler);
     };
-    const auto done = [download, waiter, type = placed.outline.type](const absl::Status& outcome) {
+    const auto done = [this, ref, download, waiter,
+                       type = placed.outline.type](const absl::Status& outcome) {
+      EndCompute(ref);
       if (!outcome.ok()) return waiter->Set(outcome);
       if (!download->value) return waiter->Set(absl::DataLossError("the result was cut short"));
       Value& value = *download->value;
       waiter->Set(type ? std::move(value).WithNamesFrom(*type) : std::move(value));
     };
+    BeginCompute(ref);
     const std::weak_ptr call = Start(*std::move(rpc), cancel.deadline(), read, done);
     download->on_cancel = cancel.OnCancel([call] {
       if (const auto running = call.lock()) running->Cancel();
     });
+  }
+
+  void BeginCompute(Ref ref) {
+    const std::lock_guard lock(mutex_);
+    ++computing_[ref].calls;
+  }
+
+  void EndCompute(Ref ref) {
+    std::unique_lock lock(mutex_);
+    if (--computing_[ref].calls > 0) return;
+    const bool disposed = computing_.extract(ref).mapped().disposed;
+    lock.unlock();
+    if (disposed) Dispose(ref);
+  }
+
+  // Whether the value is being computed, and so is left for EndCompute to dispose of.
+  bool PutOffDisposal(Ref ref) {
+    const std::lock_guard lock(mutex_);
+    const auto found = computing_.find(ref);
+    if (found != computing_.end()) found->second.disposed = true;
+    return found != computing_.end();
   }
 
   void FlushDisposals() {
@@ -232,6 +263,7 @@ class UnarySession final : public RemoteSession, public std::enable_shared_from_
   Turn SendDisposals(std::span<const Ref> refs) {
     std::vector<std::string> ids;
     for (const Ref ref : refs) {
+      if (PutOffDisposal(ref)) continue;
       const auto entry = values_.extract(ref);
       if (entry && entry.mapped().id.ok()) ids.push_back(*entry.mapped().id);
     }
@@ -258,6 +290,7 @@ class UnarySession final : public RemoteSession, public std::enable_shared_from_
   std::deque<Request> queue_;
   bool in_turn_ = false;
   std::vector<Ref> disposed_;
+  absl::flat_hash_map<Ref, Computing> computing_;
   Timer linger_;
   Timer renewal_;
 };
