@@ -8,6 +8,7 @@
 #include "muster/kernels/data/variants.h"
 #include "muster/proto/cluster_service.pb.h"
 #include "muster/service/internal/failure.h"
+#include "muster/service/internal/key_codec.h"
 
 namespace muster::cluster::internal {
 namespace {
@@ -71,7 +72,7 @@ class FrameWriter {
     out_.Message(Proto::kDataFieldNumber, [&] {
       out_.Number(P::kStepFieldNumber, data.id.step);
       out_.Number(P::kProgramFieldNumber, data.id.program);
-      WriteKey(P::kKeyFieldNumber, data.id.key);
+      WriteKey(out_, P::kKeyFieldNumber, data.id.key);
       for (const auto& wire : data.wires) {
         out_.Message(P::kWireFieldNumber, [&] {
           out_.Number(P::Wire::kWireFieldNumber, wire.first);
@@ -100,7 +101,7 @@ class FrameWriter {
         out_.Message(P::kFunctionFieldNumber, [&] { WriteGraph(out_, *call.function); });
       }
       for (const Tensor& argument : call.arguments) WriteTensor(P::kArgumentFieldNumber, argument);
-      WriteKey(P::kKeyFieldNumber, call.key);
+      WriteKey(out_, P::kKeyFieldNumber, call.key);
       out_.Number(P::kDepthFieldNumber, call.depth);
     });
   }
@@ -141,14 +142,6 @@ class FrameWriter {
 
   void WriteStatus(int field, const absl::Status& status) {
     if (!status.ok()) out_.Message(field, [&] { WriteFailure(out_, status); });
-  }
-
-  void WriteKey(int field, const RandomKey& key) {
-    out_.Message(field, [&] {
-      out_.Number(Proto::Key::kHighFieldNumber, key.high);
-      out_.Number(Proto::Key::kLowFieldNumber, key.low);
-      out_.Double(Proto::Key::kStartTimeFieldNumber, key.start_time);
-    });
   }
 
   void WriteSegment(const Segment& segment) {
@@ -352,7 +345,7 @@ class FrameReader {
     for (const int field : in_.Fields()) {
       if (field == P::kStepFieldNumber) data.id.step = in_.Unsigned();
       if (field == P::kProgramFieldNumber) data.id.program = in_.Unsigned();
-      if (field == P::kKeyFieldNumber) data.id.key = ReadKey();
+      if (field == P::kKeyFieldNumber) data.id.key = ReadKey(in_);
       if (field == P::kDoneFieldNumber) data.done = in_.Bool();
       if (field == P::kFailureFieldNumber) data.failure = ReadFailure(in_);
       if (field == P::kTimingFieldNumber) data.timings.push_back(ReadTiming());
@@ -386,7 +379,7 @@ class FrameReader {
       if (field == P::kDigestLowFieldNumber) call.digest.low = in_.Unsigned();
       if (field == P::kFunctionFieldNumber) call.function = ReadGraph(in_);
       if (field == P::kArgumentFieldNumber) call.arguments.push_back(ReadTensor());
-      if (field == P::kKeyFieldNumber) call.key = ReadKey();
+      if (field == P::kKeyFieldNumber) call.key = ReadKey(in_);
       if (field == P::kDepthFieldNumber) call.depth = Int();
     }
     return call;
@@ -411,16 +404,6 @@ class FrameReader {
       if (field == P::kNeedsFunctionFieldNumber) answer.needs_function = in_.Bool();
     }
     return answer;
-  }
-
-  RandomKey ReadKey() {
-    RandomKey key;
-    for (const int field : in_.Fields()) {
-      if (field == Proto::Key::kHighFieldNumber) key.high = in_.Unsigned();
-      if (field == Proto::Key::kLowFieldNumber) key.low = in_.Unsigned();
-      if (field == Proto::Key::kStartTimeFieldNumber) key.start_time = in_.Double();
-    }
-    return key;
   }
 
   Tensor ReadTensor(int depth = 0) {

@@ -7,6 +7,7 @@
 #include "muster/proto/executor_service.pb.h"
 #include "muster/serialization/convert.h"
 #include "muster/service/internal/failure.h"
+#include "muster/service/internal/key_codec.h"
 
 namespace muster::internal {
 namespace {
@@ -66,16 +67,6 @@ void ReadCreateValue(Reader& in, Assembler& assembler, ComputationCache& cache, 
   }
   if (!status.ok()) request.creation = std::move(status);
   if (!request.creation && value) request.creation = Creation{*std::move(value)};
-}
-
-RandomKey ReadKey(Reader& in) {
-  RandomKey key;
-  for (const int field : in.Fields()) {
-    if (field == v1::RandomKey::kHighFieldNumber) key.high = in.Unsigned();
-    if (field == v1::RandomKey::kLowFieldNumber) key.low = in.Unsigned();
-    if (field == v1::RandomKey::kStartTimeFieldNumber) key.start_time = in.Double();
-  }
-  return key;
 }
 
 Creation ReadCreateCall(Reader& in, Request& request) {
@@ -142,13 +133,7 @@ void WriteHeader(Writer& out, std::string_view session, Ref ref) {
 void WriteCall(Writer& out, const CallOptions& options, std::span<const Ref> inputs) {
   out.Number(CallRequest::kFunctionFieldNumber, inputs[0]);
   if (inputs.size() > 1) out.Number(CallRequest::kArgumentFieldNumber, inputs[1]);
-  if (const std::optional<RandomKey>& key = options.key) {
-    out.Message(CallRequest::kKeyFieldNumber, [&] {
-      out.Number(v1::RandomKey::kHighFieldNumber, key->high);
-      out.Number(v1::RandomKey::kLowFieldNumber, key->low);
-      out.Double(v1::RandomKey::kStartTimeFieldNumber, key->start_time);
-    });
-  }
+  if (options.key) WriteKey(out, CallRequest::kKeyFieldNumber, *options.key);
 }
 
 void WriteTuple(Writer& out, const Names& names, std::span<const Ref> inputs) {

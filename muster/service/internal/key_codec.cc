@@ -1,0 +1,25 @@
+#include "muster/service/internal/key_codec.h"
+
+#include "muster/proto/executor_service.pb.h"
+
+namespace muster::internal {
+
+RandomKey ReadKey(Reader& in) {
+  RandomKey key;
+  for (const int field : in.Fields()) {
+    if (field == v1::RandomKey::kHighFieldNumber) key.high = in.Unsigned();
+    if (field == v1::RandomKey::kLowFieldNumber) key.low = in.Unsigned();
+    if (field == v1::RandomKey::kStartTimeFieldNumber) key.start_time = in.Double();
+  }
+  return key;
+}
+
+void WriteKey(Writer& out, int field, const RandomKey& key) {
+  out.Message(field, [&] {
+    out.Number(v1::RandomKey::kHighFieldNumber, key.high);
+    out.Number(v1::RandomKey::kLowFieldNumber, key.low);
+    out.Double(v1::RandomKey::kStartTimeFieldNumber, key.start_time);
+  });
+}
+
+}  // namespace muster::internal
