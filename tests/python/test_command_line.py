@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from test_pool import MUSTER
 from wire_values import INT32, binary_op, identity, named
 
 TESTS = Path(__file__).resolve().parents[1]
@@ -59,6 +60,8 @@ def assert_one_line(result, *texts):
         (["run", SUM_OF_SQUARES, "--arg=@absent"], "'absent'"),
         (["run", SUM_OF_SQUARES, "--arg=[1]", "--clients=2"], "2"),
         (["run", SUM_OF_SQUARES, "--arg=[1]", "--mode=tff"], "--remote"),
+        (["run", SUM_OF_SQUARES, "--arg=[1]", "--tls-ca=ca.pem"], "--workers"),
+        (["train", "--tls-ca=ca.pem"], "--workers"),
     ],
 )
 def test_a_mistake_gets_one_line(muster, arguments, cause):
@@ -156,3 +159,21 @@ def test_the_worker_takes_tffs_flags_listens_on_loopback_and_stops_cleanly(muste
         assert_one_line(muster("worker", f"--port={port}"), "in use")
         worker.process.send_signal(stop)
         assert worker.process.wait(30) == 0
+
+
+@pytest.mark.parametrize(("flags", "port"), [([], 10007), (["--port=10000"], 10000)])
+def test_a_port_that_is_given_wins_over_the_clusters(flags, port):
+    host = "127.7.7.7"  # A loopback address of this test's own.
+    command = [MUSTER, "worker", f"--listen={host}", f"--cluster=ps={host}:10007", "--job=ps", *flags]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as worker:
+        line = worker.stderr.readline()
+        worker.terminate()
+    assert f"{host}:{port}" in line
+
+
+def test_rounds_that_cannot_be_printed_are_a_failure(tmp_path):
+    (tmp_path / "t.csv").write_text("x,label\n" + "".join(f"{x % 7},{x % 2}\n" for x in range(40)))
+    command = [MUSTER, "train", "--json", "--rounds=1", "--data", tmp_path / "t.csv"]
+    with open("/dev/full", "w") as full:
+        result = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True, timeout=60)
+    assert result.returncode == 1 and "standard output" in result.stderr

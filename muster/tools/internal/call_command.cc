@@ -5,6 +5,7 @@
 #include "muster/serving/client.h"
 #include "muster/tools/internal/commands.h"
 #include "muster/tools/internal/json_value.h"
+#include "muster/tools/internal/tls_flags.h"
 
 namespace muster::internal {
 namespace {
@@ -52,21 +53,18 @@ void PrintFunctions(const serving::Client& client) {
 class CallCommand final : public Command {
  public:
   std::vector<Flag> Flags() override {
-    return {
+    return tls_.After({
         {"ADDRESS", &address_, "A function server's HOST:PORT or unix:PATH"},
         {"NAME", &name_, "The function; without it, all are listed"},
         {"JSON", &arguments_, "Its argument, or an array or object of several; or @PATH of a file"},
         {"--timeout", &timeout_seconds_, "Give up after this many seconds", {{0, 1e9}}},
         {"--max-elements", &json_.max_elements, "The longest sequence to print", {{0, 1e9}}},
-        {"--tls-ca", &tls_.ca_file, "The CA that signed the server's certificate"},
-        {"--tls-cert", &tls_.certificate_file, "The certificate to show it"},
-        {"--tls-key", &tls_.key_file, "Its private key"}};
+    });
   }
 
   absl::Status Run() override {
-    serving::ClientOptions options;
-    if (!(tls_.ca_file + tls_.certificate_file + tls_.key_file).empty()) options.tls = tls_;
-    MUSTER_ASSIGN_OR_RETURN(const auto client, serving::Client::Connect(address_, options));
+    MUSTER_ASSIGN_OR_RETURN(const auto client,
+                            serving::Client::Connect(address_, {.tls = tls_.Get()}));
     if (!name_) {
       PrintFunctions(*client);
       return absl::OkStatus();
@@ -91,7 +89,7 @@ class CallCommand final : public Command {
   std::optional<std::string> arguments_;
   std::optional<double> timeout_seconds_;
   JsonOptions json_;
-  TlsOptions tls_;
+  TlsFlags tls_;
 };
 
 }  // namespace

@@ -2,11 +2,10 @@
 
 #include <utility>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/str_split.h"
 #include "muster/base/status.h"
 #include "muster/cluster/internal/worker.h"
 #include "muster/service/internal/transport.h"
+#include "muster/tools/internal/flag_values.h"
 
 namespace muster::internal {
 
@@ -28,40 +27,32 @@ std::vector<Flag> ClusterFlags::After(std::vector<Flag> flags) {
   return flags;
 }
 
-void ClusterFlags::UseOwnPort(std::string& address) const {
-  constexpr int kDefaultPort = 10000;
+std::optional<int> ClusterFlags::OwnPort() const {
   absl::StatusOr<cluster::ClusterSpec> spec = cluster::ClusterSpec::Parse(cluster_);
-  absl::StatusOr<Address> listening = Address::Parse(address);
-  if (!spec.ok() || !listening.ok() || listening->port != kDefaultPort) return;
+  if (!spec.ok()) return std::nullopt;
   const absl::StatusOr<Address> own = Address::Parse(spec->jobs[job_][task_]);
-  if (!own.ok() || own->is_unix()) return;
-  listening->port = own->port;
-  address = listening->ToString();
+  return own.ok() && !own->is_unix() ? std::optional(own->port) : std::nullopt;
 }
 
 absl::StatusOr<std::unique_ptr<Server>> ClusterFlags::StartServer(
     std::shared_ptr<ExecutorFactory> factory, const ServerOptions& options,
-    const TlsOptions& to_peers) {
+    const std::optional<TlsOptions>& to_peers) {
   if (cluster_.empty() != job_.empty() || (cluster_.empty() && task_ != 0)) {
     return InvalidArgument("--cluster and --job go together, and --task needs both");
   }
   cluster::WorkerOptions worker{.devices = {cpu_devices_, options.engine, options.seed},
                                 .job = job_,
                                 .task = task_,
+                                .peers = SplitList(peers_),
                                 .lease = options.lease,
                                 .max_sessions = options.max_sessions};
   const absl::StatusOr<cluster::ClusterSpec> spec = cluster::ClusterSpec::Parse(cluster_);
   MUSTER_RETURN_IF_ERROR(Annotate(spec.status(), "--cluster"));
   worker.cluster = *spec;
-  for (const absl::string_view peer : absl::StrSplit(peers_, ',', absl::SkipWhitespace())) {
-    worker.peers.emplace_back(absl::StripAsciiWhitespace(peer));
-  }
   // Half the time passes before the ping, and half in waiting for its answer.
   worker.dialling.keepalive = absl::Seconds(peer_timeout_seconds_ / 2);
   worker.dialling.connect_timeout = worker.dialling.keepalive;
-  if (!(to_peers.ca_file + to_peers.certificate_file + to_peers.key_file).empty()) {
-    worker.dialling.tls = to_peers;
-  }
+  worker.dialling.tls = to_peers;
   MUSTER_ASSIGN_OR_RETURN(worker_, cluster::Worker::Create(worker));
   return Server::Start(std::move(factory), options, worker_->doors());
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,14 +20,13 @@ class ClusterFlags {
   // The command's own flags, and then these.
   std::vector<Flag> After(std::vector<Flag> flags);
 
-  // If the address has the default port, gives it the one that this task has in --cluster.
-  void UseOwnPort(std::string& address) const;
+  // The port that this task has in --cluster, if any.
+  std::optional<int> OwnPort() const;
 
-  // Starts a server that also takes part in cluster sessions. It dials with TLS if `to_peers` names
-  // any file.
+  // Starts a server that also takes part in cluster sessions.
   absl::StatusOr<std::unique_ptr<Server>> StartServer(std::shared_ptr<ExecutorFactory> factory,
                                                       const ServerOptions& options,
-                                                      const TlsOptions& to_peers);
+                                                      const std::optional<TlsOptions>& to_peers);
 
  private:
   std::string cluster_;

@@ -100,7 +100,9 @@ void AddCommand(CLI::App& app, const NamedCommand& named) {
 
 absl::Status RunCatching(Command& command) try {
   MUSTER_RETURN_IF_ERROR(command.Run());
-  if (std::fflush(stdout) != 0) return absl::DataLossError("cannot write to standard output");
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
+    return absl::DataLossError("cannot write to standard output");
+  }
   return absl::OkStatus();
 } catch (...) {
   return StatusFromCurrentException();

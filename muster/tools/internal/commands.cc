@@ -6,13 +6,14 @@ namespace muster::internal {
 
 std::vector<NamedCommand> AllCommands() {
   std::vector<NamedCommand> all;
-  all.push_back({"train", "Train an image classifier by federated averaging",
+  all.push_back({"train",
+                 "Train a classifier of images or of a table's rows by federated averaging",
                  Observed(MakeTrainCommand()),
                  "muster train --model softmax --clients 100 --cohort 10 --rounds 5"});
   all.push_back({"split", "Write a data set as one folder a worker", MakeSplitCommand(),
                  "muster split --clients 100 --workers 2 --out folders"});
-  all.push_back({"worker", "Serve Muster's and TFF's drivers on one port", MakeWorkerCommand(),
-                 "muster worker --port 10000 --metrics-port 9464"});
+  all.push_back({"worker", "Serve Muster's, TFF's and TensorFlow's drivers on one port",
+                 MakeWorkerCommand(), "muster worker --port 10000 --metrics-port 9464"});
   all.push_back({"status", "Print servers' version, uptime, sessions, load and memory",
                  MakeStatusCommand(), "muster status localhost:10000 localhost:10001"});
   all.push_back({"run", "Invoke a saved computation, and print its result",

@@ -5,12 +5,14 @@
 
 #include "muster/base/scheduler.h"
 #include "muster/base/status.h"
+#include "muster/tools/internal/flag_values.h"
+#include "muster/tools/internal/tls_flags.h"
 
 namespace muster::internal {
 
 std::vector<Flag> ListenFlags::Before(const std::vector<Flag>& flags) {
   std::vector<Flag> all = {
-      {"--port", &port_, "The TCP port; 0 takes any free one", {{0, 65535}}},
+      {"--port", &port_, "The TCP port, by default 10000; 0 takes any free one", {{0, 65535}}},
       {"--listen", &listen_, "A host or an IP address of this machine, HOST:PORT, or unix:PATH"},
       {"--threads", &threads_, "Compute threads; 0 is one for each usable core", {{0, 4096}}},
       {"--seed", &options_.seed, "Makes random draws repeat from run to run"},
@@ -24,7 +26,8 @@ std::vector<Flag> ListenFlags::Before(const std::vector<Flag>& flags) {
   return all;
 }
 
-absl::Status ListenFlags::Apply(int most_threads) {
+absl::Status ListenFlags::Apply(int most_threads, std::optional<int> default_port) {
+  constexpr int kUsualPort = 10000;
   const std::string& data_root = options_.engine.data_root;
   std::error_code error;
   if (!data_root.empty() && !std::filesystem::is_directory(data_root, error)) {
@@ -33,16 +36,15 @@ absl::Status ListenFlags::Apply(int most_threads) {
   int threads = threads_ > 0 ? threads_ : Scheduler::UsableCores();
   if (most_threads > 0) threads = std::min(threads, most_threads);
   options_.engine.scheduler = std::make_shared<Scheduler>(threads);
-  options_.address = Address();
-  if (!(tls_.certificate_file + tls_.key_file + tls_.ca_file).empty()) options_.tls = tls_;
+  options_.address = Address(port_.value_or(default_port.value_or(kUsualPort)));
+  options_.tls = TlsIfNamed(tls_);
   return absl::OkStatus();
 }
 
-std::string ListenFlags::Address() const {
-  const auto colons = std::ranges::count(listen_, ':');
-  if (colons == 0 || listen_.ends_with(']')) return Concat(listen_, ":", port_);
-  const bool bare_ipv6 = colons > 1 && !listen_.starts_with('[') && !listen_.starts_with("unix:");
-  return bare_ipv6 ? Concat("[", listen_, "]:", port_) : listen_;
+std::string ListenFlags::Address(int64_t port) const {
+  const bool is_whole = listen_.starts_with("unix:") || std::ranges::count(listen_, ':') == 1 ||
+                        listen_.find("]:") != std::string::npos;
+  return is_whole ? listen_ : WithPort(listen_, port);
 }
 
 }  // namespace muster::internal

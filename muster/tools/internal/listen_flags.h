@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,15 +19,16 @@ class ListenFlags {
   std::vector<Flag> Before(const std::vector<Flag>& flags);
 
   // Sets the address, TLS and the engine. If `most_threads` is above 0, it caps --threads.
-  absl::Status Apply(int most_threads = 0);
+  // `default_port` takes the place of 10000.
+  absl::Status Apply(int most_threads = 0, std::optional<int> default_port = {});
 
   const TlsOptions& tls() const { return tls_; }
 
  private:
-  std::string Address() const;
+  std::string Address(int64_t port) const;
 
   ServerOptions& options_;
-  int port_ = 10000;
+  std::optional<int64_t> port_;
   std::string listen_ = "localhost";
   int threads_ = 0;
   TlsOptions tls_;

@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 #include <system_error>
@@ -12,6 +11,7 @@
 #include "muster/base/internal/log.h"
 #include "muster/base/internal/timeline.h"
 #include "muster/base/status.h"
+#include "muster/tools/internal/flag_values.h"
 #include "muster/tools/internal/metrics_server.h"
 #include "muster/tools/internal/trace_file.h"
 
@@ -107,9 +107,7 @@ absl::Status Observing::StartMetrics() {
                          : absl::OkStatus();
   }
   const std::string host = metrics_host_.value_or("localhost");
-  const bool bare_ipv6 = std::ranges::count(host, ':') > 1 && !host.starts_with('[');
-  const absl::StatusOr<Address> address =
-      Address::Parse(Concat(bare_ipv6 ? Concat("[", host, "]") : host, ":", *metrics_port_));
+  const absl::StatusOr<Address> address = Address::Parse(WithPort(host, *metrics_port_));
   if (!address.ok() || address->is_unix()) {
     return InvalidArgument("--metrics-listen is a host or an IP address, and not ", Quote(host));
   }

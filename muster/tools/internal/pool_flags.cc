@@ -2,11 +2,10 @@
 
 #include <utility>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/str_split.h"
 #include "muster/base/internal/log.h"
 #include "muster/base/status.h"
 #include "muster/service/worker_pool.h"
+#include "muster/tools/internal/flag_values.h"
 
 namespace muster::internal {
 
@@ -28,18 +27,13 @@ std::vector<Flag> PoolFlags::After(std::vector<Flag> flags) {
 }
 
 absl::StatusOr<std::shared_ptr<ExecutorFactory>> PoolFlags::MakeFactory(
-    const LocalOptions& local, const TlsOptions& tls) const {
+    const LocalOptions& local, const std::optional<TlsOptions>& tls) const {
   if (!workers_ && allow_missing_clients_)
     return InvalidArgument("--allow-missing-clients needs --workers");
   if (!workers_) return MakeLocalExecutorFactory(local);
 
-  std::vector<std::string> addresses;
-  for (const absl::string_view address : absl::StrSplit(*workers_, ',', absl::SkipWhitespace())) {
-    addresses.emplace_back(absl::StripAsciiWhitespace(address));
-  }
   // Half the time passes before the ping, and half in waiting for its answer.
-  RemoteOptions remote{.keepalive = absl::Seconds(timeout_seconds_ / 2)};
-  if (!(tls.ca_file + tls.certificate_file + tls.key_file).empty()) remote.tls = tls;
+  const RemoteOptions remote{.tls = tls, .keepalive = absl::Seconds(timeout_seconds_ / 2)};
   PoolOptions options{.local = local, .faults = {.patience = absl::Seconds(patience_seconds_)}};
   if (allow_missing_clients_) {
     options.faults.on_missing_clients = [](const Shortfall& shortfall) {
@@ -47,7 +41,7 @@ absl::StatusOr<std::shared_ptr<ExecutorFactory>> PoolFlags::MakeFactory(
                  " clients contributed; no worker has the data of the others");
     };
   }
-  return ConnectWorkerPool(addresses, remote, std::move(options));
+  return ConnectWorkerPool(SplitList(*workers_), remote, std::move(options));
 }
 
 }  // namespace muster::internal

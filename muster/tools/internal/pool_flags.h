@@ -19,9 +19,9 @@ class PoolFlags {
 
   bool has_workers() const { return workers_.has_value(); }
 
-  // A pool, or without --workers a local factory. TLS is used if `tls` names any file.
-  absl::StatusOr<std::shared_ptr<ExecutorFactory>> MakeFactory(const LocalOptions& local,
-                                                               const TlsOptions& tls) const;
+  // A pool, or without --workers a local factory.
+  absl::StatusOr<std::shared_ptr<ExecutorFactory>> MakeFactory(
+      const LocalOptions& local, const std::optional<TlsOptions>& tls) const;
 
  private:
   std::optional<std::string> workers_;

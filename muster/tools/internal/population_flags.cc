@@ -1,11 +1,11 @@
 #include "muster/tools/internal/population_flags.h"
 
-#include "absl/strings/str_split.h"
 #include "muster/base/status.h"
+#include "muster/tools/internal/flag_values.h"
 
 namespace muster::internal {
 
-std::vector<Flag> PopulationFlags::With(const std::vector<Flag>& others) {
+std::vector<Flag> PopulationFlags::Before(const std::vector<Flag>& others) {
   TableOptions& table = population_.table;
   std::vector<Flag> flags = {
       {"--data", &population_.data,
@@ -35,8 +35,8 @@ absl::StatusOr<Population> PopulationFlags::Get() const {
   Population population = population_;
   MUSTER_ASSIGN_OR_RETURN(population.partition, Partition::Parse(partition_));
   TableOptions& table = population.table;
-  table.ignore_columns = absl::StrSplit(ignore_columns_, ',', absl::SkipWhitespace());
-  table.category_columns = absl::StrSplit(category_columns_, ',', absl::SkipWhitespace());
+  table.ignore_columns = SplitList(ignore_columns_);
+  table.category_columns = SplitList(category_columns_);
   if (missing_ == "drop") {
     table.missing = TableOptions::Missing::kDrop;
   } else if (missing_ == "fill") {

@@ -13,7 +13,7 @@ namespace muster::internal {
 class PopulationFlags {
  public:
   // These, and then the command's own.
-  std::vector<Flag> With(const std::vector<Flag>& others);
+  std::vector<Flag> Before(const std::vector<Flag>& others);
 
   absl::StatusOr<Population> Get() const;
 

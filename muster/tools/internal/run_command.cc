@@ -9,6 +9,7 @@
 #include "muster/tools/internal/json_value.h"
 #include "muster/tools/internal/limit_flags.h"
 #include "muster/tools/internal/pool_flags.h"
+#include "muster/tools/internal/tls_flags.h"
 
 namespace muster::internal {
 namespace {
@@ -23,22 +24,18 @@ absl::StatusOr<RemoteMode> ParseMode(std::string_view name) {
 class RunCommand final : public Command {
  public:
   std::vector<Flag> Flags() override {
-    return limits_.After(pool_.After({
+    return limits_.After(tls_.After(pool_.After({
         {"FILE", &path_, "A saved computation, or a Computation message from TFF"},
         {"--arg", &argument_, "The argument as JSON, or @PATH of a file of JSON"},
         {"--clients", &clients_, "The number of clients, if the argument does not say", {{0, 1e9}}},
         {"--seed", &seed_, "Makes random draws repeat from run to run"},
+        {"--threads", &threads_, "Compute threads; 0 is one for each usable core", {{0, 4096}}},
         {"--timeout", &timeout_seconds_, "Give up after this many seconds", {{0, 1e9}}},
         {"--max-elements", &json_.max_elements, "The longest sequence to print", {{0, 1e9}}},
         {"--data-root", &json_.engine.data_root, "The folder under which graphs may read files"},
         {"--remote", &remote_, "Run it on the worker at HOST:PORT or unix:PATH"},
         {"--mode", &mode_, "With --remote: streaming, request-reply, or tff for TFF's own worker"},
-        {"--tls-ca", &tls_.ca_file,
-         "With --remote or --workers: the CA that signed the worker's certificate"},
-        {"--tls-cert", &tls_.certificate_file,
-         "With --remote or --workers: this driver's certificate"},
-        {"--tls-key", &tls_.key_file, "With --remote or --workers: its private key"},
-    }));
+    })));
   }
 
   absl::Status Run() override {
@@ -68,17 +65,18 @@ class RunCommand final : public Command {
   }
 
   absl::StatusOr<std::shared_ptr<ExecutorFactory>> MakeFactory() const {
-    RemoteOptions options;
+    RemoteOptions options{.tls = tls_.Get()};
     MUSTER_ASSIGN_OR_RETURN(options.mode, ParseMode(mode_));
-    if (!(tls_.ca_file + tls_.certificate_file + tls_.key_file).empty()) options.tls = tls_;
     if (remote_ && pool_.has_workers())
       return InvalidArgument("give --remote or --workers, not both");
     if (remote_) return MakeRemoteExecutorFactory(*remote_, options);
     if (options.mode != RemoteMode::kStreaming) return InvalidArgument("--mode needs --remote");
     if (options.tls && !pool_.has_workers())
       return InvalidArgument("the TLS flags need --remote or --workers");
-    return pool_.MakeFactory(
-        {.engine = json_.engine, .data_resolver = MakeFileResolver(json_.engine.data_root)}, tls_);
+    return pool_.MakeFactory({.threads = threads_,
+                              .engine = json_.engine,
+                              .data_resolver = MakeFileResolver(json_.engine.data_root)},
+                             options.tls);
   }
 
   std::string path_;
@@ -86,10 +84,11 @@ class RunCommand final : public Command {
   std::optional<int64_t> clients_;
   std::optional<uint64_t> seed_;
   std::optional<double> timeout_seconds_;
+  int threads_ = 0;
   JsonOptions json_;
   std::optional<std::string> remote_;
   std::string mode_ = "streaming";
-  TlsOptions tls_;
+  TlsFlags tls_;
   PoolFlags pool_;
   LimitFlags limits_;
 };

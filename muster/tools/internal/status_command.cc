@@ -2,9 +2,7 @@
 #include <cmath>
 #include <cstdio>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "muster/base/internal/escape.h"
 #include "muster/base/status.h"
@@ -12,6 +10,8 @@
 #include "muster/service/internal/host_lookup.h"
 #include "muster/service/internal/process_status.h"
 #include "muster/tools/internal/commands.h"
+#include "muster/tools/internal/flag_values.h"
+#include "muster/tools/internal/tls_flags.h"
 
 namespace muster::internal {
 namespace {
@@ -69,13 +69,12 @@ std::string JsonOf(const std::string& address, const absl::StatusOr<ProcessStatu
 class StatusCommand final : public Command {
  public:
   std::vector<Flag> Flags() override {
-    return {{"ADDRESS", &addresses_,
-             "HOST:PORT or unix:PATH. A name with several IP addresses is several servers"},
-            {"--json", &json_, "Print one JSON object a server"},
-            {"--timeout", &timeout_seconds_, "Seconds to wait for the answers", {{0.1, 86400}}},
-            {"--tls-ca", &tls_.ca_file, "The CA that signed the servers' certificates"},
-            {"--tls-cert", &tls_.certificate_file, "The certificate to show them"},
-            {"--tls-key", &tls_.key_file, "Its private key"}};
+    return tls_.After({
+        {"ADDRESS", &addresses_,
+         "HOST:PORT or unix:PATH. A name with several IP addresses is several servers"},
+        {"--json", &json_, "Print one JSON object a server"},
+        {"--timeout", &timeout_seconds_, "Seconds to wait for the answers", {{0.1, 86400}}},
+    });
   }
 
   absl::Status Run() override {
@@ -101,15 +100,11 @@ class StatusCommand final : public Command {
 
  private:
   absl::StatusOr<std::vector<ConnectOptions>> FindServers() const {
-    RemoteOptions remote;
-    if (!(tls_.ca_file + tls_.certificate_file + tls_.key_file).empty()) remote.tls = tls_;
     std::vector<ConnectOptions> servers;
     // With commas too, so that the value of --workers can be pasted.
-    const std::string list = Join(addresses_, ",");
-    for (const absl::string_view address : absl::StrSplit(list, ',', absl::SkipWhitespace())) {
-      MUSTER_ASSIGN_OR_RETURN(
-          const ConnectOptions given,
-          ToConnectOptions(std::string(absl::StripAsciiWhitespace(address)), remote));
+    for (const std::string& address : SplitList(Join(addresses_, ","))) {
+      MUSTER_ASSIGN_OR_RETURN(const ConnectOptions given,
+                              ToConnectOptions(address, {.tls = tls_.Get()}));
       std::set<std::string> hosts;
       if (HasName(given.address)) hosts = LookUpHosts(given.address.host);
       if (hosts.empty()) hosts = {given.address.host};
@@ -122,7 +117,7 @@ class StatusCommand final : public Command {
   std::vector<std::string> addresses_;
   bool json_ = false;
   double timeout_seconds_ = 5;
-  TlsOptions tls_;
+  TlsFlags tls_;
 };
 
 }  // namespace

@@ -11,6 +11,7 @@
 #include "muster/tools/internal/pool_flags.h"
 #include "muster/tools/internal/population_flags.h"
 #include "muster/tools/internal/round_display.h"
+#include "muster/tools/internal/tls_flags.h"
 
 namespace muster::internal {
 namespace {
@@ -21,7 +22,7 @@ class TrainCommand final : public Command {
  public:
   std::vector<Flag> Flags() override {
     Algorithm& algorithm = options_.algorithm;
-    return population_.With(limits_.After(pool_.After({
+    return population_.Before(limits_.After(tls_.After(pool_.After({
         {"--model", &model_, "softmax, mlp or cnn"},
         {"--algorithm", &algorithm_, "fedavg, fedprox, fedavgm or fedadam"},
         {"--cohort", &options_.cohort, "How many clients take part in a round; by default up to 10",
@@ -46,7 +47,7 @@ class TrainCommand final : public Command {
         {"--plot", &plot_, "An .svg file to draw the loss and the accuracy in"},
         {"--eval-every", &options_.eval_every,
          "The rounds between evaluations; 0 evaluates only the last", Flag::Range{0, 1e9}},
-        {"--threads", &local_.threads, "The compute threads; 0 is one a core",
+        {"--threads", &local_.threads, "Compute threads; 0 is one for each usable core",
          Flag::Range{0, 4096}},
         {"--checkpoint", &options_.checkpoint,
          "A folder to save each round in, and to resume from"},
@@ -55,10 +56,7 @@ class TrainCommand final : public Command {
         {"--data-root", &local_.engine.data_root,
          "With --data-on-workers and no workers: the folder that holds the clients"},
         {"--json", &json_, "Print one JSON object a round"},
-        {"--tls-ca", &tls_.ca_file, "With --workers: the CA that signed their certificates"},
-        {"--tls-cert", &tls_.certificate_file, "With --workers: this driver's certificate"},
-        {"--tls-key", &tls_.key_file, "With --workers: its private key"},
-    })));
+    }))));
   }
 
   absl::Status Run() override {
@@ -70,9 +68,10 @@ class TrainCommand final : public Command {
       if (plot_ == options_.save) return InvalidArgument("--plot and --save name the same file");
       MUSTER_RETURN_IF_ERROR(CheckOutputPath(plot_, options_.population.data));
     }
+    if (tls_.Get() && !pool_.has_workers()) return InvalidArgument("the TLS flags need --workers");
     local_.data_resolver = MakeFileResolver(local_.engine.data_root);
     MUSTER_ASSIGN_OR_RETURN(std::shared_ptr<ExecutorFactory> factory,
-                            pool_.MakeFactory(local_, tls_));
+                            pool_.MakeFactory(local_, tls_.Get()));
     MUSTER_ASSIGN_OR_RETURN(const RoundReport last,
                             Train(model, options_, std::move(factory),
                                   json_ ? JsonDisplay() : HumanDisplay(options_.rounds)));
@@ -92,14 +91,14 @@ class TrainCommand final : public Command {
   LocalOptions local_;
   LimitFlags limits_;
   PoolFlags pool_;
-  TlsOptions tls_;
+  TlsFlags tls_;
   bool json_ = false;
 };
 
 class SplitCommand final : public Command {
  public:
   std::vector<Flag> Flags() override {
-    return population_.With({
+    return population_.Before({
         {"--workers", &workers_, "How many folders of clients to write", kPositive},
         {.name = "--out",
          .target = &out_,

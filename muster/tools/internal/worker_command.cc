@@ -12,6 +12,7 @@
 #include "muster/tools/internal/listen_flags.h"
 #include "muster/tools/internal/pool_flags.h"
 #include "muster/tools/internal/server_process.h"
+#include "muster/tools/internal/tls_flags.h"
 
 namespace muster::internal {
 namespace {
@@ -25,7 +26,7 @@ class WorkerCommand final : public Command {
              "The CA that signed the certificates of --workers and of peers; by default the client "
              "CA"},
             {"--pool-tls-cert", &to_pool_.certificate_file,
-             "With --workers: the certificate to show them; by default this worker's"},
+             "The certificate to show --workers and peers; by default this worker's"},
             {"--pool-tls-key", &to_pool_.key_file, "Its private key"},
             {"--parent",
              &parent_,
@@ -38,7 +39,7 @@ class WorkerCommand final : public Command {
              &max_message_megabytes_,
              "The largest request, in MiB; gRPC allows at most 2047",
              {{1, 1e9}}},
-            {"--max_concurrent_computation_calls", &max_calls_,
+            {"--max_concurrent_computation_calls", &most_threads_,
              "As TFF's worker has it: if above 0, the most compute threads"},
         }))))));
   }
@@ -57,11 +58,11 @@ class WorkerCommand final : public Command {
   }
 
  private:
-  TlsOptions TlsToWorkers() const {
+  std::optional<TlsOptions> TlsToWorkers() const {
     TlsOptions to_workers =
         (to_pool_.certificate_file + to_pool_.key_file).empty() ? listen_.tls() : to_pool_;
     to_workers.ca_file = workers_ca_.empty() ? listen_.tls().ca_file : workers_ca_;
-    return to_workers;
+    return TlsIfNamed(to_workers);
   }
 
   absl::StatusOr<std::shared_ptr<ExecutorFactory>> MakeFactory() const {
@@ -72,8 +73,7 @@ class WorkerCommand final : public Command {
   }
 
   absl::Status CompleteOptions() {
-    MUSTER_RETURN_IF_ERROR(listen_.Apply(max_calls_));
-    cluster_.UseOwnPort(options_.address);
+    MUSTER_RETURN_IF_ERROR(listen_.Apply(most_threads_, cluster_.OwnPort()));
     options_.lease = absl::Seconds(lease_seconds_);
     options_.max_message_bytes = static_cast<int>(
         std::min<int64_t>(max_message_megabytes_ << 20, std::numeric_limits<int>::max()));
@@ -89,7 +89,7 @@ class WorkerCommand final : public Command {
   bool warn_non_finite_ = false;
   double lease_seconds_ = absl::ToDoubleSeconds(ServerOptions().lease);
   int64_t max_message_megabytes_ = 2047;
-  int max_calls_ = -1;
+  int most_threads_ = -1;
   ServerOptions options_;
   ListenFlags listen_{options_};
   LimitFlags limits_;
