@@ -2,8 +2,8 @@
 
 #include "muster/base/internal/log.h"
 #include "muster/base/status.h"
-#include "muster/learning/images.h"
 #include "muster/learning/internal/files.h"
+#include "muster/learning/internal/images.h"
 #include "muster/learning/internal/table.h"
 
 namespace muster {
@@ -12,10 +12,10 @@ namespace {
 absl::StatusOr<PopulationData> ReadFolder(const Population& population) {
   PopulationData data;
   MUSTER_ASSIGN_OR_RETURN(
-      data.train,
-      ReadClientImages(population.data, population.clients.value_or(internal::kUsualClients),
-                       population.partition, population.seed));
-  MUSTER_ASSIGN_OR_RETURN(data.test, ReadTestImages(population.data));
+      data.train, internal::ReadClientImages(population.data,
+                                             population.clients.value_or(internal::kUsualClients),
+                                             population.partition, population.seed));
+  MUSTER_ASSIGN_OR_RETURN(data.test, internal::ReadTestImages(population.data));
   const Examples& train = data.train.all;
   if (train.inputs.shape().AxesFrom(1) != data.test.inputs.shape().AxesFrom(1)) {
     return InvalidArgument("the training images in ", Quote(population.data), " are ",

@@ -42,8 +42,8 @@ struct TableOptions {
 
 // Which clients there are, and which examples each has.
 struct Population {
-  // A CSV file, an .npz file, or a folder as in muster/learning/images.h. The default is that of
-  // Debian's dataset-fashion-mnist.
+  // A CSV file, an .npz file, or a folder of IDX files that is laid out as MNIST is. The default is
+  // that of Debian's dataset-fashion-mnist.
   std::string data = "/usr/share/datasets/fashion-mnist";
   // By default 100; for a file, those of its client column, or from 10 to 100 by its size.
   std::optional<int64_t> clients;

@@ -2,9 +2,9 @@
 // the arrays format (1), clients, rows, x, y, and those of the encoding.
 #include "muster/base/status.h"
 #include "muster/learning/idx.h"
-#include "muster/learning/images.h"
 #include "muster/learning/internal/client_folders.h"
 #include "muster/learning/internal/files.h"
+#include "muster/learning/internal/images.h"
 #include "muster/learning/internal/npz.h"
 #include "muster/learning/internal/table.h"
 #include "muster/learning/training.h"

@@ -31,7 +31,7 @@ void CheckResumesAt(const std::string& path, int round) {
 }
 
 TEST_CASE("a folder keeps the two newest checkpoints, and other files") {
-  const Scratch scratch;
+  const ScratchFolder scratch;
   CHECK_FALSE(Must(Open(scratch / "new/run").Load()).has_value());
   WriteBytes(scratch / "new/run/notes.txt", "mine");
   SaveRounds(scratch / "new/run", 5);
@@ -40,13 +40,13 @@ TEST_CASE("a folder keeps the two newest checkpoints, and other files") {
 }
 
 TEST_CASE("the committed sample of format 1 still opens") {
-  const Scratch scratch;
+  const ScratchFolder scratch;
   fs::copy("tests/learning/format-1", scratch.path());
   CheckResumesAt(scratch.path(), 3);
 }
 
 TEST_CASE("any damage to the newest checkpoint falls back to the one before") {
-  const Scratch scratch;
+  const ScratchFolder scratch;
   SaveRounds(scratch.path(), 3);
   const std::string newest = scratch / "round-000003.checkpoint";
   const std::string whole = ReadBytes(newest);
@@ -63,7 +63,7 @@ TEST_CASE("any damage to the newest checkpoint falls back to the one before") {
 }
 
 TEST_CASE("a checkpoint of another run, or of a later format, is refused") {
-  const Scratch scratch;
+  const ScratchFolder scratch;
   SaveRounds(scratch.path(), 2);
   CHECK_ERROR(Open(scratch.path(), {{"rate", "0.2"}}).Load(), kFailedPrecondition,
               "rate '0.1', not '0.2'");
@@ -76,13 +76,13 @@ TEST_CASE("a checkpoint of another run, or of a later format, is refused") {
 }
 
 TEST_CASE("two runs cannot share a folder") {
-  const Scratch scratch;
+  const ScratchFolder scratch;
   const CheckpointFolder first = Open(scratch.path());
   CHECK_ERROR(CheckpointFolder::Open(scratch.path(), {}), kFailedPrecondition, "another run");
 }
 
 TEST_CASE("a full disk is an error that leaves the last checkpoint whole") {
-  const Scratch scratch;
+  const ScratchFolder scratch;
   SaveRounds(scratch.path(), 1);
   fs::create_symlink("/dev/full", scratch / "unfinished.tmp");
   CHECK_ERROR(Open(scratch.path()).Save({2, StateAt(2)}), kResourceExhausted, "No space",

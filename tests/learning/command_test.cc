@@ -80,7 +80,7 @@ class Process {
   std::string errors() const { return ReadBytes(logs_ / "errors"); }
 
  private:
-  Scratch logs_;
+  ScratchFolder logs_;
   pid_t id_ = 0;
   int output_ = -1;
 };
@@ -102,13 +102,13 @@ std::vector<Json> RoundsOf(const std::string& arguments) {
   return RoundsOf(process);
 }
 
-std::string TrainOn(const Scratch& data) {
+std::string TrainOn(const ScratchFolder& data) {
   WriteQuarterImages(data);
   return "train --json --clients 8 --cohort 3 --data " + data.path();
 }
 
 TEST_CASE("train prints a JSON object a round, with one hash for any threads") {
-  const Scratch data;
+  const ScratchFolder data;
   const std::string train = TrainOn(data) + " --rounds 4";
   const std::vector<Json> rounds = RoundsOf(train + " --eval-every 3 --threads 1");
   REQUIRE(rounds.size() == 4);
@@ -130,7 +130,7 @@ TEST_CASE("train prints a JSON object a round, with one hash for any threads") {
 }
 
 TEST_CASE("train draws a bar and a curve on a terminal, and plain lines elsewhere") {
-  const Scratch data;
+  const ScratchFolder data;
   WriteQuarterImages(data);
   const std::string train = "train --model softmax --rounds 6 --data " + data.path();
   const std::string drawn = Process(train, /*on_terminal=*/true).Read();
@@ -142,12 +142,12 @@ TEST_CASE("train draws a bar and a curve on a terminal, and plain lines elsewher
 }
 
 TEST_CASE("a mistake gets one line that names it") {
-  const Scratch data;
+  const ScratchFolder data;
   WriteQuarterImages(data);
-  const Scratch cut;
+  const ScratchFolder cut;
   WriteQuarterImages(cut);
   std::filesystem::resize_file(cut / kTrainImages, 1000);
-  const Scratch empty;
+  const ScratchFolder empty;
   const std::string train = "train --data " + data.path();
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"train --data " + (data / "absent"), "absent': No such file"},
@@ -176,7 +176,7 @@ TEST_CASE("a mistake gets one line that names it") {
 }
 
 TEST_CASE("a driver that is killed resumes to the same bits") {
-  const Scratch data;
+  const ScratchFolder data;
   const std::string train = TrainOn(data) + " --eval-every 0";
   const Json expected = RoundsOf(train + " --rounds 12").back().at("weights_hash");
   const std::string saving = train + " --checkpoint " + (data / "saved");
@@ -219,9 +219,9 @@ TEST_CASE("a driver that is killed resumes to the same bits") {
 }
 
 TEST_CASE("train reads what split wrote, here or through a worker") {
-  const Scratch data;
+  const ScratchFolder data;
   const Json expected = RoundsOf(TrainOn(data) + " --rounds 2").back().at("weights_hash");
-  const Scratch out;
+  const ScratchFolder out;
   Process split(
       Concat("split --clients 8 --workers 1 --data ", data.path(), " --out ", out.path()));
   CHECK_THAT(split.Read(), Catch::Contains("--data-on-workers"));

@@ -6,12 +6,15 @@
 #include "muster/executors/context.h"
 #include "muster/learning/file_resolver.h"
 #include "muster/learning/idx.h"
+#include "muster/learning/internal/images.h"
 #include "tests/learning/fixtures.h"
 #include "tests/support/status.h"
 
 namespace muster::testing {
 namespace {
 
+using internal::ReadClientImages;
+using internal::ReadTestImages;
 namespace fs = std::filesystem;
 using namespace std::string_literals;
 
@@ -23,7 +26,7 @@ void Gzip(const std::string& path) {
 }
 
 TEST_CASE("IDX files are big-endian, and may be gzipped under any name") {
-  const Scratch folder;
+  const ScratchFolder folder;
   const std::string bytes = "\0\0\x0B\x02\0\0\0\x02\0\0\0\x01\x01\x02\xFF\xFE"s;
   WriteBytes(folder / "in", bytes);
   const Tensor read = Must(ReadIdx(folder / "in"));
@@ -39,7 +42,7 @@ TEST_CASE("IDX files are big-endian, and may be gzipped under any name") {
 }
 
 TEST_CASE("a bad IDX file is named, with the cause") {
-  const Scratch folder;
+  const ScratchFolder folder;
   const std::string path = folder / "file";
   CHECK_ERROR(ReadIdx(path), kNotFound, path);
   Must(WriteIdx(QuarterImages(2).inputs, path));
@@ -64,7 +67,7 @@ TEST_CASE("a bad IDX file is named, with the cause") {
 }
 
 TEST_CASE("a data set is found as people save it") {
-  const Scratch folder;
+  const ScratchFolder folder;
   WriteQuarterImages(folder);
   const std::string name =
       GENERATE("t10k-images.idx3-ubyte", "t10k-images-idx3-ubyte.gz", "T10K_IMAGES_IDX3_UBYTE",
@@ -79,7 +82,7 @@ TEST_CASE("a data set is found as people save it") {
 }
 
 TEST_CASE("files that do not make a data set are refused") {
-  const Scratch folder;
+  const ScratchFolder folder;
   WriteQuarterImages(folder);
   const auto read = [&] { return ReadTestImages(folder.path()); };
   SECTION("two candidates") {
@@ -105,7 +108,7 @@ TEST_CASE("files that do not make a data set are refused") {
 }
 
 TEST_CASE("every partition gives each example to one client, and each client an example") {
-  const Scratch folder;
+  const ScratchFolder folder;
   WriteQuarterImages(folder);
   const Examples source = QuarterImages(400);
   const Partition partition = Must(Partition::Parse(
@@ -167,7 +170,7 @@ std::string Npy(std::string_view descriptor, std::string_view shape, std::string
 }
 
 TEST_CASE("the file resolver reads what a type describes, under its root") {
-  const Scratch folder;
+  const ScratchFolder folder;
   WriteBytes(folder / "root/ann/z.npy", Npy("<i2", "3,", "\1\0\2\0\3\0"s));
   Must(WriteIdx(Tensor::Vector({0.5F, 1.5F, 2.5F}), folder / "root/ann/a"));
   Must(WriteIdx(Tensor::Scalar(7), folder / "secret"));

@@ -1,6 +1,5 @@
 #include "tests/learning/fixtures.h"
 
-#include <cstdlib>
 #include <fstream>
 #include <random>
 #include <sstream>
@@ -9,17 +8,6 @@
 #include "tests/support/status.h"
 
 namespace muster::testing {
-
-Scratch::Scratch() {
-  std::string pattern = std::filesystem::temp_directory_path() / "muster-XXXXXX";
-  REQUIRE(mkdtemp(pattern.data()) != nullptr);
-  path_ = pattern;
-}
-
-Scratch::~Scratch() {
-  std::error_code ignored;
-  std::filesystem::remove_all(path_, ignored);
-}
 
 std::string ReadBytes(const std::string& path) {
   std::ostringstream bytes;
@@ -44,7 +32,7 @@ Examples QuarterImages(int count) {
   return made;
 }
 
-void WriteQuarterImages(const Scratch& folder) {
+void WriteQuarterImages(const ScratchFolder& folder) {
   const Examples train = QuarterImages(400);
   const Examples test = QuarterImages(100);
   Must(WriteIdx(train.inputs, folder / kTrainImages));

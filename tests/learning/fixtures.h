@@ -4,24 +4,10 @@
 #include <string>
 #include <string_view>
 
-#include "muster/learning/images.h"
+#include "muster/learning/examples.h"
+#include "tests/support/scratch_folder.h"
 
 namespace muster::testing {
-
-// A new folder, removed at the end of its scope.
-class Scratch {
- public:
-  Scratch();
-  Scratch(const Scratch&) = delete;
-  Scratch& operator=(const Scratch&) = delete;
-  ~Scratch();
-
-  std::string path() const { return path_; }
-  std::string operator/(std::string_view name) const { return path_ / name; }
-
- private:
-  std::filesystem::path path_;
-};
 
 std::string ReadBytes(const std::string& path);
 void WriteBytes(const std::string& path, std::string_view bytes);
@@ -31,11 +17,11 @@ void WriteBytes(const std::string& path, std::string_view bytes);
 Examples QuarterImages(int count);
 
 // Writes 400 of those for training, and 100 for testing.
-void WriteQuarterImages(const Scratch& folder);
+void WriteQuarterImages(const ScratchFolder& folder);
 
-inline constexpr std::string_view kTrainImages = "train-images-idx3-ubyte";
-inline constexpr std::string_view kTrainLabels = "train-labels-idx1-ubyte";
-inline constexpr std::string_view kTestImages = "t10k-images-idx3-ubyte";
-inline constexpr std::string_view kTestLabels = "t10k-labels-idx1-ubyte";
+inline constexpr const char* kTrainImages = "train-images-idx3-ubyte";
+inline constexpr const char* kTrainLabels = "train-labels-idx1-ubyte";
+inline constexpr const char* kTestImages = "t10k-images-idx3-ubyte";
+inline constexpr const char* kTestLabels = "t10k-labels-idx1-ubyte";
 
 }  // namespace muster::testing

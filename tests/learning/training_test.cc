@@ -13,7 +13,7 @@
 namespace muster::testing {
 namespace {
 
-TrainingOptions SmallRun(const Scratch& data) {
+TrainingOptions SmallRun(const ScratchFolder& data) {
   WriteQuarterImages(data);
   return {.population = {data.path(), 9, Must(Partition::Parse("dirichlet:5")), 4},
           .cohort = 5,
@@ -29,7 +29,7 @@ absl::StatusOr<RoundReport> Run(std::string_view model, const TrainingOptions& o
 }
 
 TEST_CASE("each model learns, to the same bits on 1, 2 and 8 threads") {
-  const Scratch data;
+  const ScratchFolder data;
   TrainingOptions options = SmallRun(data);
   const std::string model = GENERATE("softmax", "mlp", "cnn");
   const RoundReport one = Must(Run(model, options, {.threads = 1}));
@@ -104,7 +104,7 @@ TEST_CASE("each algorithm takes the steps of its formula") {
 }
 
 TEST_CASE("a resumed run gives the same bits, with the model's noise too") {
-  const Scratch data;
+  const ScratchFolder data;
   TrainingOptions options = SmallRun(data);
   Classifier noisy = Must(StandardClassifier("mlp"));
   noisy.logits = [plain = noisy.logits](const Expr& w, const Expr& x) {
@@ -137,8 +137,8 @@ TEST_CASE("a resumed run gives the same bits, with the model's noise too") {
 }
 
 TEST_CASE("split data trains to the same bits, by reference") {
-  const Scratch data;
-  const Scratch out;
+  const ScratchFolder data;
+  const ScratchFolder out;
   TrainingOptions options = SmallRun(data);
   const RoundReport local = Must(Run("mlp", options));
   Must(SplitPopulation(options.population, 1, out / "one"));
@@ -150,7 +150,7 @@ TEST_CASE("split data trains to the same bits, by reference") {
 
   options.data_on_workers = true;
   options.population.data = out / "one/driver";
-  const auto under = [&](std::string_view root) {
+  const auto under = [&](const std::string& root) {
     return Run("mlp", options, {.data_resolver = MakeFileResolver(out / root)});
   };
   CHECK(Must(under("one/worker-0")).weights == local.weights);
@@ -160,7 +160,7 @@ TEST_CASE("split data trains to the same bits, by reference") {
 }
 
 TEST_CASE("a run can be cancelled") {
-  const Scratch data;
+  const ScratchFolder data;
   TrainingOptions options = SmallRun(data);
   const CancelSource source;
   options.cancel = source.token();

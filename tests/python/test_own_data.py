@@ -157,6 +157,32 @@ def test_header_is_found_or_absent_with_no_name_given(train, write, clean_hash, 
     assert ("no header" in last["log"]) == (header is None)
 
 
+@pytest.mark.parametrize(
+    ("header", "flags", "warning"),
+    [
+        (HEADER, [], "the last column, 'outcome', is taken for the labels"),
+        (["site", "y", "x", "dose", "colour", "outcome"], ["--category-columns=y"], "not for a coordinate"),
+        (HEADER, ["--label-column=outcome"], None),
+        ([*HEADER[:-1], "label"], [], None),
+    ],
+)
+def test_a_guess_at_the_labels_gets_a_warning(train, write, header, flags, warning):
+    log = train(write(text_of(header=header)), *flags)["log"]
+    assert warning in log if warning else "warning" not in log
+
+
+@pytest.mark.parametrize(("name", "numbers"), [("", range(300)), ("", range(300, 0, -1)), ("ID", range(900, 0, -3))])
+def test_row_numbers_are_left_out_wherever_they_are(train, write, clean_hash, name, numbers):
+    last = train(write(text_of([[*row, n] for n, row in zip(numbers, ROWS)], [*HEADER, name])), *COLUMNS)
+    assert "it numbers the rows" in last["log"] and last["weights_hash"] == clean_hash
+
+
+def test_a_spreadsheets_dates_get_a_warning(train, write):
+    rows = [[45300 + 7 * i % 365, *row] for i, row in enumerate(ROWS)]
+    log = train(write(text_of(rows, ["visit", *HEADER])), *COLUMNS)["log"]
+    assert "'visit' may hold a spreadsheet's dates" in log and "7 features" in log
+
+
 FAULTS = [
     (changed(9, "age", "about 40"), "row 9, column 'age': 'about 40' is not a finite number"),
     (changed(2, "dose", "inf"), "row 2, column 'dose': 'inf' is not a finite number"),

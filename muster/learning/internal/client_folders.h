@@ -10,7 +10,7 @@
 namespace muster::internal {
 
 // Where a client's examples lie under a worker's data root. The path tells how they were dealt out,
-// so a run cannot train on the clients of another population by mistake.
+// so a run with another count, partition or seed finds none.
 std::string ClientFolder(const Population& population, int64_t clients, int64_t client);
 
 struct DriverData {

@@ -1,5 +1,6 @@
 // Reads a CSV text twice: to learn what each column holds, and then to convert it.
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "muster/base/status.h"
@@ -69,6 +70,13 @@ bool IsText(std::string_view text) {
   return 16 * static_cast<size_t>(std::ranges::count_if(start, is_binary)) <= start.size();
 }
 
+// Whether all could be a spreadsheet's counts of days, for dates from 1950 to 2050.
+bool LookLikeDates(std::span<const double> numbers) {
+  const auto is_date = [](double x) { return x >= 18264 && x <= 55153 && x == std::trunc(x); };
+  return std::ranges::any_of(numbers, is_date) &&
+         std::ranges::all_of(numbers, [&](double x) { return std::isnan(x) || is_date(x); });
+}
+
 class CsvTableReader {
  public:
   CsvTableReader(std::string_view text, CsvLayout layout, const TableOptions& options)
@@ -88,10 +96,7 @@ class CsvTableReader {
     if (table_.lines.empty()) return InvalidArgument("it has no rows below its header");
     if (totals_line_ != 0) Note("row ", totals_line_, " holds totals, and is left out");
     if (!layout_.has_header) Note("there is no header; the data starts in row ", table_.lines[0]);
-    if (!roles_.label) {
-      MUSTER_RETURN_IF_ERROR(
-          roles_.TakeLastAsLabel([&](size_t i) { return censuses_[i].filled > 0; }));
-    }
+    MUSTER_RETURN_IF_ERROR(ChooseLabel());
     MUSTER_ASSIGN_OR_RETURN(std::vector<Converter> converters, MakeConverters());
     MUSTER_RETURN_IF_ERROR(Convert(converters));
     for (size_t i = 0; i < width(); ++i) {
@@ -113,6 +118,23 @@ class CsvTableReader {
   template <typename... Pieces>
   absl::Status Fault(int64_t line, size_t column, const Pieces&... cause) const {
     return InvalidArgument("row ", line, ", column ", Quote(names_[column]), ": ", cause...);
+  }
+
+  // Warns of a guess that another order of the columns, or a coordinate called y, would upset.
+  absl::Status ChooseLabel() {
+    const auto is_filled = [&](size_t i) { return censuses_[i].filled > 0; };
+    if (!roles_.label) {
+      MUSTER_RETURN_IF_ERROR(roles_.TakeLastAsLabel(is_filled));
+      Note("the last column, ", Quote(names_[*roles_.label]),
+           ", is taken for the labels; --label-column chooses");
+    } else if (const size_t at = *roles_.label;
+               options_.label_column.empty() && at > 0 && at + 1 < width() &&
+               Fold(names_[at]) == "y" &&
+               (Fold(names_[at - 1]) == "x" || Fold(names_[at + 1]) == "x")) {
+      Note("the column ", Quote(names_[at]),
+           " is taken for the labels, and not for a coordinate; --label-column chooses");
+    }
+    return absl::OkStatus();
   }
 
   absl::Status CheckLength(int64_t line, Fields fields) const {
@@ -254,6 +276,11 @@ class CsvTableReader {
     } else if (i == 0 && layout_.has_header && layout_.names[0].empty() && !column.declared) {
       Note("the first column has no name, and is left out as the rows' index");
     } else {
+      if (!column.categories && LookLikeDates(column.values.values<double>())) {
+        Note("the column ", Quote(column.name),
+             " may hold a spreadsheet's dates, and is taken as numbers; --ignore-columns would "
+             "leave it out");
+      }
       table_.features.push_back(std::move(column));
     }
   }

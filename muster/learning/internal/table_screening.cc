@@ -23,15 +23,25 @@ bool NearlyAllDiffer(const DataColumn& column) {
   return count > kFewCategories && 2 * count > column.values.size();
 }
 
-// Such a column gives the label away in a file that is sorted by it.
+// Such a column gives the label away in a file that is sorted by it. Its name must say so; without
+// one, it must count by ones from 0 or 1.
 bool NumbersTheRows(const DataColumn& column) {
   const std::string name = Fold(column.name);
   const bool named_so =
       name.ends_with("id") || name == "index" || name == "row" || name.starts_with("unnamed");
-  if (!named_so || column.values.rank() != 1) return false;
+  const int64_t rows = column.values.size();
+  if (column.values.rank() != 1) return false;
   const Numbers values(column.values);
-  for (int64_t row = 1; row < column.values.size(); ++row) {
-    if (!(values[row] > values[row - 1]) || values[row] != std::trunc(values[row])) return false;
+  const double first = values[0];
+  const double last = values[rows - 1];
+  const bool counts = name.starts_with("column ") && rows > kFewCategories &&
+                      std::min(first, last) <= 1 &&
+                      std::abs(last - first) == static_cast<double>(rows - 1);
+  if (!named_so && !counts) return false;
+  for (int64_t row = 1; row < rows; ++row) {
+    const bool goes_on =
+        first < last ? values[row] > values[row - 1] : values[row] < values[row - 1];
+    if (!goes_on || values[row] != std::trunc(values[row])) return false;
   }
   return true;
 }

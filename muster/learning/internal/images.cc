@@ -1,4 +1,4 @@
-#include "muster/learning/images.h"
+#include "muster/learning/internal/images.h"
 
 #include <algorithm>
 #include <map>
@@ -10,7 +10,7 @@
 #include "muster/learning/internal/files.h"
 #include "muster/values/internal/dispatch.h"
 
-namespace muster {
+namespace muster::internal {
 namespace {
 
 namespace fs = std::filesystem;
@@ -25,7 +25,7 @@ std::string NormalName(const fs::path& path) {
 
 // The files in a folder, and then those one folder further down. Hidden ones are left out.
 absl::StatusOr<std::vector<std::vector<fs::path>>> ListLevels(const std::string& folder) {
-  MUSTER_ASSIGN_OR_RETURN(std::vector<fs::path> entries, internal::ListFolder(folder));
+  MUSTER_ASSIGN_OR_RETURN(std::vector<fs::path> entries, ListFolder(folder));
   std::vector<std::vector<fs::path>> levels(2);
   for (std::vector<fs::path>& files : levels) {
     for (const fs::path& entry : std::exchange(entries, {})) {
@@ -34,7 +34,7 @@ absl::StatusOr<std::vector<std::vector<fs::path>>> ListLevels(const std::string&
       if (!fs::is_directory(entry, ignored)) {
         files.push_back(entry);
       } else if (&files == levels.data()) {
-        const auto inner = internal::ListFolder(entry);
+        const auto inner = ListFolder(entry);
         if (inner.ok()) entries.insert(entries.end(), inner->begin(), inner->end());
       }
     }
@@ -72,7 +72,7 @@ absl::StatusOr<Tensor> ReadLabels(const std::string& path) {
     return InvalidArgument(Quote(path), " holds ", stored.TypeString(), ", not a list of labels");
   }
   std::vector<int32_t> labels;
-  MUSTER_RETURN_IF_ERROR(internal::Dispatch(internal::kIntegers, stored.dtype(), [&]<typename T>() {
+  MUSTER_RETURN_IF_ERROR(Dispatch(kIntegers, stored.dtype(), [&]<typename T>() {
     labels.assign(stored.values<T>().begin(), stored.values<T>().end());
   }));
   const auto [least, greatest] = std::ranges::minmax(labels);
@@ -149,4 +149,4 @@ absl::StatusOr<ClientExamples> ReadClientImages(const std::string& folder, int64
   return sorted;
 }
 
-}  // namespace muster
+}  // namespace muster::internal

@@ -13,11 +13,11 @@
 #include "muster/learning/examples.h"
 #include "muster/learning/partition.h"
 
-namespace muster {
+namespace muster::internal {
 
 // These fail as ReadIdx does, and with INVALID_ARGUMENT if images and labels do not match.
 absl::StatusOr<Examples> ReadTestImages(const std::string& folder);
 absl::StatusOr<ClientExamples> ReadClientImages(const std::string& folder, int64_t clients,
                                                 const Partition& partition, uint64_t seed);
 
-}  // namespace muster
+}  // namespace muster::internal
