@@ -59,8 +59,8 @@ struct ServerOptions {
 };
 
 // Serves muster.v1.ExecutorService, TFF's ExecutorGroup, gRPC's health checks and its reflection,
-// all on one address. Its executors may block: they are never called on a network thread. All
-// methods are safe on any thread.
+// all on one address. An executor of your own may block: it is never called on a network thread.
+// All methods are safe on any thread.
 class Server {
  public:
   struct Stats {

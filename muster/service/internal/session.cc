@@ -160,7 +160,10 @@ Pending<Value> Session::Compute(Ref ref, const CancelToken& cancel) {
   std::unique_lock lock(mutex_);
   MUSTER_ASSIGN_OR_RETURN(Slots inputs, Find({&ref, 1}));
   lock.unlock();
-  if (steps_ >= options_.max_values) return ResourceExhausted("too many requests are waiting");
+  if (steps_ >= options_.max_values) {
+    return ResourceExhausted("a session may have at most ", options_.max_values,
+                             " requests waiting (max-session-values)");
+  }
 
   const CancelSource stop(cancel);
   CancelRegistration on_close =
