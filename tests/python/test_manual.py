@@ -1,6 +1,7 @@
-"""The manual's Python that needs neither TFF nor Ray."""
+"""The manual's links and flags, and its Python that needs neither TFF nor Ray."""
 
 import os
+import re
 import subprocess
 
 import numpy as np
@@ -9,13 +10,35 @@ from wire_values import identity, number_in
 
 import muster as package
 
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+
 
 def test_every_block_is_valid_python():
-    found = {page.name: blocks(page) for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+    found = {page.name: blocks(page) for page in PAGES}
     assert found["python.md"]
     for name, texts in found.items():
         for text in texts:
             compile(text, name, "exec")
+
+
+def test_every_link_leads_somewhere():
+    def anchors(page):
+        titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+    for page in PAGES:
+        prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.DOTALL)
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+            target = page.parent / path if path else page
+            assert target.exists() and (not anchor or anchor in anchors(target)), (page.name, path, anchor)
+
+
+def test_every_flag_is_in_the_manual(muster):
+    documented = set(re.findall(r"--[\w-]+", "".join(page.read_text() for page in PAGES)))
+    commands = re.findall(r"^  ([a-z]+)  ", muster("--help").stdout, re.MULTILINE)
+    assert "worker" in commands
+    for command in commands:
+        assert set(re.findall(r"^  (--[\w-]+)", muster(command, "--help").stdout, re.MULTILINE)) <= documented
 
 
 def test_invoking_a_saved_computation(worker, monkeypatch, capsys):
