@@ -225,7 +225,7 @@ TEST_CASE("windows that cannot be had are refused by name", "[nn]") {
     return net.Run({net.Op("Conv2D", inputs, attrs)}, {});
   };
   constexpr int64_t kHuge = 1'000'000'000;
-  CHECK_ERROR(convolve({{"data_format", "NCHW"}}), kUnimplemented, "channels_last", "'NCHW'");
+  CHECK_ERROR(convolve({{"data_format", "HWNC"}}), kInvalidArgument, "data_format", "'HWNC'");
   CHECK_ERROR(convolve({{"strides", Sizes{1, kHuge * kHuge, 1, 1}}}), kInvalidArgument, "strides");
   CHECK_ERROR(convolve({{"dilations", Sizes{1, kHuge, 1, 1}}}), kInvalidArgument, "spans");
   CHECK_ERROR(convolve({{"padding", "EXPLICIT"},

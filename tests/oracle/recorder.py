@@ -55,6 +55,7 @@ class _Case:
 
 def _session_config() -> tf.compat.v1.ConfigProto:
     config = tf.compat.v1.ConfigProto(inter_op_parallelism_threads=1, intra_op_parallelism_threads=1)
+    config.operation_timeout_in_ms = 5000  # A dequeue may wait for ever.
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
     return config
@@ -142,7 +143,12 @@ def _graph_case(title: str, build: Callable[..., Any], inputs: Sequence[Any], kn
         fetches = [tf.convert_to_tensor(result).name for result in results]
     definition = graph.as_graph_def()
     definition.ClearField("debug_info")
+    return _session_case(title, graph, definition, feeds, fetches)
 
+
+def _session_case(
+    title: str, graph: tf.Graph, definition: GraphDef, feeds: dict[str, tf.Tensor], fetches: list[str]
+) -> _Case:
     def run() -> list[Any]:
         with tf.compat.v1.Session(graph=graph, config=_session_config()) as session:
             return list(session.run(fetches, {f"{name}:0": t.numpy() for name, t in feeds.items()}))
@@ -217,6 +223,18 @@ class Cases:
     def graph_fails(self, title: str, build: Callable[..., Any], *inputs: Any, known_shapes: bool = False) -> None:
         """A graph that can be built, and fails when it runs."""
         self._record(lambda: _graph_case(title, build, inputs, known_shapes), None)
+
+    def graph_def(
+        self, title: str, definition: GraphDef, feeds: dict[str, Array], fetches: list[str], check: Check | None
+    ) -> None:
+        """A graph that is already written. Without a check, it must fail."""
+
+        def make_case() -> _Case:
+            with tf.Graph().as_default() as graph:
+                tf.import_graph_def(definition, name="")
+            return _session_case(title, graph, definition, {k: _as_tensor(v) for k, v in feeds.items()}, fetches)
+
+        self._record(make_case, check)
 
     def _record(self, make_case: Callable[[], _Case], check: Check | None) -> None:
         """Without a check, the case must fail."""

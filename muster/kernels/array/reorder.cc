@@ -1,9 +1,11 @@
 // Ops that permute the elements of a tensor.
 
 #include <algorithm>
+#include <string>
 
 #include "muster/kernels/array/array_ops.h"
 #include "muster/kernels/array/conjugate.h"
+#include "muster/kernels/array/gather.h"
 #include "muster/kernels/array/sizes.h"
 #include "muster/kernels/array/strided_copy.h"
 
@@ -129,9 +131,36 @@ absl::Status Roll(KernelContext& context) {
   return SetResult(context, std::move(rolled));
 }
 
+// Reorders the sizes of an image's axes, or only those of its spatial axes, for another layout.
+absl::StatusOr<Kernel> MakeFormatPermutation(NodeInfo& node) {
+  const auto source = node.Get<std::string>("src_format", "NHWC");
+  const auto target = node.Get<std::string>("dst_format", "NCHW");
+  if ((source.size() != 4 && source.size() != 5) || !std::ranges::is_permutation(source, target)) {
+    return InvalidArgument("cannot turn the layout ", Quote(source), " into ", Quote(target));
+  }
+  return [source, target](KernelContext& context) {
+    const Tensor& x = context.input(0);
+    std::string from = source;
+    std::string to = target;
+    if (x.rank() > 0 && x.dim(0) == std::ssize(source) - 2) {
+      for (std::string* const format : {&from, &to}) {
+        std::erase_if(*format, [](char axis) { return axis == 'N' || axis == 'C'; });
+      }
+    }
+    const int64_t count = std::ssize(from);
+    if (x.shape() != Shape{count} && x.shape() != Shape{count, 2}) {
+      return InvalidArgument("sizes of shape ", x.shape(), " do not suit ", Quote(source));
+    }
+    Integers order;
+    for (const char axis : to) order.push_back(static_cast<int64_t>(from.find(axis)));
+    return SetResult(context, Gather(x, Tensor::Vector<int64_t>(order), 0));
+  };
+}
+
 }  // namespace
 
 void AddReorderOps(OpTable& ops) {
+  ops.Add("DataFormatVecPermute", "x -> y", MakeFormatPermutation);
   ops.Add("InvertPermutation", "x -> y", InvertPermutation);
   ops.Add("Transpose", "x, perm -> y", [](KernelContext& context) {
     return SetResult(context, Permute(context.input(0), context.input(1)));

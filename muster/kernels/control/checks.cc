@@ -1,6 +1,8 @@
 // Ops that check, report, or read the clock.
 
+#include <atomic>
 #include <cmath>
+#include <memory>
 
 #include "muster/base/internal/escape.h"
 #include "muster/base/internal/log.h"
@@ -75,12 +77,15 @@ absl::Status Print(KernelContext& context) {
   return absl::OkStatus();
 }
 
-// The older op, which passes its first input on. A kernel keeps no count, so a node with a
-// `first_n` logs nothing, where it would log for every element of every client.
+// The older op, which passes its first input on. `first_n` counts the lines of all clients
+// together, for as long as the graph stays loaded.
 absl::StatusOr<Kernel> MakePrintAndPass(NodeInfo& node) {
   return [message = node.Get<std::string>("message", ""), limit = node.Get<int64_t>("summarize", 3),
-          silent = node.Get<int64_t>("first_n", -1) >= 0](KernelContext& context) {
-    if (!silent) LogInfo("print: ", message + SummarizeData(context, limit));
+          most = node.Get<int64_t>("first_n", -1),
+          runs = std::make_shared<std::atomic<int64_t>>(0)](KernelContext& context) {
+    if (most < 0 || (*runs < most && (*runs)++ < most)) {
+      LogInfo("print: ", message + SummarizeData(context, limit));
+    }
     return SetResult(context, context.TakeInput(0));
   };
 }

@@ -11,6 +11,7 @@ void AddControlOps(OpTable& ops) {
   AddFunctionalOps(ops);
   AddRemoteCall(ops);
   AddGrapplerOps(ops);
+  ops.AddLowering(MoveChannelsLast);  // After fused ops are taken apart.
 }
 
 }  // namespace muster::internal

@@ -9,4 +9,6 @@ void AddFunctionalOps(OpTable& ops);
 void AddRemoteCall(OpTable& ops);
 void AddGrapplerOps(OpTable& ops);
 
+absl::Status MoveChannelsLast(FlowGraph& graph);
+
 }  // namespace muster::internal

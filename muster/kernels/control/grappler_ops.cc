@@ -8,95 +8,14 @@
 #include <utility>
 #include <vector>
 
-#include "muster/engine/internal/flow_graph.h"
 #include "muster/kernels/control/control_ops.h"
-#include "muster/kernels/math/cast.h"
+#include "muster/kernels/control/expansion.h"
 #include "muster/kernels/math/elementwise.h"
 
 namespace muster::internal {
 namespace {
 
 using Names = std::vector<std::string>;
-
-template <typename T>
-const T* FindAttr(const FlowNode& node, std::string_view name) {
-  const auto found = node.attrs.find(name);
-  return found == node.attrs.end() ? nullptr : found->second.As<T>();
-}
-
-template <typename T>
-std::vector<T> ListAttr(const FlowNode& node, std::string_view name) {
-  std::vector<T> list;
-  if (const auto* items = FindAttr<std::vector<Attr>>(node, name)) {
-    for (const Attr& item : *items) list.push_back(item.As<T>() != nullptr ? *item.As<T>() : T());
-  }
-  return list;
-}
-
-// Writes the plain nodes that stand for one fused node.
-class Expansion {
- public:
-  Expansion(FlowGraph& graph, FlowNode fused) : graph_(graph), fused_(std::move(fused)) {
-    start_ = Add({.op = "Identity", .inputs = {fused_.inputs[0]}, .after = fused_.after});
-  }
-
-  const FlowNode& fused() const { return fused_; }
-  Port start() const { return start_; }
-
-  // The fused node's next input after the first.
-  Port Take() {
-    if (next_ < fused_.inputs.size()) return fused_.inputs[next_++];
-    ++next_;
-    return start_;
-  }
-
-  absl::Status Check() const {
-    if (next_ == fused_.inputs.size()) return status_;
-    return InvalidArgument("it needs ", next_, " inputs, but has ", fused_.inputs.size());
-  }
-
-  // The node has the fused one's attributes, unless `attrs` has others.
-  Port Op(std::string op, std::vector<Port> inputs, Attrs attrs = {}, int outputs = 1) {
-    attrs.insert(fused_.attrs.begin(), fused_.attrs.end());
-    return Add({.op = std::move(op),
-                .attrs = std::move(attrs),
-                .inputs = std::move(inputs),
-                .num_outputs = outputs});
-  }
-
-  Port Constant(absl::StatusOr<Tensor> value) {
-    status_.Update(value.status());
-    if (!value.ok()) return start_;
-    Attrs attrs = {{"dtype", value->dtype()}, {"value", *value}};
-    // The edge puts it inside any loop that the fused node is in.
-    return Add({.op = "Const", .attrs = std::move(attrs), .after = {start_.node}});
-  }
-
-  Port Number(double value) {
-    const auto* const dtype = FindAttr<DType>(fused_, "T");
-    return Constant(Cast(Tensor::Scalar(value), dtype != nullptr ? *dtype : DType::kFloat32));
-  }
-
-  float Setting(std::string_view name, float fallback) const {
-    const auto* const value = FindAttr<float>(fused_, name);
-    return value != nullptr ? *value : fallback;
-  }
-
-  void Refuse(std::string_view step) { status_.Update(Unimplemented("cannot fuse ", Quote(step))); }
-
- private:
-  Port Add(FlowNode node) {
-    node.name = fused_.name;
-    node.devices = fused_.devices;
-    return {graph_.Add(std::move(node))};
-  }
-
-  FlowGraph& graph_;
-  const FlowNode fused_;
-  Port start_;
-  size_t next_ = 1;
-  absl::Status status_;
-};
 
 Port Gelu(Expansion& e, Port x, bool exact) {
   const auto times = [&](Port a, double b) { return e.Op("Mul", {a, e.Number(b)}); };
@@ -122,7 +41,7 @@ bool IsPlainActivation(std::string_view step) {
 }
 
 Port Step(Expansion& e, Port x, const std::string& step) {
-  if (step == "BiasAdd") return e.Op(step, {x, e.Take()}, {{"data_format", "NHWC"}});
+  if (step == "BiasAdd") return e.Op(step, {x, e.Take()});
   if (step == "Add" || step == "Mul") return e.Op(step == "Add" ? "AddV2" : step, {x, e.Take()});
   if (step == "FusedBatchNorm") return BatchNorm(e, x, {{"is_training", false}});
   if (IsPlainActivation(step) || step == "Tanh" || step == "Identity") return e.Op(step, {x});
@@ -130,19 +49,19 @@ Port Step(Expansion& e, Port x, const std::string& step) {
   if (step == "GeluExact" || step == "GeluApproximate") return Gelu(e, x, step == "GeluExact");
   if (step == "_MklSwish") return e.Op("Mul", {x, e.Op("Sigmoid", {x})});
   if (step == "Mish") return e.Op("Mul", {x, e.Op("Tanh", {e.Op("Softplus", {x})})});
-  e.Refuse(step);
+  e.Fail(Unimplemented("cannot fuse ", Quote(step)));
   return x;
 }
 
 Port Steps(Expansion& e, Port x) {
-  for (const std::string& step : ListAttr<std::string>(e.fused(), "fused_ops"))
+  for (const std::string& step : ListAttr<std::string>(e.original(), "fused_ops"))
     x = Step(e, x, step);
   return x;
 }
 
 Port Product(Expansion& e, std::string op) {
   Port x = e.start();
-  if (const auto pads = ListAttr<int64_t>(e.fused(), "padding_list"); !pads.empty()) {
+  if (const auto pads = ListAttr<int64_t>(e.original(), "padding_list"); !pads.empty()) {
     x = e.Op("Pad",
              {x, e.Constant(Tensor::Vector<int64_t>(pads).Reshaped({std::ssize(pads) / 2, 2}))});
   }
@@ -171,7 +90,7 @@ Outputs LayerNorm(Expansion& e) {
 }
 
 Outputs InstanceNorm(Expansion& e) {
-  const auto axes = ListAttr<int64_t>(e.fused(), "reduction_axes");
+  const auto axes = ListAttr<int64_t>(e.original(), "reduction_axes");
   const bool channels_first = std::ranges::count(axes, 1) == 0;
   std::vector<int64_t> channels(channels_first ? 1 + axes.size() : 1, 1);
   channels[0] = -1;
@@ -182,16 +101,16 @@ Outputs ActivatedBatchNorm(Expansion& e) {
   const int normalized = BatchNorm(e, e.start(), {}).node;
   Outputs outputs;
   for (int i = 0; i < kBatchNormOutputs; ++i) outputs.push_back({normalized, i});
-  const auto* const sides = FindAttr<int64_t>(e.fused(), "num_side_inputs");
+  const auto* const sides = FindAttr<int64_t>(e.original(), "num_side_inputs");
   if (sides != nullptr && *sides > 0) outputs[0] = Step(e, outputs[0], "Add");
-  const auto* const activation = FindAttr<std::string>(e.fused(), "activation_mode");
+  const auto* const activation = FindAttr<std::string>(e.original(), "activation_mode");
   if (activation != nullptr) outputs[0] = Step(e, outputs[0], *activation);
   return outputs;
 }
 
 Outputs Composition(Expansion& e) {
   Port x = e.start();
-  for (const std::string& op : ListAttr<std::string>(e.fused(), "op_names")) {
+  for (const std::string& op : ListAttr<std::string>(e.original(), "op_names")) {
     const bool known = FindUnaryOp(op) != nullptr || op == "Selu";
     x = known ? e.Op(op, {x}) : Step(e, x, op);
   }
@@ -246,16 +165,8 @@ absl::Status Unfuse(FlowGraph& graph) {
     const auto* const recipe = std::ranges::find(kRecipes, graph.nodes[index].op, &Recipe::op);
     if (recipe == kRecipes.end()) continue;
     if (recipe->signature.empty() && HasUsualSteps(graph.nodes[index])) continue;
-    Expansion expansion(graph, graph.nodes[index]);
-    Outputs outputs = recipe->expand(expansion);
-    FlowNode& node = graph.nodes[index];
-    MUSTER_RETURN_IF_ERROR(Annotate(expansion.Check(), node.op, " node ", Quote(node.name)));
-    node.op = "IdentityN";
-    // A session loads the node again, and then counts its tensors by this. Their types play no
-    // part.
-    node.attrs = {{"T", std::ssize(outputs)}};
-    node.inputs = std::move(outputs);
-    node.after.clear();
+    Expansion expansion(graph, index);
+    MUSTER_RETURN_IF_ERROR(expansion.Finish(recipe->expand(expansion)));
   }
   return graph.nodes.size() == original_count ? absl::OkStatus() : graph.Tidy();
 }

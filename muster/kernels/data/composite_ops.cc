@@ -126,6 +126,33 @@ absl::StatusOr<Kernel> LoadUnpackRagged(NodeInfo& node) {
   };
 }
 
+// Joins the gradients of the values of each packed row. A row that has none gets zeros.
+absl::StatusOr<Kernel> LoadPackRaggedGradient(NodeInfo& node) {
+  return [dtype = node.Get<DType>("Tvalues")](KernelContext& context) {
+    MUSTER_ASSIGN_OR_RETURN(Integers splits, ReadIntegers(context.input(1), "row_splits"));
+    MUSTER_ASSIGN_OR_RETURN(const Shape shape, ReadShape(context.input(2), "dense_values_shape"));
+    const auto* const axis = context.input(0).object<VariantRows>();
+    const std::vector<Tensor> rows = axis != nullptr ? axis->rows : std::vector{context.input(0)};
+    if (axis == nullptr && !shape.empty()) splits = {0, shape[0]};
+    if (shape.empty() || splits.size() != rows.size() + 1 || splits.front() != 0 ||
+        splits.back() != shape[0] || !std::ranges::is_sorted(splits)) {
+      return InvalidArgument("row_splits do not divide the shape ", shape, " into ", rows.size());
+    }
+    MUSTER_ASSIGN_OR_RETURN(Tensor out, Tensor::Zeros(dtype, shape));
+    const int64_t width = out.size() > 0 ? out.size() / shape[0] : 0;
+    for (size_t i = 0; i < rows.size(); ++i) {
+      const auto* const packed = rows[i].object<Packed<Ragged>>();
+      if (packed == nullptr) continue;
+      const Tensor& values = packed->value.values;
+      if (values.dtype() != dtype || values.size() != (splits[i + 1] - splits[i]) * width) {
+        return InvalidArgument("the gradient ", values.TypeString(), " does not fit row ", i);
+      }
+      CopyElements(values, 0, values.size(), out, splits[i] * width);
+    }
+    return SetResult(context, std::move(out));
+  };
+}
+
 // Packs each row of the first axis on its own.
 absl::StatusOr<Tensor> PackSparseRows(const SparseTensor& sparse) {
   if (sparse.shape.rank() < 2) return InvalidArgument("cannot unbatch the shape ", sparse.shape);
@@ -234,6 +261,9 @@ absl::StatusOr<SparseTensor> StackSparse(std::span<const SparseTensor> parts) {
 void AddCompositeOps(OpTable& ops) {
   ops.Add("RaggedTensorToVariant", "rt_nested_splits*, rt_dense_values -> encoded_ragged",
           LoadPackRagged);
+  ops.Add("RaggedTensorToVariantGradient",
+          "encoded_ragged_grad, row_splits, dense_values_shape -> dense_values_grad",
+          LoadPackRaggedGradient);
   ops.Add("RaggedTensorFromVariant",
           "encoded_ragged -> output_nested_splits*output_ragged_rank, output_dense_values",
           LoadUnpackRagged);

@@ -1,12 +1,15 @@
 // Ops that read all of a dataset's elements at once.
 
 #include <iterator>
+#include <utility>
 
 #include "muster/kernels/data/data_ops.h"
 #include "muster/kernels/data/declared_outputs.h"
 #include "muster/kernels/data/generator_stage.h"
 #include "muster/kernels/data/stage_function.h"
 #include "muster/kernels/internal/arguments.h"
+#include "muster/kernels/internal/elements.h"
+#include "muster/kernels/state/table.h"
 
 namespace muster::internal {
 namespace {
@@ -65,6 +68,34 @@ absl::StatusOr<Kernel> LoadToSingleElement(NodeInfo& node) {
   };
 }
 
+// Each element is a key and its value.
+absl::Status FillTable(KernelContext& context) {
+  MUSTER_ASSIGN_OR_RETURN(LookupTable* const table,
+                          ObjectOf<LookupTable>(context.input(0), "table"));
+  MUSTER_ASSIGN_OR_RETURN(const StagePtr input, ReadStage(context.input(1)));
+  const TableType& type = table->type();
+  const std::unique_ptr<Iterator> pass = input->IterateToEnd();
+  std::vector<Element> entries;
+  BufferBudget budget;
+  for (Element entry;; entries.push_back(std::exchange(entry, {}))) {
+    MUSTER_ASSIGN_OR_RETURN(const bool more, pass->Next(context.run(), entry));
+    if (!more) break;
+    if (entry.size() != 2 || entry[0].dtype() != type.key || entry[1].dtype() != type.value ||
+        entry[0].rank() != 0 || entry[1].rank() != 0) {
+      return InvalidArgument("each element must be a scalar ", type.key, " and a scalar ",
+                             type.value);
+    }
+    MUSTER_RETURN_IF_ERROR(budget.Hold(entry));
+  }
+  MUSTER_ASSIGN_OR_RETURN(Tensor keys, Tensor::Allocate(type.key, {std::ssize(entries)}));
+  MUSTER_ASSIGN_OR_RETURN(Tensor values, Tensor::Allocate(type.value, keys.shape()));
+  for (int64_t i = 0; i < keys.size(); ++i) {
+    CopyElements(entries[i][0], 0, 1, keys, i);
+    CopyElements(entries[i][1], 0, 1, values, i);
+  }
+  return table->Import(keys, values);
+}
+
 absl::Status Cardinality(KernelContext& context) {
   MUSTER_ASSIGN_OR_RETURN(const StagePtr input, ReadStage(context.input(0)));
   return SetResult(context, Tensor::Scalar(input->cardinality()));
@@ -80,6 +111,7 @@ void AddDatasetReaders(OpTable& ops) {
           LoadReduce, kStateful);
   ops.Add("DatasetToSingleElement", "dataset -> components*output_types", LoadToSingleElement,
           kStateful);
+  ops.Add("InitializeTableFromDataset", "table_handle, dataset ->", FillTable, kStateful);
   ops.Add("DatasetCardinality", "input_dataset -> cardinality", Cardinality, kStateful);
 }
 

@@ -5,6 +5,7 @@
 
 #include "muster/base/internal/ownership.h"
 #include "muster/base/status.h"
+#include "muster/kernels/data/composites.h"
 #include "muster/kernels/internal/arguments.h"
 
 namespace muster::internal {
@@ -12,20 +13,24 @@ namespace {
 
 constexpr int kMaxVariantNesting = 16;
 
-// The tensors inside a list or an optional.
+// The tensors inside a list, an optional or an axis of variants.
 absl::StatusOr<std::vector<Tensor>*> Parts(const Tensor& variant, int depth) {
   if (depth > kMaxVariantNesting) {
     return InvalidArgument("lists and optionals nest more than ", kMaxVariantNesting, " deep");
   }
   if (auto* list = variant.object<TensorList>()) return &list->items;
   if (auto* optional = variant.object<OptionalValue>()) return &optional->components;
+  if (auto* axis = variant.object<VariantRows>()) return &axis->rows;
   return InvalidArgument("expected a tensor list or an optional, but got ", variant.TypeString());
 }
 
-// The tensor must hold a list or an optional.
+// The tensor must be one that has Parts.
 Tensor CopyOf(const Tensor& variant) {
   if (const auto* list = variant.object<TensorList>()) {
     return Tensor::Variant(std::make_shared<TensorList>(*list));
+  }
+  if (const auto* axis = variant.object<VariantRows>()) {
+    return Tensor::Variant(std::make_shared<VariantRows>(*axis));
   }
   return Tensor::Variant(std::make_shared<OptionalValue>(*variant.object<OptionalValue>()));
 }
@@ -34,12 +39,14 @@ Tensor CopyOf(const Tensor& variant) {
 absl::Status Reconcile(Tensor& a, const Tensor& b) {
   auto* const list = a.object<TensorList>();
   const auto* const other = b.object<TensorList>();
-  if (list == nullptr && other == nullptr) {
-    if (a.object<OptionalValue>()->has_value == b.object<OptionalValue>()->has_value) return {};
+  const auto* const optional = a.object<OptionalValue>();
+  if (a.object<VariantRows>() != nullptr && b.object<VariantRows>() != nullptr) return {};
+  if (optional != nullptr && b.object<OptionalValue>() != nullptr) {
+    if (optional->has_value == b.object<OptionalValue>()->has_value) return {};
     return InvalidArgument("cannot add an optional that has a value to one that has none");
   }
   if (list == nullptr || other == nullptr)
-    return InvalidArgument("cannot add a list to an optional");
+    return InvalidArgument("cannot add variants of different kinds");
   std::optional<PartialShape> shape = list->element_shape.Merge(other->element_shape);
   if (list->dtype != other->dtype || !shape) {
     return InvalidArgument("cannot add lists of ", list->dtype, list->element_shape, " and of ",
@@ -54,6 +61,15 @@ absl::StatusOr<Tensor> Add(Tensor a, const Tensor& b, AddNumbers add, int depth)
   MUSTER_RETURN_IF_ERROR(ExpectSameDType(a, b));
   MUSTER_RETURN_IF_ERROR(ExpectSameShape(a, b));
   if (a.dtype() != DType::kVariant) return add(std::move(a), b);
+  if (const auto* packed = a.object<Packed<Ragged>>()) {
+    const auto* const other = b.object<Packed<Ragged>>();
+    if (other == nullptr || other->value.splits != packed->value.splits) {
+      return InvalidArgument("a ragged tensor can be added only to one with the same rows");
+    }
+    Ragged sum = packed->value;
+    MUSTER_ASSIGN_OR_RETURN(sum.values, Add(sum.values, other->value.values, add, depth + 1));
+    return Pack(std::move(sum));
+  }
 
   MUSTER_RETURN_IF_ERROR(Parts(a, depth).status());
   if (!a.unique()) a = CopyOf(a);
@@ -73,6 +89,12 @@ absl::StatusOr<Tensor> Add(Tensor a, const Tensor& b, AddNumbers add, int depth)
 absl::StatusOr<Tensor> ZerosLike(const Tensor& tensor, int depth) {
   if (!tensor.valid()) return tensor;
   if (tensor.dtype() != DType::kVariant) return Tensor::Zeros(tensor.dtype(), tensor.shape());
+  if (const auto* packed = tensor.object<Packed<Ragged>>()) {
+    Ragged zeros = packed->value;
+    MUSTER_ASSIGN_OR_RETURN(zeros.values,
+                            Tensor::Zeros(zeros.values.dtype(), zeros.values.shape()));
+    return Pack(std::move(zeros));
+  }
   MUSTER_RETURN_IF_ERROR(Parts(tensor, depth).status());
   Tensor zeros = CopyOf(tensor);
   MUSTER_ASSIGN_OR_RETURN(std::vector<Tensor> * parts, Parts(zeros, depth));

@@ -144,27 +144,139 @@ float AlongCrop(float position, int64_t crop_size, float from, float to, int64_t
   return at >= 0 && at <= last ? at : -1;
 }
 
+// Boxes in images of some shape.
+struct Crops {
+  // The boxes are input `first`, and the indices of their images the next.
+  static absl::StatusOr<Crops> Read(const KernelContext& context, int first, const Shape& images,
+                                    Shape size) {
+    MUSTER_ASSIGN_OR_RETURN(Integers sources, ReadIntegers(context.input(first + 1), "box_ind"));
+    MUSTER_RETURN_IF_ERROR(ExpectIndicesBelow(sources, images[0]));
+    const Tensor& boxes = context.input(first);
+    MUSTER_RETURN_IF_ERROR(ExpectDType(boxes, DType::kFloat32, "the boxes"));
+    if (boxes.shape() != Shape{std::ssize(sources), 4} && !(sources.empty() && boxes.size() == 0)) {
+      return InvalidArgument("boxes of shape ", boxes.shape(), " do not fit ", sources.size(),
+                             " indices");
+    }
+    return Crops{boxes, std::move(sources), images, std::move(size)};
+  }
+
+  // The same, with the size that the crops' gradient in input 0 has.
+  static absl::StatusOr<Crops> ReadForGradient(const KernelContext& context, int first,
+                                               const Shape& images) {
+    const Tensor& gradient = context.input(0);
+    if (gradient.dtype() != DType::kFloat32 || gradient.rank() != 4 || images.rank() != 4 ||
+        std::min({gradient.dim(1), gradient.dim(2), images[1], images[2]}) == 0 ||
+        gradient.dim(0) != context.input(first + 1).size() || gradient.dim(3) != images[3]) {
+      return InvalidArgument("the gradient ", gradient.TypeString(),
+                             " does not fit the boxes, in images of shape ", images);
+    }
+    return Read(context, first, images, gradient.shape().Axes(1, 3));
+  }
+
+  Point Locate(int64_t crop, Point p) const {
+    const float* const box = boxes.data<float>() + 4 * crop;
+    const Point at = {AlongCrop(p.y, size[0], box[0], box[2], images[1]),
+                      AlongCrop(p.x, size[1], box[1], box[3], images[2])};
+    return at.y < 0 || at.x < 0 ? kOutside : at;
+  }
+
+  // An element of a crop, and the four of an image that it blends.
+  struct Blend {
+    int64_t crop;
+    Point in_crop;
+    std::array<int64_t, 4> corners;  // Offsets, row by row.
+    Point share;                     // Of the lower and of the right corners.
+    float gradient;
+  };
+
+  // Leaves out the elements that lie outside their image.
+  void ForEachBlend(const Tensor& gradient, absl::FunctionRef<void(const Blend&)> visit) const {
+    for (int64_t first = 0, pixel = 0; first < gradient.size(); first += images[3], ++pixel) {
+      const int64_t line = pixel / size[1];
+      const int64_t crop = line / size[0];
+      const Point p = {static_cast<float>(line % size[0]), static_cast<float>(pixel % size[1])};
+      const Point at = Locate(crop, p);
+      if (at.y < 0) continue;
+      const auto offset = [&](float y, float x) {
+        const int64_t row =
+            sources[crop] * images[1] + std::min(static_cast<int64_t>(y), images[1] - 1);
+        return (row * images[2] + std::min(static_cast<int64_t>(x), images[2] - 1)) * images[3];
+      };
+      const Point low = {std::floor(at.y), std::floor(at.x)};
+      const Point high = {std::ceil(at.y), std::ceil(at.x)};
+      Blend blend = {crop,
+                     p,
+                     {offset(low.y, low.x), offset(low.y, high.x), offset(high.y, low.x),
+                      offset(high.y, high.x)},
+                     {at.y - low.y, at.x - low.x}};
+      for (int64_t c = 0; c < images[3]; ++c) {
+        blend.gradient = gradient.data<float>()[first + c];
+        visit(blend);
+        for (int64_t& corner : blend.corners) ++corner;
+      }
+    }
+  }
+
+  Tensor boxes;
+  Integers sources;
+  Shape images;
+  Shape size;
+};
+
 absl::Status CropAndResize(KernelContext& context, bool bilinear, float background) {
   MUSTER_ASSIGN_OR_RETURN(const Tensor images, ReadImages(context.input(0), DType::kFloat64));
-  MUSTER_ASSIGN_OR_RETURN(const Integers sources, ReadIntegers(context.input(2), "box_ind"));
   MUSTER_ASSIGN_OR_RETURN(const Shape size, ReadImageSize(context.input(3)));
-  MUSTER_RETURN_IF_ERROR(ExpectIndicesBelow(sources, images.dim(0)));
-  const Tensor& boxes = context.input(1);
-  MUSTER_RETURN_IF_ERROR(ExpectDType(boxes, DType::kFloat32, "the boxes"));
-  if (boxes.shape() != Shape{std::ssize(sources), 4} && !(sources.empty() && boxes.size() == 0)) {
-    return InvalidArgument("boxes of shape ", boxes.shape(), " do not fit ", sources.size(),
-                           " indices");
-  }
-  const auto locate = [&](int64_t crop, Point p) {
-    const float* const box = boxes.data<float>() + 4 * crop;
-    const Point at = {AlongCrop(p.y, size[0], box[0], box[2], images.dim(1)),
-                      AlongCrop(p.x, size[1], box[1], box[3], images.dim(2))};
-    return at.y < 0 || at.x < 0 ? kOutside : at;
-  };
+  MUSTER_ASSIGN_OR_RETURN(const Crops crops, Crops::Read(context, 1, images.shape(), size));
   const Sampler sampler = {images, bilinear, background};
-  const auto source = [&](int64_t crop) { return sources[crop]; };
-  MUSTER_ASSIGN_OR_RETURN(Tensor out, sampler.Warp(std::ssize(sources), size, source, locate));
+  const auto source = [&](int64_t crop) { return crops.sources[crop]; };
+  const auto locate = [&](int64_t crop, Point p) { return crops.Locate(crop, p); };
+  MUSTER_ASSIGN_OR_RETURN(Tensor out,
+                          sampler.Warp(std::ssize(crops.sources), size, source, locate));
   return SetResult(context, Cast(std::move(out), DType::kFloat32));
+}
+
+absl::Status CropGradientOfImages(KernelContext& context, bool bilinear, DType dtype) {
+  MUSTER_ASSIGN_OR_RETURN(const Shape shape, ReadShape(context.input(3), "image_size"));
+  MUSTER_ASSIGN_OR_RETURN(const Crops crops, Crops::ReadForGradient(context, 1, shape));
+  MUSTER_ASSIGN_OR_RETURN(Tensor out, Tensor::Zeros(DType::kFloat32, shape));
+  auto* const sums = out.mutable_data<float>();
+  crops.ForEachBlend(context.input(0), [&](const Crops::Blend& blend) {
+    const auto [down, right] = blend.share;
+    if (!bilinear) {
+      sums[blend.corners[(down < 0.5F ? 0 : 2) + (right < 0.5F ? 0 : 1)]] += blend.gradient;
+      return;
+    }
+    for (int i = 0; i < 4; ++i) {
+      sums[blend.corners[i]] +=
+          blend.gradient * (i < 2 ? 1 - down : down) * (i % 2 == 0 ? 1 - right : right);
+    }
+  });
+  return SetResult(context, Cast(std::move(out), dtype));
+}
+
+absl::Status CropGradientOfBoxes(KernelContext& context) {
+  MUSTER_ASSIGN_OR_RETURN(const Tensor images, ReadImages(context.input(1), DType::kFloat32));
+  MUSTER_ASSIGN_OR_RETURN(const Crops crops, Crops::ReadForGradient(context, 2, images.shape()));
+  MUSTER_ASSIGN_OR_RETURN(Tensor out,
+                          Tensor::Zeros(DType::kFloat32, {std::ssize(crops.sources), 4}));
+  crops.ForEachBlend(context.input(0), [&](const Crops::Blend& blend) {
+    const auto step = [&](int from, int to) {
+      return images.data<float>()[blend.corners[to]] - images.data<float>()[blend.corners[from]];
+    };
+    // A position moves with each end of its box, by how near it is to that end.
+    const auto add = [&](int axis, float position, float slope) {
+      const auto span = static_cast<float>(crops.size[axis] - 1);
+      const float far = span > 0 ? position / span : 0.5F;
+      const float moved = blend.gradient * slope * static_cast<float>(images.dim(axis + 1) - 1);
+      float* const ends = out.mutable_data<float>() + 4 * blend.crop + axis;
+      ends[0] += moved * (1 - far);
+      ends[2] += moved * far;
+    };
+    const auto [down, right] = blend.share;
+    add(0, blend.in_crop.y, (1 - right) * step(0, 2) + right * step(1, 3));
+    add(1, blend.in_crop.x, (1 - down) * step(0, 1) + down * step(2, 3));
+  });
+  return SetResult(context, std::move(out));
 }
 
 absl::StatusOr<Kernel> MakeCropAndResize(NodeInfo& node) {
@@ -172,8 +284,15 @@ absl::StatusOr<Kernel> MakeCropAndResize(NodeInfo& node) {
   if (method != "bilinear" && method != "nearest") {
     return InvalidArgument("unknown method ", Quote(method));
   }
-  return [bilinear = method == "bilinear", background = node.Get("extrapolation_value", 0.0F)](
-             KernelContext& context) { return CropAndResize(context, bilinear, background); };
+  const bool bilinear = method == "bilinear";
+  if (node.op() == "CropAndResizeGradImage") {
+    return [bilinear, dtype = node.Get<DType>("T")](KernelContext& context) {
+      return CropGradientOfImages(context, bilinear, dtype);
+    };
+  }
+  return [bilinear, background = node.Get("extrapolation_value", 0.0F)](KernelContext& context) {
+    return CropAndResize(context, bilinear, background);
+  };
 }
 
 }  // namespace
@@ -182,6 +301,9 @@ void AddWarpingOps(OpTable& ops) {
   ops.Add("ImageProjectiveTransformV3",
           "images, transforms, output_shape, fill_value -> transformed_images", MakeProjection);
   ops.Add("CropAndResize", "image, boxes, box_ind, crop_size -> crops", MakeCropAndResize);
+  ops.Add("CropAndResizeGradImage", "grads, boxes, box_ind, image_size -> output",
+          MakeCropAndResize);
+  ops.Add("CropAndResizeGradBoxes", "grads, image, boxes, box_ind -> output", CropGradientOfBoxes);
 }
 
 }  // namespace muster::internal

@@ -16,6 +16,7 @@
 #include "muster/kernels/linalg/factorizations.h"
 #include "muster/kernels/linalg/linalg_ops.h"
 #include "muster/kernels/math/cast.h"
+#include "muster/kernels/math/scalar_ops.h"
 
 namespace muster::internal {
 namespace {
@@ -256,6 +257,59 @@ absl::Status Svd(KernelContext& context, bool with_vectors, bool full) {
   });
 }
 
+// Adds V diag(weights) U* b to x, from the thin singular value decomposition of a matrix.
+template <typename T>
+void ApplyPseudoInverse(MatrixView<T> u, std::span<const double> weights, MatrixView<T> v,
+                        MatrixView<const T> b, MatrixView<T> x) {
+  for (int64_t k = 0; k < u.columns; ++k) {
+    for (int64_t j = 0; j < b.columns; ++j) {
+      T along = 0;
+      for (int64_t i = 0; i < b.rows; ++i) {
+        along += Conjugate(u.data[i * u.columns + k]) * b.data[i * b.columns + j];
+      }
+      for (int64_t i = 0; i < x.rows; ++i) {
+        x.data[i * x.columns + j] += v.data[i * v.columns + k] * along * weights[k];
+      }
+    }
+  }
+}
+
+// The least-squares solution of least norm. Only with `fast` is it regularised, and only without
+// may the matrix lack full rank.
+absl::Status MatrixSolveLs(KernelContext& context, bool fast) {
+  MUSTER_ASSIGN_OR_RETURN(const Matrices a, Matrices::Read(context.input(0)));
+  MUSTER_ASSIGN_OR_RETURN(const Matrices b,
+                          ReadRightHandSides(context, a, /*batches_broadcast=*/false));
+  MUSTER_ASSIGN_OR_RETURN(const double l2, ReadScalar<double>(context.input(2), "l2_regularizer"));
+  if (!(l2 >= 0)) return InvalidArgument("l2_regularizer must not be negative, but is ", l2);
+  const int64_t shorter = std::min(a.rows, a.columns);
+  const double epsilon = context.input(0).dtype() == a.tensor.dtype()
+                             ? std::numeric_limits<double>::epsilon()
+                             : std::numeric_limits<float>::epsilon();
+  MUSTER_ASSIGN_OR_RETURN(Matrices x, a.ZerosOf({a.columns, b.columns}));
+  MUSTER_ASSIGN_OR_RETURN(Matrices u, a.ZerosOf({a.rows, shorter}));
+  MUSTER_ASSIGN_OR_RETURN(Matrices v, a.ZerosOf({a.columns, shorter}));
+  return ForEachMatrix(context, a, {&x}, [&]<typename T>(int64_t i) {
+    std::vector<T> values(shorter);
+    if (!FactorSvd(a.In<T>(i), values.data(), u.Out<T>(i), v.Out<T>(i))) {
+      FillWithNan(x.Out<T>(i));
+      return absl::OkStatus();
+    }
+    const double negligible = std::real(values[0]) * epsilon * static_cast<double>(shorter);
+    std::vector<double> weights;
+    for (const T& value : values) {
+      const double s = std::real(value);
+      const bool regularized = fast && l2 > 0;
+      if (s <= negligible && fast && !regularized) {
+        return InvalidArgument("a matrix lacks full rank; set l2_regularizer, or fast=False");
+      }
+      weights.push_back(regularized ? s / (s * s + l2) : s > negligible ? 1 / s : 0);
+    }
+    ApplyPseudoInverse(u.Out<T>(i), weights, v.Out<T>(i), b.In<T>(i), x.Out<T>(i));
+    return absl::OkStatus();
+  });
+}
+
 // For an op with two boolean attributes, of which the first is true by default and the second not.
 KernelFactory WithFlags(absl::Status (*run)(KernelContext&, bool, bool), std::string_view first,
                         std::string_view second) {
@@ -272,6 +326,8 @@ void AddDecompositionOps(OpTable& ops) {
   ops.Add("Cholesky", "input -> output", Cholesky);
   ops.Add("MatrixInverse", "input -> output", WithAttr(MatrixInverse, "adjoint", false));
   ops.Add("MatrixSolve", "matrix, rhs -> output", WithAttr(MatrixSolve, "adjoint", false));
+  ops.Add("MatrixSolveLs", "matrix, rhs, l2_regularizer -> output",
+          WithAttr(MatrixSolveLs, "fast", true));
   ops.Add("MatrixTriangularSolve", "matrix, rhs -> output",
           WithFlags(MatrixTriangularSolve, "lower", "adjoint"));
   ops.Add("MatrixDeterminant", "input -> output", Determinant);

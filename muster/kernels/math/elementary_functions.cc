@@ -20,9 +20,10 @@ T Expm1(T x) {
 }
 
 // Uses cos(b) - 1 = -2 sin(b/2)^2, so that nothing cancels near zero.
-Complex Expm1(Complex z) {
-  const double growth = std::expm1(z.real());
-  const double sine = std::sin(z.imag() / 2);
+template <typename T>
+std::complex<T> Expm1(std::complex<T> z) {
+  const T growth = std::expm1(z.real());
+  const T sine = std::sin(z.imag() / 2);
   return {growth - 2 * (growth + 1) * sine * sine, (growth + 1) * std::sin(z.imag())};
 }
 
@@ -36,8 +37,11 @@ T Log1p(T x) {
 }
 
 Complex Log1p(Complex z) {
-  if (!(std::abs(z) < 0.5)) return std::log(1.0 + z);
-  return {std::log1p(2 * z.real() + std::norm(z)) / 2, std::arg(1.0 + z)};
+  const Complex sum = 1.0 + z;
+  if (std::abs(z) < 0.5) return {std::log1p(2 * z.real() + std::norm(z)) / 2, std::arg(sum)};
+  // TensorFlow's formula, which decides where infinities give NaN.
+  const Complex log = std::log(sum);
+  return log == sum ? z : z * (log / (sum - 1.0));
 }
 
 void DefinePowersAndLogarithms(ElementwiseTable& table) {
@@ -45,7 +49,7 @@ void DefinePowersAndLogarithms(ElementwiseTable& table) {
   DefineHot(table.Unary("Rsqrt"), kOthers, []<typename T>(T x) { return T(1) / std::sqrt(x); });
   DefineWithRow<ExpRow>(table.Unary("Exp"), kOthers, [](auto x) { return std::exp(x); });
   DefineWithRow<LogRow>(table.Unary("Log"), kOthers, [](auto x) { return Log(x); });
-  Define(table.Unary("Expm1"), kAll, [](auto x) { return Expm1(x); });
+  Define(table.Unary("Expm1"), kWideFloats | kComplexes, [](auto x) { return Expm1(x); });
   DefineWithRow<Log1pRow>(table.Unary("Log1p"), kOthers, [](auto x) { return Log1p(x); });
   Define(table.Binary("Xlogy"), kAll,
          []<typename T>(T x, T y) { return x == T(0) ? x : x * std::log(y); });

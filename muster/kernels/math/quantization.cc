@@ -1,10 +1,15 @@
 // Rounding floats to the levels of a quantised range, as quantisation-aware training does.
 #include <algorithm>
 #include <cmath>
+#include <limits>
+#include <string>
 #include <vector>
 
+#include "muster/kernels/array/with_attr.h"
 #include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/math/math_ops.h"
+#include "muster/kernels/math/reducer.h"
+#include "muster/values/internal/dispatch.h"
 
 namespace muster::internal {
 namespace {
@@ -135,9 +140,132 @@ absl::StatusOr<Kernel> MakeFakeQuant(NodeInfo& node) {
   return op;
 }
 
+// The ranges of QuantizeAndDequantize: one for a whole tensor, or one for each place along an axis.
+struct Ranges {
+  // With `given`, the ends are the last two inputs. Otherwise they are those of `x`.
+  static absl::StatusOr<Ranges> Read(const KernelContext& context, const Tensor& x, int axis,
+                                     bool given) {
+    if (axis < -1 || axis >= x.rank()) {
+      return InvalidArgument("axis must be -1 or an axis of ", x.shape(), ", but is ", axis);
+    }
+    Ranges ranges = {axis < 0 ? AxisSplit{1, 1, x.size()} : AxisSplit::Around(x.shape(), axis),
+                     axis < 0 ? Shape() : Shape{x.dim(axis)}};
+    for (const Reduction end : {Reduction::kMin, Reduction::kMax}) {
+      Tensor& ends = end == Reduction::kMin ? ranges.min : ranges.max;
+      if (!given) {
+        MUSTER_ASSIGN_OR_RETURN(ends, Identities(end, x.dtype(), ranges.shape));
+        continue;
+      }
+      ends = context.input(context.num_inputs() - (end == Reduction::kMin ? 2 : 1));
+      if (ends.dtype() != x.dtype() || ends.shape() != ranges.shape) {
+        return InvalidArgument("input_min and input_max must be ", x.dtype(), ranges.shape,
+                               ", but one is ", ends.TypeString());
+      }
+    }
+    return ranges;
+  }
+
+  int64_t Of(int64_t element) const { return element / split.inner % split.length; }
+
+  AxisSplit split;
+  Shape shape;
+  Tensor min;
+  Tensor max;
+};
+
+// Scales a range until one of its ends is a level's, and rounds to the levels.
+struct SymmetricQuantizer {
+  template <typename T>
+  T Round(T x, T min, T max) const {
+    const auto lowest = static_cast<T>(lowest_level);
+    const auto highest = static_cast<T>(highest_level);
+    constexpr T kAnyScale = std::numeric_limits<T>::max();
+    const T by_min = lowest * min > 0 ? lowest / min : kAnyScale;
+    const T by_max = highest * max > 0 ? highest / max : kAnyScale;
+    const T step = by_min < by_max ? min / lowest : max / highest;
+    (by_min < by_max ? max : min) = (by_min < by_max ? highest : lowest) * step;
+    const T scaled = (given ? std::max(std::min(x, max), min) : x) * std::min(by_min, by_max);
+    return (half_up ? std::floor(scaled + T(0.5)) : std::rint(scaled)) * step;
+  }
+
+  absl::Status operator()(KernelContext& context) const {
+    Tensor x = context.TakeInput(0);
+    MUSTER_ASSIGN_OR_RETURN(Ranges ranges, Ranges::Read(context, x, axis, given));
+    x.MakeUnique();
+    return Dispatch(kWideFloats, x.dtype(), [&]<typename T>() {
+      const std::span<T> values = x.mutable_values<T>();
+      for (int64_t i = 0; i < x.size() && !given; ++i) {
+        T& min = ranges.min.mutable_data<T>()[ranges.Of(i)];
+        T& max = ranges.max.mutable_data<T>()[ranges.Of(i)];
+        min = std::min(min, values[i]);
+        max = std::max(max, values[i]);
+      }
+      for (int64_t i = 0; i < x.size(); ++i) {
+        const T min = ranges.min.data<T>()[ranges.Of(i)];
+        const T max = ranges.max.data<T>()[ranges.Of(i)];
+        if (given && axis < 0 && !(min <= max)) {
+          return InvalidArgument("input_min ", min, " is above input_max ", max);
+        }
+        values[i] = Round(values[i], min, max);
+      }
+      return SetResult(context, std::move(x));
+    });
+  }
+
+  int64_t lowest_level;
+  int64_t highest_level;
+  bool given;
+  bool half_up;
+  int axis;
+};
+
+absl::StatusOr<Kernel> MakeSymmetricQuantizer(NodeInfo& node) {
+  const bool is_signed = node.Get("signed_input", true);
+  const int bits = node.Get("num_bits", 8);
+  if (bits < 1 || bits > (is_signed ? 61 : 62)) {
+    return InvalidArgument("num_bits is out of range: ", bits);
+  }
+  const auto mode = node.Get<std::string>("round_mode", "HALF_TO_EVEN");
+  if (mode != "HALF_TO_EVEN" && mode != "HALF_UP") {
+    return InvalidArgument("unknown round_mode ", Quote(mode));
+  }
+  const int64_t highest = (int64_t{1} << (is_signed ? bits - 1 : bits)) - 1;
+  const int64_t lowest = is_signed ? -highest - (node.Get("narrow_range", false) ? 0 : 1) : 0;
+  return SymmetricQuantizer{lowest, highest, node.Get("range_given", false), mode == "HALF_UP",
+                            node.Get("axis", -1)};
+}
+
+// Passes the gradient of each value that is within its range. That of the range is zero.
+absl::Status SymmetricQuantizerGradient(KernelContext& context, int axis) {
+  Tensor gradient = context.TakeInput(0);
+  const Tensor& x = context.input(1);
+  MUSTER_RETURN_IF_ERROR(ExpectSameDType(gradient, x));
+  MUSTER_RETURN_IF_ERROR(ExpectSameShape(gradient, x));
+  MUSTER_ASSIGN_OR_RETURN(const Ranges ranges, Ranges::Read(context, x, axis, /*given=*/true));
+  gradient.MakeUnique();
+  MUSTER_RETURN_IF_ERROR(Dispatch(kWideFloats, x.dtype(), [&]<typename T>() {
+    for (int64_t i = 0; i < x.size(); ++i) {
+      const bool within = x.data<T>()[i] >= ranges.min.data<T>()[ranges.Of(i)] &&
+                          x.data<T>()[i] <= ranges.max.data<T>()[ranges.Of(i)];
+      gradient.mutable_data<T>()[i] *= within ? 1 : 0;
+    }
+  }));
+  MUSTER_ASSIGN_OR_RETURN(const Tensor zeros, Tensor::Zeros(x.dtype(), ranges.shape));
+  context.SetOutput(1, zeros);
+  context.SetOutput(2, zeros);
+  return SetResult(context, std::move(gradient));
+}
+
 }  // namespace
 
 void AddQuantizationOps(OpTable& ops) {
+  for (const char* const name : {"QuantizeAndDequantizeV2", "QuantizeAndDequantizeV4"}) {
+    ops.Add(name, "input, input_min, input_max -> output", MakeSymmetricQuantizer);
+  }
+  ops.Add("QuantizeAndDequantizeV4Grad",
+          "gradients, input, input_min, input_max -> input_backprop, input_min_backprop, "
+          "input_max_backprop",
+          WithAttr(SymmetricQuantizerGradient, "axis", -1));
   ops.Add("FakeQuantWithMinMaxArgs", "inputs -> outputs", MakeFakeQuant);
   ops.Add("FakeQuantWithMinMaxArgsGradient", "gradients, inputs -> backprops", MakeFakeQuant);
   for (const std::string name : {"FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel"}) {

@@ -78,6 +78,21 @@ Reducers BoolReducers(std::string_view op_name) {
   return reducers;
 }
 
+template <typename Function>
+struct Rounding {
+  template <typename T>
+  T operator()(T x, T y) const {
+    return T(Function()(static_cast<float>(x), static_cast<float>(y)));
+  }
+};
+
+template <typename T>
+const Reducer* RoundingReducer(Reduction reduction) {
+  static constexpr Reducer kSum = {kDTypeOf<T>, &StridedLoop<Rounding<Plus>, T>};
+  static constexpr Reducer kProduct = {kDTypeOf<T>, &StridedLoop<Rounding<Times>, T>};
+  return reduction == Reduction::kSum ? &kSum : &kProduct;
+}
+
 template <typename T>
 T Extreme(bool highest, bool finite) {
   constexpr float kInfinity = std::numeric_limits<float>::infinity();
@@ -158,6 +173,14 @@ absl::StatusOr<const Reducer*> Reducer::Find(Reduction reduction, DType dtype) {
     if (reducers[wide].combine != nullptr) return &reducers[wide];
   }
   return UnsupportedDType(dtype);
+}
+
+absl::StatusOr<const Reducer*> Reducer::FindRunning(Reduction reduction, DType dtype) {
+  if (reduction == Reduction::kSum || reduction == Reduction::kProd) {
+    if (dtype == DType::kFloat16) return RoundingReducer<Float16>(reduction);
+    if (dtype == DType::kBFloat16) return RoundingReducer<BFloat16>(reduction);
+  }
+  return Find(reduction, dtype);
 }
 
 absl::StatusOr<Tensor> Identities(Reduction reduction, DType dtype, Shape shape, bool finite) {

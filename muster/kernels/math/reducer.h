@@ -15,6 +15,10 @@ struct Reducer {
   // The loops for `dtype` or, failing that, for the first Wider() one that has them.
   static absl::StatusOr<const Reducer*> Find(Reduction reduction, DType dtype);
 
+  // The same for a running total, which in TensorFlow is rounded to 16 bits at each step if the
+  // elements are. Only `combine` may be used.
+  static absl::StatusOr<const Reducer*> FindRunning(Reduction reduction, DType dtype);
+
   // `total[i] = total[i] op x[i]`
   void Accumulate(const std::byte* x, std::byte* total, int64_t count) const {
     combine(total, 1, x, 1, total, count);

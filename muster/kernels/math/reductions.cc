@@ -132,7 +132,8 @@ struct Scan {
     MUSTER_RETURN_IF_ERROR(ExpectRank(context.input(1), 0, "the axis"));
     MUSTER_ASSIGN_OR_RETURN(const int64_t given, ReadInteger(context.input(1), "the axis"));
     MUSTER_ASSIGN_OR_RETURN(const int axis, NormalizeAxis(given, input.rank()));
-    MUSTER_ASSIGN_OR_RETURN(const Reducer* const reducer, Reducer::Find(reduction, input.dtype()));
+    MUSTER_ASSIGN_OR_RETURN(const Reducer* const reducer,
+                            Reducer::FindRunning(reduction, input.dtype()));
     MUSTER_ASSIGN_OR_RETURN(const Tensor x, Cast(input, reducer->dtype));
     MUSTER_ASSIGN_OR_RETURN(Tensor out, Identities(reduction, x.dtype(), x.shape()));
     if (x.size() > 0) Run(*reducer, x, AxisSplit::Around(x.shape(), axis), out);

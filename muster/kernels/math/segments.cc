@@ -81,12 +81,13 @@ void KeepUnlessBeaten(const void* total, int64_t /*total_step*/, const void* row
 }
 
 absl::StatusOr<Reducer> SegmentReducer(Reduction reduction, DType dtype) {
-  MUSTER_ASSIGN_OR_RETURN(const Reducer* const found, Reducer::Find(reduction, dtype));
+  MUSTER_ASSIGN_OR_RETURN(const Reducer* const found, Reducer::FindRunning(reduction, dtype));
   Reducer reducer = *found;
-  if (!IsFloating(dtype)) return reducer;
+  if (!IsFloating(dtype) || reduction == Reduction::kSum || reduction == Reduction::kProd)
+    return reducer;
   MUSTER_RETURN_IF_ERROR(Dispatch(kWideFloats, reducer.dtype, [&]<typename T>() {
-    if (reduction == Reduction::kMin) reducer.combine = KeepUnlessBeaten<T, std::less<>>;
-    if (reduction == Reduction::kMax) reducer.combine = KeepUnlessBeaten<T, std::greater<>>;
+    reducer.combine = reduction == Reduction::kMin ? KeepUnlessBeaten<T, std::less<>>
+                                                   : KeepUnlessBeaten<T, std::greater<>>;
   }));
   return reducer;
 }
@@ -172,8 +173,13 @@ absl::Status SparseSegments(KernelContext& context, Scaling scaling) {
   }
   MUSTER_ASSIGN_OR_RETURN(const int64_t count, CountSortedSegments(ids, given));
   MUSTER_RETURN_IF_ERROR(ExpectWithin(indices, 0, in.data.dim(0), "index"));
-  MUSTER_ASSIGN_OR_RETURN(Tensor sums, SumRows(in.data, indices, ids, count));
-  return SetResult(context, ScaleRows(std::move(sums), ids, scaling));
+  // Unlike the other segment ops, TensorFlow adds these in float32.
+  const DType dtype = in.data.dtype();
+  const bool narrow = dtype == DType::kFloat16 || dtype == DType::kBFloat16;
+  MUSTER_ASSIGN_OR_RETURN(const Tensor data, Cast(in.data, narrow ? DType::kFloat32 : dtype));
+  MUSTER_ASSIGN_OR_RETURN(Tensor sums, SumRows(data, indices, ids, count));
+  MUSTER_ASSIGN_OR_RETURN(sums, ScaleRows(std::move(sums), ids, scaling));
+  return SetResult(context, Cast(std::move(sums), dtype));
 }
 
 absl::Status SparseSegmentsGradient(KernelContext& context, Scaling scaling) {

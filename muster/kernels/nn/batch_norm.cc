@@ -68,11 +68,15 @@ absl::Status BatchNorm(KernelContext& context, const BatchNormOptions& options) 
   const bool reads_averages = !options.training || options.average_factor != 1;
   MUSTER_ASSIGN_OR_RETURN(const Channels channels,
                           CheckInputs(context, options, 1, reads_averages ? 4 : 2));
+  MUSTER_RETURN_IF_ERROR(ExpectRank(context.input(3), 1, "the mean"));
+  MUSTER_RETURN_IF_ERROR(ExpectRank(context.input(4), 1, "the variance"));
   const Tensor& scale = context.input(1);
   Overwritten x(context.TakeInput(0));
-  Tensor mean = options.training ? Tensor::Like(scale) : context.input(3);
-  Tensor variance = options.training ? Tensor::Like(scale) : context.input(4);
-  if (options.training) {
+  // TensorFlow gives NaN for the statistics of no elements, even those that it was given.
+  const bool measures = options.training || x.input().size() == 0;
+  Tensor mean = measures ? Tensor::Like(scale) : context.input(3);
+  Tensor variance = measures ? Tensor::Like(scale) : context.input(4);
+  if (measures) {
     MeasureChannels(channels, x.input().data<float>(), mean, variance);
     const float count = ElementsOfEachChannel(channels);
     const float bessel = count / std::max(count - 1, 1.0F);

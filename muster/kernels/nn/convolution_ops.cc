@@ -7,6 +7,7 @@
 #include "muster/kernels/nn/convolution.h"
 #include "muster/kernels/nn/fused_tail.h"
 #include "muster/kernels/nn/nn_ops.h"
+#include "muster/kernels/nn/padding_products.h"
 
 namespace muster::internal {
 namespace {
@@ -16,6 +17,7 @@ struct ConvolutionOptions {
   ImageSizes strides;
   // The filter is then [height, width, channels, outputs of each channel].
   bool depthwise;
+  bool multiplies_padding;
 
   static absl::StatusOr<ConvolutionOptions> Read(NodeInfo& node) {
     MUSTER_ASSIGN_OR_RETURN(const WindowOptions window, WindowOptions::Read(node));
@@ -24,7 +26,9 @@ struct ConvolutionOptions {
     if (const auto format = node.Get<std::string>("filter_format", "HWIO"); format != "HWIO") {
       return Unimplemented("the filter_format must be HWIO, but is ", Quote(format));
     }
-    return ConvolutionOptions{window, strides, node.op().starts_with("Depthwise")};
+    const DType dtype = node.Get("T", DType::kFloat32);
+    return ConvolutionOptions{window, strides, node.op().starts_with("Depthwise"),
+                              dtype == DType::kFloat16 || dtype == DType::kFloat64};
   }
 
   Arithmetic arithmetic() const { return depthwise ? Arithmetic::kFloats : Arithmetic::kSums; }
@@ -75,6 +79,9 @@ absl::Status Forward(KernelContext& context, const ConvolutionOptions& options,
                                             tail.MakeEpilogue<T>(context), y.mutable_data<T>());
     }));
   }
+  if (options.multiplies_padding) {
+    MUSTER_RETURN_IF_ERROR(AddPaddingProducts(context.run(), c, filter, TermPart::kOutput, y));
+  }
   return tail.Finish(context, std::move(y));
 }
 
@@ -112,6 +119,10 @@ absl::Status Backward(KernelContext& context, const ConvolutionOptions& options,
                              : Dispatch(kConvolutionTypes, dy.dtype(), [&]<typename T>() {
                                  return run(ConvolutionKernels<T>());
                                }));
+  if (options.multiplies_padding && options.depthwise) {
+    MUSTER_RETURN_IF_ERROR(AddPaddingProducts(context.run(), c, of_input ? other : dy,
+                                              of_input ? TermPart::kInput : TermPart::kTap, out));
+  }
   return SetResult(context, std::move(out));
 }
 

@@ -119,6 +119,17 @@ Kernel MakeBatchMatMulV2(NodeInfo& node) {
   };
 }
 
+// Its factors are dense all the same, and either may be bfloat16.
+Kernel MakeSparseMatMul(NodeInfo& node) {
+  const MatMulOptions options = {node.Get("transpose_a", false), node.Get("transpose_b", false)};
+  return [options](KernelContext& context) -> absl::Status {
+    MUSTER_ASSIGN_OR_RETURN(const Tensor a, Cast(context.input(0), DType::kFloat32));
+    MUSTER_ASSIGN_OR_RETURN(const Tensor b, Cast(context.input(1), DType::kFloat32));
+    MUSTER_RETURN_IF_ERROR(MeasureMatMul(a, b, options).status());
+    return SetResult(context, BatchMatMul(context.run(), a, b, options));
+  };
+}
+
 Kernel MakeBatchMatMulV3(NodeInfo& node) {
   return [options = ReadAdjoints(node),
           dtype = node.Get<DType>("Tout")](KernelContext& context) -> absl::Status {
@@ -153,6 +164,7 @@ absl::StatusOr<Tensor> BatchMatMul(const RunContext& run, const Tensor& a, const
 void AddMatMulOps(OpTable& ops) {
   ops.Add("MatMul", "a, b -> product", MakeMatMul);
   ops.Add("_FusedMatMul", "a, b, args* -> product", MakeMatMul);
+  ops.Add("SparseMatMul", "a, b -> product", MakeSparseMatMul);
   ops.Add("BatchMatMul", "x, y -> output", MakeBatchMatMul);
   ops.Add("BatchMatMulV2", "x, y -> output", MakeBatchMatMulV2);
   ops.Add("BatchMatMulV3", "x, y -> output", MakeBatchMatMulV3);

@@ -185,11 +185,27 @@ absl::Status SparseSoftmaxCrossEntropy(KernelContext& context) {
   });
 }
 
+// TensorFlow rounds each square to 16 bits, and then its half. So in float16 a large value gives
+// infinity, and small ones give nothing.
+absl::Status NarrowL2Loss(KernelContext& context) {
+  const Tensor& input = context.input(0);
+  return Dispatch(kNarrowFloats, input.dtype(), [&]<typename T>() {
+    const auto rounded = [](float x) { return static_cast<float>(T(x)); };
+    double sum = 0;
+    for (const T element : input.values<T>()) {
+      const auto x = static_cast<float>(element);
+      sum += rounded(rounded(x * x) / 2);
+    }
+    context.SetOutput(0, Tensor::Scalar(T(static_cast<float>(sum))));
+  });
+}
+
 absl::Status L2Loss(KernelContext& context) {
   const Tensor& input = context.input(0);
+  if (ElementSize(input.dtype()) == 2) return NarrowL2Loss(context);
   return Dispatch(kWideFloats, input.dtype(), [&]<typename T>() {
-    static constexpr int64_t kBlock =
-        1024;  // Blocks are added as doubles, so that errors stay small.
+    // Blocks are added as doubles, so that errors stay small.
+    static constexpr int64_t kBlock = 1024;
     double sum = 0;
     RunVectorized<T>([&sum, x = input.data<T>(), count = input.size()] {
       for (int64_t first = 0; first < count; first += kBlock) {
@@ -213,7 +229,7 @@ void AddSoftmaxOps(OpTable& ops) {
           Widening(Arithmetic::kFloats, {0, 1}, SoftmaxCrossEntropy, 2));
   ops.Add("SparseSoftmaxCrossEntropyWithLogits", "features, labels -> loss, backprop",
           Widening(Arithmetic::kFloats, {0}, SparseSoftmaxCrossEntropy, 2));
-  ops.Add("L2Loss", "t -> output", Widening(Arithmetic::kFloats, {0}, L2Loss));
+  ops.Add("L2Loss", "t -> output", L2Loss);
 }
 
 }  // namespace muster::internal

@@ -66,7 +66,7 @@ struct VolumeOptions {
 
   static absl::StatusOr<VolumeOptions> Read(NodeInfo& node) {
     if (const auto format = node.Get<std::string>("data_format", "NDHWC"); format != "NDHWC") {
-      return Unimplemented("the data_format must be NDHWC (channels_last), but is ", Quote(format));
+      return InvalidArgument("the data_format must be NDHWC or NCDHW, but is ", Quote(format));
     }
     VolumeOptions options;
     MUSTER_ASSIGN_OR_RETURN(options.same, ReadPadsToSame(node));

@@ -32,7 +32,7 @@ absl::StatusOr<ImageSizes> ToImageSizes(std::span<const int64_t> sizes, std::str
 
 absl::StatusOr<WindowOptions> WindowOptions::Read(NodeInfo& node) {
   if (const auto format = node.Get<std::string>("data_format", "NHWC"); format != "NHWC") {
-    return Unimplemented("the data_format must be NHWC (channels_last), but is ", Quote(format));
+    return InvalidArgument("the data_format must be NHWC or NCHW, but is ", Quote(format));
   }
   WindowOptions options;
   MUSTER_ASSIGN_OR_RETURN(

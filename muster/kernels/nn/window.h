@@ -103,7 +103,7 @@ absl::StatusOr<ImageSizes> ToImageSizes(std::span<const int64_t> sizes, std::str
 // A node's `padding`, `explicit_paddings` and `dilations`.
 class WindowOptions {
  public:
-  // Fails with UNIMPLEMENTED unless the `data_format` is NHWC, as TensorFlow does on a CPU.
+  // The `data_format` must be NHWC, which MoveChannelsLast has made of any NCHW.
   static absl::StatusOr<WindowOptions> Read(NodeInfo& node);
 
   // A window of `height` by `width` taps over images of shape `input`.

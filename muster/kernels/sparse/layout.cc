@@ -187,6 +187,9 @@ absl::Status SparseReshape(KernelContext& context) {
   }
   MUSTER_RETURN_IF_ERROR(ExpectRank(context.input(2), 1, "new_shape"));
   MUSTER_ASSIGN_OR_RETURN(const Integers wanted, ReadIntegers(context.input(2), "new_shape"));
+  if (std::ranges::count(wanted, -1) > 0 && std::ranges::count(wanted, 0) > 0) {
+    return InvalidArgument("cannot infer a size beside a 0 in ", ListToString(wanted));
+  }
   MUSTER_ASSIGN_OR_RETURN(const Shape shape, InferShape(original, Shape(wanted)));
   MUSTER_ASSIGN_OR_RETURN(const Tensor positions, FlattenIndices(indices, original));
   return SetResults(context, {ExpandPositions(positions.values<int64_t>(), shape),

@@ -131,13 +131,13 @@ absl::StatusOr<Nesting> ReadNesting(const KernelContext& context,
   return nesting;
 }
 
-// `wanted` is a scalar if the rank is unknown, and has -1 for each size that is.
+// `wanted` is -1 if the rank is unknown, and has -1 for each size that is.
 absl::StatusOr<Shape> DenseShape(const Tensor& wanted, const Nesting& nesting, const Shape& item) {
   Shape shape = {nesting.num_rows};
   for (const Partition& partition : nesting.partitions) shape.push_back(partition.width);
   const int outer_rank = shape.rank();
   shape = JoinShapes({shape, item});
-  if (wanted.rank() == 0) return shape;
+  if (wanted.rank() == 0 && ReadInteger(wanted, "shape").value_or(0) == -1) return shape;
   MUSTER_ASSIGN_OR_RETURN(const Integers sizes, ReadPerAxis(wanted, shape.rank(), "shape"));
   for (int axis = 0; axis < shape.rank(); ++axis) {
     if (sizes[axis] != -1) shape[axis] = sizes[axis];

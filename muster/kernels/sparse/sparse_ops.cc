@@ -10,6 +10,7 @@ void AddSparseOps(OpTable& ops) {
   AddSparseArithmeticOps(ops);
   AddSparseLayoutOps(ops);
   AddCountingOps(ops);
+  AddCtcOps(ops);
   AddCrossOps(ops);
 }
 

@@ -10,6 +10,7 @@ void AddSetOps(OpTable& ops);
 void AddSparseArithmeticOps(OpTable& ops);
 void AddSparseLayoutOps(OpTable& ops);
 void AddCountingOps(OpTable& ops);
+void AddCtcOps(OpTable& ops);
 void AddCrossOps(OpTable& ops);
 
 }  // namespace muster::internal

@@ -118,8 +118,9 @@ class Summary {
 
   // The part at `position` among those whose first axis is `axis`. Recurs once an axis.
   void Append(int axis, int64_t position) {
+    if (edge_ == 0 && tensor_.dtype() == DType::kBool) return;  // Nor does TensorFlow show these.
     if (axis == tensor_.rank()) {
-      out_ += ElementText(position);
+      out_ += edge_ == 0 ? "..." : ElementText(position);
       return;
     }
     const int64_t size = tensor_.dim(axis);

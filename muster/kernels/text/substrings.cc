@@ -44,11 +44,12 @@ absl::StatusOr<Kernel> MakeLength(NodeInfo& node) {
 }
 
 // Nothing if the position is out of range. As in TensorFlow, a negative length takes all remaining
-// bytes, but no characters.
+// bytes, but no characters, and cannot count those from the end.
 std::optional<std::string_view> Substring(std::string_view text, int64_t position, int64_t length,
                                           bool characters) {
   const int64_t size = characters ? CountCharacters(text) : std::ssize(text);
   if (position < -size || position > size) return std::nullopt;
+  if (characters && position < 0 && length < 0) return std::nullopt;
   if (position < 0) position += size;
   if (!characters) return text.substr(position, length);
   text.remove_prefix(CharacterBytes(text, position));

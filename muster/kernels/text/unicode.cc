@@ -1,7 +1,7 @@
 // Ops between encoded text and code points, and changes of case. ICU knows the encodings.
-#include <unicode/bytestream.h>
-#include <unicode/casemap.h>
+#include <unicode/locid.h>
 #include <unicode/ucnv.h>
+#include <unicode/unistr.h>
 #include <unicode/uscript.h>
 
 #include <array>
@@ -201,16 +201,12 @@ absl::StatusOr<Kernel> MakeTranscode(NodeInfo& node) {
 
 absl::Status ChangeUtf8Case(const std::string& text, bool upper, std::string& out) {
   MUSTER_RETURN_IF_ERROR(ExpectIcuLength(text));
-  constexpr const char* kRootLocale = "";
-  icu::StringByteSink<std::string> sink(&out);
-  UErrorCode error = U_ZERO_ERROR;
-  if (upper) {
-    icu::CaseMap::utf8ToUpper(kRootLocale, 0, text, sink, nullptr, error);
-  } else {
-    icu::CaseMap::utf8ToLower(kRootLocale, 0, text, sink, nullptr, error);
-  }
-  if (U_FAILURE(error) == 0) return absl::OkStatus();
-  return InvalidArgument("cannot change the case of ", Quote(text), ": ", u_errorName(error));
+  // As in TensorFlow, the text ends at a NUL, and what is not UTF-8 becomes U+FFFD.
+  icu::UnicodeString wide = icu::UnicodeString::fromUTF8(text.c_str());
+  const icu::Locale& root = icu::Locale::getRoot();
+  (upper ? wide.toUpper(root) : wide.toLower(root)).toUTF8String(out);
+  return wide.isBogus() != 0 ? ResourceExhausted("cannot change the case of ", Quote(text))
+                             : absl::OkStatus();
 }
 
 template <bool kUpper>

@@ -99,6 +99,35 @@ def _binary(c: Cases) -> None:
         c.op_fails(op, c.random([2]), c.random([3]))
 
 
+def _complex_infinities(c: Cases) -> None:
+    """TensorFlow's vector code gives other answers for products, quotients and roots, so those go one by one."""
+
+    def one_by_one(op: str, *inputs: Array) -> None:
+        def whole(*xs: tf.Tensor) -> tf.Tensor:
+            return getattr(tf.raw_ops, op)(**dict(zip("xy", xs, strict=False)))
+
+        def model(*xs: tf.Tensor) -> tf.Tensor:
+            return tf.map_fn(lambda each: whole(*each), xs, fn_output_signature=xs[0].dtype)
+
+        c.graph_like(op, whole, model, *inputs)
+
+    parts = [0.0, 1.5, -1.0, np.inf, -np.inf, np.nan]
+    for dtype in COMPLEXES:
+        z = array([complex(real, imag) for real in parts for imag in parts], dtype)
+        x, y = np.repeat(z, len(z)), np.tile(z, len(z))
+        for op in "Neg Rsqrt Exp Expm1 Log Log1p Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh".split():
+            c.op(op, z)
+        for op in ["ComplexAbs", "Angle"]:
+            c.op(op, z, Tout=dtype.real_dtype)
+        for op in ["Pow", "Xlogy", "Xlog1py"]:
+            c.op(op, z[:, None], z)
+        for op in ["Sign", "Square", "Sqrt", "Reciprocal"]:
+            one_by_one(op, z)
+        for op in ["Mul", "MulNoNan", "RealDiv", "DivNoNan", "SquaredDifference", "Xdivy"]:
+            one_by_one(op, x, y)
+    c.op("Expm1", array([88.5, 89], tf.complex64))
+
+
 def _divisions(c: Cases) -> None:
     for op in DIVISIONS.split():
         for dtype in supported(op):
@@ -227,5 +256,15 @@ def _compounds(c: Cases) -> None:
 
 
 def add_cases(c: Cases) -> None:
-    for add in [_unary, _binary, _divisions, _broadcasting, _casts, _complex_parts, _selections, _compounds]:
+    for add in [
+        _unary,
+        _binary,
+        _complex_infinities,
+        _divisions,
+        _broadcasting,
+        _casts,
+        _complex_parts,
+        _selections,
+        _compounds,
+    ]:
         add(c)

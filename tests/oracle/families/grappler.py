@@ -62,6 +62,15 @@ def add_products(c: Cases) -> None:
         build = fused(op, fused_ops=["BiasAdd", "Add", "Relu"], **attrs)
         other = small(*product(*inputs).shape)
         c.graph_like(op, build, lambda x, w, b, y, p=product: tf.nn.relu(p(x, w) + b + y), *inputs, small(4), other)
+    for steps in (["BiasAdd", "Relu"], ["BiasAdd", "Tanh"]):
+        c.graph_like(
+            "channels first",
+            fused("_FusedConv2D", fused_ops=steps, data_format="NCHW", **window(4)),
+            lambda x, w, b, step=STEPS[steps[1]]: tf.transpose(
+                step(tf.nn.conv2d(tf.transpose(x, [0, 2, 3, 1]), w, **window(4)) + b), [0, 3, 1, 2]
+            ),
+            *(small(1, 2, 3, 3), small(2, 2, 2, 4), small(4)),
+        )
     c.graph_like(
         "padded volumes",
         fused("_FusedConv3D", fused_ops=["BiasAdd"], padding_list=[0, 0, 1, 0, 0, 2, 0, 0, 0, 0], **window(5)),

@@ -111,6 +111,20 @@ def add_response_normalization(c: Cases) -> None:
     c.op_fails("LRNGrad", x, x, x[:1])
 
 
+def add_crop_gradients(c: Cases) -> None:
+    images, sources = c.random([2, 4, 5, 2], low=-1, high=1), i32([1, 0, 1])
+    boxes = f32([[0.1, 0.2, 0.9, 0.7], [0.8, 1.3, -0.2, 0.1], [0, 0, 1, 1]])
+    for size in ([3, 4], [1, 1], [4, 1]):
+        gradient = c.random([3, *size, 2], low=-1, high=1)
+        for method, dtype in [("bilinear", tf.float32), ("nearest", tf.float16)]:
+            c.op("CropAndResizeGradImage", gradient, boxes, sources, i32(images.shape), T=dtype, method=method)
+        c.op("CropAndResizeGradBoxes", gradient, images, boxes, sources, check=close(4))
+    c.op("CropAndResizeGradBoxes", gradient[:0], images, boxes[:0], sources[:0])
+    c.op_fails("CropAndResizeGradBoxes", gradient, images, boxes, sources + 1)
+    c.op_fails("CropAndResizeGradImage", gradient, boxes, sources, [2, 4, 5, 3], T=tf.float32)
+
+
 def add_cases(c: Cases) -> None:
     for add in (add_colors, add_resampling, add_warping, add_patches, add_volumes, add_response_normalization):
         add(c)
+    add_crop_gradients(c)

@@ -176,6 +176,24 @@ def transforms(c: Cases) -> None:
     c.op_fails("IRFFT", c.random([2], tf.complex64), [4])
 
 
+def least_squares(c: Cases) -> None:
+    for dtype in WIDE_FLOATS + COMPLEXES:
+        for rows, columns in [(5, 2), (2, 4)]:
+            a, b = c.random([2, rows, columns], dtype, -1, 1), c.random([2, rows, 3], dtype, -1, 1)
+            for fast, l2 in [(True, 0), (True, 0.5), (False, 0.5)]:
+                c.op("MatrixSolveLs", a, b, np.float64(l2), fast=fast, check=close(10))
+    singular, b = f32([[1, 2], [0, 0], [2, 4]]), f32([[1], [2], [3]])
+    c.op("MatrixSolveLs", singular, b, np.float64(0), fast=False, check=CLOSE)
+    c.op("MatrixSolveLs", singular[:, :0], b, np.float64(0))
+    c.op_fails("MatrixSolveLs", 0 * singular, b, np.float64(0))
+    c.op_fails("MatrixSolveLs", singular, b, np.float64(-1))
+    c.op_fails("MatrixSolveLs", singular, b[1:], np.float64(1))
+    c.op("SparseMatMul", singular, b, transpose_a=True, a_is_sparse=True)
+    c.op("SparseMatMul", singular, array(singular, tf.bfloat16), transpose_b=True)
+    c.op_fails("SparseMatMul", singular, b)
+
+
 def add_cases(c: Cases) -> None:
     for add in (einsums, diagonals, solvers, factorizations, transforms):
         add(c)
+    least_squares(c)

@@ -127,6 +127,8 @@ def _losses(c: Cases) -> None:
     c.op(sparse, c.random([0, 3]), i64([]))
     for shape, wrong in [([2, 3], [0, 3]), ([2, 3], [-1, 0]), ([2, 3], [0]), ([2, 3], [[0, 1]]), ([1, 0], [0])]:
         c.op_fails(sparse, c.random(shape), i64(wrong))
+    for value in [1e-4, 3e-4, 1e-3, 300]:  # The square is lost, rounded or infinite.
+        c.op("L2Loss", array([value] * 100, tf.float16), check=EXACT)
     for shape in [[], [0], [2500]]:
         c.op("L2Loss", _small(c, shape))
 
@@ -222,6 +224,80 @@ def _pooling(c: Cases) -> None:
     c.op_fails("AvgPoolGrad", i32([1, 4, 4]), y, **two)
 
 
+def _padding_products(c: Cases) -> None:
+    """For these dtypes TensorFlow multiplies the padding, with oneDNN or without."""
+    for dtype, stride in itertools.product([tf.float16, tf.float64], [1, 2]):
+        window: dict[str, Any] = {"strides": [1, stride, stride, 1], "padding": "SAME"}
+        x, weights = c.random([2, 3, 5, 2], dtype, 1, 2), _small(c, [3, 3, 2, 2], dtype)
+        weights[0, 1, 1, 0], weights[2, 2, 0, 1] = np.inf, np.nan
+        for op, depth in [("Conv2D", 2), ("DepthwiseConv2dNative", 4)]:
+            gradient = _small(c, [2, -(-3 // stride), -(-5 // stride), depth], dtype)
+            c.op(op, np.round(x), weights, **window)
+            c.op(f"{op}BackpropInput", i32(x.shape), weights, gradient, **window)
+            gradient[1, 0, 1, 1] = np.inf
+            c.op(f"{op}BackpropFilter", np.round(x), i32(weights.shape), gradient, **window)
+
+
+def _with_channels_first(c: Cases, op: str, roles: str, inputs: dict[str, Array], **attrs: Any) -> None:
+    """Only oneDNN's kernels take this layout. `roles` has `i` for images, `s` for sizes, and `-` for a filter."""
+    rank = max(x.ndim for x in inputs.values())
+    first, last = [0, rank - 1, *range(1, rank - 1)], [0, *range(2, rank), 1]
+
+    def moved(role: str, x: Any, order: list[int]) -> Any:
+        return tf.transpose(x, order) if role == "i" else tf.gather(x, order) if role == "s" else x
+
+    def build(*xs: tf.Tensor) -> tf.Tensor:
+        lists = {k: np.reshape(v, [rank, -1])[first].ravel().tolist() for k, v in attrs.items() if k != "padding"}
+        layout = "NCHW" if rank == 4 else "NCDHW"
+        return getattr(tf.raw_ops, op)(**dict(zip(inputs, xs, strict=True)), **(attrs | lists), data_format=layout)
+
+    def model(*xs: tf.Tensor) -> tf.Tensor:
+        given = {name: moved(role, x, last) for name, role, x in zip(inputs, roles, xs, strict=True)}
+        return moved("-" if "Filter" in op else "i", getattr(tf.raw_ops, op)(**given, **attrs), first)
+
+    values = [np.asarray(moved(role, x, first)) for role, x in zip(roles, inputs.values(), strict=True)]
+    c.graph_like(f"{op} with channels first", build, model, *values)
+
+
+def _channels_first(c: Cases) -> None:
+    images, volumes = _small(c, [2, 5, 4, 3]), _small(c, [1, 3, 5, 4, 3])
+    explicit = {"strides": [1, 2, 2, 1], "padding": "EXPLICIT", "explicit_paddings": [0, 0, 2, 0, 0, 1, 0, 0]}
+    convolutions: list[tuple[str, str, Array, dict[str, Any]]] = [
+        ("Conv2D", "", images, {"strides": [1, 2, 1, 1], "padding": "SAME"}),
+        ("Conv2D", "", images, explicit),
+        ("DepthwiseConv2dNative", "", images, explicit),
+        ("Conv3D", "V2", volumes, {"strides": [1, 1, 2, 3, 1], "padding": "SAME"}),
+    ]
+    for op, suffix, x, attrs in convolutions:
+        weights = _small(c, [2] * (x.ndim - 2) + [3, 2])
+        dy = _small(c, getattr(tf.raw_ops, op)(input=x, filter=weights, **attrs).shape)
+        _with_channels_first(c, op, "i-", {"input": x, "filter": weights}, **attrs)
+        inputs = {"input_sizes": i32(x.shape), "filter": weights, "out_backprop": dy}
+        _with_channels_first(c, f"{op}BackpropInput{suffix}", "s-i", inputs, **attrs)
+        inputs = {"input": x, "filter_sizes": i32(weights.shape), "out_backprop": dy}
+        _with_channels_first(c, f"{op}BackpropFilter{suffix}", "i-i", inputs, **attrs)
+    inputs = {"input": images, "filter": _small(c, [2, 2, 3, 2])}
+    _with_channels_first(c, "Conv2D", "i-", inputs, strides=ONES, dilations=[1, 2, 1, 1], padding="VALID")
+    for suffix, x, sizes in [("3D", volumes, [1, 2, 3, 2, 1]), ("", images, [1, 3, 2, 1])]:
+        window: dict[str, Any] = {"ksize": sizes, "strides": sizes, "padding": "SAME"}
+        y = tf.nn.max_pool(x, **window).numpy()
+        dy = _small(c, y.shape)
+        pooled = {"orig_input": x, "orig_output": y, "grad": dy}
+        _with_channels_first(c, f"MaxPool{suffix}", "i", {"input": x}, **window)
+        _with_channels_first(c, f"MaxPool{suffix}Grad", "iii", pooled, **window)
+        _with_channels_first(c, f"AvgPool{suffix}", "i", {"input" if suffix else "value": x}, **window)
+        _with_channels_first(c, f"AvgPool{suffix}Grad", "si", {"orig_input_shape": i32(x.shape), "grad": dy}, **window)
+    given = {"ksize": i32(sizes), "strides": i32(sizes)}
+    _with_channels_first(c, "MaxPoolV2", "iss", {"input": images} | given, padding="SAME")
+    _with_channels_first(c, "MaxPoolGradV2", "iiiss", pooled | given, padding="SAME")
+    for listed in [i32([1, 2, 3, 4]), i64([5, 6]), c.random([4, 2], tf.int32)]:
+        c.op("DataFormatVecPermute", listed)
+        c.op("DataFormatVecPermute", listed, src_format="NCHW", dst_format="WHCN")
+    c.op("DataFormatVecPermute", i32([1, 2, 3]), src_format="NCDHW", dst_format="NHWDC")
+    c.op_fails("DataFormatVecPermute", i32([1, 2, 3]))
+    c.op_fails("DataFormatVecPermute", i32([1, 2, 3, 4]), dst_format="NCDW")
+
+
 def _batch_norm(c: Cases, shape: list[int], dtype: tf.DType, layout: str, training: bool, **attrs: Any) -> None:
     x, gradient = c.random(shape, dtype, -2, 2), c.random(shape, dtype, -1, 1)
     scale, offset, mean, variance = (c.random([shape[layout.index("C")]], low=0.5, high=2) for _ in range(4))
@@ -243,10 +319,12 @@ def _batch_norms(c: Cases) -> None:
     x, each, none = c.random([2, 2, 2, 3]), c.random([3], low=1), f32([])
     c.op("FusedBatchNormV3", x, each, each, none, none, fetch=range(5))
     c.op("FusedBatchNormV3", x[:0], each, each, none, none, fetch=range(3))
+    c.op("FusedBatchNormV3", x[:0], each, each, each, each, is_training=False, fetch=range(3))
     c.op("FusedBatchNormGradV3", x[:0], x[:0], each, each, each, f32(0), fetch=range(3))
     c.op_fails("FusedBatchNormV3", x, each, each, none, none, is_training=False)
     c.op_fails("FusedBatchNormV3", x, each, each, none, none, exponential_avg_factor=0.5)
     c.op_fails("FusedBatchNormV3", x, each[:2], each, each, each)
+    c.op_fails("FusedBatchNormV3", x, each, each, each[None], each)
     c.op_fails("FusedBatchNormV3", x[0], each, each, each, each)
     c.op_fails("FusedBatchNormGradV3", x[:1], x, each, each, each, f32(0))
     c.op_fails("FusedBatchNormGradV3", x, x, each, none, each, f32(0))
@@ -276,3 +354,5 @@ def _resizes(c: Cases) -> None:
 def add_cases(c: Cases) -> None:
     for add in [_matmuls, _fused_ops, _biases, _activations, _losses, _convolutions, _pooling, _batch_norms, _resizes]:
         add(c)
+    _padding_products(c)
+    _channels_first(c)

@@ -194,6 +194,33 @@ def _sparse_segments(c: Cases) -> None:
         c.op_fails(f"{op}Grad", c.random([2, 2]), indices, ids, 6)
 
 
+def _running_totals(c: Cases) -> None:
+    """Long enough that rounding to 16 bits at each step, or only once, shows."""
+    for dtype in [tf.float16, tf.bfloat16]:
+        x, factors, ids = c.random([300], dtype, 0, 1), c.random([300], dtype, 0.9, 1.1), i32([0] * 200 + [1] * 100)
+        for flag in [False, True]:
+            c.op("Cumsum", x, 0, reverse=flag, exclusive=flag, check=EXACT)
+            c.op("Cumprod", factors, 0, reverse=flag, check=EXACT)
+        for kind, data in [("Sum", x), ("Prod", factors)]:
+            c.op(f"Segment{kind}", data, ids, check=EXACT)
+            c.op(f"UnsortedSegment{kind}", data, ids[::-1], 2, check=EXACT)
+            c.op(f"UnsortedSegment{kind}", np.tile(data[:, None], 19), ids[::-1], 2, check=EXACT)
+        c.op("SegmentMean", x, ids)
+        for op in ["SparseSegmentSum", "SparseSegmentMean"]:
+            c.op(op, x, i32(range(300)), ids)
+        c.op("SparseSegmentSumGrad", x, ids, i32(range(300)), 2)
+
+
 def add_cases(c: Cases) -> None:
-    for add in [_reductions, _scans, _rankings, _searches, _distinct, _histograms, _segments, _sparse_segments]:
+    for add in [
+        _reductions,
+        _scans,
+        _rankings,
+        _searches,
+        _distinct,
+        _histograms,
+        _segments,
+        _running_totals,
+        _sparse_segments,
+    ]:
         add(c)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from dtypes import EACH_SIZE, INDICES, Array, array, f32, i32, i64, strings, supported
-from recorder import CLOSE, EXACT, Cases
+from recorder import CLOSE, EXACT, Cases, close
 
 NO_INDICES = np.zeros([0, 2], np.int64)
 
@@ -41,6 +41,7 @@ def layouts(c: Cases) -> None:
     for wanted in ([24], [-1, 4], [2, 3, 4], [3, 2, -1, 2]):
         c.op("SparseReshape", indices, shape, wanted)
     c.op("SparseReshape", NO_INDICES, [0, 3], [-1, 1])
+    c.op_fails("SparseReshape", NO_INDICES, [0, 3], [-1, 0])
     for wanted in ([23], [-1, 5], [-1, -1], [-2, -12], [0, -1]):
         c.op_fails("SparseReshape", indices, shape, wanted)
 
@@ -138,6 +139,7 @@ def ragged_to_dense(c: Cases) -> None:
         c.op(op, i64(shape), values, 0, [i64(2), i64([0, 0, 1]), ids[1]], row_partition_types=kinds)
         kinds = ["ROW_SPLITS", "VALUE_ROWIDS"]
         c.op(op, i64(shape), values, 0, [i64([0, 2, 3]), ids[1]], row_partition_types=kinds)
+    c.op_fails(op, i64(3), f32([1, 2, 3, 4, 5]), 0.0, splits, **by_splits)
     c.op_fails(op, i64([-1]), c.random([5]), 0.0, splits, **by_splits)
     c.op_fails(op, i64([-1, -1, 3]), c.random([5, 2]), 0.0, splits, **by_splits)
     c.op_fails(op, unknown, c.random([5, 2]), c.random([3]), splits, **by_splits)
@@ -168,7 +170,53 @@ def ragged(c: Cases) -> None:
     c.op_fails("RaggedRange", [[0]], 3, 1)
 
 
+def sparse_counts(c: Cases) -> None:
+    values, weights, none = i64([3, 1, 3, 0, 7, 7]), f32([1, 2, 3, 4, 5, -5]), i32([])
+    indices = i64([[0, 0], [0, 1], [0, 2], [2, 0], [2, 1], [2, 3]])
+    options: list[dict[str, Any]] = [{}, {"minlength": 12}, {"maxlength": 4}, {"maxlength": 9}, {"maxlength": 0}]
+    for attrs in [*options, {"binary_output": True}]:
+        attrs = {"binary_output": False} | attrs
+        for given in (weights, none):
+            c.op("DenseCountSparseOutput", i32(values), given, **attrs)
+            c.op("DenseCountSparseOutput", values.reshape(2, 3), given.reshape(2, -1 if given.size else 0), **attrs)
+            c.op("RaggedCountSparseOutput", [0, 3, 3, 6], values, given, **attrs)
+            c.op("SparseCountSparseOutput", indices, values, [4, 4], given, **attrs)
+    c.op("DenseCountSparseOutput", i64([]), none, binary_output=False)
+    c.op("SparseCountSparseOutput", i64([[0], [2]]), values[:2], [3], none, binary_output=False)
+    for wrong, given in [(-values, none), (values, weights[1:]), (values.reshape(1, 2, 3), none)]:
+        c.op_fails("DenseCountSparseOutput", wrong, given, binary_output=False)
+    c.op_fails("RaggedCountSparseOutput", [0, 3], values, none, binary_output=False)
+    c.op_fails("SparseCountSparseOutput", indices, values, [2, 4], none, binary_output=False)
+
+
+def ctc(c: Cases) -> None:
+    def labels(*rows: list[int]) -> list[Array]:
+        indices = [[i, j] for i, row in enumerate(rows) for j in range(len(row))]
+        return [i64(indices).reshape(-1, 2), i32([label for row in rows for label in row])]
+
+    for dtype in (tf.float32, tf.float64):
+        logits = c.random([6, 3, 4], dtype, -2, 2)
+        for flag in ("preprocess_collapse_repeated", "ctc_merge_repeated"):
+            for value in (False, True):
+                # TensorFlow adds logarithms in float32, whatever the dtype.
+                attrs: dict[str, Any] = {flag: value, "check": close(1 if dtype == tf.float32 else 1e7)}
+                c.op("CTCLoss", logits, *labels([0, 1, 1, 2], [2], [0, 0, 3]), [6, 4, 5], **attrs)
+        for merge, blank in [(False, -1), (True, -1), (True, 0), (False, -3)]:
+            c.op("CTCGreedyDecoder", logits, [6, 0, 4], merge_repeated=merge, blank_index=blank, check=CLOSE)
+    logits = c.random([3, 2, 4], low=-2, high=2)
+    c.op("CTCLoss", logits, *labels([1, 1], [0]), [2, 1], check=CLOSE)  # The first row has no path.
+    c.op_fails("CTCLoss", logits, *labels([], [0]), [2, 3])
+    c.op("CTCLoss", logits, *labels([0, 1, 2], [0]), [2, 3], ignore_longer_outputs_than_inputs=True, check=CLOSE)
+    for rows, lengths in [([0, 1, 2], [2, 3]), ([3, 0], [3, 3]), ([-1], [3, 3]), ([0], [4, 3]), ([0], [3])]:
+        c.op_fails("CTCLoss", logits, *labels(rows, [0]), lengths)
+    c.op_fails("CTCLoss", logits, [[1, 0], [0, 0]], [0, 1], [3, 3])
+    c.op_fails("CTCGreedyDecoder", logits, [4, 3])
+    c.op_fails("CTCGreedyDecoder", logits, [3, 3], blank_index=4)
+
+
 def add_cases(c: Cases) -> None:
     c.check = EXACT
     for add in (layouts, arithmetic, sets, ragged_to_dense, ragged):
         add(c)
+    sparse_counts(c)
+    ctc(c)

@@ -103,8 +103,29 @@ def add_odds(c: Cases) -> None:
     c.op("UnicodeScript", [[97, 0x4E00, 0x3B1], [32, -1, 0x110000]])
 
 
+def add_symmetric_quantization(c: Cases) -> None:
+    op = "QuantizeAndDequantizeV4"
+    for dtype in WIDE_FLOATS:
+        x, gradient = c.random([2, 3, 4], dtype, -2, 3), c.random([2, 3, 4], dtype)
+        for axis, low, high in [(-1, -1, 2), (-1, -3, 0.5), (1, [-1, 0, -2], [1, 2, 0.25])]:
+            ends = array(low, dtype), array(high, dtype)
+            for given, signed in itertools.product([False, True], repeat=2):
+                c.op(op, x, *ends, axis=axis, range_given=given, signed_input=signed, num_bits=4)
+            c.op(f"{op}Grad", gradient, x, *ends, axis=axis)
+    halves = f32([-200, -2.5, -0.5, 0.5, 1.5, 2.5, 200])
+    for mode, narrow in itertools.product(["HALF_UP", "HALF_TO_EVEN"], [False, True]):
+        c.op(op, halves, -128.0, 127.0, range_given=True, round_mode=mode, narrow_range=narrow)
+    c.op("QuantizeAndDequantizeV2", halves, 0.0, 0.0)
+    c.op(op, f32([0, 0]), 0.0, 0.0)
+    c.op(op, f32([]), 0.0, 0.0)
+    c.op_fails(op, halves, 1.0, 0.0, range_given=True)
+    c.op_fails(op, halves, 0.0, 1.0, axis=1)
+    c.op_fails(op, halves, 0.0, 1.0, num_bits=0)
+
+
 def add_cases(c: Cases) -> None:
     add_functions(c)
     c.check = EXACT
     for add in (add_quantization, add_subnormals, add_edges, add_odds):
         add(c)
+    add_symmetric_quantization(c)

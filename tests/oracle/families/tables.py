@@ -79,7 +79,19 @@ def add_destruction(c: Cases) -> None:
     c.graph("anonymous", destroying(table("AnonymousMutableHashTable"), "LookupTableSizeV2"), f32([1]))
 
 
+def add_filling(c: Cases) -> None:
+    def from_dataset(keys: tf.Tensor, values: tf.Tensor) -> Any:
+        table = tf.raw_ops.AnonymousHashTable(key_dtype=tf.string, value_dtype=tf.int64)
+        entries = tf.data.experimental.to_variant(tf.data.Dataset.from_tensor_slices((keys, values)))
+        with tf.control_dependencies([tf.raw_ops.InitializeTableFromDataset(table_handle=table, dataset=entries)]):
+            return tf.raw_ops.LookupTableFindV2(table_handle=table, keys=["b", "z"], default_value=i64(-1))
+
+    c.graph("from a dataset", from_dataset, strings(["a", "b", "a"]), i64([4, 5, 4]))
+    c.graph_fails("a key with two values", from_dataset, strings(["a", "a"]), i64([4, 5]), known_shapes=True)
+
+
 def add_cases(c: Cases) -> None:
     c.check = EXACT
     add_dense(c)
     add_destruction(c)
+    add_filling(c)

@@ -37,6 +37,17 @@ def add_printing(c: Cases) -> None:
     c.op_fails("StringFormat", [numbers], template="%s %s")
 
 
+def add_oddities(c: Cases) -> None:
+    for shape in [[2, 0], [0, 2], [7, 0], [3], [2, 3], [2, 1, 2], []]:
+        for edge in [-1, 0, 1]:
+            c.op("StringFormat", [c.random(shape, tf.int32)], summarize=edge)
+            c.op("StringFormat", [c.random(shape, tf.bool)], summarize=edge)
+    c.op("Substr", "héllo", 3, -2, unit="UTF8_CHAR")
+    c.op_fails("Substr", "héllo", -3, -1, unit="UTF8_CHAR")
+    for op in ["StringLower", "StringUpper"]:
+        c.op(op, strings([b"\xffA\xc3\xa9", b"a\xe6\x97B", b"aB\x00cD"]), encoding="utf-8")
+
+
 def add_joining(c: Cases) -> None:
     c.op("StringJoin", [WORDS, strings("x"), WORDS], separator="--")
     c.op("StringJoin", [strings("a"), strings("b")])
@@ -149,5 +160,15 @@ def add_unicode(c: Cases) -> None:
 
 def add_cases(c: Cases) -> None:
     c.check = EXACT
-    for add in (add_printing, add_joining, add_ngrams, add_splitting, add_parts, add_hashing, add_regexes, add_unicode):
+    for add in (
+        add_printing,
+        add_oddities,
+        add_joining,
+        add_ngrams,
+        add_splitting,
+        add_parts,
+        add_hashing,
+        add_regexes,
+        add_unicode,
+    ):
         add(c)

@@ -96,7 +96,29 @@ def add_stages(c: Cases) -> None:
     c.graph_fails("parsed", parsed, strings([example(i=[1, 2])]), known_shapes=True)
 
 
+def add_ragged_gradients(c: Cases) -> None:
+    def of_rows(values: tf.Tensor) -> tf.Tensor:
+        rows = tf.RaggedTensor.from_row_splits(values, [0, 2, 2, 5], validate=False)
+        return tf.gradients(tf.map_fn(tf.square, rows).flat_values, values)[0]
+
+    def of_shared_rows(values: tf.Tensor) -> tf.Tensor:
+        packed = tf.RaggedTensor.from_row_splits(values, [0, 2, 2, 5], validate=False)._to_variant()
+        a, b = (tf.RaggedTensor._from_variant(packed, tf.float32, 1, row_splits_dtype=tf.int64) for _ in range(2))
+        return tf.gradients(tf.square(a.flat_values) + b.flat_values, values)[0]
+
+    def of_whole(values: tf.Tensor) -> tf.Tensor:
+        rows = tf.RaggedTensor.from_row_splits(values, [0, 2, 2, 5], validate=False)
+        back = tf.RaggedTensor._from_variant(rows._to_variant(), tf.float32, 1, row_splits_dtype=tf.int64)
+        return tf.gradients(tf.square(back.flat_values), values)[0]
+
+    for shape in ([5], [5, 2]):
+        c.graph("gradient of mapped rows", of_rows, c.random(shape))
+        c.graph("gradient of rows that are read twice", of_shared_rows, c.random(shape))
+        c.graph("gradient of a packed tensor", of_whole, c.random(shape))
+
+
 def add_cases(c: Cases) -> None:
     c.check = EXACT
     for add in (add_tensors, add_constants, add_arrays, add_stages):
         add(c)
+    add_ragged_gradients(c)
