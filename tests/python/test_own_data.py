@@ -173,7 +173,7 @@ def test_a_guess_at_the_labels_gets_a_warning(train, write, header, flags, warni
 
 @pytest.mark.parametrize(("name", "numbers"), [("", range(300)), ("", range(300, 0, -1)), ("ID", range(900, 0, -3))])
 def test_row_numbers_are_left_out_wherever_they_are(train, write, clean_hash, name, numbers):
-    last = train(write(text_of([[*row, n] for n, row in zip(numbers, ROWS)], [*HEADER, name])), *COLUMNS)
+    last = train(write(text_of([[*row, n] for n, row in zip(numbers, ROWS, strict=True)], [*HEADER, name])), *COLUMNS)
     assert "it numbers the rows" in last["log"] and last["weights_hash"] == clean_hash
 
 
