@@ -1,5 +1,7 @@
 """Drives TFF's ExecutorGroup as each version of TFF's client would, without TensorFlow."""
 
+import re
+
 import pytest
 from wire_values import INT32, fails, named, number, number_in
 
@@ -89,6 +91,31 @@ def test_an_endless_sequence_never_passes_for_a_list(pb, executor):
     executor.echo({"sequence": {"element_type": INT32, "element": [{"flat_value": [number(1)["array"]]}]}})
     with fails("RESOURCE_EXHAUSTED", "cannot be sent as a list"):
         result_of(executor, counting(pb, 3, -1))
+
+
+def test_the_log_says_why_a_sequence_has_no_list(pb, start_worker):
+    with start_worker() as worker:
+        result_of(Executor(pb, worker.channel, 3), counting(pb, 3, -1))
+        worker.process.terminate()
+        assert re.search("graph alone: .* cannot be sent as a list.* send any sequence", worker.process.stderr.read())
+
+
+def test_a_print_logs_only_its_first_lines(pb, start_worker):
+    seven = {"tensor": {"dtype": "DT_INT32", "tensor_shape": {}, "int_val": [7]}}
+    attrs = {"first_n": {"i": 2}, "message": {"s": b"lucky"}}
+    nodes = [{"name": "x", "op": "Const", "attr": {"value": seven}}]
+    nodes.append({"name": "y", "op": "Print", "input": ["x", "x"], "attr": attrs})
+    graph = pb.graph.GraphDef(node=nodes).SerializeToString()
+    leaf = {
+        "graph_def": {"type_url": "type.googleapis.com/tensorflow.GraphDef", "value": graph},
+        "result": {"tensor": {"tensor_name": "y:0"}},
+    }
+    with start_worker() as worker:
+        executor = Executor(pb, worker.channel, 3)
+        for _ in range(5):
+            assert number_in(result_of(executor, {"type": {"function": {"result": INT32}}, "leaf": leaf})) == 7
+        worker.process.terminate()
+        assert worker.process.stderr.read().count("lucky [7]") == 2
 
 
 def test_results_have_no_names_and_a_member_for_each_client(executor):

@@ -16,13 +16,17 @@ using PlanPointer = std::shared_ptr<const Plan>;
 using Tensors = absl::FixedArray<Tensor, 8>;
 
 // A scalar is true unless it is zero or an empty string. Any other tensor is true unless it is
-// empty.
-absl::StatusOr<bool> IsTrue(const Tensor& condition) {
+// empty. But where TensorFlow would lower the node to Switch and Merge, as it does for tf.cond and
+// tf.while_loop, only a scalar will do.
+absl::StatusOr<bool> IsTrue(const Tensor& condition, bool lowered) {
+  if (lowered && condition.rank() > 0) return ExpectRank(condition, 0, "the condition");
   if (condition.rank() > 0) return condition.size() > 0;
   return Dispatch(
       kBools | kIntegers | kWideFloats | kStrings, condition.dtype(),
       [&]<typename T>() -> absl::StatusOr<bool> { return condition.scalar<T>() != T(); });
 }
+
+bool AsksForLowering(NodeInfo& node) { return node.Get("_lower_using_switch_merge", false); }
 
 // Calls a branch with all inputs but the first.
 absl::Status CallBranch(const Plan& branch, KernelContext& context) {
@@ -37,8 +41,8 @@ absl::Status CallBranch(const Plan& branch, KernelContext& context) {
 absl::StatusOr<Kernel> MakeIf(NodeInfo& node) {
   MUSTER_ASSIGN_OR_RETURN(const PlanPointer then_branch, node.CompileFunction("then_branch"));
   MUSTER_ASSIGN_OR_RETURN(const PlanPointer else_branch, node.CompileFunction("else_branch"));
-  return [=](KernelContext& context) -> absl::Status {
-    MUSTER_ASSIGN_OR_RETURN(const bool condition, IsTrue(context.input(0)));
+  return [=, lowered = AsksForLowering(node)](KernelContext& context) -> absl::Status {
+    MUSTER_ASSIGN_OR_RETURN(const bool condition, IsTrue(context.input(0), lowered));
     return CallBranch(condition ? *then_branch : *else_branch, context);
   };
 }
@@ -57,7 +61,8 @@ absl::StatusOr<Kernel> MakeCase(NodeInfo& node) {
   };
 }
 
-absl::Status RunWhile(const Plan& condition, const Plan& body, KernelContext& context) {
+absl::Status RunWhile(const Plan& condition, const Plan& body, bool lowered,
+                      KernelContext& context) {
   Tensors state(context.num_inputs());
   for (int i = 0; i < context.num_inputs(); ++i) state[i] = context.TakeInput(i);
   Tensors tested(state.size());
@@ -65,7 +70,7 @@ absl::Status RunWhile(const Plan& condition, const Plan& body, KernelContext& co
     std::ranges::copy(state, tested.begin());
     Tensor verdict;
     MUSTER_RETURN_IF_ERROR(condition.Run(context.run(), tested, {&verdict, 1}));
-    MUSTER_ASSIGN_OR_RETURN(const bool again, IsTrue(verdict));
+    MUSTER_ASSIGN_OR_RETURN(const bool again, IsTrue(verdict, lowered));
     if (!again) break;
     MUSTER_RETURN_IF_ERROR(body.Run(context.run(), state, state));
   }
@@ -76,7 +81,9 @@ absl::Status RunWhile(const Plan& condition, const Plan& body, KernelContext& co
 absl::StatusOr<Kernel> MakeWhile(NodeInfo& node) {
   MUSTER_ASSIGN_OR_RETURN(const PlanPointer condition, node.CompileFunction("cond"));
   MUSTER_ASSIGN_OR_RETURN(const PlanPointer body, node.CompileFunction("body"));
-  return [=](KernelContext& context) { return RunWhile(*condition, *body, context); };
+  return [=, lowered = AsksForLowering(node)](KernelContext& context) {
+    return RunWhile(*condition, *body, lowered, context);
+  };
 }
 
 // Stands for an intermediate of the branch that was not taken, so nothing reads its value.

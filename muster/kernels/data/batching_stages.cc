@@ -170,6 +170,7 @@ const Tensor& LastInput(const KernelContext& context) {
 
 absl::StatusOr<Behavior> Batch(KernelContext& context) {
   MUSTER_ASSIGN_OR_RETURN(const StagePtr input, ReadStage(context.input(0)));
+  if (context.num_inputs() > 3) MUSTER_RETURN_IF_ERROR(CheckParallelism(context.input(2)));
   return Batched(input, context.input(1), LastInput(context));
 }
 
@@ -204,6 +205,7 @@ absl::StatusOr<StageMaker> LoadMapAndBatch(NodeInfo& node) {
   const bool preserve = node.Get("preserve_cardinality", false);
   return [=](KernelContext& context) -> absl::StatusOr<Behavior> {
     MUSTER_ASSIGN_OR_RETURN(const StagePtr input, ReadStage(context.input(0)));
+    MUSTER_RETURN_IF_ERROR(CheckParallelism(context.input(function.end_input() + 1)));
     return Batched(Stage::Inner(MapOver(input, function.Bind(context), preserve)),
                    context.input(function.end_input()), LastInput(context));
   };

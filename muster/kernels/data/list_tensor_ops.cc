@@ -176,7 +176,7 @@ absl::Status ConcatenateItems(DType dtype, const PartialShape& declared,
   for (size_t i = 0; i < items.size(); ++i) {
     if (items[i].valid()) {
       lengths[i] = items[i].dim(0);
-    } else if (rows.count < 0 && i < given.size()) {
+    } else if (i < given.size()) {
       lengths[i] = given[i];
     }
     if (lengths[i] < 0 || __builtin_add_overflow(total, lengths[i], &total)) {

@@ -13,6 +13,9 @@ absl::StatusOr<StageMaker> LoadMap(NodeInfo& node) {
   const bool preserve = node.Get("preserve_cardinality", false);
   return [=](KernelContext& context) -> absl::StatusOr<Behavior> {
     MUSTER_ASSIGN_OR_RETURN(const StagePtr input, ReadStage(context.input(0)));
+    if (function.end_input() < context.num_inputs()) {
+      MUSTER_RETURN_IF_ERROR(CheckParallelism(context.input(function.end_input())));
+    }
     return MapOver(input, function.Bind(context), preserve);
   };
 }

@@ -79,6 +79,8 @@ absl::StatusOr<StageMaker> LoadInterleave(NodeInfo& node) {
     Behavior datasets = MapOver(input, function.Bind(context), /*preserve_cardinality=*/true);
     const int next = function.end_input();
     if (next == context.num_inputs()) return Behavior{Interleaved(std::move(datasets))};
+    if (next + 4 < context.num_inputs())
+      MUSTER_RETURN_IF_ERROR(CheckParallelism(context.input(next + 4)));
     int64_t cycle = kDefaultCycleLength;
     if (context.input(next) != Tensor::Scalar(kAutotune)) {
       MUSTER_ASSIGN_OR_RETURN(cycle, ReadPositive(context.input(next), "cycle_length"));

@@ -190,6 +190,12 @@ absl::StatusOr<Behavior> Cache(KernelContext& context) {
                   input->cardinality()};
 }
 
+absl::StatusOr<Behavior> Prefetch(KernelContext& context) {
+  MUSTER_ASSIGN_OR_RETURN(const int64_t size, ReadScalar<int64_t>(context.input(1), "buffer_size"));
+  if (size < -1) return InvalidArgument("buffer_size must be AUTOTUNE or more, but is ", size);
+  return Unchanged(context);
+}
+
 }  // namespace
 
 void AddSelectingStages(OpTable& ops) {
@@ -204,7 +210,7 @@ void AddSelectingStages(OpTable& ops) {
   AddUnusedResource(ops, "DummyMemoryCache");
 
   // These only tune TensorFlow's runtime.
-  AddStage(ops, "PrefetchDataset", "input_dataset, buffer_size", Unchanged);
+  AddStage(ops, "PrefetchDataset", "input_dataset, buffer_size", Prefetch);
   AddStage(ops, "OptionsDataset", "input_dataset", Unchanged);
   AddStage(ops, "RewriteDataset", "input_dataset, rewrite_name", Unchanged);
   AddStage(ops, "ModelDataset", "input_dataset", Unchanged);

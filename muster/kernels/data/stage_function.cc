@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "muster/kernels/internal/arguments.h"
+
 namespace muster::internal {
 namespace {
 
@@ -50,6 +52,14 @@ absl::StatusOr<UnboundFunction> UnboundFunction::Load(NodeInfo& node, std::strin
   out.first_input_ = first_input;
   out.end_input_ = first_input + CountTypes(node, captured_types);
   return out;
+}
+
+absl::Status CheckParallelism(const Tensor& num_parallel_calls) {
+  MUSTER_RETURN_IF_ERROR(ExpectRank(num_parallel_calls, 0, "num_parallel_calls"));
+  MUSTER_ASSIGN_OR_RETURN(const int64_t calls,
+                          ReadInteger(num_parallel_calls, "num_parallel_calls"));
+  if (calls > 0 || calls == -1) return absl::OkStatus();
+  return InvalidArgument("num_parallel_calls must be positive or AUTOTUNE, but is ", calls);
 }
 
 int CountTypes(NodeInfo& node, std::string_view attr) {

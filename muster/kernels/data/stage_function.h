@@ -44,6 +44,9 @@ class UnboundFunction {
   int end_input_ = 0;
 };
 
+// `num_parallel_calls` has no effect, but must be positive, or -1 to leave it to the runtime.
+absl::Status CheckParallelism(const Tensor& num_parallel_calls);
+
 // The length of a list of dtypes; 0 if the attribute is absent.
 int CountTypes(NodeInfo& node, std::string_view attr);
 

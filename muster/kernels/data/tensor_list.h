@@ -38,7 +38,7 @@ absl::StatusOr<Tensor> StackItems(DType dtype, PartialShape declared,
                                   std::span<const Tensor> items);
 
 // Sets output 0 to the items' rows, and output 1 to their numbers. `given` has the numbers of rows
-// of items that are not set, where nothing else says.
+// of items that are not set, and overrules the shapes.
 absl::Status ConcatenateItems(DType dtype, const PartialShape& declared,
                               std::span<const Tensor> items, std::span<const int64_t> given,
                               KernelContext& context);

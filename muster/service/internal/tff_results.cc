@@ -1,8 +1,10 @@
 #include "muster/service/internal/tff_results.h"
 
+#include <mutex>
 #include <utility>
 
 #include "absl/time/clock.h"
+#include "muster/base/internal/log.h"
 #include "muster/executors/internal/listing.h"
 
 namespace muster::internal {
@@ -13,6 +15,16 @@ constexpr int64_t kMostElements = 1 << 20;
 constexpr absl::Duration kLongestListingInCase = absl::Seconds(10);
 constexpr int64_t kMostMembers = 1 << 24;
 constexpr size_t kMostBytesWrittenTwice = 256 << 20;
+
+// The call cannot fail, since the graph is the right answer for TFF 0.87. Nor has a list a place
+// for a message.
+void WarnOfMissingList(const absl::Status& cause) {
+  static std::once_flag once;
+  std::call_once(once, [&] {
+    LogWarning("a sequence was returned as a graph alone: ", cause.message(),
+               ". TFF 0.88 and later cannot read that; have such a client send any sequence first");
+  });
+}
 
 Value ForEachClient(Writer& out, const Value& value, int64_t num_clients) {
   if (!value.HasPlacement()) return value;
@@ -54,7 +66,10 @@ void WriteTffResult(Writer& out, const Value& value, int64_t num_clients, const 
       listing.emplace(cancel,
                       in_case ? absl::Now() + kLongestListingInCase : absl::InfiniteFuture());
     }
-    return ListElements(sequence, budget, listing->token(), engine);
+    absl::StatusOr<std::vector<Value>> elements =
+        ListElements(sequence, budget, listing->token(), engine);
+    if (in_case && !elements.ok() && !cancel.cancelled()) WarnOfMissingList(elements.status());
+    return elements;
   };
   WriteValue(out, spread, writing);
 }

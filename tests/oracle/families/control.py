@@ -171,6 +171,8 @@ def control_flow(c: Cases) -> None:
     for loop in (loop_gradient, scan, effects):
         add(loop, (called, lowered), [0, 4])
     add(asserting_loop, (called, lowered), [2])
+    c.graph_fails("a branch on a vector", called(branch), [False, False], x)
+    c.graph_fails("a loop on a vector", called(power), [1, 2], x)
     for form in (called, lowered):
         c.graph_fails(f"asserting_loop, {form.__name__}", form(asserting_loop), 3, x)
 

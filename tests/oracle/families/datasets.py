@@ -229,6 +229,9 @@ FAILING: dict[str, Pipeline] = {
     "too few": lambda d: d.apply(experimental.assert_cardinality(11)),
     "too many": lambda d: d.apply(experimental.assert_cardinality(9)),
     "failing map": lambda d: d.map(lambda x: 1 // (x - 5)),
+    "map without calls": lambda d: d.map(lambda x: x, num_parallel_calls=0),
+    "interleave without calls": lambda d: d.interleave(Dataset.range, 2, num_parallel_calls=0),
+    "negative prefetch": lambda d: d.prefetch(-2),
     "not a graph": lambda _: load(tf.constant("\xff"), None),
 }
 
