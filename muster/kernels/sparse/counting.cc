@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "muster/kernels/array/gather.h"
 #include "muster/kernels/array/sizes.h"
 #include "muster/kernels/array/strided_copy.h"
 #include "muster/kernels/array/with_attr.h"
@@ -55,6 +56,13 @@ absl::StatusOr<Counted> ReadSparse(const KernelContext& context) {
   for (int64_t i = 0; i < x.count(); ++i) rows[i] = x.index(i)[0];
   MUSTER_RETURN_IF_ERROR(ExpectIndicesBelow(rows, x.shape[0]));
   return Counted{x.values, {x.shape[0]}, std::move(rows)};
+}
+
+// Unlike SparseBincount, the op with a sparse result checks every coordinate.
+absl::StatusOr<Counted> ReadCheckedSparse(const KernelContext& context) {
+  MUSTER_ASSIGN_OR_RETURN(const SparseTensor x, SparseTensor::Read(context, 0));
+  MUSTER_RETURN_IF_ERROR(FlattenIndices(x.indices, x.shape).status());
+  return ReadSparse(context);
 }
 
 using CountedReader = absl::StatusOr<Counted> (*)(const KernelContext&);
@@ -209,7 +217,8 @@ void AddCountingOps(OpTable& ops) {
           WithAttr(CountDensely<ReadSparse>, "binary_output", false));
   AddSparseCounter(ops, "DenseCountSparseOutput", "values", ReadDense);
   AddSparseCounter(ops, "RaggedCountSparseOutput", "splits, values", ReadRagged);
-  AddSparseCounter(ops, "SparseCountSparseOutput", "indices, values, dense_shape", ReadSparse);
+  AddSparseCounter(ops, "SparseCountSparseOutput", "indices, values, dense_shape",
+                   ReadCheckedSparse);
   ops.Add("EditDistance",
           "hypothesis_indices, hypothesis_values, hypothesis_shape, truth_indices, truth_values, "
           "truth_shape -> output",

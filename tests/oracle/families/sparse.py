@@ -186,7 +186,8 @@ def sparse_counts(c: Cases) -> None:
     for wrong, given in [(-values, none), (values, weights[1:]), (values.reshape(1, 2, 3), none)]:
         c.op_fails("DenseCountSparseOutput", wrong, given, binary_output=False)
     c.op_fails("RaggedCountSparseOutput", [0, 3], values, none, binary_output=False)
-    c.op_fails("SparseCountSparseOutput", indices, values, [2, 4], none, binary_output=False)
+    for shape in ([2, 4], [4, 3]):
+        c.op_fails("SparseCountSparseOutput", indices, values, shape, none, binary_output=False)
 
 
 def ctc(c: Cases) -> None:
