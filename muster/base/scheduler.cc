@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <condition_variable>
 #include <exception>
 #include <mutex>
 #include <thread>
@@ -93,7 +94,12 @@ class TileBoard {
 struct Queue {
   boost::asio::io_context tasks;
   std::atomic<int> unfinished = 0;
+  std::atomic<uint64_t> posted = 0;
   TileBoard board;
+
+  std::atomic<bool> awaited = false;
+  std::mutex mutex;
+  std::condition_variable became_idle;
 };
 
 }  // namespace
@@ -101,6 +107,14 @@ struct Queue {
 class Scheduler::Pool {
  public:
   Pool(int size, bool counted) : size_(size), counted_(counted) {}
+
+  uint64_t posted() const { return queue_->posted; }
+
+  void WaitUntilIdle() {
+    queue_->awaited = true;
+    std::unique_lock lock(queue_->mutex);
+    queue_->became_idle.wait(lock, [this] { return queue_->unfinished == 0; });
+  }
 
   void Stop(bool wait) {
     keep_running_.reset();
@@ -116,6 +130,7 @@ class Scheduler::Pool {
 
   void Post(Task task) {
     const int wanted = std::min(size_, ++queue_->unfinished);
+    ++queue_->posted;
     if (started_ < wanted) Grow(wanted);
     const int counted = counted_ ? 1 : 0;
     internal::counters.queued_tasks.Add(counted);
@@ -125,7 +140,9 @@ class Scheduler::Pool {
                         internal::counters.busy_threads.Add(counted);
                         std::exchange(task, nullptr)();
                         internal::counters.busy_threads.Add(-counted);
-                        --queue->unfinished;
+                        if (--queue->unfinished > 0 || !queue->awaited) return;
+                        const std::lock_guard lock(queue->mutex);
+                        queue->became_idle.notify_all();
                       });
   }
 
@@ -164,6 +181,13 @@ Scheduler::Scheduler(int threads)
 
 Scheduler::~Scheduler() {
   const bool wait = !compute_->RunsThisThread() && !blocking_->RunsThisThread();
+  // A task may post to either pool, so neither stops until both are idle at once.
+  for (bool quiet = !wait; !quiet;) {
+    const uint64_t posted = blocking_->posted();
+    blocking_->WaitUntilIdle();
+    compute_->WaitUntilIdle();
+    quiet = blocking_->posted() == posted;
+  }
   blocking_->Stop(wait);
   compute_->Stop(wait);
 }

@@ -21,7 +21,7 @@ class Scheduler {
   // `threads` is the size of the compute pool. Below 1, it is UsableCores().
   explicit Scheduler(int threads = 0);
 
-  // Finishes the tasks already posted. It waits for them, unless it runs in one of them.
+  // Waits for all tasks, and for those that they post. If it runs in one, they finish after it.
   ~Scheduler();
 
   // The scheduler of everything that is not given another. It is never destroyed.

@@ -1,4 +1,5 @@
 #include <atomic>
+#include <functional>
 #include <latch>
 #include <set>
 #include <stdexcept>
@@ -79,6 +80,21 @@ TEST_CASE("A scheduler finishes its tasks on no more threads than it has") {
   }
   CHECK(done == 500);
   CHECK(threads.size() <= 3);
+}
+
+TEST_CASE("A scheduler that is being destroyed runs the tasks that its tasks post") {
+  std::atomic<int> done = 0;
+  std::function<void(Scheduler*, int)> relay = [&](Scheduler* scheduler, int left) {
+    ++done;
+    if (left == 0) return;
+    scheduler->Post([&, scheduler, left] { relay(scheduler, left - 1); });
+    scheduler->PostBlocking([&, scheduler, left] { relay(scheduler, left - 1); });
+  };
+  {
+    Scheduler scheduler(4);
+    relay(&scheduler, 8);
+  }
+  CHECK(done == 511);
 }
 
 TEST_CASE("ParallelFor finishes inside a task of a full pool, and passes on an exception") {
