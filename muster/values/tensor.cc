@@ -50,7 +50,6 @@ Tensor::Tensor(DType dtype, Shape shape, int64_t size)
 }
 
 Tensor::Tensor(const Tensor& other) = default;
-Tensor& Tensor::operator=(const Tensor& other) = default;
 Tensor::~Tensor() = default;
 
 Tensor::Tensor(Tensor&& other) noexcept
@@ -61,13 +60,24 @@ Tensor::Tensor(Tensor&& other) noexcept
       dtype_(std::exchange(other.dtype_, DType::kInvalid)),
       borrowed_(other.borrowed_) {}
 
+// Both set the storage last, because the old one may be what owns `other`.
+Tensor& Tensor::operator=(const Tensor& other) {
+  shape_ = other.shape_;
+  size_ = other.size_;
+  inline_ = other.inline_;
+  dtype_ = other.dtype_;
+  borrowed_ = other.borrowed_;
+  storage_ = other.storage_;
+  return *this;
+}
+
 Tensor& Tensor::operator=(Tensor&& other) noexcept {
   shape_ = std::move(other.shape_);
   size_ = std::exchange(other.size_, 0);
   inline_ = other.inline_;
   dtype_ = std::exchange(other.dtype_, DType::kInvalid);
   borrowed_ = other.borrowed_;
-  storage_ = std::move(other.storage_);  // Last: the old storage may be what owns `other`.
+  storage_ = std::move(other.storage_);
   return *this;
 }
 

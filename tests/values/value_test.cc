@@ -74,6 +74,16 @@ TEST_CASE("A tensor with a count of its own shares the elements, however often t
   CHECK(original.unique());
 }
 
+TEST_CASE("A tensor can be assigned one that only it keeps alive") {
+  struct Box final : Object {
+    ~Box() override { item = Tensor::Scalar(0); }
+    Tensor item = Tensor::Scalar(7);
+  };
+  Tensor tensor = Tensor::Variant(std::make_shared<Box>());
+  tensor = tensor.object<Box>()->item;
+  CHECK(tensor == Tensor::Scalar(7));
+}
+
 TEST_CASE("Impossible tensors are refused") {
   CHECK_ERROR(Tensor::Allocate(DType::kInt32, {2, -1}), kInvalidArgument, "[2,-1]");
   CHECK_ERROR(Tensor::Allocate(DType::kInt32, {1 << 20, 1 << 20}), kResourceExhausted, "limit");
