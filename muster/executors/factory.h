@@ -39,9 +39,9 @@ class ExecutorFactory {
 using StackFunction =
     std::function<absl::StatusOr<std::shared_ptr<Executor>>(const Cardinalities&)>;
 
-// Calls `make_stack` once for each distinct cardinalities, and keeps the `max_stacks` most recently
-// used. One that is dropped lives on for those who hold it. Refuses, with INVALID_ARGUMENT, a
-// cardinality below 1 and an unknown placement.
+// Calls `make_stack`, under the factory's lock, once for each distinct cardinalities, and keeps the
+// `max_stacks` most recently used. One that is dropped lives on for those who hold it. Refuses an
+// unknown placement, and a cardinality below 1 or above Limits::max_clients.
 std::shared_ptr<ExecutorFactory> MakeExecutorFactory(StackFunction make_stack,
                                                      size_t max_stacks = 16);
 

@@ -2,10 +2,10 @@
 // TensorFlow and TensorFlow Federated (TFF) read and write too.
 //
 // All functions are safe on any thread. A Parse function copies what it keeps. It fails with
-// INVALID_ARGUMENT for bytes that are not such a message or nest deeper than kMaxNesting, and with
-// UNIMPLEMENTED for a feature that Muster lacks. A Serialize function fails with INVALID_ARGUMENT
-// for what the wire cannot hold, such as a resource, and with RESOURCE_EXHAUSTED from 2 GiB up;
-// files (muster/serialization/file.h) and the remote executor have no such limit.
+// INVALID_ARGUMENT for bytes that are no such message, and with UNIMPLEMENTED for a feature that
+// Muster lacks. A Serialize function fails with INVALID_ARGUMENT for what the wire cannot hold,
+// such as a resource. Both keep to muster/base/limits.h, and fail with RESOURCE_EXHAUSTED from
+// 2 GiB up; files (muster/serialization/file.h) and the remote executor have no such limit.
 #pragma once
 
 #include <cstdint>

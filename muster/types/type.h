@@ -17,8 +17,8 @@
 
 namespace muster {
 
-// The deepest that a type, a value or a computation may nest. Everything that reads one from
-// outside refuses a deeper one, which bounds every recursion over them.
+// The most that Limits::max_nesting may be. Everything that reads a type, a value or a computation
+// from outside refuses one that nests deeper than that limit, which bounds every recursion.
 inline constexpr int kMaxNesting = 256;
 
 enum class Placement : uint8_t { kServer, kClients };
@@ -101,7 +101,7 @@ class Type {
   std::vector<Type> Leaves() const;
 
   // Fails with INVALID_ARGUMENT for a sequence of anything but tensors and tuples, a federated
-  // function or federated type, a repeated name, or nesting beyond kMaxNesting.
+  // function or federated type, a repeated name, or nesting beyond Limits::max_nesting.
   absl::Status Validate() const;
 
   // Whether a value of type `source` may stand where this type is expected. Sizes may become

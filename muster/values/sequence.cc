@@ -8,19 +8,15 @@
 #include "muster/base/internal/lru_cache.h"
 #include "muster/base/status.h"
 #include "muster/values/internal/components.h"
+#include "muster/values/internal/find_attr.h"
 #include "muster/values/internal/sequence_writer.h"
 #include "muster/values/value.h"
 
 namespace muster {
 namespace {
 
+using internal::FindAttr;
 using internal::SequenceWriter;
-
-template <typename T>
-const T* FindAttr(const Node& node, std::string_view name) {
-  const auto found = node.attrs.find(name);
-  return found == node.attrs.end() ? nullptr : found->second.As<T>();
-}
 
 // Rewrites a dataset graph as TensorFlow wrote it, node for node.
 class Normalizer {

@@ -53,7 +53,14 @@ absl::Status CheckEffectsAreNeeded(std::span<const Wire> results,
 // Writes a body as a block, with a local for each call and for each run of graph ops between calls.
 class BlockWriter {
  public:
-  explicit BlockWriter(const TracedBody& body) : body_(body) {}
+  explicit BlockWriter(const TracedBody& body) : body_(body) {
+    const auto add_uses = [&](const Operation* reader, const std::vector<Wire>& wires) {
+      for (const Wire& wire : wires)
+        uses_.emplace(wire.source.get(), Use{uses_.size(), reader, wire});
+    };
+    for (const OperationPtr& step : body.steps) add_uses(step.get(), step->inputs);
+    add_uses(nullptr, WiresOf(body.result));
+  }
 
   absl::StatusOr<Computation> WriteLambda(const std::optional<Expr>& parameter) {
     std::optional<Type> parameter_type;
@@ -76,6 +83,12 @@ class BlockWriter {
   }
 
  private:
+  struct Use {
+    size_t order;
+    const Operation* reader;  // Null for the body's result.
+    Wire wire;
+  };
+
   static std::vector<Wire::Key> KeysOf(const Expr& x) {
     std::vector<Wire::Key> keys;
     for (const Wire& wire : WiresOf(x)) keys.push_back(wire.key());
@@ -86,6 +99,7 @@ class BlockWriter {
     if (step->body == Operation::kAnyBody) return absl::OkStatus();
     if (!step->form) {
       pending_.insert(step.get());
+      if (step->purity == Purity::kEffect) pending_effects_.push_back(step);
       return absl::OkStatus();
     }
     if (std::ranges::any_of(step->inputs, [&](const Wire& input) { return IsPending(input); })) {
@@ -105,24 +119,25 @@ class BlockWriter {
 
   bool IsPending(const Wire& wire) const { return pending_.contains(wire.source.get()); }
 
-  // The outputs of the pending ops that anything else reads.
+  // The outputs of the pending ops that anything else reads, in the order in which they are read.
   std::vector<Wire> FindExports() const {
+    std::map<size_t, const Wire*> read;
+    for (const Operation* source : pending_) {
+      for (auto [use, end] = uses_.equal_range(source); use != end; ++use) {
+        if (!pending_.contains(use->second.reader)) read[use->second.order] = &use->second.wire;
+      }
+    }
     std::vector<Wire> exports;
     std::set<Wire::Key> seen;
-    const auto consider = [&](const Wire& wire) {
-      if (IsPending(wire) && seen.insert(wire.key()).second) exports.push_back(wire);
-    };
-    for (const OperationPtr& step : body_.steps) {
-      if (!pending_.contains(step.get())) std::ranges::for_each(step->inputs, consider);
+    for (const auto& [order, wire] : read) {
+      if (seen.insert(wire->key()).second) exports.push_back(*wire);
     }
-    std::ranges::for_each(WiresOf(body_.result), consider);
     return exports;
   }
 
   absl::Status WritePendingOps() {
     if (pending_.empty()) return absl::OkStatus();
-    std::vector<OperationPtr> effects = body_.effects;
-    std::erase_if(effects, [&](const OperationPtr& op) { return !pending_.contains(op.get()); });
+    const std::vector<OperationPtr> effects = std::exchange(pending_effects_, {});
     const std::vector<Wire> exports = FindExports();
     MUSTER_RETURN_IF_ERROR(CheckEffectsAreNeeded(exports, effects));
     const Ancestry ancestry = FindAncestry(
@@ -181,7 +196,9 @@ class BlockWriter {
   const TracedBody& body_;
   std::vector<Computation::Block::Local> locals_;
   std::map<Wire::Key, Computation> values_;
+  std::multimap<const Operation*, Use> uses_;  // By the operation that is read.
   std::set<const Operation*> pending_;
+  std::vector<OperationPtr> pending_effects_;
 };
 
 }  // namespace

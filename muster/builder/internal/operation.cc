@@ -4,8 +4,10 @@
 #include <atomic>
 #include <set>
 
+#include "muster/base/internal/ownership.h"
 #include "muster/builder/internal/operands.h"
 #include "muster/types/device_name.h"
+#include "muster/values/internal/find_attr.h"
 
 namespace muster::internal {
 namespace {
@@ -48,18 +50,7 @@ Operation::Operation(OperationSpec spec, uint64_t body)
     : OperationSpec(std::move(spec)), order(NextNumber()), body(body) {}
 
 Operation::~Operation() {
-  // The outermost destructor on this thread frees what the others leave in its list.
-  thread_local std::vector<Wire>* unfreed = nullptr;
-  if (unfreed != nullptr) {
-    std::ranges::move(inputs, std::back_inserter(*unfreed));
-    return;
-  }
-  unfreed = &inputs;
-  while (!inputs.empty()) {
-    const Wire last = std::move(inputs.back());
-    inputs.pop_back();
-  }
-  unfreed = nullptr;
+  for (Wire& input : inputs) ReleaseIteratively(std::move(input.source));
 }
 
 OpenBody::OpenBody() : id(NextNumber()), outer_(std::exchange(innermost_body, this)) {}
@@ -197,8 +188,7 @@ Expr Conform(std::string_view op, std::string_view role, const Expr& x, const Ty
 const Tensor* ConstantValue(const Expr& x) {
   const Operation* const source = x.state().wire.source.get();
   if (source == nullptr || source->op != "Const" || source->raw) return nullptr;
-  const auto value = source->attrs.find("value");
-  return value == source->attrs.end() ? nullptr : value->second.As<Tensor>();
+  return FindAttr<Tensor>(*source, "value");
 }
 
 DType GraphDType(const Type& leaf) { return leaf.is_tensor() ? leaf.dtype() : DType::kVariant; }

@@ -41,10 +41,11 @@ std::unique_ptr<Iterator> Dataset::IterateToEnd() const {
   return endless() ? std::make_unique<EndlessPass>(Iterate()) : Iterate();
 }
 
-absl::StatusOr<std::unique_ptr<Iterator>> IterateSequence(const Sequence& sequence,
-                                                          RunContext& run) {
-  MUSTER_ASSIGN_OR_RETURN(const Tensor dataset, SequenceToDataset(sequence, run));
-  return dataset.object<Dataset>()->Iterate();
+absl::StatusOr<std::unique_ptr<Iterator>> IterateSequence(const Sequence& sequence, RunContext& run,
+                                                          bool to_end) {
+  MUSTER_ASSIGN_OR_RETURN(const Tensor handle, SequenceToDataset(sequence, run));
+  const Dataset& dataset = *handle.object<Dataset>();
+  return to_end ? dataset.IterateToEnd() : dataset.Iterate();
 }
 
 absl::StatusOr<Tensor> SequenceToDataset(const Sequence& sequence, RunContext& run) {

@@ -19,9 +19,10 @@ class Iterator {
   virtual absl::StatusOr<bool> Next(RunContext& run, std::vector<Tensor>& element) = 0;
 };
 
-// Starts a pass over a sequence. Components come in the dataset's order.
-absl::StatusOr<std::unique_ptr<Iterator>> IterateSequence(const Sequence& sequence,
-                                                          RunContext& run);
+// Starts a pass over a sequence. Components come in the dataset's order. A reader that stops only
+// at the end says so, and its pass soon fails if there is none.
+absl::StatusOr<std::unique_ptr<Iterator>> IterateSequence(const Sequence& sequence, RunContext& run,
+                                                          bool to_end = false);
 
 // The variant tensor that stands for a sequence inside a graph, and the reverse.
 absl::StatusOr<Tensor> SequenceToDataset(const Sequence& sequence, RunContext& run);

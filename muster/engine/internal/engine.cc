@@ -12,6 +12,7 @@
 #include "muster/engine/internal/compiler.h"
 #include "muster/engine/internal/leaf_plan.h"
 #include "muster/engine/internal/shared_state.h"
+#include "muster/values/internal/find_attr.h"
 
 namespace muster::internal {
 namespace {
@@ -27,8 +28,7 @@ absl::StatusOr<GraphCut> FindArgsAndRetvals(const Graph& graph) {
   std::map<int64_t, std::string> fetches;
   for (const Node& node : graph.nodes()) {
     if (node.op != "_Arg" && node.op != "_Retval") continue;
-    const auto attr = node.attrs.find("index");
-    const int64_t* const index = attr == node.attrs.end() ? nullptr : attr->second.As<int64_t>();
+    const auto* const index = FindAttr<int64_t>(node, "index");
     const bool is_feed = node.op == "_Arg";
     if (index == nullptr || (!is_feed && node.inputs.empty()) ||
         !(is_feed ? feeds : fetches).emplace(*index, is_feed ? node.name : node.inputs[0]).second) {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "muster/base/status.h"
+#include "muster/values/internal/find_attr.h"
 
 namespace muster::internal {
 namespace {
@@ -76,9 +77,7 @@ void Renumber(std::vector<int>& nodes, const std::vector<int>& new_index) {
 }  // namespace
 
 const Tensor* FlowNode::constant() const {
-  if (op != "Const") return nullptr;
-  const auto value = attrs.find("value");
-  return value == attrs.end() ? nullptr : value->second.As<Tensor>();
+  return op == "Const" ? FindAttr<Tensor>(*this, "value") : nullptr;
 }
 
 int FlowGraph::Add(FlowNode node) {

@@ -7,6 +7,7 @@
 #include "muster/engine/internal/compiler.h"
 #include "muster/engine/internal/node_scope.h"
 #include "muster/engine/internal/signature.h"
+#include "muster/values/internal/find_attr.h"
 
 namespace muster::internal {
 namespace {
@@ -103,9 +104,9 @@ class Importer {
     FlowNode flow_node{.name = frame.prefix + node.name, .op = node.op, .attrs = node.attrs};
     flow_node.num_outputs = *num_outputs;
     flow_node.devices = DevicesOf(frame, node);
-    if (const auto name = flow_node.attrs.find("frame_name");
-        node.op == "Enter" && name != flow_node.attrs.end() && name->second.As<std::string>()) {
-      name->second = frame.prefix + *name->second.As<std::string>();
+    if (const auto* const name = FindAttr<std::string>(node, "frame_name");
+        name != nullptr && node.op == "Enter") {
+      flow_node.attrs["frame_name"] = frame.prefix + *name;
     }
     const int index = flow_.Add(std::move(flow_node));
     return Imported{.start = index, .done = index};

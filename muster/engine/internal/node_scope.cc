@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "muster/base/status.h"
+#include "muster/values/internal/find_attr.h"
 
 namespace muster::internal {
 
@@ -96,8 +97,7 @@ const GraphFunction* FindCallee(const Graph& graph, const Node& node) {
   if (node.op != "PartitionedCall" && node.op != "StatefulPartitionedCall") {
     return graph.FindFunction(node.op);
   }
-  const auto attr = node.attrs.find("f");
-  const auto* const callee = attr == node.attrs.end() ? nullptr : attr->second.As<FunctionName>();
+  const auto* const callee = FindAttr<FunctionName>(node, "f");
   return callee != nullptr ? graph.FindFunction(callee->name) : nullptr;
 }
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "muster/engine/internal/structural_ops.h"
+#include "muster/values/internal/find_attr.h"
 
 namespace muster::internal {
 namespace {
@@ -23,12 +24,6 @@ struct Frame {
   std::vector<int> exits;
   std::vector<int> body;  // Includes the two lists above.
 };
-
-template <typename T>
-const T* FindAttr(const FlowNode& node, std::string_view name) {
-  const auto found = node.attrs.find(name);
-  return found == node.attrs.end() ? nullptr : found->second.As<T>();
-}
 
 absl::Status Misplaced(const FlowNode& node) {
   return InvalidArgument("the ", node.op, " node ", Quote(node.name),

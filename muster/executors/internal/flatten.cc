@@ -10,6 +10,7 @@
 #include "muster/engine/internal/node_scope.h"
 #include "muster/executors/internal/evaluator.h"
 #include "muster/executors/internal/tuples.h"
+#include "muster/values/internal/find_attr.h"
 
 namespace muster::internal {
 namespace {
@@ -195,9 +196,8 @@ class Tracer final : public Executor {
       for (std::string& input : node.inputs) {
         MUSTER_ASSIGN_OR_RETURN(input, Redirect(input, prefix, feeds));
       }
-      const auto frame = node.attrs.find("frame_name");
-      if (frame != node.attrs.end() && frame->second.As<std::string>() != nullptr) {
-        frame->second = prefix + *frame->second.As<std::string>();
+      if (const auto* const frame = FindAttr<std::string>(node, "frame_name")) {
+        node.attrs["frame_name"] = prefix + *frame;
       }
     }
     return FromBinding(leaf.result, prefix, feeds);

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "muster/engine/internal/node_scope.h"
+#include "muster/values/internal/find_attr.h"
 
 namespace muster::internal {
 namespace {
@@ -56,8 +57,7 @@ class Inspection {
     }
     if (node.op != "Const")
       return std::ranges::binary_search(kElementwiseOps, std::string_view(node.op));
-    const auto attr = node.attrs.find("value");
-    const Tensor* const value = attr == node.attrs.end() ? nullptr : attr->second.As<Tensor>();
+    const auto* const value = FindAttr<Tensor>(node, "value");
     return value != nullptr && IsFewNumbers(*value);
   }
 

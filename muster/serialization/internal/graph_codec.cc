@@ -7,6 +7,7 @@
 #include "muster/proto/graph.pb.h"
 #include "muster/serialization/internal/codec.h"
 #include "muster/serialization/internal/variant_constants.h"
+#include "muster/values/internal/find_attr.h"
 
 namespace muster::internal {
 namespace {
@@ -243,8 +244,7 @@ void WriteFunction(Writer& out, const GraphFunction& function) {
 void ParseVariantConstants(Reader& in, std::vector<Node>& nodes, bool in_function) {
   for (size_t i = 0; i < nodes.size() && in.ok(); ++i) {
     Node& node = nodes[i];
-    const auto value = node.op == "Const" ? node.attrs.find("value") : node.attrs.end();
-    const Tensor* const tensor = value != node.attrs.end() ? value->second.As<Tensor>() : nullptr;
+    const Tensor* const tensor = node.op == "Const" ? FindAttr<Tensor>(node, "value") : nullptr;
     const auto* const variants = tensor != nullptr ? tensor->object<EncodedVariants>() : nullptr;
     if (variants == nullptr) continue;
     std::string bytes = in.Take(EncodeFlat([&](Writer& out) { WriteVariants(out, *variants); }));
