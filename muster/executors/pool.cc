@@ -58,6 +58,7 @@ Children JoinInTree(Children children, size_t fanout, internal::Composition midd
 absl::StatusOr<std::shared_ptr<Executor>> MakeComposingExecutor(std::shared_ptr<Executor> server,
                                                                 std::vector<Worker> children,
                                                                 ComposingOptions options) {
+  if (!server) return InvalidArgument("a composing executor needs a server");
   MUSTER_ASSIGN_OR_RETURN(Children checked, ToChildren(children, options.faults));
   if (!options.scheduler) options.scheduler = Scheduler::Default();
   auto runner = internal::MakeComposingRunner(std::move(checked),

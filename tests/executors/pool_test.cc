@@ -1,5 +1,6 @@
 #include <mutex>
 #include <random>
+#include <stdexcept>
 #include <thread>
 
 #include "muster/executors/context.h"
@@ -107,6 +108,7 @@ TEST_CASE("A pool refuses bad settings") {
   CHECK_ERROR(MakeWorkerPoolFactory({worker}, {.local = {.max_fanout = 1}}), kInvalidArgument,
               "max_fanout");
   CHECK_ERROR(MakeWorkerPoolFactory({worker, worker}), kInvalidArgument, "'a' is listed twice");
+  CHECK_ERROR(MakeComposingExecutor(nullptr, {worker}, {}), kInvalidArgument, "server");
 }
 
 TEST_CASE("Dropped, delayed and repeated messages give the right bits or a clear error") {
@@ -183,6 +185,12 @@ TEST_CASE("A pool follows the list of its workers as it changes") {
                                                   return std::vector{++asked < 3 ? old : fresh};
                                                 }})));
   CHECK(Must(pool.Invoke(Sum(), Numbers(4))) == Value::AtServer(6));
+}
+
+TEST_CASE("A list of workers that throws fails the call") {
+  const auto refresh = []() -> std::vector<Worker> { throw std::runtime_error("no such host"); };
+  const Context pool(Must(MakeWorkerPoolFactory({{"a", Federating({})}}, {.refresh = refresh})));
+  CHECK_ERROR(pool.Invoke(Sum(), Numbers(4)), kInternal, "no such host");
 }
 
 TEST_CASE("Large clients start first, and that changes no bit and no error") {

@@ -181,6 +181,17 @@ TEST_CASE("Long chains are computed and freed without recursion, and huge tuples
   CHECK_ERROR(e->Compute(doubled).Wait(), kResourceExhausted, "elements");
 }
 
+TEST_CASE("Two maps of one sequence do not share a function's name") {
+  const Value numbers = Must(Sequence::FromSlices(Tensor::Vector({1, 2})));
+  const auto name_of_map = [&](const Body& body) {
+    const Value mapped = Must(Apply(*MakeEagerExecutor(), Intrinsic("sequence_map"),
+                                    Value::Tuple({Function("int32", body), numbers})));
+    return mapped.sequence().graph().functions().back().name;
+  };
+  CHECK(name_of_map([](const Expr& x) { return x + 1; }) !=
+        name_of_map([](const Expr& x) { return -x; }));
+}
+
 TEST_CASE("The tracing executor records each call with its timing") {
   const auto trace = std::make_shared<Trace>();
   const auto e = MakeTracingExecutor(MakeEagerExecutor(), trace);

@@ -1,4 +1,4 @@
-"""Small computations that ask for as much as one likes. Each takes nothing and gives an int32."""
+"""Small computations that ask for as much as one likes. Most take nothing and give an int32."""
 
 from wire_values import INT32, number
 
@@ -136,3 +136,11 @@ def doubled_tuple(times):
         half = {"value": {"reference": {"name": f"t{i}"}}}
         locals_.append({"name": f"t{i + 1}", "value": {"tuple": {"element": [half, half]}}})
     return {"lambda": {"result": {"block": {"local": locals_, "result": {"reference": {"name": f"t{times}"}}}}}}
+
+
+def many_maps(count):
+    """Takes a value at the server, and applies the identity to it `count` times."""
+    x = {"reference": {"name": "x"}}
+    pair = {"tuple": {"element": [{"value": {"lambda": {"parameter_name": "x", "result": x}}}, {"value": x}]}}
+    step = {"name": "x", "value": {"call": {"function": {"intrinsic": {"uri": "federated_apply"}}, "argument": pair}}}
+    return {"lambda": {"parameter_name": "x", "result": {"block": {"local": [step] * count, "result": x}}}}

@@ -102,6 +102,25 @@ def test_values_of_a_session(session):
     assert number_in(session.compute(session.value(number(20)))) == 20
 
 
+def test_steps_of_a_session_that_are_yet_to_be_computed(pb, start_worker):
+    def extended(start):
+        ref = session.rpc("CreateCall", function=many_maps, argument=start).ref
+        session.rpc("Dispose", ref=[start])
+        return ref
+
+    at_server = {"type": {"placement": {"value": {"uri": "server"}}, "all_equal": True}, "value": [number(7)]}
+    with start_worker("--max-session-values=20") as worker:
+        session = Session(pb, worker.channel)
+        many_maps = session.value({"computation": greedy.many_maps(8192)})
+        chain = session.value({"federated": at_server})
+        for _ in range(8):
+            chain = extended(chain)
+        with fails("RESOURCE_EXHAUSTED", "65536 steps", "max-session-values"):
+            session.compute(session.pair(chain, chain))
+        assert number_in(session.compute(chain).federated.value[0]) == 7
+        assert number_in(session.compute(extended(chain)).federated.value[0]) == 7
+
+
 def test_bytes_of_a_session(session):
     refs = [session.value(octets((1 << 20) - 1000)) for _ in range(3)]
     with fails("RESOURCE_EXHAUSTED", "max-session-bytes"):

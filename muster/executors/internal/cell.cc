@@ -5,6 +5,7 @@
 
 #include "muster/base/internal/ownership.h"
 #include "muster/base/status.h"
+#include "muster/executors/internal/backlog.h"
 
 namespace muster::internal {
 namespace {
@@ -38,12 +39,14 @@ struct Cell::Definition {
   std::vector<CellPointer> inputs;
   Work work;
   OnFailedInput policy;
+  BacklogEntry entry{};
 };
 
 struct Cell::Waiter {
   Callback callback;
   CancelToken cancel;
   CancelRegistration registration;
+  size_t position = 0;  // Among the cell's waiters, whose lock guards it.
 };
 
 // One try at finishing a cell: wait for the inputs, then do the work.
@@ -153,6 +156,7 @@ void Cell::AddWaiter(const CellPointer& cell, const CancelToken& cancel, Callbac
       lock.unlock();
       return waiter->callback(cell->result_);
     }
+    waiter->position = cell->waiters_.size();
     cell->waiters_.push_back(waiter);
     if (!cell->attempt_) {
       cell->attempt_ = new_attempt = std::make_shared<Attempt>(cell, cell->definition_);
@@ -171,7 +175,11 @@ void Cell::RemoveWaiter(const std::shared_ptr<Waiter>& waiter) {
   std::shared_ptr<Attempt> abandoned;
   {
     const std::lock_guard lock(mutex_);
-    if (std::erase(waiters_, waiter) == 0) return;
+    const size_t position = waiter->position;
+    if (position >= waiters_.size() || waiters_[position] != waiter) return;
+    waiters_.back()->position = position;
+    waiters_[position].swap(waiters_.back());
+    waiters_.pop_back();
     if (waiters_.empty()) abandoned = std::move(attempt_);
   }
   Trampoline::Defer([waiter, abandoned] {

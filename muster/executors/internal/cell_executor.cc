@@ -47,7 +47,7 @@ std::shared_ptr<CellExecutor::State> CellExecutor::Open(Handle handle) const {
 }
 
 Handle CellExecutor::CreateValue(Value value) {
-  if (const absl::Status fits = Extent{.depth = value.depth()}.Check(); !fits.ok()) {
+  if (const absl::Status fits = Extent::Of(value).Check(); !fits.ok()) {
     return Handle(Make(Cell::Finished(fits)));
   }
   const bool needs_resolving = NeedsResolving(value);

@@ -5,6 +5,7 @@
 #include "muster/base/limits.h"
 #include "muster/base/status.h"
 #include "muster/executors/internal/builtins.h"
+#include "muster/executors/internal/tuples.h"
 #include "muster/values/internal/own_count.h"
 
 namespace muster::internal {
@@ -15,6 +16,11 @@ absl::Status CheckKeys(const Step& step, const Value& keys) {
       keys.tensor().size() == 0) {
     return InvalidArgument("a client's keys must be an int32 vector that is not empty, but are ",
                            Quote(keys.ToString()));
+  }
+  // Each slice becomes a node of the client's sequence.
+  if (keys.tensor().size() > GetLimits().max_graph_nodes) {
+    return ResourceExhausted("a client has ", keys.tensor().size(), " keys, above the limit of ",
+                             GetLimits().max_graph_nodes, " (max-graph-nodes)");
   }
   if (step.operands.size() < 3) return absl::OkStatus();
   MUSTER_RETURN_IF_ERROR(
@@ -76,9 +82,8 @@ absl::StatusOr<Value> ClientSteps::RunStep(int index, int64_t offset, Members& m
     MUSTER_ASSIGN_OR_RETURN(elements.emplace_back(), members.Take(input));
   }
   Value tuple = Value::Tuple(std::move(elements), step.names);
-  if (tuple.depth() <= GetLimits().max_nesting) return tuple;
-  return InvalidArgument("a member nests deeper than ", GetLimits().max_nesting,
-                         " levels (max-nesting)");
+  MUSTER_RETURN_IF_ERROR(Extent::Of(tuple).Check());
+  return tuple;
 }
 
 absl::StatusOr<Value> ClientSteps::Resolve(const Value& member, const CancelToken& cancel) {

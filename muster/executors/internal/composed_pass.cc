@@ -31,14 +31,7 @@ class ComposedPass : public std::enable_shared_from_this<ComposedPass> {
         pass_(std::move(pass)),
         stop_(cancel) {}
 
-  Pending<PassResult> Start() {
-    Pending<PassResult> pending = promise_.pending();
-    strand_->Post([self = shared_from_this()] {
-      self->Begin();
-      self->Advance();
-    });
-    return pending;
-  }
+  Pending<PassResult> Start();
 
  private:
   struct Flight {
@@ -56,9 +49,13 @@ class ComposedPass : public std::enable_shared_from_this<ComposedPass> {
     return [self = shared_from_this(), handler = std::move(handler)](auto... event) mutable {
       self->strand_->Post(
           [self, handler = std::move(handler), ... event = std::move(event)]() mutable {
-            if (self->done_) return;
-            handler(std::move(event)...);
-            self->Advance();
+            try {
+              if (self->done_) return;
+              handler(std::move(event)...);
+              self->Advance();
+            } catch (...) {
+              self->Finish(StatusFromCurrentException());
+            }
           });
     };
   }
@@ -91,7 +88,7 @@ class ComposedPass : public std::enable_shared_from_this<ComposedPass> {
     }
   }
 
-  void Advance() try {
+  void Advance() {
     if (done_) return;
     if (stop_.token().cancelled()) return Finish(stop_.token().status());
     WatchChildren();
@@ -109,8 +106,6 @@ class ComposedPass : public std::enable_shared_from_this<ComposedPass> {
     const auto waiting =
         std::ranges::find_if(groups_, [&](const ClientGroup& g) { return HasWork(g); });
     waiting == groups_.end() ? Succeed() : WaitForHolder(*waiting);
-  } catch (...) {
-    Finish(StatusFromCurrentException());
   }
 
   // While a child is not well, it is probed now and then.
@@ -327,6 +322,12 @@ class ComposedPass : public std::enable_shared_from_this<ComposedPass> {
   int64_t last_client_ = SinkResult::kNoClient;
   int64_t skipped_ = 0;
 };
+
+Pending<PassResult> ComposedPass::Start() {
+  Pending<PassResult> pending = promise_.pending();
+  OnStrand([this] { Begin(); })();
+  return pending;
+}
 
 }  // namespace
 

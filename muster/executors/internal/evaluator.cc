@@ -5,6 +5,7 @@
 #include <utility>
 #include <variant>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_map.h"
 #include "muster/base/internal/overloaded.h"
 #include "muster/base/internal/ownership.h"
@@ -143,10 +144,13 @@ TermPointer Evaluator::Tuple(std::vector<TermPointer> elements, Names names) {
 }
 
 TermPointer Evaluator::FromValue(Value value) {
-  if (absl::Status fits = Extent{.depth = value.depth()}.Check(); !fits.ok()) {
-    return Failure(std::move(fits));
+  const Extent extent = Extent::Of(value);
+  if (absl::Status fits = extent.Check(); !fits.ok()) return Failure(std::move(fits));
+  if (!HasComputation(value)) {
+    TermPointer plain = Plain(std::move(value));
+    plain->extent = extent;
+    return plain;
   }
-  if (!HasComputation(value)) return Plain(std::move(value));
   if (value.is_computation()) {
     Scope empty;
     return Evaluate(value.computation(), empty);
@@ -170,17 +174,19 @@ TermPointer Evaluator::Select(TermPointer source, const Selector& selector) {
 }
 
 TermPointer Evaluator::Evaluate(const Computation& computation, Scope& scope) {
-  if (depth_ >= kMaxDepth) {
+  // A sequence intrinsic starts another expansion on the same stack.
+  thread_local int depth = 0;
+  if (cancel_ != nullptr && cancel_->cancelled()) return Failure(cancel_->status());
+  if (depth >= kMaxDepth) {
     steps_ = kMaxSteps;  // Nothing else is worth expanding.
     return Failure(InvalidArgument("calls nest deeper than ", kMaxDepth, " expressions"));
   }
   if (++steps_ > kMaxSteps) {
     return Failure(ResourceExhausted("a call expands to more than ", kMaxSteps, " expressions"));
   }
-  ++depth_;
-  TermPointer term = EvaluateForm(computation, scope);
-  --depth_;
-  return term;
+  ++depth;
+  const auto leave = absl::MakeCleanup([] { --depth; });
+  return EvaluateForm(computation, scope);
 }
 
 TermPointer Evaluator::EvaluateForm(const Computation& computation, Scope& scope) {

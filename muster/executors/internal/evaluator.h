@@ -19,7 +19,7 @@ using TermPointer = std::shared_ptr<Term>;
 // key.
 class Evaluator {
  public:
-  // Calls inside one another, and expressions evaluated, in one expansion.
+  // Expressions inside one another on a thread, and expressions evaluated in one expansion.
   static constexpr int kMaxDepth = 2000;
   static constexpr int64_t kMaxSteps = 10'000'000;
 
@@ -59,7 +59,6 @@ class Evaluator {
   const CancelToken* cancel_ = nullptr;
   const RandomKey key_;
   uint64_t calls_ = 0;
-  int depth_ = 0;
   int64_t steps_ = 0;
 };
 

@@ -247,7 +247,7 @@ class IntrinsicCall {
   static PlacedPointer WithoutMembers(const PlacedPointer& value) {
     if (value->kind == Kind::kServer) return Constant(Value::AtServer(Value()));
     if (value->kind == Kind::kClients) return Constant(Value::AtAllClients(Value()));
-    if (value->kind != Kind::kTuple) return value;
+    if (value->kind != Kind::kTuple || value->cell) return value;
     std::vector<PlacedPointer> elements;
     for (const PlacedPointer& element : value->elements)
       elements.push_back(WithoutMembers(element));
@@ -260,14 +260,21 @@ class IntrinsicCall {
     return CallAtServer(call_.function, captures, call_.key);
   }
 
-  // Takes the wrapping off each part of a request from a composing executor.
+  // Takes the wrapping off each part of a request from a composing executor. It holds many clients'
+  // members, so the limit on a tuple's elements is not for it.
   Result Unwrap(const PlacedPointer& value) const {
     if (value->kind == Kind::kTuple) {
-      std::vector<PlacedPointer> elements;
+      std::vector<CellPointer> cells;
+      std::vector<DemandPointer> demands;
       for (const PlacedPointer& element : value->elements) {
-        MUSTER_ASSIGN_OR_RETURN(elements.emplace_back(), Unwrap(element));
+        MUSTER_ASSIGN_OR_RETURN(const PlacedPointer part, Unwrap(element));
+        cells.push_back(part->cell);
+        demands.push_back(part->demand);
       }
-      return ExpectUnplaced(MakeTuple(std::move(elements), {}), uri_);
+      const auto join = [](std::vector<Value> parts, const CancelToken&) {
+        return Pending<Value>(Value::Tuple(std::move(parts)));
+      };
+      return MakeUnplaced(Cell::Derived(std::move(cells), join), JoinDemands(std::move(demands)));
     }
     MUSTER_RETURN_IF_ERROR(ExpectKind(value, Kind::kClients, uri_).status());
     CellPointer member = call_.planner.SameMember(*value->recipe);

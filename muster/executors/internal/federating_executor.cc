@@ -34,7 +34,7 @@ class FederatingExecutor final : public Executor, public MaybePrompt {
         planner_(std::move(options), std::move(runner)) {}
 
   Handle CreateValue(Value value) override {
-    absl::Status fits = Extent{.depth = value.depth()}.Check();
+    absl::Status fits = Extent::Of(value).Check();
     return Make(fits.ok() ? Embed(std::move(value)) : MakeFailure(std::move(fits)));
   }
 
@@ -136,7 +136,7 @@ class FederatingExecutor final : public Executor, public MaybePrompt {
       value.whole = value.kind == Kind::kServer ? Wrap(value.cell, Value::AtServer) : value.cell;
       value.whole_demand = value.demand;
       if (value.kind == Kind::kClients) GatherMembers(value);
-      if (value.kind != Kind::kTuple) return;
+      if (value.kind != Kind::kTuple || value.cell) return;
       std::vector<CellPointer> cells;
       std::vector<DemandPointer> demands;
       for (const PlacedPointer& element : value.elements) {

@@ -12,6 +12,7 @@
 #include "muster/base/status.h"
 #include "muster/executors/internal/builtins.h"
 #include "muster/executors/internal/client_steps.h"
+#include "muster/executors/internal/gathered_members.h"
 #include "muster/executors/internal/merge_tree.h"
 #include "muster/executors/observer.h"
 
@@ -73,10 +74,10 @@ class LocalPass : public std::enable_shared_from_this<LocalPass> {
 
  private:
   struct Fold {
-    explicit Fold(const ClientRange& range) : tree(range) {}
+    explicit Fold(const ClientRange& range) : tree(range), members(range.count) {}
 
     MergeTree tree;
-    std::vector<Value> members;  // Of a sink that does not fold.
+    GatheredMembers members;
 
     // Of an ordered fold. The state is missing while a lane works on it.
     std::optional<Value> state;
@@ -215,13 +216,11 @@ class LocalPass : public std::enable_shared_from_this<LocalPass> {
     const size_t bytes = optional ? member.MemorySize() : 0;
     std::unique_lock lock(mutex_);
     if (results_[index].failed()) return;
-    if ((kept_bytes_ += bytes) > pass_.kept_bytes && optional) {
-      lock.unlock();
-      return Fail(index, offset, absl::ResourceExhaustedError("too much to keep"));
-    }
-    std::vector<Value>& members = folds_[index].members;
-    if (std::ssize(members) <= offset) members.resize(offset + 1);
-    members[offset] = std::move(member);
+    const absl::Status status = (kept_bytes_ += bytes) > pass_.kept_bytes && optional
+                                    ? absl::ResourceExhaustedError("too much to keep")
+                                    : folds_[index].members.Put(offset, std::move(member));
+    lock.unlock();
+    if (!status.ok()) Fail(index, offset, status);
   }
 
   void Fail(size_t index, int64_t offset, const absl::Status& status) {
@@ -231,7 +230,7 @@ class LocalPass : public std::enable_shared_from_this<LocalPass> {
       const std::lock_guard lock(mutex_);
       results_[index].Fail(client, Annotate(status, "client ", client));
       Fold& fold = folds_[index];
-      fold.members = {};
+      fold.members.Take();
       parked_ -= static_cast<int64_t>(
           std::erase_if(fold.parked, [&](const auto& entry) { return entry.first > offset; }));
       last_client_ = LastClientThatMatters(pass_, results_);
@@ -248,7 +247,7 @@ class LocalPass : public std::enable_shared_from_this<LocalPass> {
     for (size_t index = 0; index < results_.size(); ++index) {
       Fold& fold = folds_[index];
       FinishSink(pass_.sinks[index], last_client_,
-                 fold.state ? std::move(fold.state) : fold.tree.TakeRoot(), std::move(fold.members),
+                 fold.state ? std::move(fold.state) : fold.tree.TakeRoot(), fold.members.Take(),
                  results_[index]);
     }
     promise_.Set(PassResult{std::move(results_), max_lanes()});

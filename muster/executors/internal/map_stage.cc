@@ -4,11 +4,13 @@
 #include <map>
 #include <utility>
 
+#include "muster/builder/internal/operands.h"
 #include "muster/engine/internal/leaf_plan.h"
 #include "muster/engine/internal/node_scope.h"
 #include "muster/engine/internal/signature.h"
 #include "muster/executors/internal/flatten.h"
 #include "muster/values/internal/components.h"
+#include "muster/values/internal/graph_digest.h"
 
 namespace muster::internal {
 namespace {
@@ -84,38 +86,30 @@ absl::StatusOr<Sequence> AppendMapStage(const Sequence& sequence, const Value& f
                                         const Type& mapped, const OpTable& ops) {
   const Graph& graph = sequence.graph();
   const Type& element = *sequence.element_type();
-  MUSTER_ASSIGN_OR_RETURN(const FlatFunction flat, Flatten(function, element));
+  MUSTER_ASSIGN_OR_RETURN(FlatFunction flat, Flatten(function, element));
   MUSTER_ASSIGN_OR_RETURN(GraphFunction body, ToFunction(flat, element, mapped, ops));
-  const std::string name = Concat("sequence_map_", graph.digest());
-  body.name = name;
+  // TensorFlow merges the libraries of datasets by name, so a function is named by its content.
+  Digester digester;
+  AddToDigest(body, digester);
+  body.name = Concat("function_", digester.Finish());
+  Attrs attrs = ElementAttrs(mapped);
+  attrs.insert(
+      {{"f", FunctionName{body.name}}, {"Targuments", Attr()}, {"preserve_cardinality", true}});
 
+  flat.library.push_back(std::move(body));
   std::vector<GraphFunction> library = graph.functions();
-  for (const GraphFunction& added : flat.library) {
-    if (graph.FindFunction(added.name) == nullptr) library.push_back(added);
+  for (GraphFunction& added : flat.library) {
+    if (graph.FindFunction(added.name) == nullptr) library.push_back(std::move(added));
   }
-  library.push_back(std::move(body));
 
-  std::vector<DType> dtypes;
-  std::vector<PartialShape> shapes;
-  const std::vector<Type> leaves = mapped.Leaves();
-  for (const int leaf : ComponentOrder(mapped)) {
-    dtypes.push_back(leaves[leaf].dtype());
-    shapes.push_back(leaves[leaf].shape());
-  }
   std::vector<Node> nodes = graph.nodes();
   const auto retval = std::ranges::find(nodes, "_Retval", &Node::op);
   if (retval == nodes.end() || retval->inputs.empty()) {
     return InvalidArgument("a sequence's graph has no result");
   }
+  const std::string name = Concat("sequence_map_", graph.digest());
   const std::string source = std::exchange(retval->inputs[0], name);
-  nodes.insert(retval, {.name = name,
-                        .op = "MapDataset",
-                        .inputs = {source},
-                        .attrs = {{"f", FunctionName{name}},
-                                  {"Targuments", Attr()},
-                                  {"output_types", dtypes},
-                                  {"output_shapes", shapes},
-                                  {"preserve_cardinality", true}}});
+  nodes.insert(retval, {name, "MapDataset", {source}, std::move(attrs)});
   return Sequence(Graph(std::move(nodes), std::move(library), graph.producer()), sequence.bound(),
                   mapped);
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <limits>
 #include <utility>
 
 #include "muster/base/internal/timeline.h"
@@ -13,7 +14,7 @@
 namespace muster::internal {
 namespace {
 
-constexpr int64_t kMostClients = int64_t{1} << 40;
+constexpr int64_t kMostThreads = std::numeric_limits<int32_t>::max();
 
 absl::Status Malformed() { return InvalidArgument("a message of ", kPassUri, " is malformed"); }
 
@@ -117,10 +118,16 @@ class PassDecoder {
     if (!IsVectorOf<int64_t>(encoded)) return Malformed();
     Reader<int64_t> numbers(encoded.tensor().values<int64_t>());
     ClientRange& range = pass_.range;
-    range.total = numbers.NextUpTo(GetLimits().max_clients);
-    range.first = numbers.NextUpTo(GetLimits().max_clients);
-    range.count = numbers.NextUpTo(GetLimits().max_clients);
-    while (numbers.remaining() > 0) range.clients.push_back(numbers.NextUpTo(kMostClients));
+    range.total = numbers.Next();
+    range.first = numbers.Next();
+    range.count = numbers.Next();
+    while (numbers.remaining() > 0)
+      range.clients.push_back(numbers.NextUpTo(SinkResult::kNoClient - 1));
+    // A group of a larger cohort has its own total, and that cohort's numbers.
+    const int64_t most = GetLimits().max_clients;
+    if (range.total > most || (!range.clients.empty() && range.clients.back() >= most)) {
+      return ResourceExhausted("a pass has more than ", most, " clients (max-clients)");
+    }
     const bool numbered = range.clients.empty() || std::ssize(range.clients) == range.count;
     return numbers.ended_exactly() && numbered && std::ranges::is_sorted(range.clients) &&
                    IsSubtree(range)
@@ -224,7 +231,7 @@ absl::StatusOr<PassResult> DecodePassResult(Value encoded, const std::vector<Sin
   std::vector<Value> values = std::move(parts[2]).TakeParts();
   Reader<int64_t> numbers(parts[0].tensor().values<int64_t>());
   Reader<std::string> messages(parts[1].tensor().values<std::string>());
-  PassResult result{.threads = std::max<int64_t>(1, numbers.NextUpTo(kMostClients))};
+  PassResult result{.threads = std::max<int64_t>(1, numbers.NextUpTo(kMostThreads))};
   for (size_t i = 0; i < sinks.size(); ++i) {
     const auto code = static_cast<absl::StatusCode>(
         numbers.NextUpTo(static_cast<int>(absl::StatusCode::kUnauthenticated)));

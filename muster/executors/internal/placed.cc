@@ -1,5 +1,6 @@
 #include "muster/executors/internal/placed.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "muster/base/status.h"
@@ -13,6 +14,11 @@ PlacedPointer Make(Placed::Kind kind, CellPointer cell, DemandPointer demand) {
   value->cell = std::move(cell);
   value->demand = std::move(demand);
   return value;
+}
+
+bool IsUnplaced(const PlacedPointer& value) {
+  return value->kind == Placed::Kind::kUnplaced ||
+         (value->kind == Placed::Kind::kTuple && value->cell);
 }
 
 std::string_view DescribeKind(Placed::Kind kind) {
@@ -49,6 +55,16 @@ PlacedPointer MakeTuple(std::vector<PlacedPointer> elements, Names names) {
   PlacedPointer tuple = Make(Placed::Kind::kTuple, nullptr, nullptr);
   for (const PlacedPointer& element : elements) tuple->extent.Include(element->extent);
   if (absl::Status fits = tuple->extent.Check(); !fits.ok()) return MakeFailure(std::move(fits));
+  if (std::ranges::all_of(elements, IsUnplaced)) {
+    std::vector<CellPointer> cells;
+    std::vector<DemandPointer> demands;
+    for (const PlacedPointer& element : elements) {
+      cells.push_back(element->cell);
+      demands.push_back(element->demand);
+    }
+    tuple->cell = TupleCell(std::move(cells), names);
+    tuple->demand = JoinDemands(std::move(demands));
+  }
   tuple->elements = std::move(elements);
   tuple->names = std::move(names);
   return tuple;
@@ -76,14 +92,8 @@ PlacedPointer MakeAtClients(Step::Kind kind, const std::vector<PlacedPointer>& i
 
 absl::StatusOr<PlacedPointer> ExpectUnplaced(const PlacedPointer& value, std::string_view what) {
   if (value->kind != Placed::Kind::kTuple) return ExpectKind(value, Placed::Kind::kUnplaced, what);
-  std::vector<CellPointer> cells;
-  std::vector<DemandPointer> demands;
-  for (const PlacedPointer& element : value->elements) {
-    MUSTER_ASSIGN_OR_RETURN(const PlacedPointer unplaced, ExpectUnplaced(element, what));
-    cells.push_back(unplaced->cell);
-    demands.push_back(unplaced->demand);
-  }
-  return MakeUnplaced(TupleCell(std::move(cells), value->names), JoinDemands(std::move(demands)));
+  if (value->cell) return MakeUnplaced(value->cell, value->demand);
+  return ExpectUnplaced(*std::ranges::find_if_not(value->elements, IsUnplaced), what);
 }
 
 absl::StatusOr<PlacedPointer> ExpectKind(const PlacedPointer& value, Placed::Kind kind,

@@ -24,7 +24,7 @@ struct Placed {
   Kind kind = Kind::kFailure;
 
   absl::Status failure;
-  CellPointer cell;      // The value, or the server's member.
+  CellPointer cell;  // The value, or the server's member. A tuple has one if all of it is unplaced.
   RecipePointer recipe;  // At the clients.
   std::vector<PlacedPointer> elements;
   Names names;

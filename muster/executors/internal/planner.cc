@@ -49,6 +49,7 @@ DemandPointer Planner::AddSink(PendingSink sink, DemandPointer upstream) {
   const std::lock_guard lock(cohort_->mutex);
   if (unplanned_.size() == unplanned_.capacity()) {
     std::erase_if(unplanned_, [](const auto& weak) { return weak.expired(); });
+    unplanned_.reserve(2 * unplanned_.size());  // So that sweeps stay rare, however few they drop.
   }
   unplanned_.push_back(demand);
   return demand;

@@ -11,7 +11,7 @@ namespace muster::internal {
 RangeCombiner::RangeCombiner(const Pass& pass, const std::vector<ClientGroup>& groups, Call call)
     : pass_(pass), groups_(groups), call_(std::move(call)), results_(pass.sinks.size()) {
   for (const Sink& sink : pass.sinks) {
-    Fold& fold = folds_.emplace_back();
+    Fold& fold = folds_.emplace_back(pass.range.count);
     if (sink.kind == Sink::Kind::kOrdered) {
       folds_in_order_ = true;
       fold.state = sink.zero();
@@ -49,7 +49,7 @@ void RangeCombiner::Skip(size_t group, const Subtree& subtree) {
     if (pass_.sinks[sink].kind == Sink::Kind::kTree) {
       AddPartial(sink, group, subtree, std::nullopt);
     } else if (pass_.sinks[sink].kind == Sink::Kind::kOrdered) {
-      for (const int64_t offset : offsets) folds_[sink].parked.emplace(offset, std::nullopt);
+      for (const int64_t offset : offsets) Park(sink, offset, std::nullopt);
       FoldParked(sink);
     } else {
       Fail(sink, client,
@@ -88,17 +88,20 @@ void RangeCombiner::AddMembers(size_t sink, size_t group, const Subtree& subtree
   }
   const std::vector<int64_t> offsets = groups_[group].OffsetsIn(subtree, pass_.range.count);
   std::vector<Value> each = std::move(members).TakeParts();
-  Fold& fold = folds_[sink];
   if (kind == Sink::Kind::kOrdered) {
-    for (size_t i = 0; i < each.size(); ++i) {
-      if (pass_.range.ClientAt(offsets[i]) > results_[sink].failed_client) break;
-      fold.parked.emplace(offsets[i], std::move(each[i]));
-    }
-    FoldParked(sink);
-  } else if (!results_[sink].failed()) {
-    fold.members.resize(pass_.range.count);
-    for (size_t i = 0; i < each.size(); ++i) fold.members[offsets[i]] = std::move(each[i]);
+    for (size_t i = 0; i < each.size(); ++i) Park(sink, offsets[i], std::move(each[i]));
+    return FoldParked(sink);
   }
+  for (size_t i = 0; i < each.size() && !results_[sink].failed(); ++i) {
+    absl::Status status = folds_[sink].members.Put(offsets[i], std::move(each[i]));
+    if (!status.ok()) Fail(sink, pass_.range.ClientAt(offsets[i]), std::move(status));
+  }
+}
+
+// What lies beyond a failure would never be folded, and would crowd out the ranges of other sinks.
+void RangeCombiner::Park(size_t sink, int64_t offset, std::optional<Value> member) {
+  if (pass_.range.ClientAt(offset) > results_[sink].failed_client) return;
+  folds_[sink].parked.emplace(offset, std::move(member));
 }
 
 void RangeCombiner::FoldParked(size_t sink) {
@@ -121,7 +124,7 @@ void RangeCombiner::FoldParked(size_t sink) {
 
 void RangeCombiner::Fail(size_t sink, int64_t client, absl::Status status) {
   results_[sink].Fail(client, std::move(status));
-  folds_[sink].members = {};
+  folds_[sink].members.Take();
   std::erase_if(folds_[sink].parked,
                 [&](const auto& entry) { return pass_.range.ClientAt(entry.first) > client; });
 }
@@ -143,7 +146,7 @@ std::vector<SinkResult> RangeCombiner::TakeResults() {
     Fold& fold = folds_[index];
     FinishSink(pass_.sinks[index], last_client,
                fold.trees.empty() ? std::move(fold.state) : fold.trees.back().TakeRoot(),
-               std::move(fold.members), results_[index]);
+               fold.members.Take(), results_[index]);
   }
   return std::move(results_);
 }

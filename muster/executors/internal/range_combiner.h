@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "muster/executors/internal/client_groups.h"
+#include "muster/executors/internal/gathered_members.h"
 
 namespace muster::internal {
 
@@ -44,8 +45,10 @@ class RangeCombiner {
 
  private:
   struct Fold {
+    explicit Fold(int64_t num_clients) : members(num_clients) {}
+
     std::vector<MergeTree> trees;  // One for each group, and then one over the groups.
-    std::vector<Value> members;
+    GatheredMembers members;
 
     std::optional<Value> state;  // Missing while a call works on it.
     int64_t next = 0;
@@ -54,6 +57,7 @@ class RangeCombiner {
 
   void AddPartial(size_t sink, size_t tree, const Subtree& subtree, MergeTree::Partial partial);
   void AddMembers(size_t sink, size_t group, const Subtree& subtree, Value members);
+  void Park(size_t sink, int64_t offset, std::optional<Value> member);
   void FoldParked(size_t sink);
   void Fail(size_t sink, int64_t client, absl::Status status);
 

@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "muster/executors/internal/backlog.h"
 #include "muster/executors/internal/cell.h"
 #include "muster/executors/internal/pass.h"
 
@@ -25,6 +26,7 @@ struct Recipe {
   Names names;
   RandomKey key;
   bool unreported_broadcast = false;
+  BacklogEntry entry;
 };
 
 // A sink that has no pass yet.

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "muster/base/status.h"
+#include "muster/executors/internal/calls.h"
 #include "muster/executors/internal/remote_session.h"
 
 namespace muster::internal {
@@ -58,9 +59,7 @@ class RemoteExecutor final : public Executor {
  private:
   absl::StatusOr<std::shared_ptr<RemoteValue>> Unwrap(const Handle& handle) const {
     std::shared_ptr<RemoteValue> remote = handle.As<RemoteValue>();
-    if (!remote || remote->executor_id != id_) {
-      return InvalidArgument("the handle is empty, or belongs to another executor");
-    }
+    if (!remote || remote->executor_id != id_) return ForeignHandle();
     MUSTER_RETURN_IF_ERROR(remote->failure);
     MUSTER_RETURN_IF_ERROR(remote->session->health());
     return remote;

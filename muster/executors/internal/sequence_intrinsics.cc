@@ -3,9 +3,10 @@
 #include <limits>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
+#include "muster/base/limits.h"
 #include "muster/builder/internal/reductions.h"
 #include "muster/engine/internal/dataset.h"
-#include "muster/engine/internal/dataset_object.h"
 #include "muster/engine/internal/engine.h"
 #include "muster/executors/internal/evaluator.h"
 #include "muster/executors/internal/map_stage.h"
@@ -108,6 +109,13 @@ absl::StatusOr<Value> CallSequenceIntrinsic(const Computation& intrinsic,
                                             std::optional<Value> argument, DirectCaller& caller,
                                             RunContext& run) {
   const std::string_view uri = intrinsic.As<Computation::Intrinsic>()->uri;
+  // The function that one is given may call it again, and each call has a RunContext of its own.
+  thread_local int depth = 0;
+  const auto leave = absl::MakeCleanup([] { --depth; });
+  if (++depth > GetLimits().max_call_depth) {
+    return InvalidArgument("calls of ", uri, " nest deeper than ", GetLimits().max_call_depth,
+                           " levels (max-call-depth)");
+  }
   argument = Typed(std::move(argument), intrinsic);
   if (uri == "sequence_sum") {
     MUSTER_ASSIGN_OR_RETURN(const Sequence sequence,
@@ -123,9 +131,8 @@ absl::StatusOr<Value> CallSequenceIntrinsic(const Computation& intrinsic,
 
 absl::Status ForEachElement(const Sequence& sequence, int64_t limit, RunContext& run,
                             absl::FunctionRef<absl::Status(Value)> visit) {
-  MUSTER_ASSIGN_OR_RETURN(const Tensor handle, SequenceToDataset(sequence, run));
-  const Dataset& dataset = *handle.object<Dataset>();
-  const auto iterator = limit == kAll ? dataset.IterateToEnd() : dataset.Iterate();
+  MUSTER_ASSIGN_OR_RETURN(const auto iterator,
+                          IterateSequence(sequence, run, /*to_end=*/limit == kAll));
   for (int64_t count = 0; count < limit; ++count) {
     MUSTER_RETURN_IF_ERROR(run.cancel.status());
     std::vector<Tensor> components;

@@ -6,6 +6,25 @@
 #include "muster/base/status.h"
 
 namespace muster::internal {
+namespace {
+
+void CountElements(const Value& tuple, int64_t most, int64_t& count) {
+  const std::span<const Value> elements = tuple.elements();
+  count += std::ssize(elements);
+  for (const Value& element : elements) {
+    if (element.is_tuple() && count <= most) CountElements(element, most, count);
+  }
+}
+
+}  // namespace
+
+Extent Extent::Of(const Value& value) {
+  Extent extent{.depth = value.depth()};
+  if (value.is_tuple() && extent.depth <= GetLimits().max_nesting) {
+    CountElements(value, GetLimits().max_tuple_elements, extent.elements);
+  }
+  return extent;
+}
 
 absl::Status Extent::Check() const {
   if (depth > GetLimits().max_nesting) {
@@ -43,7 +62,7 @@ CellPointer TupleCell(std::vector<CellPointer> elements, Names names) {
   return Cell::Derived(std::move(elements),
                        [names = std::move(names)](std::vector<Value> values, const CancelToken&) {
                          Value tuple = Value::Tuple(std::move(values), names);
-                         const absl::Status fits = Extent{.depth = tuple.depth()}.Check();
+                         const absl::Status fits = Extent::Of(tuple).Check();
                          return fits.ok() ? Pending<Value>(std::move(tuple)) : Pending<Value>(fits);
                        });
 }

@@ -8,8 +8,10 @@
 
 namespace muster::internal {
 
-// How deep and how large a tree of handles is. Sharing lets a few calls describe a huge one.
+// How deep and how large a tree of handles or values is. Sharing lets a few calls make a huge one.
 struct Extent {
+  // It stops counting once past the limit. A federated value is one element.
+  static Extent Of(const Value& value);
   void Include(const Extent& part) {
     depth = std::max(depth, part.depth + 1);
     elements += part.elements;

@@ -1,10 +1,12 @@
 #include "muster/service/internal/session.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "muster/base/internal/memory_limit.h"
 #include "muster/base/internal/overloaded.h"
 #include "muster/base/internal/ownership.h"
+#include "muster/executors/internal/backlog.h"
 #include "muster/executors/internal/prompt.h"
 #include "muster/service/internal/light_steps.h"
 #include "muster/service/internal/outline.h"
@@ -48,6 +50,17 @@ bool MayKeep(size_t bytes) {
   return bytes < kSmall || MemoryInUseBytes() <= MemoryLimitBytes() || HasMemoryFor(bytes);
 }
 
+std::shared_ptr<Executor> WithBoundedBacklog(std::shared_ptr<Executor> executor,
+                                             size_t max_values) {
+  const auto most =
+      static_cast<int64_t>(4 * std::clamp(max_values, size_t{1} << 14, size_t{1} << 40));
+  return BoundBacklog(
+      std::move(executor), most,
+      ResourceExhausted(
+          "a session may hold at most ", most,
+          " steps that are yet to be computed; compute or dispose of some (max-session-values)"));
+}
+
 absl::Status UnknownRef(Ref ref) {
   return NotFound("the reference ", ref, " is unknown in this session, or was disposed of");
 }
@@ -80,7 +93,7 @@ void Session::Open(std::shared_ptr<ExecutorFactory> factory,
                 done = std::move(done)]() mutable {
     const auto made = Catching<absl::StatusOr<std::shared_ptr<Executor>>>(
         [&] { return factory->Create(cardinalities_); });
-    executor_ = made.value_or(nullptr);
+    if (made.ok() && *made) executor_ = WithBoundedBacklog(*made, options_.max_values);
     absl::Status status = made.status();
     if (!executor_) status.Update(absl::InternalError("the factory gave no executor"));
     prompt_ = executor_ && IsPrompt(*executor_);
