@@ -9,14 +9,9 @@
 #include "muster/base/status.h"
 #include "muster/engine/internal/flow_graph.h"
 #include "muster/kernels/math/cast.h"
+#include "muster/values/internal/find_attr.h"
 
 namespace muster::internal {
-
-template <typename T>
-const T* FindAttr(const FlowNode& node, std::string_view name) {
-  const auto found = node.attrs.find(name);
-  return found == node.attrs.end() ? nullptr : found->second.As<T>();
-}
 
 template <typename T>
 std::vector<T> ListAttr(const FlowNode& node, std::string_view name) {
