@@ -51,7 +51,11 @@ struct ServerOptions {
   // TFF's client renews no lease. Beyond this many of its sessions, the longest idle one ends.
   size_t max_tff_sessions = 128;
 
-  // Lists a sequence's elements for TFF 0.88 and later, which read no dataset graph.
+  // TFF 0.88 and later read a sequence as a list of its elements, and earlier versions as a graph.
+  // A client that has sent none gets both, as far as a list is cheap. With this it gets a list.
+  bool tff_sequence_lists = false;
+
+  // Lists those elements.
   EngineOptions engine;
 
   // The memory kept so that a computation which is sent again is not parsed again.

@@ -97,7 +97,17 @@ def test_the_log_says_why_a_sequence_has_no_list(pb, start_worker):
     with start_worker() as worker:
         result_of(Executor(pb, worker.channel, 3), counting(pb, 3, -1))
         worker.process.terminate()
-        assert re.search("graph alone: .* cannot be sent as a list.* send any sequence", worker.process.stderr.read())
+        assert re.search("graph alone: .* cannot be sent as a list.* --tff-sequence-lists", worker.process.stderr.read())
+
+
+def test_a_worker_for_later_clients_gives_lists_from_the_start(pb, start_worker):
+    with start_worker("--tff-sequence-lists") as worker:
+        executor = Executor(pb, worker.channel, 3)
+        result = result_of(executor, counting(pb, 3, 1)).sequence
+        assert not result.HasField("dataset_graph")
+        assert [element.flat_value[0].int64_list.value[0] for element in result.element] == [0, 1, 2]
+        with fails("RESOURCE_EXHAUSTED", "cannot be sent as a list"):
+            result_of(executor, counting(pb, 3, -1))
 
 
 def test_a_print_logs_only_its_first_lines(pb, start_worker):

@@ -8,6 +8,7 @@
 #include "muster/cluster/internal/op_traits.h"
 #include "muster/engine/internal/compiler.h"
 #include "muster/engine/internal/import.h"
+#include "muster/engine/internal/op_names.h"
 #include "muster/engine/internal/unknown_ops.h"
 
 namespace muster::cluster::internal {

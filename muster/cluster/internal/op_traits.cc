@@ -1,18 +1,13 @@
 #include "muster/cluster/internal/op_traits.h"
 
 #include <algorithm>
-#include <initializer_list>
 
+#include "muster/engine/internal/op_names.h"
 #include "muster/engine/internal/structural_ops.h"
 #include "muster/kernels/state/references.h"
 
 namespace muster::cluster::internal {
 namespace {
-
-bool HasAnyOf(std::string_view op, std::initializer_list<std::string_view> words) {
-  return std::ranges::any_of(
-      words, [&](std::string_view word) { return op.find(word) != std::string_view::npos; });
-}
 
 bool NamesFunction(const Attr& attr) {
   const auto* const list = attr.As<std::vector<Attr>>();
@@ -67,15 +62,6 @@ bool IsBrief(std::string_view op, const OpTable& ops) {
   return !HasAnyOf(op, {"Queue", "Dataset", "Accumulator"}) &&
          HasAnyOf(op, {"Variable", "VarHandle", "VarIsInitialized", "Resource", "Random",
                        "TruncatedNormal", "Switch", "Merge", "Assert", "Placeholder"});
-}
-
-bool IsSizedByValues(std::string_view op) {
-  return op == "ScatterNd" ||
-         HasAnyOf(op, {"Bincount", "BroadcastTo", "Decode",   "Empty",          "FFT",
-                       "Fill",     "Histogram",   "LinSpace", "MatrixDiag",     "Multinomial",
-                       "OneHot",   "Pad",         "Random",   "Range",          "Reserve",
-                       "Resize",   "Sampler",     "Segment",  "SpaceToBatch",   "Stitch",
-                       "Tile",     "ToDense",     "ToTensor", "TruncatedNormal"});
 }
 
 bool MayWait(std::string_view op, const OpTable& ops) {

@@ -30,9 +30,6 @@ bool HasSideEffect(std::string_view op, const OpTable& ops);
 // Whether the op never waits, and takes a time that the sizes of its tensors bound.
 bool IsBrief(std::string_view op, const OpTable& ops);
 
-// Whether the values of small inputs can make its output large, as for Fill.
-bool IsSizedByValues(std::string_view op);
-
 // Whether it may wait for something that another node does, as a dequeue may.
 bool MayWait(std::string_view op, const OpTable& ops);
 

@@ -4,7 +4,6 @@
 #include <list>
 #include <memory>
 #include <mutex>
-#include <utility>
 
 #include "muster/base/internal/coroutine.h"
 #include "muster/engine/internal/run_context.h"
@@ -25,17 +24,6 @@ inline void HoldSharedState(RunContext& run, bool hold) {
     return;
   run.holds_shared = hold;
   hold ? run.site.shared->mutex.lock() : run.site.shared->mutex.unlock();
-}
-
-// How a kernel waits: Await, with the run's cancellation, and without the lock. Any state may have
-// changed by the time it returns.
-template <typename T>
-absl::StatusOr<T> AwaitInRun(RunContext& run, Pending<T> pending) {
-  const bool held = run.holds_shared;
-  HoldSharedState(run, false);
-  absl::StatusOr<T> result = Await(std::move(pending), run.cancel);
-  HoldSharedState(run, held);
-  return result;
 }
 
 // A condition variable for an object in shared state. Both methods need the lock.

@@ -44,6 +44,7 @@ absl::StatusOr<SessionTable::Opened> SessionTable::Open(
                                                  .max_values = options_.max_values_per_session,
                                                  .max_bytes = options_.max_bytes_per_session,
                                                  .next_key = std::move(next_key)});
+  if (options_.tff_sequence_lists) session->Learn({.sequences = SequenceForm::kElements});
   std::unique_lock lock(mutex_);
   MUSTER_ASSIGN_OR_RETURN(const std::shared_ptr<Session> evicted, MakeRoom(lease));
   Entry& entry = entries_[id] = Entry{.session = session, .lease = lease};

@@ -1,8 +1,10 @@
 // TFF's ExecutorGroup. What it calls an executor is a session.
 
+#include <algorithm>
 #include <charconv>
 #include <utility>
 
+#include "muster/base/scheduler.h"
 #include "muster/executors/internal/handed_back.h"
 #include "muster/proto/executor_group.pb.h"
 #include "muster/service/internal/doors.h"
@@ -16,6 +18,8 @@ namespace {
 using Call = std::shared_ptr<ServerCall>;
 using Sessions = std::shared_ptr<SessionTable>;
 using Tff = tensorflow_federated::v0::Tff;
+
+constexpr int kMostPartsWrittenInPlace = 256;
 
 // TFF's client repeats an invocation for ever after UNAVAILABLE or FAILED_PRECONDITION. That is
 // right only when its session has gone, or the worker is about to.
@@ -127,6 +131,25 @@ absl::Status CreateSelection(const Sessions& sessions, Reader& in, const Call& c
   return Create(*session, {Selector(static_cast<size_t>(index)), {source}}, *call);
 }
 
+// Whether it has no sequence to list, and no more parts than `parts_left`.
+bool IsQuickToWrite(const Value& value, int& parts_left) {
+  if (--parts_left < 0 || value.is_sequence()) return false;
+  const auto is_quick = [&](const Value& part) { return IsQuickToWrite(part, parts_left); };
+  if (value.is_tuple()) return std::ranges::all_of(value.elements(), is_quick);
+  return !value.is_federated() || std::ranges::all_of(value.members(), is_quick);
+}
+
+void ReplyWithValue(const SessionTable& sessions, Session& session, const Value& value,
+                    ServerCall& call) {
+  absl::StatusOr<Rope> message = Encode([&](Writer& out) {
+    out.Message(Tff::Computed::kValueFieldNumber, [&] {
+      WriteTffResult(out, value, session.num_clients(), session.Learn({}),
+                     sessions.options().engine, call.over());
+    });
+  });
+  call.Reply(message.ok() ? std::move(message) : ForTff(message.status()));
+}
+
 absl::Status ComputeValue(const Sessions& sessions, Reader& in, const Call& call) {
   Ref ref = 0;
   const auto read = [&](int field) {
@@ -136,13 +159,13 @@ absl::Status ComputeValue(const Sessions& sessions, Reader& in, const Call& call
                           ReadFields(sessions, in, Tff::Compute::kExecutorFieldNumber, read));
   auto reply = [sessions, session, call](const absl::StatusOr<Value>& value) {
     if (!value.ok()) return call->End(ForTff(value.status()));
-    absl::StatusOr<Rope> message = Encode([&](Writer& out) {
-      out.Message(Tff::Computed::kValueFieldNumber, [&] {
-        WriteTffResult(out, *value, session->num_clients(), session->Learn({}),
-                       sessions->options().engine, call->over());
-      });
+    // This may be the network thread, which every other call needs.
+    int parts_left = kMostPartsWrittenInPlace;
+    if (IsQuickToWrite(*value, parts_left))
+      return ReplyWithValue(*sessions, *session, *value, *call);
+    Scheduler::Default()->PostBlocking([sessions, session, call, value = *value, busy = Busy()] {
+      ReplyWithValue(*sessions, *session, value, *call);
     });
-    call->Reply(message.ok() ? std::move(message) : ForTff(message.status()));
   };
   const auto compute = [&](const CancelToken& stop) { return session->Compute(ref, stop); };
   RunComputation(call->over(), absl::InfiniteFuture(), compute).OnReady(std::move(reply));

@@ -21,8 +21,9 @@ constexpr size_t kMostBytesWrittenTwice = 256 << 20;
 void WarnOfMissingList(const absl::Status& cause) {
   static std::once_flag once;
   std::call_once(once, [&] {
-    LogWarning("a sequence was returned as a graph alone: ", cause.message(),
-               ". TFF 0.88 and later cannot read that; have such a client send any sequence first");
+    LogWarning(
+        "a sequence was returned as a graph alone: ", cause.message(),
+        ". TFF 0.88 and later cannot read that; for such clients, give --tff-sequence-lists");
   });
 }
 

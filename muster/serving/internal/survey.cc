@@ -7,20 +7,20 @@
 #include "muster/base/internal/overloaded.h"
 #include "muster/base/status.h"
 #include "muster/engine/internal/leaf_plan.h"
+#include "muster/engine/internal/op_names.h"
 #include "muster/engine/internal/resource_names.h"
 #include "muster/kernels/standard_ops.h"
 #include "muster/types/device_name.h"
+#include "muster/values/internal/find_attr.h"
 
 namespace muster::serving::internal {
 namespace {
 
+using ::muster::internal::HasAnyOf;
+using ::muster::internal::IsSizedByValues;
+
 bool IsOneOf(std::string_view op, std::initializer_list<std::string_view> ops) {
   return std::ranges::find(ops, op) != ops.end();
-}
-
-bool MentionsOneOf(std::string_view op, std::initializer_list<std::string_view> words) {
-  return std::ranges::any_of(words,
-                             [&](std::string_view word) { return op.find(word) != op.npos; });
 }
 
 // Of the ops that are marked stateful. The functions that they call are surveyed too.
@@ -53,14 +53,12 @@ bool ChangesNothing(std::string_view op) {
 }
 
 bool CanTakeAnyTime(std::string_view op) {
-  return IsOneOf(op, {"For", "Range", "LinSpace", "Fill", "Tile", "BroadcastTo"}) ||
-         MentionsOneOf(op, {"While", "Enter", "Dataset", "Iterator", "File", "Remote"});
+  return op == "For" || IsSizedByValues(op) ||
+         HasAnyOf(op, {"While", "Enter", "Dataset", "Iterator", "File", "Remote"});
 }
 
 std::string_view TextOf(const Node& node, std::string_view attr) {
-  const auto found = node.attrs.find(attr);
-  const std::string* const text =
-      found == node.attrs.end() ? nullptr : found->second.As<std::string>();
+  const auto* const text = ::muster::internal::FindAttr<std::string>(node, attr);
   return text != nullptr ? std::string_view(*text) : "";
 }
 

@@ -34,6 +34,8 @@ class WorkerCommand final : public Command {
              {{0, 1e9}}},
             {"--warn-non-finite", &warn_non_finite_,
              "Log the first client that brings NaN or infinity to an aggregate"},
+            {"--tff-sequence-lists", &options_.tff_sequence_lists,
+             "Return sequences as lists alone, as TFF 0.88 and later read them"},
             {"--lease", &lease_seconds_, "Seconds that a silent session is kept", {{0.1, 86400}}},
             {"--grpc_max_message_length_megabytes",
              &max_message_megabytes_,
