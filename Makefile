@@ -68,6 +68,7 @@ bench-peers: build
 
 # An unchanged TFF program, under `python -m muster.tff` and as it is.
 bench-python: build
+	scripts/install_packages.sh iproute2
 	@scripts/install_python.sh $(CACHE)/bench benchmarks/requirements.txt /dev/null
 	$(CACHE)/bench/bin/python -B benchmarks/compare_contexts.py $(ARGS)
 

@@ -22,7 +22,7 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "must
 RESULTS = ROOT / "build" / "peers.json"
 ROUNDS = {"many": 12, "mlp": 12, "cnn": 4}
 TIMEOUT_SECONDS = 1800
-# Ray probes the metadata addresses of cloud providers as it starts, so it gets no network but loopback.
+# Ray probes the metadata addresses of cloud providers, and TFF's worker listens on every interface.
 LOOPBACK_ONLY = (str(ROOT / "scripts" / "loopback_only.sh"),)
 
 
@@ -84,7 +84,7 @@ PEERS = {
         Peer("fedjax", "FedJAX"),
         Peer("pfl", "pfl"),
         Peer("flower", "Flower", variants=(LOOPBACK_ONLY,), slow_with_many_clients=True),
-        Peer("tff", "TFF", slow_with_many_clients=True),
+        Peer("tff", "TFF", variants=(LOOPBACK_ONLY,), slow_with_many_clients=True),
     )
 }
 
