@@ -15,7 +15,7 @@ namespace muster::testing {
 namespace {
 
 // The sanitizers reserve more memory than any limit would allow, so their builds try no huge sizes.
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#if defined(ABSL_HAVE_ADDRESS_SANITIZER) || defined(ABSL_HAVE_THREAD_SANITIZER)
 constexpr bool kTriesHugeSizes = false;
 #else
 constexpr bool kTriesHugeSizes = true;

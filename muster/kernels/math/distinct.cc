@@ -25,7 +25,8 @@ class Slices {
     if (IsComplex(x.dtype())) return UnsupportedDType(x.dtype());
     MUSTER_ASSIGN_OR_RETURN(Tensor values,
                             Cast(x, IsFloating(x.dtype()) ? DType::kFloat64 : x.dtype()));
-    return Slices(std::move(values), AxisSplit::Around(x.shape(), axis));
+    return Slices(std::move(values), AxisSplit::Around(x.shape(), axis),
+                  ElementSize(x.dtype()) == 2);
   }
 
   // False if the slice holds NaN, and so equals none.
@@ -41,7 +42,8 @@ class Slices {
   }
 
  private:
-  Slices(Tensor values, AxisSplit split) : values_(std::move(values)), split_(split) {}
+  Slices(Tensor values, AxisSplit split, bool zeros_differ)
+      : values_(std::move(values)), split_(split), zeros_differ_(zeros_differ) {}
 
   bool AppendElement(int64_t index, std::string& key) const {
     const auto append = [&](const void* bytes, size_t size) {
@@ -53,7 +55,8 @@ class Slices {
       append(&length, sizeof(length));
       key += text;
     } else if (values_.dtype() == DType::kFloat64) {
-      const double value = values_.data<double>()[index] + 0.0;  // The sum turns -0 into 0.
+      double value = values_.data<double>()[index];
+      if (value == 0 && !zeros_differ_) value = 0;
       if (std::isnan(value)) return false;
       append(&value, sizeof(value));
     } else {
@@ -65,6 +68,7 @@ class Slices {
 
   Tensor values_;
   AxisSplit split_;
+  bool zeros_differ_;  // TensorFlow tells 0 from -0 in 16-bit floats alone.
 };
 
 absl::StatusOr<Tensor> GatherSlices(const Tensor& x, int axis, std::span<const int64_t> slices) {

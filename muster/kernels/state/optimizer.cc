@@ -135,7 +135,8 @@ void AddOptimizerOp(OpTable& ops, const std::string& name, std::string_view inpu
                     const OptimizerRule& rule) {
   const KernelFactory factory = [rule,
                                  roles = FindRoles(inputs, rule.num_variables)](NodeInfo& node) {
-    const RuleFlags flags = {.nesterov = node.Get("use_nesterov", false),
+    const RuleFlags flags = {.sparse = roles.indices >= 0,
+                             .nesterov = node.Get("use_nesterov", false),
                              .update_slots = node.Get("update_slots", true),
                              .linear_times_rate = node.Get("multiply_linear_by_lr", false)};
     return Kernel(OptimizerStep(rule, roles, flags));

@@ -11,8 +11,9 @@
 
 namespace muster::internal {
 
-// The attributes that vary a rule.
+// What varies a rule.
 struct RuleFlags {
+  bool sparse;  // Whether the op takes indices.
   bool nesterov;
   bool update_slots;
   bool linear_times_rate;

@@ -47,6 +47,18 @@ void MoveAverage(T& average, T sample, T decay) {
   average += (sample - average) * (T(1) - decay);
 }
 
+// The same, but an infinite average stays infinite where MoveAverage makes it NaN. Each rule uses
+// the form that TensorFlow's does.
+template <typename T>
+void BlendAverage(T& average, T sample, T decay) {
+  average = average * decay + sample * (T(1) - decay);
+}
+
+template <typename T>
+void UpdateRmsAverage(RuleFlags flags, T& average, T sample, T decay) {
+  flags.sparse ? BlendAverage(average, sample, decay) : MoveAverage(average, sample, decay);
+}
+
 template <typename T>
 struct Adam {
   static constexpr int kVariables = 3;
@@ -153,10 +165,10 @@ struct Adadelta {
   static constexpr int kScalars = 3;
   T rate, decay, epsilon;
   void operator()(RuleFlags /*flags*/, T gradient, T& weight, T& square, T& step_square) const {
-    MoveAverage(square, gradient * gradient, decay);
+    BlendAverage(square, gradient * gradient, decay);
     const T step = std::sqrt(step_square + epsilon) / std::sqrt(square + epsilon) * gradient;
     weight -= step * rate;
-    MoveAverage(step_square, step * step, decay);
+    BlendAverage(step_square, step * step, decay);
   }
 };
 
@@ -165,8 +177,8 @@ struct RmsProp {
   static constexpr int kVariables = 3;
   static constexpr int kScalars = 4;
   T rate, decay, momentum, epsilon;
-  void operator()(RuleFlags /*flags*/, T gradient, T& weight, T& square, T& velocity) const {
-    MoveAverage(square, gradient * gradient, decay);
+  void operator()(RuleFlags flags, T gradient, T& weight, T& square, T& velocity) const {
+    UpdateRmsAverage(flags, square, gradient * gradient, decay);
     velocity = velocity * momentum + gradient * rate / std::sqrt(square + epsilon);
     weight -= velocity;
   }
@@ -177,10 +189,9 @@ struct CenteredRmsProp {
   static constexpr int kVariables = 4;
   static constexpr int kScalars = 4;
   T rate, decay, momentum, epsilon;
-  void operator()(RuleFlags /*flags*/, T gradient, T& weight, T& mean, T& square,
-                  T& velocity) const {
-    MoveAverage(square, gradient * gradient, decay);
-    MoveAverage(mean, gradient, decay);
+  void operator()(RuleFlags flags, T gradient, T& weight, T& mean, T& square, T& velocity) const {
+    UpdateRmsAverage(flags, square, gradient * gradient, decay);
+    UpdateRmsAverage(flags, mean, gradient, decay);
     velocity = velocity * momentum + gradient * rate / std::sqrt(square - mean * mean + epsilon);
     weight -= velocity;
   }
@@ -199,8 +210,11 @@ struct ShrinkingFtrl {
     squares += gradient * gradient;
     const T after = std::pow(squares, -power);
     linear += (gradient + 2 * shrinkage * weight) * scale - (after - before) / divisor * weight;
-    const T excess = std::copysign(l1 * scale, linear) - linear;
-    weight = std::abs(linear) > l1 * scale ? excess / (after / divisor + 2 * l2 * scale) : 0;
+    const T bound = l1 * scale;
+    const T excess = std::max(std::min(linear, bound), -bound) - linear;
+    // Of TensorFlow's two ops, only the sparse one lets NaN reach the weight.
+    const bool moves = flags.sparse || std::abs(linear) > bound;
+    weight = moves ? excess / (after / divisor + 2 * l2 * scale) : 0;
   }
 };
 

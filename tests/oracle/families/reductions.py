@@ -103,6 +103,11 @@ def _distinct(c: Cases) -> None:
     for dtype in supported("UniqueWithCounts"):
         c.op("UniqueWithCounts", array(c.random([4], dtype)[[0, 1, 0, 2, 3, 2]], dtype))
     c.op("Unique", f32([0.0, NAN, -0.0, NAN, 1]), out_idx=tf.int64)
+    for dtype in (tf.float16, tf.bfloat16):
+        zeros = array([0.0, -0.0, 1, 0.0], dtype)
+        c.op("Unique", zeros)
+        c.op("UniqueV2", zeros.reshape([4, 1]), i32([0]))
+        c.op("ListDiff", zeros, zeros[:1])
     c.op("Unique", i32([]))
     for op in ["UniqueV2", "UniqueWithCountsV2"]:
         for axis in [0, 1, -1]:

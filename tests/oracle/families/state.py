@@ -197,6 +197,14 @@ def optimizer_inputs(c: Cases, op: str, dtype: tf.DType) -> list[Any]:
     return [value(argument) for argument in op_def_registry.get(op).input_arg]
 
 
+def not_finite(inputs: list[Any]) -> list[Any]:
+    """Gives each matrix a column of its own with infinities and NaN."""
+    inputs = [np.array(value) for value in inputs]
+    for column, matrix in enumerate(value for value in inputs if value.ndim == 2):
+        matrix[:, column] = [np.inf, -np.inf, np.nan]
+    return inputs
+
+
 def add_optimizers(c: Cases) -> None:
     both = ["Momentum", "KerasMomentum", "AdagradV2", "Adadelta", "RMSProp", "CenteredRMSProp", "Ftrl", "FtrlV2"]
     both += ["Adagrad", "AdagradDA", "ProximalAdagrad", "ProximalGradientDescent"]
@@ -206,6 +214,7 @@ def add_optimizers(c: Cases) -> None:
             c.graph(f"{op} {dtype.name}", optimizing(op), *optimizer_inputs(c, op, dtype), check=close(2))
         if op_def_registry.get(older := op.removeprefix("Resource")):
             c.graph(older, optimizing_references(older), *optimizer_inputs(c, older, tf.float32), check=close(2))
+        c.graph(f"{op} not finite", optimizing(op), *not_finite(optimizer_inputs(c, op, tf.float32)), check=close(2))
         for attr in op_def_registry.get(op).attr:
             if attr.name in ("use_nesterov", "update_slots", "multiply_linear_by_lr"):
                 flipped = optimizing(op, **{attr.name: not attr.default_value.b})
