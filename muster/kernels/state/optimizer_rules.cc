@@ -199,17 +199,17 @@ struct CenteredRmsProp {
 
 // Follow the regularised leader, by McMahan and others (2013).
 template <typename T>
-struct ShrinkingFtrl {
+struct Ftrl {
   static constexpr int kVariables = 3;
-  static constexpr int kScalars = 5;
-  T rate, l1, l2, shrinkage, power;
-  void operator()(RuleFlags flags, T gradient, T& weight, T& squares, T& linear) const {
+  static constexpr int kScalars = 4;
+  T rate, l1, l2, power;
+  void operator()(RuleFlags flags, T gradient, T& weight, T& squares, T& linear, T pull = 0) const {
     const T scale = flags.linear_times_rate ? rate : 1;
     const T divisor = flags.linear_times_rate ? 1 : rate;
     const T before = std::pow(squares, -power);
     squares += gradient * gradient;
     const T after = std::pow(squares, -power);
-    linear += (gradient + 2 * shrinkage * weight) * scale - (after - before) / divisor * weight;
+    linear += (gradient + pull) * scale - (after - before) / divisor * weight;
     const T bound = l1 * scale;
     const T excess = std::max(std::min(linear, bound), -bound) - linear;
     // Of TensorFlow's two ops, only the sparse one lets NaN reach the weight.
@@ -219,12 +219,12 @@ struct ShrinkingFtrl {
 };
 
 template <typename T>
-struct Ftrl {
+struct ShrinkingFtrl {
   static constexpr int kVariables = 3;
-  static constexpr int kScalars = 4;
-  T rate, l1, l2, power;
+  static constexpr int kScalars = 5;
+  T rate, l1, l2, shrinkage, power;
   void operator()(RuleFlags flags, T gradient, T& weight, T& squares, T& linear) const {
-    ShrinkingFtrl<T>{rate, l1, l2, 0, power}(flags, gradient, weight, squares, linear);
+    Ftrl<T>{rate, l1, l2, power}(flags, gradient, weight, squares, linear, 2 * shrinkage * weight);
   }
 };
 
