@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from peer_report import MUSTER, MUSTER_AVX2, Results, draw_chart, figures_table, ratios_table
+from peer_report import HELD, MUSTER, MUSTER_AVX2, Results, draw_chart, fastest_peer, figures_table, ratios_table
 from tables import DOCS, publish
 from training import WARM_UP, WORKLOADS, Figures, run_muster
 
@@ -21,7 +21,15 @@ SCRIPTS = ROOT / "benchmarks" / "peers"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "muster"
 RESULTS = ROOT / "build" / "peers.json"
 ROUNDS = {"many": 12, "mlp": 12, "cnn": 4}
+TURNS = {"many": 3, "mlp": 7, "cnn": 2}
 TIMEOUT_SECONDS = 1800
+AVX2_ONLY = (
+    "env",
+    "ONEDNN_MAX_CPU_ISA=AVX2",
+    "XLA_FLAGS=--xla_cpu_max_isa=AVX2",
+    "ATEN_CPU_CAPABILITY=avx2",
+    "MKL_ENABLE_INSTRUCTIONS=AVX2",
+)
 # Ray probes the metadata addresses of cloud providers, and TFF's worker listens on every interface.
 LOOPBACK_ONLY = (str(ROOT / "scripts" / "loopback_only.sh"),)
 
@@ -49,8 +57,8 @@ class Peer:
             self.run_variant(self.variants[0], "mlp", WARM_UP + 1)
             compiled.touch()
 
-    def run(self, workload: str, rounds: int) -> Figures:
-        return min((self.run_variant(v, workload, rounds) for v in self.variants), key=lambda f: f.round_s)
+    def run(self, workload: str, rounds: int, prefix: tuple[str, ...] = ()) -> Figures:
+        return min((self.run_variant(prefix + v, workload, rounds) for v in self.variants), key=lambda f: f.round_s)
 
     def run_variant(self, prefix: tuple[str, ...], workload: str, rounds: int) -> Figures:
         command = [*prefix, str(self.environment / "bin" / "python"), *self.python_flags]
@@ -89,18 +97,35 @@ PEERS = {
 }
 
 
+def race(peers: list[Peer], workload: str, rounds_given: int | None) -> dict[str, Figures]:
+    """Each peer runs once. The fastest then takes turns with Muster, so that a slow spell falls on both."""
+    rounds = rounds_given or ROUNDS[workload]
+    best: dict[str, Figures] = {}
+
+    def record(title: str, figures: Figures) -> None:
+        print(f"{workload}, {title}: {figures}", file=sys.stderr)
+        best[title] = min(best.get(title, figures), figures, key=lambda f: f.round_s)
+
+    def run(peer: Peer, prefix: tuple[str, ...] = ()) -> Figures:
+        cut_short = workload == "many" and peer.slow_with_many_clients and rounds_given is None
+        return peer.run(workload, WARM_UP + 1 if cut_short else rounds, prefix)
+
+    for peer in peers:
+        record(peer.title, run(peer))
+    rival = next(peer for peer in peers if peer.title == fastest_peer(best))
+    for _ in range(TURNS[workload]):
+        record(MUSTER, run_muster(workload, rounds))
+        record(rival.title, run(rival))
+        record(MUSTER_AVX2, run_muster(workload, rounds, avx2=True))
+        record(rival.title + HELD, run(rival, AVX2_ONLY))
+    return best
+
+
 def measure(peers: list[Peer], workloads: list[str], rounds_given: int | None) -> Results:
     results: Results = {}
     for workload in workloads:
-        rounds = rounds_given or ROUNDS[workload]
-        figures = results[workload] = {MUSTER: run_muster(workload, rounds)}
-        figures[MUSTER_AVX2] = run_muster(workload, rounds, avx2=True)
-        print(f"{workload}, {MUSTER}: {figures[MUSTER]}", file=sys.stderr)
-        for peer in peers:
-            cut_short = workload == "many" and peer.slow_with_many_clients and rounds_given is None
-            figures[peer.title] = peer.run(workload, WARM_UP + 1 if cut_short else rounds)
-            print(f"{workload}, {peer.title}: {figures[peer.title]}", file=sys.stderr)
-            RESULTS.write_text(json.dumps(results, default=dataclasses.asdict, indent=1))
+        results[workload] = race(peers, workload, rounds_given)
+        RESULTS.write_text(json.dumps(results, default=dataclasses.asdict, indent=1))
     return results
 
 

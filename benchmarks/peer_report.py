@@ -9,7 +9,8 @@ from tables import markdown, significant
 from training import Figures
 
 MUSTER = "Muster"
-MUSTER_AVX2 = "Muster, held to AVX2"
+HELD = ", held to AVX2"
+MUSTER_AVX2 = MUSTER + HELD
 Results = dict[str, dict[str, Figures]]  # By workload, and then by simulator.
 
 MEASURES: dict[str, Callable[[Figures], float]] = {
@@ -20,16 +21,18 @@ MEASURES: dict[str, Callable[[Figures], float]] = {
 
 
 def fastest_peer(row: dict[str, Figures]) -> str:
-    return min((title for title in row if title not in (MUSTER, MUSTER_AVX2)), key=lambda title: row[title].round_s)
+    peers = (title for title in row if title != MUSTER and not title.endswith(HELD))
+    return min(peers, key=lambda title: row[title].round_s)
 
 
 def ratios_table(results: Results) -> str:
-    def ratios(measure: Callable[[Figures], float], ours: str) -> list[str]:
-        return [f"{measure(row[fastest_peer(row)]) / measure(row[ours]):.2f}" for row in results.values()]
+    def ratios(measure: Callable[[Figures], float], ours: str, suffix: str = "") -> list[str]:
+        return [f"{measure(row[fastest_peer(row) + suffix]) / measure(row[ours]):.2f}" for row in results.values()]
 
     rows = [["The fastest peer", *map(fastest_peer, results.values())]]
     for title, measure in MEASURES.items():
         rows.append([title, *ratios(measure, MUSTER)])
+    rows.append(["A round, with both held to AVX2: times faster", *ratios(lambda f: f.round_s, MUSTER_AVX2, HELD)])
     rows.append(["A round, with only Muster held to AVX2: times faster", *ratios(lambda f: f.round_s, MUSTER_AVX2)])
     return markdown(["`muster train` against the fastest peer", *(f"`{name}`" for name in results)], rows)
 
@@ -38,7 +41,7 @@ def figures_table(results: Results) -> str:
     header = ["Workload", "", "Seconds a round", "Seconds to the end of round one", "Peak MiB", "Test accuracy"]
     rows = [
         [
-            f"`{workload}`" if title == MUSTER else "",
+            f"`{workload}`",
             title,
             significant(figures.round_s),
             significant(figures.first_round_s, 2),
@@ -46,7 +49,7 @@ def figures_table(results: Results) -> str:
             f"{figures.accuracy:.3f} after {figures.rounds} rounds",
         ]
         for workload, row in results.items()
-        for title, figures in row.items()
+        for title, figures in sorted(row.items(), key=lambda item: item[1].round_s)
     ]
     return markdown(header, rows)
 
@@ -56,7 +59,7 @@ def draw_chart(results: Results, path: Path) -> None:
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "muster", "font.size": 9})
     figure = Figure(figsize=(3.3 * len(results), 2.6), layout="constrained")
     for axes, (workload, row) in zip(figure.subplots(1, len(results), squeeze=False)[0], results.items(), strict=True):
-        titles = sorted(row.keys() - {MUSTER_AVX2}, key=lambda title: (-row[title].round_s, title))
+        titles = sorted((t for t in row if not t.endswith(HELD)), key=lambda title: (-row[title].round_s, title))
         seconds = [row[title].round_s for title in titles]
         bars = axes.barh(
             titles, [1 / s for s in seconds], color=["#c2410c" if t == MUSTER else "#94a3b8" for t in titles]
