@@ -2,6 +2,8 @@
 
 #include <cassert>
 
+#include "muster/kernels/math/vector_width.h"
+
 namespace muster::internal {
 namespace {
 
@@ -51,8 +53,7 @@ template <int kLanes>
   }
 }
 
-[[gnu::target_clones("avx2", "default")]] void MakeManyBlocks(uint64_t key, absl::uint128 counter,
-                                                              size_t count, uint32_t* out) {
+void MakeManyBlocks(uint64_t key, absl::uint128 counter, size_t count, uint32_t* out) {
   constexpr int kLanes = 32;
   size_t done = 0;
   for (; done + kLanes <= count; done += kLanes) {
@@ -73,7 +74,8 @@ Philox Philox::FromStatelessSeeds(int64_t seed, int64_t seed2) {
 void Philox::Fill(std::span<uint32_t> words) {
   assert(words.size() % kBlockWords == 0);
   const size_t count = words.size() / kBlockWords;
-  MakeManyBlocks(key_, counter_, count, words.data());
+  static const auto make_blocks = Widest<MakeManyBlocks>();
+  make_blocks(key_, counter_, count, words.data());
   counter_ += count;
 }
 
