@@ -7,10 +7,11 @@ runs=build-asan/runs
 
 MUSTER_FUZZ_CORPUS=$runs/corpus $programs/fuzz_test '[seeds]' >/dev/null
 failed=0
+# Leaks are looked for once, at exit: doing so between inputs would take most of the time.
 for target in ${*:-$(ls $runs/corpus)}; do
   log=$runs/$target.log
   if MUSTER_FUZZ_TARGET=$target $programs/fuzzer -max_total_time="${FUZZ_SECONDS:-300}" -max_len=32768 -timeout=20 \
-    -artifact_prefix="$runs/$target-" "$runs/corpus/$target" 2>"$log"; then
+    -detect_leaks=0 -artifact_prefix="$runs/$target-" "$runs/corpus/$target" 2>"$log"; then
     echo "$target: $(grep '^Done' "$log")"
   else
     echo "$target: FAILED; see $log"
