@@ -4,11 +4,7 @@
 #include <cstdlib>
 #include <new>
 
-#include "absl/base/config.h"
 #include "muster/base/internal/memory_limit.h"
-
-// A sanitizer needs its own.
-#if !defined(ABSL_HAVE_ADDRESS_SANITIZER) && !defined(ABSL_HAVE_THREAD_SANITIZER)
 
 void* operator new(std::size_t bytes) {
   muster::internal::ChargeAllocation(bytes);
@@ -16,7 +12,12 @@ void* operator new(std::size_t bytes) {
   throw std::bad_alloc();
 }
 
+// A sanitizer's own would not come here, and its blocks may not go to `free`.
+void* operator new(std::size_t bytes, const std::nothrow_t& /*tag*/) noexcept try {
+  return operator new(bytes);
+} catch (const std::bad_alloc&) {
+  return nullptr;
+}
+
 void operator delete(void* block) noexcept { std::free(block); }
 void operator delete(void* block, std::size_t /*bytes*/) noexcept { std::free(block); }
-
-#endif

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <fstream>
 
+#include "muster/base/limits.h"
 #include "tests/kernels/golden.h"
 #include "tests/kernels/spoiler.h"
 #include "tests/support/status.h"
@@ -31,11 +32,18 @@ class MemoryLimit {
     for (int field = 0; field < 6; ++field) statm >> data_pages;
     rlimit lowered = original_;
     lowered.rlim_cur = std::min(data_pages * getpagesize() + (rlim_t{256} << 20), lowered.rlim_cur);
-    if (kTriesHugeSizes) REQUIRE(setrlimit(RLIMIT_DATA, &lowered) == 0);
+    if (kTriesHugeSizes) {
+      REQUIRE(setrlimit(RLIMIT_DATA, &lowered) == 0);
+    } else {
+      REQUIRE(SetLimits({.max_tensor_bytes = 64 << 20}).ok());
+    }
   }
   MemoryLimit(const MemoryLimit&) = delete;
   MemoryLimit& operator=(const MemoryLimit&) = delete;
-  ~MemoryLimit() { setrlimit(RLIMIT_DATA, &original_); }
+  ~MemoryLimit() {
+    setrlimit(RLIMIT_DATA, &original_);
+    SetLimits({}).IgnoreError();
+  }
 
  private:
   rlimit original_{};
