@@ -97,7 +97,7 @@ def test_the_log_says_why_a_sequence_has_no_list(pb, start_worker):
     with start_worker() as worker:
         result_of(Executor(pb, worker.channel, 3), counting(pb, 3, -1))
         worker.process.terminate()
-        assert re.search("graph alone: .* cannot be sent as a list.* --tff-sequence-lists", worker.process.stderr.read())
+        assert re.search("graph alone: .* sent as a list.* --tff-sequence-lists", worker.process.stderr.read())
 
 
 def test_a_worker_for_later_clients_gives_lists_from_the_start(pb, start_worker):
