@@ -8,12 +8,11 @@ python=${XDG_CACHE_HOME:-$HOME/.cache}/muster/dev/bin/python
 
 rm -rf "$build/reports" "$build/profiles"
 mkdir "$build/reports"
-# Tests watch large tensors leave a worker's memory, so the quarantine is smaller than they are.
-export ASAN_OPTIONS=log_path=$build/reports/report:allocator_may_return_null=1:quarantine_size_mb=64
+export ASAN_OPTIONS=log_path=$build/reports/report:allocator_may_return_null=1
 export LSAN_OPTIONS=suppressions=$PWD/tests/support/lsan.supp:print_suppressions=0
 export UBSAN_OPTIONS=log_path=$build/reports/report:print_stacktrace=1
 export TSAN_OPTIONS=log_path=$build/reports/report:allocator_may_return_null=1:suppressions=$PWD/tests/support/tsan.supp
-export MUSTER_SANITIZER=$1
+export MUSTER_SANITIZER=$1 # Tests then leave out their checks of resident memory.
 export LLVM_PROFILE_FILE=$build/profiles/%m.profraw
 
 failed=0

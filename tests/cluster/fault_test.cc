@@ -53,7 +53,9 @@ TEST_CASE("A task that dies fails the step, and the others drop its tensors") {
   CHECK_ERROR(step.get(), kUnavailable, "task /job:worker/replica:0/task:1 at",
               workers[1].address());
   CHECK(workers.ComeToSteps(0, {0, 2}));
-  CHECK(Eventually([&] { return workers[2].ResidentBytes() < limit; }));
+  if (std::getenv("MUSTER_SANITIZER") == nullptr) {  // A sanitizer holds on to freed memory.
+    CHECK(Eventually([&] { return workers[2].ResidentBytes() < limit; }));
+  }
 
   CHECK_ERROR(session->Run({}, {"stuck"}), kUnavailable, "task /job:worker/replica:0/task:1 at");
   CHECK_ERROR(session->Run({}, {"take"}), kUnavailable, "task /job:worker/replica:0/task:1 at");
