@@ -4,7 +4,11 @@
 #include <cstdlib>
 #include <new>
 
+#include "absl/base/config.h"
 #include "muster/base/internal/memory_limit.h"
+
+// ThreadSanitizer needs its own, to tell which library allocates.
+#ifndef ABSL_HAVE_THREAD_SANITIZER
 
 void* operator new(std::size_t bytes) {
   muster::internal::ChargeAllocation(bytes);
@@ -12,7 +16,7 @@ void* operator new(std::size_t bytes) {
   throw std::bad_alloc();
 }
 
-// A sanitizer's own would not come here, and its blocks may not go to `free`.
+// AddressSanitizer's own would not come here, and its blocks may not go to `free`.
 void* operator new(std::size_t bytes, const std::nothrow_t& /*tag*/) noexcept try {
   return operator new(bytes);
 } catch (const std::bad_alloc&) {
@@ -21,3 +25,5 @@ void* operator new(std::size_t bytes, const std::nothrow_t& /*tag*/) noexcept tr
 
 void operator delete(void* block) noexcept { std::free(block); }
 void operator delete(void* block, std::size_t /*bytes*/) noexcept { std::free(block); }
+
+#endif

@@ -210,6 +210,7 @@ def peak_mebibytes(worker):
         (greedy.tiled_text, 200_000, 100_000_000, 3_000_000),
     ],
 )
+@pytest.mark.skipif(os.environ.get("MUSTER_SANITIZER") == "tsan", reason="that build limits tensors alone")
 def test_memory(pb, start_worker, make, within, result, beyond):
     with start_worker("--max-memory=256M") as worker:
         session = Session(pb, worker.channel)
