@@ -1,21 +1,14 @@
 // Small requests that ask the executors for much.
-#include "muster/base/limits.h"
-
 #include "muster/base/internal/memory_limit.h"
 #include "muster/executors/context.h"
 #include "muster/executors/internal/backlog.h"
 #include "tests/executors/stacks.h"
+#include "tests/support/lowered_limits.h"
 
 namespace muster::testing {
 namespace {
 
 using C = Computation;
-
-class LoweredLimits {
- public:
-  explicit LoweredLimits(const Limits& limits) { Must(SetLimits(limits)); }
-  ~LoweredLimits() { SetLimits({}).IgnoreError(); }
-};
 
 C Name(std::string name) { return C(C::Reference{std::move(name)}); }
 C Lambda(std::string parameter, C result) {

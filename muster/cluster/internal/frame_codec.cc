@@ -4,6 +4,7 @@
 #include <mutex>
 #include <utility>
 
+#include "muster/base/internal/memory_limit.h"
 #include "muster/cluster/internal/forwarding.h"
 #include "muster/kernels/data/variants.h"
 #include "muster/proto/cluster_service.pb.h"
@@ -499,6 +500,8 @@ absl::StatusOr<std::optional<Frame>> FrameDecoder::Add(const Received& message) 
         if (auto read = FrameReader(in, assembled_).ReadBody(field)) body = std::move(read);
       } else if (const std::optional<Value> value = assembler_.Add(in)) {
         if (!value->is_tensor()) in.Refuse("only a tensor may come in chunks");
+        // A large tensor was checked when it was allocated. This holds any number of small ones.
+        if (!HasMemoryFor(kLargestWhole)) in.Fail(MemoryLimitError());
         if (in.ok()) assembled_.push_back(value->tensor());
       } else {
         LetMallocKeepReadBuffers();
