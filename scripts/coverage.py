@@ -14,9 +14,10 @@ def main() -> None:
     merged = BUILD / "merged.profdata"
     profiles = sorted((BUILD / "profiles").glob("*.profraw"))
     subprocess.run(["llvm-profdata-19", "merge", "--sparse", "--failure-mode=all", "-o", merged, *profiles], check=True)
-    tests = [f"--object={program}" for program in BUILD.glob("tests/*/*_test")]
+    # llvm-cov cannot read the map of docs_test, which includes the manual's code as system headers.
+    tests = [f"--object={program}" for program in BUILD.glob("tests/*/*_test") if program.name != "docs_test"]
     command = ["llvm-cov-19", "export", "--summary-only", f"--instr-profile={merged}", str(BUILD / "muster"), *tests]
-    report = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+    report = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
     lines: Counter[str] = Counter()
     covered: Counter[str] = Counter()
