@@ -4,6 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 programs=build-asan/tests/fuzz
 runs=build-asan/runs
+export TMPDIR=/dev/shm # On a disk, the targets that read files spend most of their time waiting.
 
 MUSTER_FUZZ_CORPUS=$runs/corpus $programs/fuzz_test '[seeds]' >/dev/null
 failed=0

@@ -56,7 +56,8 @@ TEST_CASE("A disposal cannot overtake a Compute that a proxy has held up") {
   other = {};
   CHECK(Eventually([&] { return sessions->stats().references < 2; }));
   serve(call);
-  CHECK(Must(std::move(result).Wait()) == 2);
+  const Value answer = Must(std::move(result).Wait());
+  CHECK(answer == 2);
   CHECK(Eventually([&] { return sessions->stats().references == 0; }));
   sessions->CloseAll();
 }
