@@ -3,6 +3,7 @@
 
 import argparse
 import contextlib
+import importlib
 import os
 import statistics
 import subprocess
@@ -78,6 +79,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--turns", type=int, default=6, help="how often the two take turns, after one to warm up")
     args = parser.parse_args()
+    sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "conformance"))
+    importlib.import_module("isolation").require_loopback_only()
     with contextlib.ExitStack() as stack:
         steps = {name: stack.enter_context(steps_on(command)) for name, command in SERVERS.items()}
         for title in steps["Muster"]:

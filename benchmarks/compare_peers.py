@@ -81,7 +81,8 @@ class Peer:
         report = next((json.loads(line) for line in lines if line.startswith('{"peer"')), None)
         if report is None:
             raise SystemExit(f"{''.join(lines[-20:])}{self.title} failed on {workload}; --peers can leave it out")
-        return Figures(**{field.name: report[field.name] for field in dataclasses.fields(Figures)})
+        names = {field.name for field in dataclasses.fields(Figures)}
+        return Figures(**{name: figure for name, figure in report.items() if name in names})
 
 
 PEERS = {

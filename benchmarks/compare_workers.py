@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Replays training rounds that TFF recorded, against Muster's worker and TFF's. Run it with TFF's interpreter."""
+"""Replays training rounds that TFF recorded, against Muster's worker and TFF's. `make bench-tff` runs it."""
 
 import argparse
 import importlib
@@ -26,7 +26,7 @@ PROGRAMS = [
 ]
 
 sys.path.append(str(CONFORMANCE))
-replay = importlib.import_module("replay")
+isolation, replay = map(importlib.import_module, ("isolation", "replay"))
 
 
 def record(name: str, *command: str | Path) -> Path:
@@ -78,11 +78,12 @@ def main() -> None:
     parser.add_argument(
         "--cases", nargs="*", type=Path, help="folders of recorded calls, in place of the test programs"
     )
-    parser.add_argument("--runs", type=int, default=9, help="timed calls of each round; a third as many of a slow one")
+    parser.add_argument("--runs", type=int, default=9, help="timed calls of a round; TFF gets a third on a workload")
     parser.add_argument("--update-docs", action="store_true", help="also write the table to docs/benchmarks.md")
     args = parser.parse_args()
     if args.runs < 1:
         parser.error("--runs must be at least 1")
+    isolation.require_loopback_only()
     rows = []
     for name in args.workloads:
         folder = record(name, ROOT / "benchmarks" / "peers" / "run_tff.py", name, f"--rounds={WARM_UP + 1}")

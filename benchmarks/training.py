@@ -31,6 +31,7 @@ class Figures:
     first_round_s: float
     peak_rss_mib: float
     accuracy: float
+    weights_hash: str = ""  # Only Muster gives one.
 
 
 def run_muster(workload: str, rounds: int, *flags: str, cohort: int | None = None, avx2: bool = False) -> Figures:
@@ -43,7 +44,8 @@ def run_muster(workload: str, rounds: int, *flags: str, cohort: int | None = Non
     if process.returncode != 0:
         raise SystemExit(f"{' '.join(command)} failed")
     seconds = statistics.median(report["seconds"] for _, report in reports[WARM_UP:])
-    return Figures(rounds, seconds, reports[0][0], reports[-1][1]["peak_rss_mib"], reports[-1][1]["accuracy"])
+    last = reports[-1][1]
+    return Figures(rounds, seconds, reports[0][0], last["peak_rss_mib"], last["accuracy"], last["weights_hash"])
 
 
 @contextlib.contextmanager
@@ -55,14 +57,14 @@ def one_thread_worker() -> Iterator[str]:
             process.terminate()
 
 
-def on_one_and_two_threads(workload: str, rounds: int, repeats: int, cohort: int | None = None) -> list[Figures]:
-    """The fastest run of each. They take turns, so that a slow spell of the machine does not fall on just one."""
-    runs = [[run_muster(workload, rounds, f"--threads={n}", cohort=cohort) for n in (1, 2)] for _ in range(repeats)]
-    return [min(column, key=lambda figures: figures.round_s) for column in zip(*runs, strict=True)]
-
-
-def scaling_row(title: str, one: Figures, two: Figures) -> list[str]:
-    return [title, significant(one.round_s), significant(two.round_s), f"{one.round_s / two.round_s:.2f}"]
+def scaling_row(title: str, workload: str, rounds: int, turns: int, rival: str, cohort: int | None = None) -> list[str]:
+    """One thread against the flag `rival`. They take turns, so that a slow spell does not fall on just one."""
+    flags = ("--threads=1", rival)
+    runs = [[run_muster(workload, rounds, flag, cohort=cohort) for flag in flags] for _ in range(turns)]
+    if len({figures.weights_hash for turn in runs for figures in turn}) != 1:
+        raise SystemExit(f"{title}: the weights differ between runs")
+    one, two = (min(figures.round_s for figures in column) for column in zip(*runs, strict=True))
+    return [title, significant(one), significant(two), f"{one / two:.2f}"]
 
 
 def main() -> None:
@@ -76,14 +78,12 @@ def main() -> None:
     rows = []
     for workload in args.workloads:
         rounds = args.rounds or (4 if workload == "cnn" else 12)
-        one, two = on_one_and_two_threads(workload, rounds, repeats=3 if workload == "cnn" else 9)
-        rows.append(scaling_row(f"`{workload}`", one, two))
+        rows.append(scaling_row(f"`{workload}`", workload, rounds, 3 if workload == "cnn" else 9, "--threads=2"))
         if workload == "cnn":
-            alone = on_one_and_two_threads(workload, 2 * rounds, repeats=2, cohort=1)
-            rows.append(scaling_row("`cnn`, a cohort of one", *alone))
+            rows.append(scaling_row("`cnn`, a cohort of one", workload, 2 * rounds, 2, "--threads=2", cohort=1))
             with one_thread_worker() as first, one_thread_worker() as second:
-                pool = run_muster(workload, rounds, f"--workers={first},{second}")
-            rows.append(scaling_row("`cnn`, each thread in a worker process", one, pool))
+                pool = f"--workers={first},{second}"
+                rows.append(scaling_row("`cnn`, each thread in a worker process", workload, rounds, 3, pool))
     publish("threads", markdown(["Seconds a round", "One thread", "Two", "Times faster"], rows), args.update_docs)
 
 

@@ -7,6 +7,7 @@ tools=${XDG_CACHE_HOME:-$HOME/.cache}/muster/dev/bin
 
 files=("$@")
 ((${#files[@]} > 0)) || mapfile -t files < <(git ls-files)
+((${#files[@]} > 0)) || { echo "git lists no file to check" >&2 && exit 1; }
 
 failed=0
 # usage: check PATTERN COMMAND...   Runs the command on the files that match, if any do.

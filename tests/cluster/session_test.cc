@@ -3,6 +3,7 @@
 
 #include "muster/cluster/internal/peer_policy.h"
 #include "tests/cluster/workers.h"
+#include "tests/support/certificates.h"
 
 namespace muster::testing {
 namespace {
@@ -135,7 +136,7 @@ TEST_CASE("A worker refuses flags that give it no place in its cluster") {
   const auto refusal = [](const Strings& flags) {
     Process worker(WorkerCommand(flags));
     CHECK(worker.Wait() == 1);
-    return worker.output();
+    return worker.log();
   };
   CHECK_THAT(refusal({"--job", "ps"}), Catch::Contains("go together"));
   CHECK_THAT(refusal({"--cluster", "ps=localhost:0", "--job", "ps", "--task", "1"}),
@@ -178,19 +179,15 @@ TEST_CASE("A worker dials only loopback peers, unless it is allowed others") {
 }
 
 TEST_CASE("Drivers and tasks speak mutual TLS, and a task that cannot is named") {
-  const ScratchFolder folder;
-  REQUIRE(std::system(("tests/service/make_certificates.sh " + folder.path()).c_str()) == 0);
-  const auto flags = [&](const std::string& name) -> Strings {
-    return {"--port",          "0",
-            "--tls-cert",      folder / (name + ".pem"),
-            "--tls-key",       folder / (name + ".key"),
-            "--tls-client-ca", folder / "ca.pem"};
+  const auto flags = [](const std::string& name) -> Strings {
+    const TlsOptions tls = Tls(name, "ca");
+    return {"--port=0", "--tls-cert=" + tls.certificate_file, "--tls-key=" + tls.key_file,
+            "--tls-client-ca=" + tls.ca_file};
   };
   const WorkerProcess master(flags("server"));
   const WorkerProcess second(flags("server"));
   const Graph graph({Const("a", Float(1), Task(1)), {"b", "Neg", {"a"}, {}, Task(2)}});
-  const RemoteOptions secure{
-      .tls = TlsOptions{folder / "client.pem", folder / "client.key", folder / "ca.pem"}};
+  const RemoteOptions secure{.tls = Tls("client", "ca"), .connect_timeout = absl::Seconds(20)};
   const auto connect = [&](const WorkerProcess& third, const RemoteOptions& remote) {
     const ClusterSpec cluster{
         {{"worker", {{0, master.address()}, {1, second.address()}, {2, third.address()}}}}};

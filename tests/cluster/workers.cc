@@ -1,71 +1,10 @@
 #include "tests/cluster/workers.h"
 
-#include <fcntl.h>
-#include <spawn.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <csignal>
-#include <fstream>
-#include <sstream>
-
-#include "absl/time/clock.h"
 
 namespace muster::testing {
-
-bool Eventually(const std::function<bool()>& condition) {
-  const absl::Time deadline = absl::Now() + absl::Seconds(60);
-  while (!condition()) {
-    if (absl::Now() > deadline) return false;
-    absl::SleepFor(absl::Milliseconds(10));
-  }
-  return true;
-}
-
-Process::Process(const Strings& command) {
-  std::vector<char*> arguments;
-  for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
-  arguments.push_back(nullptr);
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, (folder_ / "output").c_str(),
-                                   O_WRONLY | O_CREAT, S_IRUSR | S_IWUSR);
-  posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
-  const int error = posix_spawn(&id_, arguments[0], &actions, nullptr, arguments.data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
-  REQUIRE(error == 0);
-}
-
-void Process::Kill() {
-  if (id_ == 0) return;
-  kill(id_, SIGKILL);
-  Wait();
-}
-
-void Process::Freeze() const {
-  kill(id_, SIGSTOP);
-  waitpid(id_, nullptr, WUNTRACED);
-}
-
-int Process::Wait() {
-  int status = 0;
-  waitpid(std::exchange(id_, 0), &status, 0);
-  return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
-}
-
-std::string Process::output() const {
-  std::stringstream text;
-  text << std::ifstream(folder_ / "output").rdbuf();
-  return text.str();
-}
-
-size_t Process::ResidentBytes() const {
-  size_t mapped = 0;
-  size_t resident = 0;
-  std::ifstream(Concat("/proc/", id_, "/statm")) >> mapped >> resident;
-  return resident * getpagesize();
-}
 
 Strings WorkerCommand(const Strings& flags) {
   Strings command = {MUSTER_PROGRAM, "worker", "--threads", "2", "--parent", Concat(getpid())};
@@ -76,13 +15,13 @@ Strings WorkerCommand(const Strings& flags) {
 WorkerProcess::WorkerProcess(const Strings& flags) : Process(WorkerCommand(flags)) {
   const bool started = Eventually([this] {
     const std::string mark = "listening on ";
-    const std::string text = output();
+    const std::string text = log();
     const size_t start = text.find(mark);
     const size_t end = text.find('\n', start);
     if (end != std::string::npos) address_ = text.substr(0, end).substr(start + mark.size());
     return !address_.empty();
   });
-  INFO(output());
+  INFO(log());
   REQUIRE(started);
 }
 
@@ -134,8 +73,8 @@ Node Const(std::string name, Tensor value, std::string device) {
           std::move(device)};
 }
 
-Node Placeholder(std::string name, DType dtype, std::string device) {
-  return {std::move(name), "Placeholder", {}, {{"dtype", dtype}}, std::move(device)};
+Node Placeholder(std::string name, DType dtype) {
+  return {std::move(name), "Placeholder", {}, {{"dtype", dtype}}};
 }
 
 Node VarHandle(std::string name, std::string device, std::string container) {

@@ -1,48 +1,21 @@
 // Worker processes and small graphs for tests. Everything is on loopback, or in a scratch folder.
 #pragma once
 
-#include <sys/types.h>
-
 #include <deque>
-#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "muster/base/text.h"
 #include "muster/cluster/internal/worker.h"
-#include "tests/support/scratch_folder.h"
+#include "tests/support/eventually.h"
+#include "tests/support/process.h"
 #include "tests/support/status.h"
 
 namespace muster::testing {
 
 using Strings = std::vector<std::string>;
 using Tensors = std::vector<Tensor>;
-
-// Whether the condition comes to hold, with as much patience as a busy machine needs.
-bool Eventually(const std::function<bool()>& condition);
-
-// A child process, which is killed with this object.
-class Process {
- public:
-  explicit Process(const Strings& command);
-  Process(const Process&) = delete;
-  Process& operator=(const Process&) = delete;
-  ~Process() { Kill(); }
-
-  void Kill();
-  void Freeze() const;
-  int Wait();  // Gives its exit status.
-
-  // What it has written so far.
-  std::string output() const;
-
-  size_t ResidentBytes() const;
-
- private:
-  const ScratchFolder folder_;
-  pid_t id_ = 0;
-};
 
 Strings WorkerCommand(const Strings& flags);
 
@@ -86,7 +59,7 @@ std::string Cpu(int task, int cpu = 0);
 
 Tensor Float(float value);
 Node Const(std::string name, Tensor value, std::string device = "");
-Node Placeholder(std::string name, DType dtype = DType::kFloat32, std::string device = "");
+Node Placeholder(std::string name, DType dtype = DType::kFloat32);
 Node VarHandle(std::string name, std::string device = "", std::string container = "");
 
 // The device of each node that ran. Fails the test if one is reported twice.

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Runs a TFF program on the stock worker and saves each invocation as a case.
 
-usage: record.py OUT_DIR PROGRAM.py [ARG...]
+usage: scripts/loopback_only.sh python record.py OUT_DIR PROGRAM.py [ARG...]
 
 RECORD_REPEATS (default 2) is how many invocations of one computation are kept.
 """
@@ -16,6 +16,7 @@ from pathlib import Path
 import grpc
 import psutil
 import tensorflow_federated as tff
+from isolation import require_loopback_only
 from wire import Case, encode
 
 
@@ -82,6 +83,7 @@ def install(out: Path, repeats: int) -> None:
 if __name__ == "__main__":
     if len(sys.argv) < 3:
         sys.exit(__doc__)
+    require_loopback_only()
     out_dir = Path(sys.argv[1])
     out_dir.mkdir(parents=True, exist_ok=True)
     install(out_dir, int(os.environ.get("RECORD_REPEATS", 2)))

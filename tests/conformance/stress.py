@@ -8,7 +8,6 @@ import argparse
 import copy
 import functools
 import gzip
-import os
 import signal
 import subprocess
 import sys
@@ -21,7 +20,7 @@ from pathlib import Path
 import grpc
 import numpy as np
 import psutil
-from replay import NOT_A_VERDICT, Worker
+from replay import NO_PROXY, NOT_A_VERDICT, Worker
 from wire import Case, encode, leaves, parse
 
 Message = bytes | memoryview
@@ -292,7 +291,7 @@ def many_drivers(worker: Subject) -> bool:
 
     def drive(clients: int) -> None:
         driver = copy.copy(worker)
-        with grpc.insecure_channel(address, [("grpc.use_local_subchannel_pool", 1)]) as driver.channel:
+        with grpc.insecure_channel(address, [NO_PROXY, ("grpc.use_local_subchannel_pool", 1)]) as driver.channel:
             for seed in range(20):
                 run_round(driver, clients, seed=seed)
 
@@ -331,7 +330,7 @@ def varying_cohort(worker: Subject) -> bool:
 
 
 def shutdown(worker: Subject) -> bool:
-    """SIGINT during an endless call: within 5 s the process exits and the caller gets an error."""
+    """SIGINT during an endless call: within 5 s the process exits with 0 and the caller gets an error."""
     run_short_loop(worker)
     worker.timeout = 6  # One second of running, then the five allowed.
     with ThreadPoolExecutor(1) as pool:
@@ -346,7 +345,7 @@ def shutdown(worker: Subject) -> bool:
             raise Short("still running 5 s after SIGINT") from None
         worker.figures.append(f"exit status {code} after {time.monotonic() - start:.2f} s")
     worker.figures.append(f"the caller got {caller.result().name}")
-    return caller.result() not in (grpc.StatusCode.OK, grpc.StatusCode.DEADLINE_EXCEEDED)
+    return code == 0 and caller.result() not in (grpc.StatusCode.OK, grpc.StatusCode.DEADLINE_EXCEEDED)
 
 
 SCENARIOS = {scenario.__name__: scenario for scenario in (
@@ -379,7 +378,6 @@ def main() -> int:
     args = parser.parse_args()
     if unknown := [name for name in args.scenarios if name not in SCENARIOS]:
         parser.error(f"no such scenario: {', '.join(unknown)}")
-    os.environ["no_grpc_proxy"] = "127.0.0.1"
     # Either signal stops the current worker, and no worker inherits an ignored SIGINT from a background shell.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)

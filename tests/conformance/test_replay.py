@@ -1,15 +1,14 @@
 """Replays calls that were recorded between TFF 0.87.0 and its own worker."""
 
 import contextlib
-import os
 from pathlib import Path
 
 import pytest
+from processes import MUSTER
 from replay import Worker, check
 from wire import Case, find_cases
 
 HERE = Path(__file__).resolve().parent
-MUSTER = os.environ.get("MUSTER", str(HERE.parents[1] / "build" / "muster"))
 
 
 @contextlib.contextmanager

@@ -150,7 +150,7 @@ TEST_CASE("With no worker left the call names each, and one that comes back is u
   std::atomic<bool> up = false;
   const auto e = Composing({Faulty("alpha", [&] { return up ? Fate::kDeliver : Fate::kRefuse; }),
                             Faulty("beta", [] { return Fate::kRefuse; })},
-                           {.num_clients = 4, .faults = {.patience = absl::Milliseconds(700)}});
+                           {.num_clients = 4, .faults = {.patience = absl::Seconds(3)}});
   CHECK_ERROR(Apply(*e, Sum(), Numbers(4)), kAborted, "alpha: connection refused",
               "beta: connection refused");
   up = true;

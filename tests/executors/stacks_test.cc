@@ -209,7 +209,7 @@ TEST_CASE("The tracing executor records each call with its timing") {
         "1=CreateValue() 2=CreateValue() 3=CreateTuple(1,2) 4=CreateSelection(3) "
         "5=CreateSelection(3) "
         "6=CreateCall(4,5) 6=Compute()");
-  CHECK_ERROR(trace->events().back().status, kDeadlineExceeded, "");
+  CHECK_ERROR(trace->events().back().status, kDeadlineExceeded);
   CHECK(trace->events().back().duration > absl::ZeroDuration());
 }
 

@@ -2,13 +2,13 @@
 
 #include <sys/stat.h>
 
-#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <iterator>
 #include <string>
 
 #include "tests/kernels/pipeline.h"
+#include "tests/support/scratch_folder.h"
 
 namespace muster::testing {
 namespace {
@@ -18,20 +18,14 @@ namespace fs = std::filesystem;
 // A temporary folder that holds "root" and, beside it, "root2". Both have the oracle's files.
 struct Folders {
   Folders() {
-    std::string name = fs::temp_directory_path() / "muster-XXXXXX";
-    REQUIRE(mkdtemp(name.data()) != nullptr);
-    top = name;
-    root = top / "root";
     for (const fs::path& folder : {root, top / "root2"}) fs::copy("tests/oracle/data", folder);
   }
-  Folders(const Folders&) = delete;
-  Folders& operator=(const Folders&) = delete;
-  ~Folders() { fs::remove_all(top); }
 
   auto CountFiles() const { return std::distance(fs::recursive_directory_iterator(top), {}); }
 
-  fs::path top;
-  fs::path root;
+  ScratchFolder scratch;
+  fs::path top = scratch.path();
+  fs::path root = top / "root";
 };
 
 Tensor Text(std::string text) { return Tensor::Scalar(std::move(text)); }

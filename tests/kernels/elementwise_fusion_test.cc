@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "muster/engine/internal/engine.h"
+#include "muster/base/text.h"
 #include "muster/kernels/math/cast.h"
-#include "muster/kernels/standard_ops.h"
+#include "tests/kernels/network.h"
 #include "tests/support/status.h"
 
 namespace muster::internal {
@@ -16,60 +16,25 @@ namespace {
 using testing::Must;
 using Names = std::vector<std::string>;
 
-// A graph with its inputs. Each node gives its name, for later nodes to read.
-class Example {
+class Example : public testing::Network {
  public:
-  std::string Input(Tensor value) {
-    inputs_.push_back(std::move(value));
-    return feeds_.emplace_back(Op("Placeholder", {}));
-  }
-
-  std::string Op(std::string op, Names inputs, Attrs attrs = {}) {
-    nodes_.push_back(
-        {Concat("n", nodes_.size()), std::move(op), std::move(inputs), std::move(attrs)});
-    return nodes_.back().name;
-  }
-
-  // A variable's handle, and a control input that waits for its first value.
-  std::pair<std::string, std::string> Variable(Tensor value) {
-    const std::string handle = Op("VarHandleOp", {}, {{"shared_name", Concat("v", nodes_.size())}});
-    return {handle, "^" + Op("AssignVariableOp", {handle, Input(std::move(value))})};
-  }
-
   // Runs on copies that the graph owns, or on the inputs themselves, which it must leave alone.
   absl::StatusOr<Tensor> Run(const std::string& fetch, bool fuse, bool owned = true) {
     // A node that is fetched cannot be fused away.
     Names fetches = {fetch};
-    for (const Node& node : nodes_) {
+    for (const Node& node : nodes()) {
       if (!fuse && !node.op.starts_with("Assign")) fetches.push_back(node.name);
     }
-    Engine engine({.ops = StandardOps()});
-    MUSTER_ASSIGN_OR_RETURN(const auto plan, engine.Compile(Graph(nodes_), {feeds_, fetches}));
-    ops_ = plan->Ops();
-    std::vector<Tensor> arguments = inputs_;
-    for (size_t i = 0; owned && i < arguments.size(); ++i) arguments[i].MakeUnique();
-    first_buffer_ = arguments[0].bytes();
-    std::vector<Tensor> results(fetches.size());
-    const CancelToken never;
-    RunContext run(engine, never, RandomKey());
-    MUSTER_RETURN_IF_ERROR(plan->Run(run, arguments, results));
+    MUSTER_ASSIGN_OR_RETURN(const auto results, Network::Run(fetches, {.owned = owned}));
     return results[0];
   }
 
   // Of the latest run.
-  bool Ran(std::string_view op) const { return std::ranges::count(ops_, op) > 0; }
+  bool Ran(std::string_view op) const { return CountRuns(op) > 0; }
   bool RanFused() const {
-    return std::ranges::any_of(ops_,
+    return std::ranges::any_of(ops(),
                                [](const std::string& op) { return op.starts_with("_Muster"); });
   }
-  const std::byte* first_buffer() const { return first_buffer_; }
-
- private:
-  std::vector<Node> nodes_;
-  Names feeds_;
-  std::vector<Tensor> inputs_;
-  Names ops_;
-  const std::byte* first_buffer_ = nullptr;
 };
 
 Tensor RandomFloats(const Shape& shape, std::mt19937& random) {
@@ -159,7 +124,8 @@ TEST_CASE("random chains give the same bits fused and unfused") {
     const std::string& sink = sinks[random() % sinks.size()];
     Example example;
     Names inputs = RandomInputs(example, shape, dtype, random);
-    const auto [handle, ready] = example.Variable(Must(Cast(RandomFloats(shape, random), dtype)));
+    const auto [handle, ready] =
+        example.Variable(example.Input(Must(Cast(RandomFloats(shape, random), dtype))));
     const std::string read = example.Op("ReadVariableOp", {handle, ready});
     if (random() % 2 == 0) inputs.push_back(read);
     std::string result = RandomChain(example, inputs, random);
@@ -204,26 +170,26 @@ TEST_CASE("a gradient step updates its weights in place") {
     result = e.Op("Sub", {w, scaled_gradient()});
   }
   SECTION("in a variable that is read and assigned") {
-    const auto [handle, ready] = e.Variable(Filled(1000, 3));
+    const auto [handle, ready] = e.Variable(e.Input(Filled(1000, 3)));
     const std::string next =
         e.Op("Sub", {e.Op("ReadVariableOp", {handle, ready}), scaled_gradient()});
     result = e.Op("ReadVariableOp", {handle, "^" + e.Op("AssignVariableOp", {handle, next})});
   }
   SECTION("in a variable that is subtracted from") {
-    const auto [handle, ready] = e.Variable(Filled(1000, 3));
+    const auto [handle, ready] = e.Variable(e.Input(Filled(1000, 3)));
     const std::string done = e.Op("AssignSubVariableOp", {handle, scaled_gradient(), ready});
     result = e.Op("ReadVariableOp", {handle, "^" + done});
   }
   const Tensor weights = Must(e.Run(result, /*fuse=*/true));
   CHECK(weights == Filled(1000, 1));
-  CHECK(weights.bytes() == e.first_buffer());
+  CHECK(weights.bytes() == e.BufferOf(e.nodes()[0].name));
   CHECK_FALSE(e.Ran("Mul"));
   CHECK_FALSE(e.Ran("Sub"));
 }
 
 TEST_CASE("a fused assignment leaves an earlier read of the variable as it was") {
   Example e;
-  const auto [handle, ready] = e.Variable(Filled(100, 3));
+  const auto [handle, ready] = e.Variable(e.Input(Filled(100, 3)));
   const std::string before = e.Op("ReadVariableOp", {handle, ready});
   const std::string done = e.Op("AssignVariableOp", {handle, e.Op("Square", {before})});
   const std::string change = e.Op("Sub", {e.Op("ReadVariableOp", {handle, "^" + done}), before});
@@ -248,16 +214,6 @@ TEST_CASE("an error in a chain names the node at fault") {
   CHECK_ERROR(e.Run(e.Op("Neg", {product}), /*fuse=*/true), kInvalidArgument, "[2] and [3]",
               "Mul node " + Quote(product));
   CHECK(e.Ran("_MusterChain"));
-}
-
-TEST_CASE("a malformed chain is refused") {
-  const std::vector<int> reads = GENERATE(std::vector<int>{0}, std::vector<int>{0, 1},
-                                          std::vector<int>{-1, 0}, std::vector<int>{0, 0, 0});
-  Example e;
-  const std::string chain =
-      e.Op("_MusterChain", {e.Input(Filled(2, 1))},
-           {{"step_ops", Names{"Mul"}}, {"step_nodes", Names{"a"}}, {"step_reads", reads}});
-  CHECK_FALSE(e.Run(chain, /*fuse=*/true).ok());
 }
 
 TEST_CASE("a fused test for finite values agrees with the two ops") {

@@ -43,6 +43,11 @@ std::string Network::Op(std::string op, std::vector<std::string> inputs, Attrs a
   return nodes_.back().name;
 }
 
+std::pair<std::string, std::string> Network::Variable(const std::string& value) {
+  const std::string handle = Op("VarHandleOp", {}, {{"shared_name", value}});
+  return {handle, "^" + Op("AssignVariableOp", {handle, value})};
+}
+
 absl::StatusOr<std::vector<Tensor>> Network::Run(const std::vector<std::string>& fetches,
                                                  const Options& options) {
   internal::Engine engine(

@@ -15,7 +15,7 @@ namespace muster::testing {
 // `1 - density` more of them are zero.
 Tensor SmallNumbers(const Shape& shape, std::mt19937& random, double density = 1);
 
-// The standard ops, without the rewrites that fuse them.
+// The control, math, network and state ops, without the rewrites that fuse them.
 const std::shared_ptr<const OpTable>& UnfusedOps();
 
 class Network {
@@ -31,10 +31,16 @@ class Network {
   std::string Input(Tensor value);
   std::string Op(std::string op, std::vector<std::string> inputs, Attrs attrs = {});
 
+  // A variable's handle, and a control input that waits for its first value.
+  std::pair<std::string, std::string> Variable(const std::string& value);
+
+  const std::vector<Node>& nodes() const { return nodes_; }
+
   absl::StatusOr<std::vector<Tensor>> Run(const std::vector<std::string>& fetches,
                                           const Options& options);
 
   // Of the latest run.
+  const std::vector<std::string>& ops() const { return ops_; }
   int CountRuns(std::string_view op) const;
   const std::byte* BufferOf(const std::string& input) const;
 

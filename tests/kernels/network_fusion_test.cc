@@ -39,11 +39,6 @@ class Layers : public Network {
     return Op("BiasAdd", {value, bias}, {{"T", DType::kFloat32}, {"data_format", format}});
   }
 
-  // A variable's handle, and a control input that waits for its first value.
-  std::pair<std::string, std::string> Variable(const std::string& value) {
-    const std::string handle = Op("VarHandleOp", {}, {{"shared_name", value}});
-    return {handle, "^" + Op("AssignVariableOp", {handle, value})};
-  }
   std::string ReadAfter(const std::string& handle, const std::string& node) {
     return Op("ReadVariableOp", {handle, "^" + node});
   }

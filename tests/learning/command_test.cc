@@ -1,8 +1,6 @@
 // `muster train` and `muster split`, as real processes.
 #include <fcntl.h>
-#include <spawn.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -11,11 +9,12 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_split.h"
-#include "absl/time/clock.h"
 #include "muster/base/text.h"
 #include "muster/learning/training.h"
 #include "muster/service/remote.h"
 #include "tests/learning/fixtures.h"
+#include "tests/support/eventually.h"
+#include "tests/support/process.h"
 #include "tests/support/status.h"
 
 namespace muster::testing {
@@ -23,39 +22,33 @@ namespace {
 
 using Json = nlohmann::json;
 
-class Process {
+// The ends of a pipe or a terminal, for reading and for writing.
+std::array<int, 2> OpenOutput(bool terminal) {
+  std::array<int, 2> ends{};
+  if (terminal) {
+    ends[0] = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC);
+    std::array<char, 64> name{};
+    REQUIRE((unlockpt(ends[0]) == 0 && ptsname_r(ends[0], name.data(), name.size()) == 0));
+    ends[1] = open(name.data(), O_WRONLY | O_NOCTTY | O_CLOEXEC);
+  } else {
+    REQUIRE(pipe2(ends.data(), O_CLOEXEC) == 0);
+  }
+  return ends;
+}
+
+std::vector<std::string> CommandLine(const std::string& arguments) {
+  std::vector<std::string> words = absl::StrSplit(arguments, ' ', absl::SkipEmpty());
+  words.insert(words.begin(), MUSTER_PROGRAM);
+  return words;
+}
+
+class Command : public Process {
  public:
-  explicit Process(const std::string& arguments, bool on_terminal = false) {
-    std::array<int, 2> ends{};
-    if (on_terminal) {
-      ends[0] = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC);
-      std::array<char, 64> name{};
-      REQUIRE((unlockpt(ends[0]) == 0 && ptsname_r(ends[0], name.data(), name.size()) == 0));
-      ends[1] = open(name.data(), O_WRONLY | O_NOCTTY | O_CLOEXEC);
-    } else {
-      REQUIRE(pipe2(ends.data(), O_CLOEXEC) == 0);
-    }
-    std::vector<std::string> words = absl::StrSplit(arguments, ' ', absl::SkipEmpty());
-    words.insert(words.begin(), MUSTER_PROGRAM);
-    std::vector<char*> argv;
-    for (std::string& word : words) argv.push_back(word.data());
-    argv.push_back(nullptr);
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
-    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, (logs_ / "errors").c_str(),
-                                     O_WRONLY | O_CREAT, 0600);
-    REQUIRE(posix_spawn(&id_, argv[0], &actions, nullptr, argv.data(), environ) == 0);
-    posix_spawn_file_actions_destroy(&actions);
-    close(ends[1]);
-    output_ = ends[0];
-  }
-  Process(const Process&) = delete;
-  Process& operator=(const Process&) = delete;
-  ~Process() {
-    Kill();
-    close(output_);
-  }
+  explicit Command(const std::string& arguments, bool on_terminal = false)
+      : Command(arguments, OpenOutput(on_terminal)) {}
+  Command(const Command&) = delete;
+  Command& operator=(const Command&) = delete;
+  ~Command() { close(output_); }
 
   // Its output up to and including the first `stop`, or to the end.
   std::string Read(std::optional<char> stop = std::nullopt) const {
@@ -65,29 +58,18 @@ class Process {
     return text;
   }
 
-  int Wait() {
-    int status = 0;
-    waitpid(std::exchange(id_, 0), &status, 0);
-    return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
-  }
-
-  void Kill() {
-    if (id_ == 0) return;
-    kill(id_, SIGKILL);
-    Wait();
-  }
-
-  std::string errors() const { return ReadBytes(logs_ / "errors"); }
-
  private:
-  ScratchFolder logs_;
-  pid_t id_ = 0;
-  int output_ = -1;
+  Command(const std::string& arguments, std::array<int, 2> ends)
+      : Process(CommandLine(arguments), ends[1]), output_(ends[0]) {
+    close(ends[1]);
+  }
+
+  int output_;
 };
 
-std::vector<Json> RoundsOf(Process& process) {
+std::vector<Json> RoundsOf(Command& process) {
   const std::string output = process.Read();
-  INFO(process.errors());
+  INFO(process.log());
   REQUIRE(process.Wait() == 0);
   std::vector<Json> rounds;
   for (const absl::string_view line : absl::StrSplit(output, '\n', absl::SkipEmpty())) {
@@ -98,7 +80,7 @@ std::vector<Json> RoundsOf(Process& process) {
 }
 
 std::vector<Json> RoundsOf(const std::string& arguments) {
-  Process process(arguments);
+  Command process(arguments);
   return RoundsOf(process);
 }
 
@@ -133,10 +115,10 @@ TEST_CASE("train draws a bar and a curve on a terminal, and plain lines elsewher
   const ScratchFolder data;
   WriteQuarterImages(data);
   const std::string train = "train --model softmax --rounds 6 --data " + data.path();
-  const std::string drawn = Process(train, /*on_terminal=*/true).Read();
+  const std::string drawn = Command(train, /*on_terminal=*/true).Read();
   for (const char* part : {"█", "round 6/6", "┤", "•", "test accuracy"})
     CHECK_THAT(drawn, Catch::Contains(part));
-  const std::string plain = Process(train).Read();
+  const std::string plain = Command(train).Read();
   CHECK(std::ranges::count(plain, '\n') == 6);
   CHECK(plain.find('\x1b') == std::string::npos);
 }
@@ -167,11 +149,11 @@ TEST_CASE("a mistake gets one line that names it") {
   };
   for (const auto& [arguments, cause] : cases) {
     CAPTURE(arguments);
-    Process process(arguments);
+    Command process(arguments);
     CHECK(process.Read().empty());
     CHECK(process.Wait() > 0);
-    CHECK_THAT(process.errors(), Catch::Contains(cause));
-    CHECK(std::ranges::count(process.errors(), '\n') == 1);
+    CHECK_THAT(process.log(), Catch::Contains(cause));
+    CHECK(std::ranges::count(process.log(), '\n') == 1);
   }
 }
 
@@ -183,7 +165,7 @@ TEST_CASE("a driver that is killed resumes to the same bits") {
 
   SECTION("at any moment") {
     for (int kills = 0; kills < 4; ++kills) {
-      const Process process(saving + " --rounds 12");
+      const Command process(saving + " --rounds 12");
       REQUIRE_FALSE(process.Read('\n').empty());
     }
     const std::vector<Json> rest = RoundsOf(saving + " --rounds 12");
@@ -195,7 +177,7 @@ TEST_CASE("a driver that is killed resumes to the same bits") {
     // A pipe in the file's place holds the driver in the middle of its write.
     const std::string unfinished = data / "saved/unfinished.tmp";
     REQUIRE(mkfifo(unfinished.c_str(), 0600) == 0);
-    Process process(saving + " --rounds 12");
+    Command process(saving + " --rounds 12");
     std::ifstream pipe(unfinished);
     std::string start(1000, '\0');
     REQUIRE(pipe.read(start.data(), std::ssize(start)));
@@ -210,9 +192,9 @@ TEST_CASE("a driver that is killed resumes to the same bits") {
   SECTION("with its newest checkpoint damaged") {
     RoundsOf(saving + " --rounds 5");
     std::filesystem::resize_file(data / "saved/round-000005.checkpoint", 5000);
-    Process process(saving + " --rounds 12");
+    Command process(saving + " --rounds 12");
     const std::vector<Json> rest = RoundsOf(process);
-    CHECK_THAT(process.errors(), Catch::Contains("round-000005.checkpoint' is damaged"));
+    CHECK_THAT(process.log(), Catch::Contains("round-000005.checkpoint' is damaged"));
     CHECK(rest.front().at("round") == 5);
     CHECK(rest.back().at("weights_hash") == expected);
   }
@@ -222,7 +204,7 @@ TEST_CASE("train reads what split wrote, here or through a worker") {
   const ScratchFolder data;
   const Json expected = RoundsOf(TrainOn(data) + " --rounds 2").back().at("weights_hash");
   const ScratchFolder out;
-  Process split(
+  Command split(
       Concat("split --clients 8 --workers 1 --data ", data.path(), " --out ", out.path()));
   CHECK_THAT(split.Read(), Catch::Contains("--data-on-workers"));
   REQUIRE(split.Wait() == 0);
@@ -232,11 +214,12 @@ TEST_CASE("train reads what split wrote, here or through a worker") {
             .at("weights_hash") == expected);
 
   const std::string address = "unix:" + (out / "socket");
-  const Process worker(Concat("worker --listen ", address, " --data-root ", out / "worker-0"));
-  for (int waits = 0; worker.errors().find("listening") == std::string::npos; ++waits) {
-    if (waits == 3000) FAIL("the worker did not start: " << worker.errors());
-    absl::SleepFor(absl::Milliseconds(20));
-  }
+  const Command worker(Concat("worker --listen ", address, " --data-root ", out / "worker-0",
+                              " --parent ", getpid()));
+  const bool started =
+      Eventually([&] { return worker.log().find("listening") != std::string::npos; });
+  INFO(worker.log());
+  REQUIRE(started);
   const TrainingOptions options{.population = {.data = out / "driver", .clients = 8},
                                 .data_on_workers = true,
                                 .cohort = 3,

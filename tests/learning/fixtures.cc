@@ -1,24 +1,11 @@
 #include "tests/learning/fixtures.h"
 
-#include <fstream>
 #include <random>
-#include <sstream>
 
 #include "muster/learning/idx.h"
 #include "tests/support/status.h"
 
 namespace muster::testing {
-
-std::string ReadBytes(const std::string& path) {
-  std::ostringstream bytes;
-  bytes << std::ifstream(path, std::ios::binary).rdbuf();
-  return bytes.str();
-}
-
-void WriteBytes(const std::string& path, std::string_view bytes) {
-  std::filesystem::create_directories(std::filesystem::path(path).parent_path());
-  std::ofstream(path, std::ios::binary) << bytes;
-}
 
 Examples QuarterImages(int count) {
   Examples made{Must(Tensor::Allocate(DType::kUInt8, {count, 8, 8})),

@@ -5,12 +5,10 @@
 #include <string_view>
 
 #include "muster/learning/examples.h"
+#include "tests/support/files.h"
 #include "tests/support/scratch_folder.h"
 
 namespace muster::testing {
-
-std::string ReadBytes(const std::string& path);
-void WriteBytes(const std::string& path, std::string_view bytes);
 
 // Noisy 8x8 images of four classes, each brighter in its own quarter. Example i has the label i
 // % 4.

@@ -2,8 +2,6 @@
 
 import contextlib
 import importlib
-import os
-import signal
 import subprocess
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,9 +9,9 @@ from types import SimpleNamespace
 import grpc
 import pytest
 from grpc_tools import protoc
+from processes import MUSTER, listening
 
 ROOT = Path(__file__).resolve().parents[2]
-MUSTER = os.environ.get("MUSTER", str(ROOT / "build" / "muster"))
 
 
 @pytest.fixture(scope="session")
@@ -35,16 +33,9 @@ def pb(tmp_path_factory):
 
 @contextlib.contextmanager
 def _worker(*flags):
-    command = [MUSTER, "worker", "--port=0", *map(str, flags)]
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            line = process.stderr.readline()
-            assert "listening on" in line
-            address = line.split()[-1]
-            with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
-                yield SimpleNamespace(process=process, address=address, channel=channel)
-        finally:
-            process.send_signal(signal.SIGTERM)
+    with listening("worker", *flags) as worker:
+        with grpc.insecure_channel(worker.address, [("grpc.enable_http_proxy", 0)]) as worker.channel:
+            yield worker
 
 
 @pytest.fixture(scope="session")

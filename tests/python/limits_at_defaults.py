@@ -5,8 +5,9 @@ import time
 import greedy
 import grpc
 import pytest
+from processes import peak_mib
 from sessions import Session
-from test_limits import clients, peak_mebibytes
+from test_limits import clients
 from wire_values import fails, number_in
 
 SECONDS = 60
@@ -16,7 +17,7 @@ SECONDS = 60
 def capped(start_worker):
     with start_worker("--max-memory=4G") as worker:
         yield worker
-        assert peak_mebibytes(worker) < 4096 + 256
+        assert peak_mib(worker.process) < 4096 + 256
 
 
 @pytest.mark.parametrize(

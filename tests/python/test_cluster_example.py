@@ -1,13 +1,11 @@
 import contextlib
-import os
 import subprocess
-from pathlib import Path
 
-MUSTER = Path(os.environ.get("MUSTER", Path(__file__).resolve().parents[2] / "build" / "muster"))
+from processes import BUILD
 
 
 def test_the_example_trains_on_four_workers(start_worker):
     with contextlib.ExitStack() as stack:
         addresses = [stack.enter_context(start_worker()).address for _ in range(4)]
-        command = [MUSTER.parent / "examples" / "example_cluster_training", *addresses]
+        command = [BUILD / "examples" / "example_cluster_training", *addresses]
         assert subprocess.check_output(command, text=True, timeout=300) == "y = 3.000x -1.000\n"

@@ -1,21 +1,18 @@
 """The commands worker, run, inspect and ops."""
 
 import json
+import os
 import signal
 import socket
 import subprocess
 from pathlib import Path
 
 import pytest
-from test_pool import MUSTER
-from wire_values import INT32, binary_op, identity, named
+from processes import MUSTER
+from wire_values import INT32, binary_op, identity, named, tensor
 
 TESTS = Path(__file__).resolve().parents[1]
 SUM_OF_SQUARES = TESTS / "serialization" / "data" / "sum_of_squares.muster"
-
-
-def tensor(dtype, *dims):
-    return {"tensor": {"dtype": f"DT_{dtype}", "dims": dims}}
 
 
 def at(placement, member):
@@ -91,13 +88,13 @@ def test_run_takes_an_argument_by_name_by_position_or_from_a_file(pb, muster, ba
 @pytest.mark.parametrize(
     ("of", "value"),
     [
-        (tensor("FLOAT", -1, 2), [[0.1, "NaN"], ["-Infinity", 1e30]]),
-        (tensor("HALF", -1, 2), []),
-        (tensor("UINT64"), 2**64 - 1),
-        (tensor("INT8", 2), [-128, 65]),
-        (tensor("COMPLEX64"), {"real": 1, "imag": -2.5}),
-        (tensor("STRING", 2), ['é"\n', {"base64": "/w=="}]),
-        ({"sequence": {"element": named(z=tensor("BOOL"), a=INT32)}}, [{"z": True, "a": 1}, {"z": False, "a": 2}]),
+        (tensor("DT_FLOAT", -1, 2), [[0.1, "NaN"], ["-Infinity", 1e30]]),
+        (tensor("DT_HALF", -1, 2), []),
+        (tensor("DT_UINT64"), 2**64 - 1),
+        (tensor("DT_INT8", 2), [-128, 65]),
+        (tensor("DT_COMPLEX64"), {"real": 1, "imag": -2.5}),
+        (tensor("DT_STRING", 2), ['é"\n', {"base64": "/w=="}]),
+        ({"sequence": {"element": named(z=tensor("DT_BOOL"), a=INT32)}}, [{"z": True, "a": 1}, {"z": False, "a": 2}]),
         (named(model=at("server", INT32), data=at("clients", INT32)), {"model": 1, "data": [2, 3]}),
     ],
 )
@@ -111,9 +108,9 @@ def test_json_comes_back_unchanged(muster, bare, of, value):
         (INT32, "10.5", "10.5"),
         (INT32, "3000000000", "int32"),
         (INT32, '"1"', "int32"),
-        (tensor("HALF"), "1e9", "float16"),
-        (tensor("INT32", 3), "[1, 2]", "int32[3]"),
-        (tensor("INT32", -1, -1), "[[1, 2], [3]]", "differ in length"),
+        (tensor("DT_HALF"), "1e9", "float16"),
+        (tensor("DT_INT32", 3), "[1, 2]", "int32[3]"),
+        (tensor("DT_INT32", -1, -1), "[[1, 2], [3]]", "differ in length"),
         (named(a=INT32), '{"b": 1}', "'a'"),
         pytest.param(INT32, "[" * 50_000 + "]" * 50_000, "int32", id="deep"),
     ],
@@ -128,7 +125,7 @@ def test_run_on_a_worker(muster, worker, mode):
 
 
 def test_mutual_tls(muster, start_worker, tmp_path):
-    subprocess.run([TESTS / "service" / "make_certificates.sh", tmp_path], check=True)
+    subprocess.run([TESTS / "support" / "make_certificates.sh", tmp_path], check=True)
     server, client = ([f"--tls-cert={tmp_path}/{n}.pem", f"--tls-key={tmp_path}/{n}.key"] for n in ("server", "client"))
     trust = f"--tls-ca={tmp_path}/ca.pem"
     with start_worker(*server, f"--tls-client-ca={tmp_path}/ca.pem") as worker:
@@ -163,12 +160,12 @@ def test_the_worker_takes_tffs_flags_listens_on_loopback_and_stops_cleanly(muste
 
 @pytest.mark.parametrize(("flags", "port"), [([], 10007), (["--port=10000"], 10000)])
 def test_a_port_that_is_given_wins_over_the_clusters(flags, port):
-    host = "127.7.7.7"  # A loopback address of this test's own.
+    host = socket.inet_ntoa(bytes([127]) + (os.getpid() + 256).to_bytes(3))  # A loopback address of this run's own.
     command = [MUSTER, "worker", f"--listen={host}", f"--cluster=ps={host}:10007", "--job=ps", *flags]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as worker:
         line = worker.stderr.readline()
         worker.terminate()
-    assert f"{host}:{port}" in line
+    assert line.endswith(f"listening on {host}:{port}\n")
 
 
 def test_rounds_that_cannot_be_printed_are_a_failure(tmp_path):

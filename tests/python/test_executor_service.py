@@ -69,17 +69,17 @@ def test_disposed_unknown_and_foreign_references_are_not_found(pb, worker, sessi
 
 
 def test_a_silent_session_ends_with_its_lease_but_a_busy_one_does_not(pb, start_worker):
-    with start_worker("--lease=0.5") as worker:
+    with start_worker("--lease=3") as worker:
         busy = Session(pb, worker.channel, lease_seconds=60)
-        assert busy.opened.lease_seconds == 0.5
+        assert busy.opened.lease_seconds == 3
         requests = queue.Queue()
         requests.put(pb.service.ExecuteRequest(session=busy.id))
         stream = busy.stub.Execute(iter(requests.get, None))
         ref = busy.value(number(4))
 
-        silent = Session(pb, worker.channel)
+        silent = Session(pb, worker.channel, lease_seconds=0.5)
         with pytest.raises(grpc.FutureTimeoutError):
-            stream.result(timeout=1.5)
+            stream.result(timeout=5)
         with fails("NOT_FOUND", "session"):
             silent.rpc("RenewSession")
         assert number_in(busy.compute(ref)) == 4

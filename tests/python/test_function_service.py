@@ -3,24 +3,17 @@
 import contextlib
 import importlib
 import json
-import os
 import queue
 import signal
-import subprocess
 from pathlib import Path
-from types import SimpleNamespace
 
 import grpc
 import pytest
-from wire_values import binary_op, fails, identity, named, number, number_in, real
+from processes import listening
+from wire_values import binary_op, fails, identity, named, number, number_in, real, tensor
 
 ROOT = Path(__file__).resolve().parents[2]
-MUSTER = os.environ.get("MUSTER", str(ROOT / "build" / "muster"))
 SQUARES = ROOT / "tests" / "serialization" / "data" / "sum_of_squares.muster"
-
-
-def tensor(dtype, *dims):
-    return {"tensor": {"dtype": dtype, "dims": dims}}
 
 
 @pytest.fixture(scope="module")
@@ -50,17 +43,10 @@ def serve(pb, tmp_path_factory):
     @contextlib.contextmanager
     def start(*flags):
         files = [f"{name}={folder / name}" for name in functions]
-        command = [MUSTER, "serve", *files, f"squares={SQUARES}", "--port=0", *flags]
-        with subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
-            try:
-                line = process.stderr.readline()
-                assert "listening on" in line
-                address = line.split()[-1]
-                with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
-                    stub = stubs.FunctionServiceStub(channel)
-                    yield SimpleNamespace(process=process, address=address, channel=channel, stub=stub)
-            finally:
-                process.send_signal(signal.SIGINT)
+        with listening("serve", *files, f"squares={SQUARES}", *flags, stop=signal.SIGINT) as server:
+            with grpc.insecure_channel(server.address, [("grpc.enable_http_proxy", 0)]) as server.channel:
+                server.stub = stubs.FunctionServiceStub(server.channel)
+                yield server
 
     return start
 

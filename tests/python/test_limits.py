@@ -8,6 +8,7 @@ import sqlite3
 import greedy
 import grpc
 import pytest
+from processes import peak_mib
 from sessions import Session
 from wire_values import fails, number, number_in
 
@@ -196,11 +197,6 @@ def test_calls_in_flight(pb, start_worker):
         assert any(admitted() for _ in range(10_000))
 
 
-def peak_mebibytes(worker):
-    with open(f"/proc/{worker.process.pid}/status") as status:
-        return next(int(line.split()[1]) >> 10 for line in status if line.startswith("VmHWM"))
-
-
 @pytest.mark.parametrize(
     ("make", "within", "result", "beyond"),
     [
@@ -219,7 +215,7 @@ def test_memory(pb, start_worker, make, within, result, beyond):
         if "MUSTER_SANITIZER" in os.environ:
             return  # Its shadow memory leaves less room.
         assert number_in(session.call(make(pb, within))) == result
-        assert peak_mebibytes(worker) < 256 + 64  # The program's code is resident too.
+        assert peak_mib(worker.process) < 256 + 64  # The program's code is resident too.
 
 
 def test_a_querys_sort_neither_spills_to_disk_nor_outgrows_memory(pb, start_worker, tmp_path):

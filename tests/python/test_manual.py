@@ -1,11 +1,10 @@
 """The manual's links and flags, and its Python that needs neither TFF nor Ray."""
 
-import os
 import re
-import subprocess
 
 import numpy as np
 from manual import ROOT, blocks, run_block
+from processes import listening
 from wire_values import identity, number_in
 
 import muster as package
@@ -50,13 +49,8 @@ def test_invoking_a_saved_computation(worker, monkeypatch, capsys):
 def test_calling_a_function_server(pb, tmp_path):
     policy = pb.value.Computation(**identity({"tensor": {"dtype": "DT_FLOAT"}}))
     package.Computation(policy.SerializeToString()).save(tmp_path / "policy")
-    command = [os.environ["MUSTER"], "serve", f"policy={tmp_path / 'policy'}", "--port=0"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            address = server.stderr.readline().split()[-1]
-            assert run_block("docs/python.md", 2, address, muster=package, observation=1.5)["action"] == 1.5
-        finally:
-            server.terminate()
+    with listening("serve", f"policy={tmp_path / 'policy'}") as server:
+        assert run_block("docs/python.md", 2, server.address, muster=package, observation=1.5)["action"] == 1.5
 
 
 def test_a_generated_client(pb, worker):

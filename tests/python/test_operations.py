@@ -9,7 +9,6 @@ import shlex
 import signal
 import socket
 import subprocess
-import time
 import urllib.error
 import urllib.request
 from pathlib import Path
@@ -17,22 +16,15 @@ from pathlib import Path
 import grpc
 import pytest
 import test_pool
+from processes import MUSTER, listening, until
+from sessions import Session
 from test_command_line import SUM_OF_SQUARES, assert_one_line
-from test_executor_service import Session
-from test_pool import MUSTER, listed, paused, train
+from test_pool import listed, paused, train
 from wire_values import fails, number
 
 data, workers = test_pool.data, test_pool.workers
 LOOP = Path(__file__).resolve().parents[1] / "conformance" / "stress_inputs" / "loop.pb.gz"
 SERVING, NOT_SERVING = b"\x08\x01", b"\x08\x02"
-
-
-def until(condition):
-    deadline = time.monotonic() + 120
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return result
 
 
 def next_address(process):
@@ -196,16 +188,12 @@ def test_metrics_show_load(workers, start_loop):
     until(lambda: dict.fromkeys(load, 0).items() <= scrape(url).items())
 
 
-def test_a_function_server_has_metrics_and_a_status(muster):
-    command = [MUSTER, "serve", f"squares={SUM_OF_SQUARES}", "--port=0", "--metrics-port=0"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            address, url = next_address(server), next_address(server)
-            assert muster("call", address, "squares", "[1,2,3]").stdout == "14\n"
-            assert json.loads(muster("status", "--json", "--timeout=50", address).stdout)["state"] == "serving"
-            metrics = scrape(url)
-        finally:
-            server.terminate()
+def test_a_function_server_has_metrics_and_a_status(muster, status):
+    with listening("serve", f"squares={SUM_OF_SQUARES}", "--metrics-port=0") as server:
+        url = next_address(server.process)
+        assert muster("call", server.address, "squares", "[1,2,3]").stdout == "14\n"
+        assert status(server)["state"] == "serving"
+        metrics = scrape(url)
     assert metrics['muster_computations_total{code="OK"}'] == 1
     assert any(count for name, count in metrics.items() if "received_messages" in name and "FunctionService" in name)
 
@@ -326,7 +314,7 @@ def test_a_range_that_is_handed_back_does_not_count_as_a_try(data, workers, star
         data, *flags, listed([*stopping, last]), after_round=lambda n, driver: n == 20 and paused(driver, drain)
     )
     assert log.count("handed the work back") == 4
-    assert (code, weights_hash) == train(data, *flags)[:2]
+    assert code == 0 and weights_hash == train(data, *flags)[1]
 
 
 def test_idle_workers_that_stop_together_do_not_use_up_a_ranges_tries(data, workers):
@@ -341,10 +329,10 @@ def test_idle_workers_that_stop_together_do_not_use_up_a_ranges_tries(data, work
     code, weights_hash, log = train(
         data, *flags, listed([*stopping, last]), after_round=lambda n, driver: n == 20 and paused(driver, stop)
     )
-    assert (code, weights_hash) == train(data, *flags)[:2] and "lost the worker" in log
+    assert code == 0 and weights_hash == train(data, *flags)[1] and "lost the worker" in log
 
 
-def test_a_driver_counts_its_retries(data, workers):
+def test_a_driver_counts_its_retries(data, workers, status):
     lost, kept = workers(), workers()
     command = [MUSTER, "train", f"--data={data}", "--clients=24", "--rounds=1000000", "--json", "--metrics-port=0"]
     with subprocess.Popen(
@@ -352,7 +340,7 @@ def test_a_driver_counts_its_retries(data, workers):
     ) as driver:
         try:
             url = next_address(driver).decode()
-            until(lambda: json.loads(subprocess.check_output([MUSTER, "status", "--json", lost.address]))["values"] > 3)
+            until(lambda: status(lost)["values"] > 3)
             lost.process.terminate()
             until(lambda: scrape(url)["muster_range_retries_total"] > 0)
             assert scrape(url)["muster_workers_lost_total"] == 1

@@ -5,12 +5,12 @@ import contextlib
 import gzip
 import os
 import signal
-import subprocess
 import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
+from processes import listening
 from wire_values import INT32, binary_op, fails, identity, named
 
 import muster as package
@@ -20,15 +20,8 @@ LOOP = Path(__file__).resolve().parents[1] / "conformance" / "stress_inputs" / "
 
 @contextlib.contextmanager
 def serve(functions):
-    command = [os.environ["MUSTER"], "serve", *functions, "--port=0", "--threads=1"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
-        try:
-            line = process.stdout.readline()
-            assert "listening on" in line
-            with package.Client(line.split()[-1]) as client:
-                yield client, process
-        finally:
-            process.terminate()
+    with listening("serve", *functions, "--threads=1") as server, package.Client(server.address) as client:
+        yield client, server.process
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from wire_values import INT32, binary_op, fails, identity, named
+from wire_values import INT32, binary_op, fails, identity, named, tensor
 
 import muster as package
 
@@ -24,10 +24,6 @@ DTYPES = {
     "DT_FLOAT": "float32",
     "DT_DOUBLE": "float64",
 }
-
-
-def tensor(dtype, *dims):
-    return {"tensor": {"dtype": dtype, "dims": dims}}
 
 
 def placed(member, where, all_equal=False):

@@ -9,11 +9,11 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from pathlib import Path
 
 import psutil
 import pytest
+from processes import has_ended, until
 from wire_values import fails
 
 import muster as package
@@ -23,27 +23,14 @@ SQUARES = package.load(TESTS / "serialization" / "data" / "sum_of_squares.muster
 ENDLESS = 1 << 50
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
 def private_workers(parent=None):
     children = psutil.Process(parent).children()
     return {child for child in children if not has_ended(child) and "--parent=" in " ".join(child.cmdline())}
 
 
-def has_ended(process):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return process.status() == psutil.STATUS_ZOMBIE
-    return True
-
-
 def wait_until_busy(process):
     start = process.cpu_times().user
-    wait_until(lambda: process.cpu_times().user > start + 0.05)
+    until(lambda: process.cpu_times().user > start + 0.05)
 
 
 def socket_of(process):
@@ -112,7 +99,7 @@ def test_the_worker_ends_with_python(ending):
         (worker,) = private_workers(python.pid)
         folder = socket_of(worker).parent
         python.kill() if ending == "SIGKILL" else python.stdin.close()
-        wait_until(lambda: has_ended(worker) and not folder.exists())
+        until(lambda: has_ended(worker) and not folder.exists())
 
 
 def test_the_worker_outlives_the_thread_that_started_it_and_a_fork():
@@ -198,7 +185,7 @@ def test_a_remote_worker_may_restart(start_worker, tmp_path):
 
 
 def test_a_pool_and_a_remote_worker_under_mutual_tls(start_worker, tmp_path):
-    subprocess.run([TESTS / "service" / "make_certificates.sh", tmp_path], check=True)
+    subprocess.run([TESTS / "support" / "make_certificates.sh", tmp_path], check=True)
     flags = [f"--tls-cert={tmp_path}/server.pem", f"--tls-key={tmp_path}/server.key"]
     tls = package.Tls(tmp_path / "ca.pem", tmp_path / "client.pem", tmp_path / "client.key")
     with start_worker(*flags, f"--tls-client-ca={tmp_path}/ca.pem") as worker:

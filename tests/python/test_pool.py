@@ -2,17 +2,19 @@
 
 import contextlib
 import json
-import os
 import signal
 import struct
 import subprocess
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import pytest
+from processes import MUSTER
 
-MUSTER = os.environ.get("MUSTER", str(Path(__file__).resolve().parents[2] / "build" / "muster"))
+TESTS = Path(__file__).resolve().parents[1]
 ROUNDS = 12
+LONG = "--rounds=40"  # Its reports do not fit in the pipe.
 
 
 @pytest.fixture(scope="module")
@@ -50,17 +52,19 @@ def train(data, *flags, after_round=lambda number, process: None):
     """Returns the exit status, the last hash and the log. Nearly all the time is spent inside rounds."""
     command = [MUSTER, "train", f"--data={data}", "--clients=24", "--cohort=12", "--epochs=2", "--eval-every=0"]
     command += [f"--rounds={ROUNDS}", "--json", *map(str, flags)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
-        report = {}
-        for line in process.stdout:
-            report = json.loads(line)
-            after_round(report["round"], process)
-        log = process.stderr.read()
-    return process.returncode, report.get("weights_hash"), log
+    # With a small pipe and no buffer, a long run cannot get far ahead of the round that was last read.
+    with tempfile.TemporaryFile("w+") as log:
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, pipesize=4096, bufsize=0) as process:
+            report = {}
+            for line in process.stdout:
+                report = json.loads(line)
+                after_round(report["round"], process)
+        log.seek(0)
+        return process.returncode, report.get("weights_hash"), log.read()
 
 
 def paused(driver, action):
-    """Acts while the driver is stopped in the middle of a round, so that it cannot finish first."""
+    """Acts while the driver is stopped, most likely in the middle of a round."""
     driver.send_signal(signal.SIGSTOP)
     action()
     driver.send_signal(signal.SIGCONT)
@@ -71,6 +75,11 @@ def local_hash(data):
     status, weights_hash, log = train(data)
     assert status == 0, log
     return weights_hash
+
+
+@pytest.fixture(scope="module")
+def long_hash(data):
+    return train(data, LONG)[1]
 
 
 @pytest.mark.parametrize("count", [1, 2, 4])
@@ -86,19 +95,19 @@ def test_two_levels_give_the_local_bits(data, workers, local_hash):
 @pytest.mark.parametrize(
     ("size", "lost", "how"), [(2, 1, signal.SIGKILL), (2, 1, signal.SIGSTOP), (4, 3, signal.SIGKILL)]
 )
-def test_lost_workers_change_no_bit(data, workers, local_hash, size, lost, how):
+def test_lost_workers_change_no_bit(data, workers, long_hash, size, lost, how):
     pool = [workers() for _ in range(size)]
 
     def strike(number, driver):
         if number == 2:
             paused(driver, lambda: [worker.process.send_signal(how) for worker in pool[:lost]])
 
-    status, weights_hash, log = train(data, listed(pool), "--worker-timeout=4", after_round=strike)
-    assert (status, weights_hash) == (0, local_hash), log
+    status, weights_hash, log = train(data, LONG, listed(pool), "--worker-timeout=4", after_round=strike)
+    assert (status, weights_hash) == (0, long_hash), log
     assert all(f"lost the worker {worker.address}" in log for worker in pool[:lost])
 
 
-def test_a_worker_restarted_on_its_port_is_used_again(data, workers, local_hash):
+def test_a_worker_restarted_on_its_port_is_used_again(data, workers, long_hash):
     first = workers()
 
     def restart():
@@ -107,17 +116,19 @@ def test_a_worker_restarted_on_its_port_is_used_again(data, workers, local_hash)
         workers(f"--listen={first.address}")
 
     status, weights_hash, log = train(
-        data, listed([first]), "--patience=30", after_round=lambda n, driver: n == 2 and paused(driver, restart)
+        data, LONG, listed([first]), "--patience=30", after_round=lambda n, driver: n == 2 and paused(driver, restart)
     )
-    assert (status, weights_hash) == (0, local_hash), log
+    assert (status, weights_hash) == (0, long_hash), log
     assert f"the worker {first.address} is back" in log
 
 
-def test_a_killed_driver_resumes_on_a_pool(data, workers, local_hash, tmp_path):
-    flags = [listed([workers(), workers()]), f"--checkpoint={tmp_path / 'run'}"]
+def test_a_killed_driver_resumes_on_a_pool(data, workers, long_hash, tmp_path):
+    flags = [LONG, listed([workers(), workers()]), f"--checkpoint={tmp_path / 'run'}"]
     status, _, _ = train(data, *flags, after_round=lambda n, driver: n == 3 and driver.kill())
     assert status == -signal.SIGKILL
-    assert train(data, *flags)[:2] == (0, local_hash)
+    rounds = []
+    assert train(data, *flags, after_round=lambda n, _: rounds.append(n))[:2] == (0, long_hash)
+    assert rounds[0] > 1
 
 
 def test_a_driver_exits_cleanly_while_it_probes_dead_workers(data, workers):
@@ -161,15 +172,10 @@ def test_data_stays_on_its_workers(data, workers, muster, tmp_path):
 
 
 def test_mutual_tls_applies_on_every_hop(data, workers, local_hash, tmp_path):
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj /CN=pool"
-    names = "subjectAltName=DNS:localhost,IP:127.0.0.1"
-    subprocess.run(
-        [*request.split(), "-addext", names, "-keyout", key, "-out", certificate], check=True, capture_output=True
-    )
-    identity = [f"--tls-cert={certificate}", f"--tls-key={key}"]
-    serving = [*identity, f"--tls-client-ca={certificate}"]
-    driving = [*identity, f"--tls-ca={certificate}"]
+    subprocess.run([TESTS / "support" / "make_certificates.sh", tmp_path], check=True)
+    identity = [f"--tls-cert={tmp_path / 'server.pem'}", f"--tls-key={tmp_path / 'server.key'}"]
+    serving = [*identity, f"--tls-client-ca={tmp_path / 'ca.pem'}"]
+    driving = [*identity, f"--tls-ca={tmp_path / 'ca.pem'}"]
     assert train(data, listed([workers(*serving, listed([workers(*serving)]))]), *driving) == (0, local_hash, "")
 
     over_plaintext = workers(*serving, listed([workers()]), "--patience=0.2")
@@ -178,7 +184,7 @@ def test_mutual_tls_applies_on_every_hop(data, workers, local_hash, tmp_path):
 
 
 def test_run_takes_workers(workers, muster):
-    saved = Path(__file__).resolve().parents[1] / "serialization" / "data" / "sum_of_squares.muster"
+    saved = TESTS / "serialization" / "data" / "sum_of_squares.muster"
     assert muster("run", saved, "--arg=[1,2,3]", listed([workers(), workers()])).stdout == "14\n"
 
 

@@ -51,3 +51,7 @@ def fails(code, *texts):
     assert caught.value.code().name == code, caught.value.details()
     for text in texts:
         assert text in caught.value.details()
+
+
+def tensor(dtype, *dims):
+    return {"tensor": {"dtype": dtype, "dims": dims}}

@@ -1,26 +1,16 @@
 #include "muster/serialization/file.h"
 
-#include <fstream>
 #include <iterator>
 
 #include "muster/base/text.h"
 #include "muster/executors/context.h"
 #include "muster/serialization/wire.h"
 #include "tests/serialization/random_values.h"
+#include "tests/support/files.h"
 #include "tests/support/scratch_folder.h"
 
 namespace muster::testing {
 namespace {
-
-std::string ReadAll(const std::string& path) {
-  std::ifstream file(path, std::ios::binary);
-  return {std::istreambuf_iterator<char>(file), {}};
-}
-
-std::string WriteAll(const std::string& path, const std::string& bytes) {
-  std::ofstream(path, std::ios::binary) << bytes;
-  return path;
-}
 
 TEST_CASE("Values are saved and loaded, and a save leaves one file") {
   const ScratchFolder folder;
@@ -39,11 +29,11 @@ TEST_CASE("A computation is loaded from a file of ours, or from a bare message")
   const Computation computation = RandomValues(5).NextComputation(3);
   Must(SaveValue(folder / "ours", computation));
   CHECK(Must(LoadComputation(folder / "ours")) == computation);
-  WriteAll(folder / "bare", Must(SerializeComputation(computation)));
+  WriteBytes(folder / "bare", Must(SerializeComputation(computation)));
   CHECK(Must(LoadComputation(folder / "bare")) == computation);
 
   CHECK_ERROR(LoadValue(folder / "bare"), kInvalidArgument, "not a file of Muster's", "bare");
-  CHECK_ERROR(LoadComputation(WriteAll(folder / "text", "hello")), kInvalidArgument, "neither");
+  CHECK_ERROR(LoadComputation(WriteBytes(folder / "text", "hello")), kInvalidArgument, "neither");
   Must(SaveValue(folder / "number", 1));
   CHECK_ERROR(LoadComputation(folder / "number"), kInvalidArgument, "not a computation");
   CHECK_ERROR(LoadValue(folder / "absent"), kNotFound, "absent");
@@ -54,9 +44,9 @@ TEST_CASE("A computation is loaded from a file of ours, or from a bare message")
 TEST_CASE("Every cut and every changed byte of a file is noticed") {
   const ScratchFolder folder;
   Must(SaveValue(folder / "v", Value::Tuple({Tensor::Vector({1, 2, 3}), "text"})));
-  const std::string whole = ReadAll(folder / "v");
+  const std::string whole = ReadBytes(folder / "v");
   const auto load = [&](const std::string& bytes) {
-    return LoadValue(WriteAll(folder / "v", bytes));
+    return LoadValue(WriteBytes(folder / "v", bytes));
   };
   for (size_t i = 8; i < whole.size(); ++i) {
     CHECK_ERROR(load(whole.substr(0, i)), kDataLoss, "cut short");

@@ -43,26 +43,6 @@ absl::StatusOr<Value> Echo(Executor& executor, const Value& value, const CancelT
   return executor.Compute(executor.CreateValue(value), cancel).Wait();
 }
 
-bool Eventually(const std::function<bool()>& condition) {
-  const absl::Time deadline = absl::Now() + absl::Seconds(30);
-  while (!condition()) {
-    if (absl::Now() > deadline) return false;
-    absl::SleepFor(absl::Milliseconds(2));
-  }
-  return true;
-}
-
-TlsOptions Tls(const std::string& identity, const std::string& authority) {
-  static const ScratchFolder folder;
-  static const int made =
-      std::system(("tests/service/make_certificates.sh " + folder.path()).c_str());
-  REQUIRE(made == 0);
-  const auto file = [](const std::string& name, const char* suffix) {
-    return name.empty() ? "" : folder / (name + suffix);
-  };
-  return {file(identity, ".pem"), file(identity, ".key"), file(authority, ".pem")};
-}
-
 DeadPort::DeadPort(bool listening) : socket_(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
   sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
   socklen_t size = sizeof(address);

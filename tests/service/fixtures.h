@@ -10,6 +10,8 @@
 #include "muster/service/remote.h"
 #include "muster/service/server.h"
 #include "tests/executors/support/calls.h"
+#include "tests/support/certificates.h"
+#include "tests/support/eventually.h"
 #include "tests/support/scratch_folder.h"
 
 namespace muster::testing {
@@ -18,12 +20,6 @@ std::unique_ptr<Server> ServeLocal(const ServerOptions& options = {});
 std::shared_ptr<Executor> Connect(const std::string& address, const RemoteOptions& options = {},
                                   int64_t clients = 0);
 absl::StatusOr<Value> Echo(Executor& executor, const Value& value, const CancelToken& cancel = {});
-
-// Whether the condition comes to hold, with as much patience as a busy machine needs.
-bool Eventually(const std::function<bool()>& condition);
-
-// Names are those of make_certificates.sh, and may be empty.
-TlsOptions Tls(const std::string& identity, const std::string& authority);
 
 // Holds a loopback port at which nothing answers. It refuses connections, unless `listening`.
 class DeadPort {

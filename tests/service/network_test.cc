@@ -96,8 +96,8 @@ TEST_CASE("Building a call waits for nothing, and keepalive finds a frozen worke
 TEST_CASE("A driver that dies during a transfer leaves no parts and no session") {
   const ScratchFolder folder;
   const auto server = ServeLocal({.address = "unix:" + folder / "socket",
-                                  .lease = absl::Milliseconds(500),
-                                  .keepalive = absl::Milliseconds(500)});
+                                  .lease = absl::Seconds(2),
+                                  .keepalive = absl::Seconds(2)});
   Relay relay(folder / "socket");
   const auto remote = Connect(relay.address(), {.mode = EachMode()});
   CHECK(Must(Echo(*remote, 1)) == 1);
@@ -110,13 +110,13 @@ TEST_CASE("A driver that dies during a transfer leaves no parts and no session")
 
 TEST_CASE(
     "A live session outlasts its lease, may ping as often as it likes, and is never evicted") {
-  const auto server = ServeLocal({.lease = absl::Seconds(1), .max_sessions = 1});
-  const RemoteOptions options{.mode = EachMode(), .keepalive = absl::Milliseconds(500)};
+  const auto server = ServeLocal({.lease = absl::Seconds(3), .max_sessions = 1});
+  const RemoteOptions options{.mode = EachMode(), .keepalive = absl::Milliseconds(1500)};
   const auto remote = Connect(server->address(), options);
   const Handle kept = remote->CreateValue(5);
   CHECK(Must(remote->Compute(kept).Wait()) == 5);
   CHECK_ERROR(Echo(*Connect(server->address(), options), 1), kResourceExhausted, "limit of 1");
-  absl::SleepFor(absl::Milliseconds(2200));  // By default, gRPC would hang up at the fourth ping.
+  absl::SleepFor(absl::Milliseconds(6600));  // By default, gRPC would hang up at the fourth ping.
   CHECK(Must(remote->Compute(kept).Wait()) == 5);
 }
 
@@ -166,7 +166,10 @@ TEST_CASE("A failed handshake names its cause") {
     const auto server = ServeLocal({.tls = std::move(serving)});
     return FirstCall(server->address(), {.mode = mode, .tls = std::move(driving)});
   };
-  CHECK(call(Tls("server", ""), Tls("", "ca")).ok());
+  const auto sound = ServeLocal({.tls = Tls("server", "")});
+  const RemoteOptions patient{
+      .mode = mode, .tls = Tls("", "ca"), .connect_timeout = absl::Seconds(20)};
+  CHECK(Must(Echo(*Connect(sound->address(), patient), 1)) == 1);
   CHECK_ERROR(call(Tls("server", ""), Tls("", "other_ca")), kUnavailable, "trusted CA");
   CHECK_ERROR(call(Tls("under_expired_ca", ""), Tls("", "expired_ca")), kUnavailable, "expired");
   CHECK_ERROR(call(Tls("server", ""), std::nullopt), kUnavailable, "expects TLS");

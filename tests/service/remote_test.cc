@@ -54,6 +54,7 @@ TEST_CASE("Contract: remote") {
   if (way == "tls") {
     serving.tls = Tls("server", "ca");
     options.tls = Tls("client", "ca");
+    options.connect_timeout = absl::Seconds(20);
   }
   const auto server = ServeLocal(serving);
   const auto remote = Connect(server->address(), options, 5);
@@ -123,7 +124,7 @@ TEST_CASE("A reference is given while a user's executor blocks, and other values
   Pending<Value> blocked = remote->Compute(pair);
   CHECK(Must(Echo(*remote, 2)) == 2);
   CHECK_ERROR(remote->Compute(pair, CancelToken::After(absl::Milliseconds(20))).Wait(),
-              kDeadlineExceeded, "");
+              kDeadlineExceeded);
   CHECK_FALSE(blocked.ready());
   release->count_down();
   const Value released = Must(std::move(blocked).Wait());
@@ -195,11 +196,11 @@ TEST_CASE("Cancelling, a deadline and stopping the server each stop the work") {
   Pending<Value> cancelled = remote->Compute(endless, source.token());
   REQUIRE(Eventually([&] { return *running == 1; }));
   source.Cancel();
-  CHECK_ERROR(std::move(cancelled).Wait(), kCancelled, "");
+  CHECK_ERROR(std::move(cancelled).Wait(), kCancelled);
   REQUIRE(Eventually([&] { return *running == 0; }));
 
   CHECK_ERROR(remote->Compute(endless, CancelToken::After(absl::Milliseconds(50))).Wait(),
-              kDeadlineExceeded, "");
+              kDeadlineExceeded);
   REQUIRE(Eventually([&] { return *running == 0; }));
 
   Pending<Value> stopped = remote->Compute(endless);

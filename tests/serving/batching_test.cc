@@ -189,7 +189,7 @@ TEST_CASE("A cancelled, malformed or disconnected call leaves a filling batch") 
   Pending<Value> cancelled = client->CallAsync("f", {100}, cancel.token());
   AwaitWaiting(server, 2);
   cancel.Cancel();
-  CHECK_ERROR(std::move(cancelled).Wait(), kCancelled, "");
+  CHECK_ERROR(std::move(cancelled).Wait(), kCancelled);
   AwaitWaiting(server, 1);
 
   auto leaver = ClientOf(server);
@@ -201,7 +201,7 @@ TEST_CASE("A cancelled, malformed or disconnected call leaves a filling batch") 
 
   CHECK_ERROR(client->Call("f", {1.5F}), kInvalidArgument, "arg[0]");
   CHECK_ERROR(client->Call("f", {300}, CancelToken::After(absl::Milliseconds(5))),
-              kDeadlineExceeded, "");
+              kDeadlineExceeded);
   CHECK_ERROR(client->Call("f", {Ints({1, 2})}), kInvalidArgument, "arg[0]", "[3]", "[2]");
   AwaitWaiting(server, 1);
 
@@ -225,8 +225,8 @@ TEST_CASE("A running batch is cancelled only with the last of its calls") {
   AwaitRunning(server, 3);
   leaver.reset();
   cancel.Cancel();
-  CHECK_ERROR(client->Call("none"), kNotFound,
-              "");  // By now the server has read the cancellations.
+  // Once this is answered, the server has read this client's cancellations.
+  CHECK_ERROR(client->Call("none"), kNotFound);
   if (one_stays) {
     gate.Open();
     CHECK(Get(third) == Value(3));

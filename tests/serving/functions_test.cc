@@ -16,7 +16,7 @@ TEST_CASE("A signature reads as it prints") {
     CHECK(Must(serving::Signature::Parse(text)).ToString() == text);
   }
   for (const char* text : {"", "int32", "(int32", "(int32) int32", "(int32) ->", "(int33)"}) {
-    CHECK_ERROR(serving::Signature::Parse(text), kInvalidArgument, "");
+    CHECK_ERROR(serving::Signature::Parse(text), kInvalidArgument);
   }
 }
 
@@ -188,7 +188,7 @@ TEST_CASE("A full queue blocks calls, and takes no compute thread") {
   AwaitRunning(server, 1);
   Must(queue.Enqueue(7));
   CHECK(Get(take) == Value(7));
-  CHECK_ERROR(queue.Dequeue(CancelToken::After(absl::Milliseconds(1))), kDeadlineExceeded, "");
+  CHECK_ERROR(queue.Dequeue(CancelToken::After(absl::Milliseconds(1))), kDeadlineExceeded);
   Must(queue.Close());
   CHECK_ERROR(queue.Dequeue(), kOutOfRange, "closed");
 }
@@ -316,8 +316,10 @@ TEST_CASE("Mistakes in binding and starting are refused") {
   };
   CHECK_ERROR(start({}), kInvalidArgument, "address");
   CHECK_ERROR(start({"localhost:0", "nonsense"}), kInvalidArgument, "'nonsense'");
-  CHECK_ERROR(start({"0.0.0.0:0"}), kInvalidArgument, "mutual TLS");
-  CHECK_ERROR(start({"localhost:0", server.addresses()[0]}), kUnavailable, "in use");
+  // The port is taken, so nothing would listen even if the address were let through.
+  const std::string taken = server.addresses()[0];
+  CHECK_ERROR(start({"0.0.0.0" + taken.substr(taken.rfind(':'))}), kInvalidArgument, "mutual TLS");
+  CHECK_ERROR(start({"localhost:0", taken}), kUnavailable, "in use");
 }
 
 TEST_CASE("With mutual TLS, only a client with a certificate is served") {
@@ -329,7 +331,7 @@ TEST_CASE("With mutual TLS, only a client with a certificate is served") {
         server.addresses()[0], {.tls = Tls(identity, "ca"), .connect_timeout = absl::Seconds(20)});
   };
   CHECK(Must(Must(connect("client"))->Call("twice", {2})) == Value(4));
-  CHECK_ERROR(connect("stranger"), kUnavailable, "");
+  CHECK_ERROR(connect("stranger"), kUnavailable, "certificate");
 }
 
 TEST_CASE("With a seed, a server's random draws repeat") {

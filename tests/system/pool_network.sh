@@ -82,6 +82,7 @@ kill $driver
 wait $driver || true
 
 rounds=$(wc -l <$scratch/rounds)
-[[ $(head -n "$rounds" $scratch/rounds | last_hash) == $("${train[@]}" --rounds "$rounds" | last_hash) ]] ||
-  { echo "the weights differ after $rounds rounds" && exit 1; }
+on_the_pool=$(head -n "$rounds" $scratch/rounds | last_hash)
+here=$("${train[@]}" --rounds "$rounds" | last_hash)
+[[ $on_the_pool == "$here" ]] || { echo "the weights differ after $rounds rounds" && exit 1; }
 echo "$rounds rounds through a delay, a partition and a new worker gave the local weights"

@@ -4,14 +4,14 @@ import contextlib
 import json
 import os
 import signal
-import socket
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 import psutil
 import ray
+from isolation import require_loopback_only
+from processes import until
 
 import muster
 
@@ -20,7 +20,7 @@ SQUARES = muster.load(Path(__file__).resolve().parents[1] / "serialization" / "d
 
 
 def start_ray(folder):
-    assert [name for _, name in socket.if_nameindex() if psutil.net_if_stats()[name].isup] == ["lo"]
+    require_loopback_only()
     assert ray.__version__ == "2.55.1", "check what this release of Ray contacts before running it"
     # The probe comes from the dashboard's process, which Ray starts whatever its settings say.
     ray._private.node.Node.start_api_server = lambda *_, **__: None
@@ -28,14 +28,6 @@ def start_ray(folder):
     ray.init(
         address="local", num_cpus=2, num_gpus=0, include_dashboard=False, object_store_memory=80 << 20, _temp_dir=folder
     )
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 180
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-    return result
 
 
 def worker_at(address):
@@ -46,7 +38,7 @@ def worker_at(address):
 
 
 def wait_for_another(address, old):
-    return wait_until(lambda: (new := worker_at(address)) != old and new)
+    return until(lambda: (new := worker_at(address)) != old and new)
 
 
 @contextlib.contextmanager
@@ -71,7 +63,7 @@ def train_through_deaths(pool):
                 driver.send_signal(signal.SIGSTOP)
                 old[0].parent().kill()  # The actor.
                 old[1].kill()  # The worker alone.
-                wait_until(lambda: worker_at(first) != old[0])
+                until(lambda: worker_at(first) != old[0])
                 driver.send_signal(signal.SIGCONT)
                 assert driver.poll() is None
     assert driver.returncode == 0
@@ -86,7 +78,7 @@ def main():
     with refusal("3 workers need 3 CPUs"):
         muster.ray.start_pool(3)
     with muster.ray.start_pool(2) as pool:
-        wait_until(lambda: ray.available_resources().get("CPU", 0) == 0)
+        until(lambda: ray.available_resources().get("CPU", 0) == 0)
         with refusal("free CPUs"):
             muster.ray.start_pool(1, timeout=1)
         hashes = train_through_deaths(pool)
@@ -95,7 +87,7 @@ def main():
         with muster.Runtime(workers=pool) as runtime:
             assert runtime.invoke(SQUARES, [1, 2, 3]) == 14
         addresses = pool.addresses
-    wait_until(lambda: not any(map(worker_at, addresses)) and ray.available_resources().get("CPU") == 2)
+    until(lambda: not any(map(worker_at, addresses)) and ray.available_resources().get("CPU") == 2)
 
     with refusal("is not a folder"):
         muster.ray.start_pool(1, flags=["--data-root=/no/such/folder"])

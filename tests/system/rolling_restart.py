@@ -11,7 +11,8 @@ import urllib.request
 from pathlib import Path
 
 import yaml
-from toy_cluster import Cluster, passes_probe, until
+from processes import until
+from toy_cluster import Cluster, passes_probe
 
 TRAINING = ["--model=softmax", "--eval-every=0"]
 

@@ -175,7 +175,6 @@ def main() -> int:
     parser.add_argument("--minutes", type=float, default=20)
     parser.add_argument("--pause", type=float, default=0.2, help="the mean seconds between TFF calls")
     args = parser.parse_args()
-    os.environ["no_grpc_proxy"] = "127.0.0.1"
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.ExitStack() as stack:
         soak = Soak(stack, args.pause)

@@ -1,14 +1,11 @@
 """Training on an emulated processor that has no AVX."""
 
 import json
-import os
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
-
-MUSTER = os.environ.get("MUSTER", str(Path(__file__).resolve().parents[2] / "build" / "muster"))
+from processes import MUSTER
 
 
 @pytest.mark.parametrize("cpu", ["qemu64", "Nehalem"])

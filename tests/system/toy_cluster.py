@@ -14,25 +14,17 @@ import socket
 import struct
 import subprocess
 import threading
-import time
 from pathlib import Path
 
 import grpc
 import psutil
+from processes import until
 
 NODE, DOMAIN, STATE = "10.77.0.1", "default.svc.cluster.local", Path("/run/cluster")
 
 
 def shell(script):
     subprocess.run(["bash", "-euc", script], check=True)
-
-
-def until(condition, what, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"never saw {what}"
-        time.sleep(0.1)
-    return result
 
 
 def passes_probe(address):

@@ -9,11 +9,10 @@ import os
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import tensorflow as tf
+from processes import MUSTER
 
-MUSTER = os.environ.get("MUSTER", str(Path(__file__).resolve().parents[2] / "build" / "muster"))
 CPUS = 2
 v1 = tf.compat.v1
 os.environ["no_grpc_proxy"] = "localhost,127.0.0.1"

@@ -1,10 +1,34 @@
-"""Fixtures for the cluster tests. Each test gets a new default graph."""
+"""TensorFlow's servers and TFF's worker. Each cluster test gets a new default graph."""
 
 import contextlib
+import subprocess
+from pathlib import Path
 
 import cluster_servers
+import grpc
 import pytest
 import tensorflow as tf
+import tensorflow_federated as tff
+from isolation import require_loopback_only
+from run_program import OPTIONS, free_port
+
+
+@pytest.fixture(scope="session", autouse=True)
+def loopback_only():
+    require_loopback_only()
+
+
+@pytest.fixture(scope="module")
+def stock_worker():
+    """The address of TFF's own worker."""
+    port, quiet = free_port(), dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.DEVNULL)
+    with subprocess.Popen([Path(tff.__file__).parent / "data" / "worker_binary", f"--port={port}"], **quiet) as process:
+        try:
+            with grpc.insecure_channel(f"127.0.0.1:{port}", OPTIONS) as channel:
+                grpc.channel_ready_future(channel).result(120)
+            yield f"127.0.0.1:{port}"
+        finally:
+            process.kill()
 
 
 @pytest.fixture(scope="session")

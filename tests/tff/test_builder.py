@@ -1,20 +1,17 @@
 """TFF's own worker runs programs written with Muster's builder, and must give Muster's results."""
 
-import os
-import socket
 import subprocess
-from pathlib import Path
 
 import grpc
 import numpy as np
 import pytest
-import tensorflow_federated as tff
+from processes import BUILD
+from run_program import OPTIONS
 from tensorflow.python.framework import op_def_registry
 from tensorflow_federated.proto.v0 import computation_pb2, executor_pb2, executor_pb2_grpc
 from tensorflow_federated.python.core.impl.compiler import array
 from tensorflow_federated.python.core.impl.types import dtype_utils
 
-BUILD = Path(os.environ.get("MUSTER_BUILD", Path(__file__).parents[2] / "build"))
 TIMEOUT = 120
 
 
@@ -26,20 +23,9 @@ def programs(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def stock_worker():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    binary = Path(tff.__file__).parent / "data/worker_binary"
-    quiet = subprocess.DEVNULL
-    with subprocess.Popen([binary, f"--port={port}"], stdin=quiet, stdout=quiet, stderr=quiet) as worker:
-        try:
-            options = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
-            with grpc.insecure_channel(f"127.0.0.1:{port}", options) as channel:
-                grpc.channel_ready_future(channel).result(TIMEOUT)
-                yield executor_pb2_grpc.ExecutorGroupStub(channel)
-        finally:
-            worker.kill()
+def stub(stock_worker):
+    with grpc.insecure_channel(stock_worker, OPTIONS) as channel:
+        yield executor_pb2_grpc.ExecutorGroupStub(channel)
 
 
 def read(path):
@@ -78,13 +64,13 @@ def tensors(value):
 
 
 @pytest.mark.parametrize("family", ["fedavg softmax", "fedavg mlp", "fedavg cnn", "gradient", "program"])
-def test_stock_worker_gives_our_result(programs, stock_worker, family):
+def test_stock_worker_gives_our_result(programs, stub, family):
     folders = sorted(programs.glob(f"{family}*"))
     assert folders
     failures = []
     for folder in folders:
         try:
-            theirs = tensors(invoke(stock_worker, read(folder / "computation"), read(folder / "argument")))
+            theirs = tensors(invoke(stub, read(folder / "computation"), read(folder / "argument")))
             for got, ours in zip(theirs, tensors(read(folder / "result")), strict=True):
                 assert (got.dtype, got.shape) == (ours.dtype, ours.shape)
                 np.testing.assert_allclose(got, ours, rtol=1e-4, atol=1e-5, equal_nan=False)

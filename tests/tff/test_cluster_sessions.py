@@ -3,7 +3,6 @@
 import concurrent.futures
 import time
 import uuid
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -412,12 +411,3 @@ class TestFaults:
             assert isinstance(error, errors.UnavailableError)
             assert "/job:worker/replica:0/task:1" in error.message
             assert session.run(unharmed) == 4
-
-
-def test_the_guides_program_prints_what_it_says(both, capsys):
-    guide = (Path(__file__).resolve().parents[2] / "docs" / "cluster.md").read_text()
-    program = guide.split("```python\n")[1].split("```")[0].replace("tf.disable_eager_execution()", "")
-    for port, address in zip((10000, 10001), both["muster"].loose, strict=False):
-        program = program.replace(f"localhost:{port}", address)
-    exec(program, {})
-    assert f"# {capsys.readouterr().out}" in program

@@ -8,7 +8,6 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 import warnings
 from unittest import mock
 
@@ -18,6 +17,7 @@ import psutil
 import pytest
 import tensorflow as tf
 import tensorflow_federated as tff
+from processes import has_ended, until
 
 import muster
 
@@ -35,19 +35,6 @@ def on_muster(**options):
 def context():
     with on_muster():
         yield
-
-
-def has_ended(process):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return process.status() == psutil.STATUS_ZOMBIE
-    return True
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 @tff.tensorflow.computation(tff.SequenceType(np.int64))
@@ -209,7 +196,7 @@ input()
         workers = psutil.Process(python.pid).children()
         assert sorted(worker.name() for worker in workers) == ["muster", "worker_binary"]
         python.kill()
-        wait_until(lambda: all(map(has_ended, workers)))
+        until(lambda: all(map(has_ended, workers)))
 
 
 def test_a_saved_computation_runs_without_tff(tmp_path):

@@ -8,16 +8,13 @@ import numpy as np
 import pytest
 import tensorflow_federated as tff
 from manual import ROOT, run_block
-from run_program import MUSTER
+from processes import listening
 
 
 @contextlib.contextmanager
 def worker():
-    with subprocess.Popen([MUSTER, "worker", "--port=0"], stderr=subprocess.PIPE, text=True) as process:
-        try:
-            yield process.stderr.readline().split()[-1]
-        finally:
-            process.terminate()
+    with listening("worker") as started:
+        yield started.address
 
 
 @pytest.mark.parametrize("number", [1, 2])

@@ -1,18 +1,13 @@
 """`muster run` on computations that TFF serialized: here, and on TFF's own worker."""
 
 import json
-import os
-import socket
 import subprocess
-from pathlib import Path
 
-import grpc
 import numpy as np
 import pytest
 import tensorflow_federated as tff
+from processes import MUSTER
 
-MUSTER = os.environ.get("MUSTER", str(Path(__file__).resolve().parents[2] / "build" / "muster"))
-STOCK_WORKER = Path(tff.__file__).parent / "data" / "worker_binary"
 ROWS = tff.SequenceType(tff.StructType([("z", np.int32), ("a", np.int32)]))
 
 
@@ -37,21 +32,6 @@ CASES = [
     (scores, [10, [[[1, 2], [3, 4]], [[5, 6]], []]], {"each": [34, 44, 0], "total": 78, "weight": 10}),
     (doubled, [1, 2, 3], [2, 4, 6]),
 ]
-
-
-@pytest.fixture(scope="module")
-def stock_worker():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    quiet = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.DEVNULL)
-    with subprocess.Popen([STOCK_WORKER, f"--port={port}"], **quiet) as process:
-        try:
-            with grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]) as channel:
-                grpc.channel_ready_future(channel).result(60)
-            yield f"127.0.0.1:{port}"
-        finally:
-            process.kill()
 
 
 def run(path, computation, argument, *flags):

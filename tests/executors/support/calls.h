@@ -21,9 +21,8 @@ inline Computation Function(std::string_view parameter, const Body& body) {
   return Must(Build(parameter, body));
 }
 
-inline Computation Intrinsic(std::string uri, std::string_view type = "") {
-  return Computation(Computation::Intrinsic{std::move(uri)},
-                     type.empty() ? std::nullopt : std::optional(Must(Type::Parse(type))));
+inline Computation Intrinsic(std::string uri) {
+  return Computation(Computation::Intrinsic{std::move(uri)});
 }
 
 inline Handle CallOn(Executor& executor, const Value& function, std::vector<Handle> arguments) {

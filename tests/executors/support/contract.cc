@@ -74,11 +74,11 @@ void CheckKeysAndCancellation(Executor& e) {
 
   const C endless = Function("int32", Endless);
   CHECK_ERROR(Apply(e, endless, 1, {}, CancelToken::After(absl::Milliseconds(30))),
-              kDeadlineExceeded, "");
+              kDeadlineExceeded);
   const Handle quick = CallOn(e, endless, {e.CreateValue(0)});
   const CancelSource cancelled;
   cancelled.Cancel();
-  CHECK_ERROR(e.Compute(quick, cancelled.token()).Wait(), kCancelled, "");
+  CHECK_ERROR(e.Compute(quick, cancelled.token()).Wait(), kCancelled);
   CHECK(Get(e, quick) == 0);
 }
 
@@ -242,7 +242,7 @@ void CheckClientFailures(Executor& e, int n) {
                            [](const Expr& x) { return FederatedSum(FederatedMap(x, Endless)); });
   CHECK_ERROR(
       Apply(e, stuck, Value::AtAllClients(1), {}, CancelToken::After(absl::Milliseconds(30))),
-      kDeadlineExceeded, "");
+      kDeadlineExceeded);
   CHECK(Must(Apply(e, stuck, Value::AtAllClients(2))) == Value::AtServer(2 * n));
 }
 
