@@ -1,6 +1,7 @@
 // A remote executor behaves as a local one does.
 
 #include <latch>
+#include <mutex>
 #include <numeric>
 #include <stdexcept>
 
@@ -213,14 +214,19 @@ TEST_CASE("Cancelling, a deadline and stopping the server each stop the work") {
 
 TEST_CASE("A call's key travels, and a seeded server numbers the calls that have none") {
   const auto keys = std::make_shared<std::vector<std::optional<RandomKey>>>();
+  const auto mutex = std::make_shared<std::mutex>();
   const auto watched = std::make_shared<Hooked>();
-  watched->on_call = [keys](const CallOptions& options) { keys->push_back(options.key); };
+  watched->on_call = [keys, mutex](const CallOptions& options) {
+    const std::lock_guard lock(*mutex);
+    keys->push_back(options.key);
+  };
   const auto server = Must(Server::Start(watched, {.seed = 7}));
   const Computation same = Function("int32", [](const Expr& x) { return x; });
   const RandomKey own = RandomKey::Fresh();
   Must(Apply(*Connect(server->address(), {.mode = RemoteMode::kTff}), same, 1));
   Must(Apply(*Connect(server->address(), EachMode()), same, 1, {own}));
   Must(Apply(*Connect(server->address()), same, 1));
+  const std::lock_guard lock(*mutex);
   CHECK(*keys == std::vector<std::optional<RandomKey>>{RandomKey::FromSeed(7, 0), own,
                                                        RandomKey::FromSeed(7, 1)});
 }
