@@ -36,6 +36,7 @@ struct TrainingData : PopulationData {
 struct Progress {
   Value state;  // The server's.
   RoundReport report;
+  std::optional<absl::StatusOr<Value>> next_cohort;  // Drawn while the last round ran.
 };
 
 absl::Status CheckOptions(const TrainingOptions& options) {
@@ -169,12 +170,15 @@ class Trainer {
     const auto start = std::chrono::steady_clock::now();
     RoundReport& report = progress.report;
     report = {.round = report.round + 1, .curve = std::move(report.curve)};
-    MUSTER_ASSIGN_OR_RETURN(Value cohort, CohortOf(report.round));
+    if (!progress.next_cohort) progress.next_cohort = CohortOf(report.round);
+    MUSTER_ASSIGN_OR_RETURN(Value cohort, *std::exchange(progress.next_cohort, std::nullopt));
     std::vector<Value> argument;
     argument.push_back(Value::AtServer(std::move(progress.state)));
     argument.push_back(std::move(cohort));
-    const absl::StatusOr<Value> result =
-        context_.Invoke(fedavg_.round, Value::Tuple(std::move(argument)), For(report.round));
+    Pending<Value> running =
+        context_.InvokeAsync(fedavg_.round, Value::Tuple(std::move(argument)), For(report.round));
+    if (report.round < options_.rounds) progress.next_cohort = CohortOf(report.round + 1);
+    const absl::StatusOr<Value> result = std::move(running).Wait();
     MUSTER_RETURN_IF_ERROR(Annotate(result.status(), "round ", report.round));
     progress.state = result->member()[0];
     report.weights = fedavg_.WeightsIn(progress.state);

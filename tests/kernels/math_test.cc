@@ -7,6 +7,7 @@
 #include <set>
 #include <vector>
 
+#include "muster/base/internal/subnormals.h"
 #include "muster/engine/internal/engine.h"
 #include "muster/kernels/internal/families.h"
 #include "muster/kernels/math/elementwise.h"
@@ -87,6 +88,26 @@ TEST_CASE("a vectorised function gives an element the bits that it gets alone") 
     INFO(function.name);
     CHECK(differing == 0);
   }
+}
+
+TEST_CASE("dividing many floats by one gives the bits of each division") {
+  const BinaryRow divide = FindBinaryOp("RealDiv")->loops[DType::kFloat32].row;
+  const std::vector<float> x = SampleOfAllFloats(400009);
+  std::vector<float> divisors = SampleOfAllFloats(20000003);
+  divisors.insert(divisors.end(), {3, 6, 127.5F, 255, 0x1.fffffep0F, 0x1.fffffep127F, 0x1p-126F});
+  const bool flushing = GENERATE(true, false);
+  const FlushSubnormals flush(flushing);
+  std::vector<float> y(x.size());
+  int differing = 0;
+  for (const float& divisor : divisors) {
+    divide(x.data(), 1, &divisor, 0, y.data(), std::ssize(x));
+    for (size_t i = 0; i < x.size(); ++i) {
+      const float alone = x[i] / divisor;
+      const bool same = std::bit_cast<uint32_t>(alone) == std::bit_cast<uint32_t>(y[i]);
+      differing += same || (std::isnan(alone) && std::isnan(y[i])) ? 0 : 1;
+    }
+  }
+  CHECK(differing == 0);
 }
 
 TEST_CASE("a long float32 sum stays accurate along either axis") {

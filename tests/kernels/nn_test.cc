@@ -72,6 +72,13 @@ TEST_CASE("float32 matmuls are right for every shape of tile", "[nn]") {
       CheckMatMul(m, OneOf({1, 7, 16, 17, 45}, random), n, static_cast<int>(random() % 4), random);
     }
   }
+  for (const int64_t m : {8, 15, 16, 17, 50}) {
+    for (const int64_t n : {1, 8, 10, 16}) {
+      for (const int transposes : {0, 1}) {
+        CheckMatMul(m, OneOf({3, 4, 10, 16}, random), n, transposes, random);
+      }
+    }
+  }
   const std::vector<Sizes> large = {{10, 700, 650}, {650, 10, 700}, {50, 700, 70}, {500, 300, 33},
                                     {530, 70, 130}, {70, 66, 1030}, {300, 900, 1}};
   for (const Sizes& size : large) {

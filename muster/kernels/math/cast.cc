@@ -1,5 +1,6 @@
 #include "muster/kernels/math/cast.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -49,6 +50,16 @@ struct ConvertTo {
     }
   }
 };
+
+// A batch of images is seldom in the cache, and ends before the processor has learnt to read ahead.
+void BytesToFloats(const void* x, void* out, int64_t count) {
+  constexpr int64_t kLine = 64;
+  constexpr int64_t kMostFetched = 8 << 10;
+  for (int64_t i = 0; i < std::min(count, kMostFetched); i += kLine) {
+    __builtin_prefetch(static_cast<const char*>(x) + i, /*rw=*/0, /*locality=*/2);
+  }
+  UnaryLoop<ConvertTo<float>, uint8_t>(x, out, count);
+}
 
 template <typename From, typename... Tos>
 constexpr PerDType<UnaryRow> RowsFrom(Elements<Tos...> /*tos*/) {
@@ -142,7 +153,7 @@ absl::StatusOr<Tensor> Cast(Tensor x, DType to) {
     auto rows = RowsOf(kNumbers);
     // Each batch of images or masks takes this one.
     rows[DType::kBool][DType::kFloat32] = rows[DType::kUInt8][DType::kFloat32] =
-        Widest<&UnaryLoop<ConvertTo<float>, uint8_t>>();
+        Widest<&BytesToFloats>();
     return rows;
   }();
   if (x.dtype() == to) return x;

@@ -4,6 +4,7 @@
 #include <complex>
 #include <functional>
 
+#include "muster/base/internal/subnormals.h"
 #include "muster/kernels/math/elementwise_table.h"
 #include "muster/kernels/math/row_loops.h"
 #include "muster/kernels/math/scalar_ops.h"
@@ -112,12 +113,30 @@ void DefineIntegerDivision(BinaryOp& op, Function function) {
   op.check = CheckDivisor;
 }
 
+// Many numbers over one are multiplied by its reciprocal in float64, which is faster, and gives the
+// same bits: that product is within 2^-52 of the quotient, and no quotient of two floats is within
+// 2^-49 of halfway between normal floats. That does not hold for subnormal results.
+void DivideFloats(const void* x, int64_t x_step, const void* y, int64_t y_step, void* out,
+                  int64_t count) {
+  constexpr int64_t kMany = 64;
+  if (x_step == 0 || y_step != 0 || count < kMany || !FlushSubnormals::Active()) {
+    return VectorLoop<std::divides<>, float>(x, x_step, y, y_step, out, count);
+  }
+  const double reciprocal = 1.0 / *static_cast<const float*>(y);
+  const auto* const xs = static_cast<const float*>(x);
+  auto* const results = static_cast<float*>(out);
+  MUSTER_INDEPENDENT_ITERATIONS
+  for (int64_t i = 0; i < count; ++i) results[i] = static_cast<float>(xs[i] * reciprocal);
+}
+
 }  // namespace
 
 void DefineDivision(ElementwiseTable& table) {
   constexpr auto kOthers = kFloat64s | kComplex128s;
-  DefineHot(table.Binary("RealDiv"), kOthers, std::divides());
-  BinaryOp& div = table.Binary("Div") = table.Binary("RealDiv");
+  BinaryOp& real_div = table.Binary("RealDiv");
+  Define(real_div, kOthers, std::divides());
+  real_div.loops[DType::kFloat32] = {Widest<&DivideFloats>(), DType::kFloat32, DType::kFloat32};
+  BinaryOp& div = table.Binary("Div") = real_div;
   Define(div, kWideIntegers, TruncatedQuotient());
   div.check = CheckDivisor;
 

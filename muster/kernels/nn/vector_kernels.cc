@@ -42,6 +42,14 @@ constexpr int64_t kStripWidth = kTileVectors * kLanes;
 constexpr int64_t kFloatsOfLine = 16;
 constexpr int64_t kLookAhead = std::max(kStripWidth, 2 * kFloatsOfLine);
 
+// Hides where an address came from. The compiler would otherwise work out each of a tile's
+// addresses beforehand, and keep more of them than it has registers.
+template <typename T>
+HWY_INLINE T* Opaque(T* address) {
+  __asm__("" : "+r"(address));
+  return address;
+}
+
 // The next tile's height: a short tile leaves the multipliers idle, so the last two share evenly.
 int NextHeight(int64_t rows_left, int most) {
   if (rows_left <= most) return static_cast<int>(rows_left);
@@ -118,6 +126,21 @@ HWY_INLINE void AddTerm(A a, const float* b, Strip<kVectors> strip,
   }
 }
 
+// Adds four terms whose factors lie side by side in each row. On a narrow strip, finding the rows
+// for each term would cost more than its products.
+template <int kRows>
+HWY_INLINE void AddFourTerms(const TileRows<kRows>& rows, int64_t a, const float* b, int64_t b_step,
+                             Strip<1> strip, Vector (&sums)[kRows][1]) {
+  Vector factors[4];
+  MUSTER_UNROLL for (int k = 0; k < 4; ++k) factors[k] = strip.Load(b + k * b_step, 0);
+  MUSTER_UNROLL for (int i = 0; i < kRows; ++i) {
+    const float* const row = Opaque(rows.a[i] + a);
+    MUSTER_UNROLL for (int k = 0; k < 4; ++k) {
+      sums[i][0] = hn::MulAdd(hn::Set(kFloats, row[k]), factors[k], sums[i][0]);
+    }
+  }
+}
+
 template <int kRows, int kVectors>
 HWY_INLINE void MultiplyTile(const Product<float>& p, const TileRows<kRows>& rows, int64_t column,
                              Strip<kVectors> strip) {
@@ -128,7 +151,13 @@ HWY_INLINE void MultiplyTile(const Product<float>& p, const TileRows<kRows>& row
   for (const DepthRun& run : p.depth) {
     int64_t a = run.a;
     const float* b = p.b + run.b + column;
-    for (int64_t left = run.length; left > 0; --left, a += a_step, b += b_step) {
+    int64_t left = run.length;
+    if constexpr (kVectors == 1) {
+      for (; a_step == 1 && left >= 4; left -= 4, a += 4, b += 4 * b_step) {
+        AddFourTerms(rows, a, b, b_step, strip, sums);
+      }
+    }
+    for (; left > 0; --left, a += a_step, b += b_step) {
       // The processor does not foresee the next strips, since `b` is read across its rows.
       MUSTER_UNROLL for (int64_t j = 0; j < kVectors * kLanes; j += kFloatsOfLine) {
         __builtin_prefetch(b + kLookAhead + j);
@@ -183,28 +212,40 @@ bool IsShallowUpdate(const Product<float>& p) {
 }
 
 // Does the rows that fill whole tiles, and gives their number.
-int64_t UpdateShallowly(const Product<float>& product) {
-  constexpr int kRows = kTileRows;
+template <int kRows, int kMostVectors>
+HWY_NOINLINE int64_t UpdateInTiles(const Product<float>& product) {
   const Product<float> p = product;  // A copy, which no store can seem to change.
   const DepthRun run = p.depth[0];
   const int64_t stride = p.c_rows.stride;
   int64_t row = 0;
-  for (; row + kRows <= p.rows; row += kRows) {
-    ForEachStrip(p.columns,
-                 [&]<int kVectors>(int64_t column, Strip<kVectors> strip) MUSTER_INLINED {
-                   const float* const addend = p.epilogue.addend + row * stride + column;
-                   float* const c = p.c + row * stride + column;
-                   Vector sums[kRows][kVectors];
-                   MUSTER_FOR_TILE(i, v) sums[i][v] = strip.Load(addend + i * stride, v);
-                   const float* a = p.a + run.a + row;
-                   const float* b = p.b + run.b + column;
-                   for (int64_t left = run.length; left > 0; --left, a += p.a_step, b += p.b_step) {
-                     AddTerm([&](int i) { return a[i]; }, b, strip, sums);
-                   }
-                   MUSTER_FOR_TILE(i, v) strip.Store(sums[i][v], c + i * stride, v);
-                 });
-  }
+  const auto tile = [&]<int kVectors>(int64_t column, Strip<kVectors> strip) MUSTER_INLINED {
+    Vector sums[kRows][kVectors];
+    const float* addend = p.epilogue.addend + row * stride + column;
+    MUSTER_UNROLL for (int i = 0; i < kRows; ++i, addend = Opaque(addend + stride)) {
+      MUSTER_UNROLL for (int v = 0; v < kVectors; ++v) sums[i][v] = strip.Load(addend, v);
+    }
+    float* c = p.c + row * stride + column;
+    const float* a = p.a + run.a + row;
+    const float* b = p.b + run.b + column;
+    for (int64_t k = 0; k < run.length; ++k, a += p.a_step, b += p.b_step) {
+      if constexpr (kMostVectors == 1) {
+        __builtin_prefetch(a + 2 * kRows);
+        __builtin_prefetch(addend + k * kFloatsOfLine);
+        __builtin_prefetch(c + kRows * stride + k * kFloatsOfLine);
+      }
+      AddTerm([&](int i) { return a[i]; }, b, strip, sums);
+    }
+    MUSTER_UNROLL for (int i = 0; i < kRows; ++i, c = Opaque(c + stride)) {
+      MUSTER_UNROLL for (int v = 0; v < kVectors; ++v) strip.Store(sums[i][v], c, v);
+    }
+  };
+  for (; row + kRows <= p.rows; row += kRows) ForEachStrip<kMostVectors>(p.columns, tile);
   return row;
+}
+
+int64_t UpdateShallowly(const Product<float>& p) {
+  return p.columns <= kLanes ? UpdateInTiles<kRegisters / 2, 1>(p)
+                             : UpdateInTiles<kTileRows, kTileVectors>(p);
 }
 
 void MultiplyBlock(const Product<float>& p) {
