@@ -134,8 +134,11 @@ void DivideFloats(const void* x, int64_t x_step, const void* y, int64_t y_step, 
 void DefineDivision(ElementwiseTable& table) {
   constexpr auto kOthers = kFloat64s | kComplex128s;
   BinaryOp& real_div = table.Binary("RealDiv");
-  Define(real_div, kOthers, std::divides());
-  real_div.loops[DType::kFloat32] = {Widest<&DivideFloats>(), DType::kFloat32, DType::kFloat32};
+  DefineHot(real_div, kOthers, std::divides());
+  // With narrower vectors, the conversions cost more than dividing does.
+  if (UsableVectorWidth() == VectorWidth::kAvx512) {
+    real_div.loops[DType::kFloat32].row = Widest<&DivideFloats>();
+  }
   BinaryOp& div = table.Binary("Div") = real_div;
   Define(div, kWideIntegers, TruncatedQuotient());
   div.check = CheckDivisor;
