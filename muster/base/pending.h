@@ -119,6 +119,7 @@ class Promise {
       callback(std::move(result));
     } else {
       state->result = std::move(result);
+      lock.unlock();  // Or the waiter would wake only to sleep on the lock.
       state->was_set.notify_one();
     }
   }

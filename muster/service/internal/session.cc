@@ -96,7 +96,7 @@ void Session::Open(std::shared_ptr<ExecutorFactory> factory,
     if (made.ok() && *made) executor_ = WithBoundedBacklog(*made, options_.max_values);
     absl::Status status = made.status();
     if (!executor_) status.Update(absl::InternalError("the factory gave no executor"));
-    prompt_ = executor_ && IsPrompt(*executor_);
+    prompt_ = executor_ && IsPrompt(**made);
     Fill(*opened_, status.ok() ? absl::StatusOr<Handle>(Handle()) : status);
     done(status);
   });
