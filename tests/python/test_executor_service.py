@@ -77,7 +77,7 @@ def test_a_silent_session_ends_with_its_lease_but_a_busy_one_does_not(pb, start_
         stream = busy.stub.Execute(iter(requests.get, None))
         ref = busy.value(number(4))
 
-        silent = Session(pb, worker.channel, lease_seconds=0.5)
+        silent = Session(pb, worker.channel)
         with pytest.raises(grpc.FutureTimeoutError):
             stream.result(timeout=5)
         with fails("NOT_FOUND", "session"):

@@ -10,7 +10,7 @@ from pathlib import Path
 import grpc
 import psutil
 import pytest
-from processes import peak_mib, until
+from processes import peak_mib
 from soak import MUSTER, Coordinator, Peer, loop_at_clients, stress
 
 STRESS = Path(stress.__file__)
@@ -65,7 +65,8 @@ def test_an_abandoned_loop_at_the_clients_stops_on_the_children(pool, coordinato
     spent = sum(child.cpu_times().user for child in children)
     assert stress.status_of(lambda: loop_at_clients(coordinator, 2)) == grpc.StatusCode.DEADLINE_EXCEEDED
     assert sum(child.cpu_times().user for child in children) > spent + 0.1
-    until(lambda: max(child.cpu_percent(interval=0.5) for child in children) < 5, "the children idle", seconds=60)
+    time.sleep(1.5)
+    assert max(child.cpu_percent(interval=0.5) for child in children) < 5
     stress.run_round(coordinator, 4)
 
 
