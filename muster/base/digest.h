@@ -10,12 +10,21 @@
 
 namespace muster {
 
-// A 128-bit hash (XXH3). It guards against accident, not against an adversary.
+enum class HashFunction : uint8_t {
+  // The first 128 bits of SHA-256. Nobody can craft data that has the digest of someone else's, so
+  // this is the one for the keys of anything that sessions share.
+  kSha256,
+  // XXH3, which is many times faster, and guards only against accident. Files store its digests, so
+  // they never change.
+  kXxh3,
+};
+
+// A 128-bit hash.
 struct Digest {
   uint64_t high = 0;
   uint64_t low = 0;
 
-  static Digest Of(std::string_view bytes);
+  static Digest Of(std::string_view bytes, HashFunction function = HashFunction::kSha256);
 
   // 32 hexadecimal digits.
   std::string ToString() const;
@@ -31,6 +40,8 @@ struct Digest {
 // carry their length.
 class Digester {
  public:
+  explicit Digester(HashFunction function = HashFunction::kSha256) : function_(function) {}
+
   Digester& AddNumber(uint64_t number);
   Digester& AddText(std::string_view text);
   Digester& AddDigest(const Digest& digest) { return AddNumber(digest.high).AddNumber(digest.low); }
@@ -39,6 +50,7 @@ class Digester {
  private:
   void Append(const void* bytes, size_t size);
 
+  HashFunction function_;
   std::array<char, 512> buffer_;
   size_t used_ = 0;
 };

@@ -13,6 +13,10 @@
 
 namespace muster {
 
+// FAILED_PRECONDITION where waiting for Muster's threads could last for ever: on one of its compute
+// threads, and in a process that was forked after they started.
+absl::Status CheckMayWait();
+
 template <typename T>
 class Promise;
 
@@ -66,11 +70,14 @@ class [[nodiscard]] Pending {
     return out;
   }
 
-  // Blocks until the result exists. Never call it on a compute thread.
+  // Blocks until the result exists. Where it would have to, it first fails as CheckMayWait does.
   absl::StatusOr<T> Wait() && {
     if (ready_) return *std::move(ready_);
     const std::shared_ptr<State> state = std::move(state_);
     std::unique_lock lock(state->mutex);
+    if (!state->result) {
+      if (absl::Status allowed = CheckMayWait(); !allowed.ok()) return allowed;
+    }
     state->was_set.wait(lock, [&] { return state->result.has_value(); });
     return *std::move(state->result);
   }

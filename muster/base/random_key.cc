@@ -36,7 +36,8 @@ RandomKey RandomKey::FromSeed(uint64_t seed, uint64_t invocation) {
 
 RandomKey RandomKey::Derive(uint64_t part) const {
   const std::array<uint64_t, 3> input = {high, low, part};
-  const Digest digest = Digest::Of({reinterpret_cast<const char*>(input.data()), sizeof(input)});
+  const Digest digest =
+      Digest::Of({reinterpret_cast<const char*>(input.data()), sizeof(input)}, HashFunction::kXxh3);
   return {digest.high, digest.low, start_time};
 }
 

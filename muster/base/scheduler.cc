@@ -1,5 +1,7 @@
 #include "muster/base/scheduler.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <atomic>
 #include <chrono>
@@ -16,9 +18,16 @@
 
 #include "muster/base/internal/counters.h"
 #include "muster/base/internal/subnormals.h"
+#include "muster/base/pending.h"
+#include "muster/base/status.h"
 
 namespace muster {
 namespace {
+
+thread_local bool on_compute_thread = false;
+
+// The process in which a pool first started a thread. A fork copies this, but not the threads.
+std::atomic<pid_t> process_with_threads = 0;
 
 class TileRun {
  public:
@@ -160,8 +169,13 @@ class Scheduler::Pool {
  private:
   void Grow(int wanted) {
     const std::lock_guard lock(mutex_);
+    pid_t none = 0;
+    process_with_threads.compare_exchange_strong(none, getpid());
     for (; started_ < wanted; ++started_) {
-      threads_.emplace_back([queue = queue_] { queue->tasks.run(); });
+      threads_.emplace_back([queue = queue_, computes = counted_] {
+        on_compute_thread = computes;
+        queue->tasks.run();
+      });
     }
   }
 
@@ -211,6 +225,20 @@ void Scheduler::ParallelFor(int64_t count, absl::FunctionRef<void(int64_t)> tile
   compute_->FindHelpers(run, helpers);
   run->TakeTiles();
   run->Finish();
+}
+
+absl::Status CheckMayWait() {
+  if (on_compute_thread) {
+    return FailedPrecondition(
+        "cannot wait for a result on one of Muster's compute threads, as in a kernel or a "
+        "DataResolver: the work might need this very thread");
+  }
+  if (const pid_t owner = process_with_threads; owner != 0 && owner != getpid()) {
+    return FailedPrecondition(
+        "this process was forked after Muster started its threads, and so has none of them; fork "
+        "before the first call, or start the child with exec");
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace muster

@@ -1,5 +1,7 @@
 #include "muster/base/status.h"
 
+#include <cstdio>
+#include <cstdlib>
 #include <exception>
 #include <new>
 #include <stdexcept>
@@ -37,6 +39,11 @@ absl::Status StatusFromCurrentException() {
   } catch (...) {
     return absl::InternalError("an exception of unknown type");
   }
+}
+
+void StopProgram(std::string_view message) {
+  std::fputs(Concat("muster: fatal: ", message, "\n").c_str(), stderr);
+  std::abort();
 }
 
 }  // namespace muster

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <string_view>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -54,6 +55,10 @@ absl::Status Annotate(const absl::Status& status, const Pieces&... pieces) {
 
 // The exception being handled, as a status. Call it only inside a catch block.
 absl::Status StatusFromCurrentException();
+
+// Prints the message and aborts. It is for a mistake in the calling program where no status can be
+// returned, such as an accessor of the wrong kind, and never for bad input.
+[[noreturn, gnu::cold]] void StopProgram(std::string_view message);
 
 }  // namespace muster
 

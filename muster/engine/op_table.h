@@ -37,6 +37,10 @@ struct Op {
   std::vector<Argument> outputs;
   OpEffect effect = OpEffect::kPure;
   KernelFactory factory;
+
+  // Whether it took the place of an earlier op of its name. Muster then assumes nothing about what
+  // it computes, so no rewrite fuses it or reasons from its name.
+  bool replaces = false;
 };
 
 // Fill it on one thread; after that any number may read it. To add ops to the standard ones, start

@@ -49,7 +49,9 @@ absl::StatusOr<NewestFirst> ListCheckpoints(const fs::path& folder) {
 
 // Every format has this second line, so that a later one can be told from damage.
 std::string Seal(int format, std::string_view message) {
-  return Digest::Of(Concat(format, " ", Digest::Of(message))).ToString();
+  return Digest::Of(Concat(format, " ", Digest::Of(message, HashFunction::kXxh3)),
+                    HashFunction::kXxh3)
+      .ToString();
 }
 
 std::string_view TakeLine(std::string_view& text) {

@@ -181,7 +181,9 @@ Tensor Tensor::View(Shape shape, int64_t first_element, int64_t size) const {
 }
 
 Tensor Tensor::Rows(int64_t first, int64_t count) const {
-  assert(rank() > 0 && first >= 0 && count >= 0 && first + count <= dim(0));
+  if (rank() == 0 || first < 0 || count < 0 || count > dim(0) - first) [[unlikely]] {
+    StopProgram(Concat("a tensor of ", TypeString(), " has no ", count, " rows from row ", first));
+  }
   const int64_t row_size = size_ == 0 ? 0 : size_ / dim(0);
   Shape shape = shape_;
   shape[0] = count;
@@ -189,7 +191,9 @@ Tensor Tensor::Rows(int64_t first, int64_t count) const {
 }
 
 Tensor Tensor::Row(int64_t index) const {
-  assert(rank() > 0 && index >= 0 && index < dim(0));
+  if (rank() == 0 || index < 0 || index >= dim(0)) [[unlikely]] {
+    StopProgram(Concat("a tensor of ", TypeString(), " has no row ", index));
+  }
   const int64_t row_size = size_ / dim(0);
   return View(shape_.AxesFrom(1), index * row_size, row_size);
 }
@@ -202,8 +206,12 @@ size_t Tensor::MemorySize() const {
   return total;
 }
 
-Digest Tensor::ComputeDigest() const {
-  Digester digester;
+void Tensor::StopOnWrongDType(DType wanted) const {
+  StopProgram(Concat("a tensor of ", TypeString(), " was read as ", wanted));
+}
+
+Digest Tensor::ComputeDigest(HashFunction function) const {
+  Digester digester(function);
   digester.AddNumber(static_cast<uint64_t>(dtype_)).AddNumber(rank());
   for (const int64_t size : shape_) digester.AddNumber(size);
   if (dtype_ == DType::kString) {

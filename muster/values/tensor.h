@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cassert>
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
@@ -88,10 +87,11 @@ class Tensor {
   int64_t size() const { return size_; }  // The number of elements.
   size_t byte_size() const { return size_ * ElementSize(dtype_); }
 
-  // The elements. T must match the dtype.
+  // The elements. A T that does not match the dtype stops the program with a message.
   template <TensorElement T>
   const T* data() const {
-    assert(dtype_ == kDTypeOf<T>);
+    if (dtype_ != kDTypeOf<T>) [[unlikely]]
+      StopOnWrongDType(kDTypeOf<T>);
     return reinterpret_cast<const T*>(bytes());
   }
   template <TensorElement T>
@@ -138,8 +138,8 @@ class Tensor {
   absl::StatusOr<Tensor> Reshaped(Shape shape) const&;
   absl::StatusOr<Tensor> Reshaped(Shape shape) &&;
 
-  // Parts along the first axis, which share these elements. The range must lie within that axis.
-  // Row drops the axis.
+  // Parts along the first axis, which share these elements. Row drops the axis. A range that does
+  // not lie within it stops the program with a message.
   Tensor Rows(int64_t first, int64_t count) const;
   Tensor Row(int64_t index) const;
 
@@ -147,7 +147,7 @@ class Tensor {
   size_t MemorySize() const;
 
   // A hash of the dtype, the shape and the elements. It reads them all.
-  Digest ComputeDigest() const;
+  Digest ComputeDigest(HashFunction function = HashFunction::kXxh3) const;
 
   // As in "10", "[[1,2],[3,4]]" or "'text'". Elements after the first `limit` are left out.
   std::string ToString(int64_t limit = 100) const;
@@ -163,6 +163,7 @@ class Tensor {
   static Tensor OfObject(DType dtype, std::shared_ptr<Object> object);
   Tensor View(Shape shape, int64_t first_element, int64_t size) const;
   Object* untyped_object() const;
+  [[noreturn, gnu::cold]] void StopOnWrongDType(DType wanted) const;
 
   Shape shape_;
   int64_t size_ = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "muster/base/internal/ownership.h"
+#include "muster/base/status.h"
 #include "muster/base/text.h"
 
 namespace muster {
@@ -99,6 +100,18 @@ const std::optional<Type>& Value::member_type() const { return parts().member_ty
 int Value::depth() const { return is_tensor() ? 1 : parts().depth; }
 bool Value::HasPlacement() const { return !is_tensor() && parts().has_placement; }
 
+const Value& Value::operator[](size_t index) const { return elements()[index]; }
+const Value& Value::member() const { return members()[0]; }
+
+void Value::StopOnWrongKind(Kind wanted) const {
+  constexpr std::array kNames = {"a tuple", "a tensor", "a sequence", "a computation",
+                                 "a federated value"};
+  // The message holds no element of the value, which may be a client's.
+  StopProgram(Concat(kNames[static_cast<size_t>(kind())], " was read as ",
+                     kNames[static_cast<size_t>(wanted)],
+                     is_federated() ? "; its contents are member() or members()" : ""));
+}
+
 const Value* Value::Find(std::string_view name) const {
   const std::optional<size_t> index = names().Find(name);
   return index && *index < elements().size() ? &elements()[*index] : nullptr;
@@ -127,21 +140,22 @@ size_t Value::MemorySize() const {
   return total;
 }
 
-Digest Value::ComputeDigest() const {
-  Digester digester;
+Digest Value::ComputeDigest(HashFunction function) const {
+  Digester digester(function);
   digester.AddNumber(content_.index());
   if (is_tensor()) {
-    digester.AddDigest(tensor().ComputeDigest());
+    digester.AddDigest(tensor().ComputeDigest(function));
   } else if (is_computation()) {
     digester.AddDigest(computation().digest());
   } else if (is_sequence()) {
     const std::optional<Type>& type = sequence().element_type();
     digester.AddDigest(sequence().graph().digest()).AddDigest(type ? type->digest() : Digest());
-    for (const Tensor& bound : sequence().bound()) digester.AddDigest(bound.ComputeDigest());
+    for (const Tensor& bound : sequence().bound())
+      digester.AddDigest(bound.ComputeDigest(function));
   } else {
     digester.AddNumber(static_cast<uint64_t>(placement())).AddNumber(all_equal() ? 1 : 0);
     for (size_t i = 0; i < elements().size(); ++i) {
-      digester.AddText(names()[i]).AddDigest(elements()[i].ComputeDigest());
+      digester.AddText(names()[i]).AddDigest(elements()[i].ComputeDigest(function));
     }
   }
   return digester.Finish();

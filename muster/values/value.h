@@ -22,8 +22,8 @@
 namespace muster {
 
 // A tensor, a tuple, a sequence, a computation, or members at a placement. Immutable, cheap to
-// copy, and safe to share between threads. An accessor may be called only on the kinds that its
-// comment names.
+// copy, and safe to share between threads. An accessor that is called on a value of another kind,
+// or with an index out of range, stops the program with a message.
 class Value {
  public:
   enum class Kind : uint8_t { kTuple, kTensor, kSequence, kComputation, kFederated };
@@ -39,6 +39,7 @@ class Value {
   Value(T scalar) : Value(Tensor::Scalar(std::move(scalar))) {}
   Value(const char* text) : Value(std::string(text)) {}
 
+  // More names than elements stop the program with a message.
   static Value Tuple(std::vector<Value> elements, Names names = {});
   static Value AtServer(Value member);
   // One member a client. `member_type` keeps the type known even if there are no clients.
@@ -60,21 +61,21 @@ class Value {
   bool is_computation() const { return kind() == Kind::kComputation; }
   bool is_federated() const { return kind() == Kind::kFederated; }
 
-  const Tensor& tensor() const { return *std::get_if<Tensor>(&content_); }
-  const Sequence& sequence() const { return *std::get_if<Sequence>(&content_); }
-  const Computation& computation() const { return *std::get_if<Computation>(&content_); }
+  const Tensor& tensor() const { return Get<Tensor>(Kind::kTensor); }
+  const Sequence& sequence() const { return Get<Sequence>(Kind::kSequence); }
+  const Computation& computation() const { return Get<Computation>(Kind::kComputation); }
 
   // Tuples. Find gives null for a name that no element has.
   std::span<const Value> elements() const;
   const Names& names() const;
-  const Value& operator[](size_t index) const { return elements()[index]; }
+  const Value& operator[](size_t index) const;
   const Value* Find(std::string_view name) const;
 
   // Federated values. One that is all-equal, as any at the server is, has exactly one member.
   Placement placement() const;
   bool all_equal() const;
   std::span<const Value> members() const;
-  const Value& member() const { return members()[0]; }
+  const Value& member() const;  // The first.
 
   // These give up the value. If it had no other owner then neither has what they return, which lets
   // a computation update it in place. TakeParts gives a tuple's elements or a federated value's
@@ -104,7 +105,7 @@ class Value {
   size_t MemorySize() const;
 
   // A hash of the whole content. It reads every tensor.
-  Digest ComputeDigest() const;
+  Digest ComputeDigest(HashFunction function = HashFunction::kXxh3) const;
 
   // As in "<a=10,b=20>", "{1,2,3}@CLIENTS" or "6@SERVER". Long tensors and cohorts are cut short.
   std::string ToString() const;
@@ -124,6 +125,18 @@ class Value {
   static Value Federated(std::vector<Value> members, Placement placement, bool all_equal,
                          std::optional<Type> member_type);
   const Parts& parts() const;
+
+  template <typename T>
+  const T& Get(Kind kind) const {
+    Require(kind);
+    return *std::get_if<T>(&content_);
+  }
+  void Require(Kind wanted) const {
+    if (kind() != wanted) [[unlikely]]
+      StopOnWrongKind(wanted);
+  }
+  [[noreturn, gnu::cold]] void StopOnWrongKind(Kind wanted) const;
+
   const std::optional<Type>& member_type() const;
 
   std::variant<TupleParts, Tensor, Sequence, Computation, FederatedParts> content_;

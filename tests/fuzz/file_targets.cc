@@ -68,8 +68,9 @@ absl::Status FuzzTfRecord(std::string_view input, absl::Duration /*patience*/) {
 
 // The input is a whole file, or the message in one.
 absl::Status FuzzCheckpoint(std::string_view input, absl::Duration /*patience*/) {
-  const std::string seal =
-      Concat("muster checkpoint 1\n", Digest::Of(Concat("1 ", Digest::Of(input))), "\n");
+  const std::string seal = Concat(
+      "muster checkpoint 1\n",
+      Digest::Of(Concat("1 ", Digest::Of(input, HashFunction::kXxh3)), HashFunction::kXxh3), "\n");
   Write("round-000001.checkpoint", {input.starts_with("muster") ? "" : seal.c_str(), input});
   MUSTER_ASSIGN_OR_RETURN(const auto folder, CheckpointFolder::Open(Folder(), {{"rate", "0.1"}}));
   return folder.Load().status();

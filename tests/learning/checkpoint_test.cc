@@ -70,8 +70,11 @@ TEST_CASE("a checkpoint of another run, or of a later format, is refused") {
   CHECK_ERROR(Open(scratch.path(), {{"rate", "0.1"}, {"seed", "1"}}).Load(), kFailedPrecondition,
               "seed");
   CHECK_ERROR(Open(scratch.path(), {}).Load(), kFailedPrecondition, "rate");
-  WriteBytes(scratch / "round-000003.checkpoint",
-             Concat("muster checkpoint 2\n", Digest::Of(Concat("2 ", Digest::Of("new"))), "\nnew"));
+  WriteBytes(
+      scratch / "round-000003.checkpoint",
+      Concat("muster checkpoint 2\n",
+             Digest::Of(Concat("2 ", Digest::Of("new", HashFunction::kXxh3)), HashFunction::kXxh3),
+             "\nnew"));
   CHECK_ERROR(Open(scratch.path()).Load(), kFailedPrecondition, "format 2");
 }
 

@@ -1,5 +1,6 @@
 #include "muster/kernels/internal/arguments.h"
 
+#include <cassert>
 #include <utility>
 
 #include "muster/values/internal/dispatch.h"
