@@ -6,12 +6,13 @@
 
 #include "absl/status/statusor.h"
 #include "muster/base/cancellation.h"
+#include "muster/base/digest.h"
 #include "muster/values/value.h"
 
 namespace muster {
 
-// Both methods are called on many compute threads at once. They may read local files, but should
-// not wait for anything slower.
+// All methods are called on many threads at once. They may read local files, but should not wait
+// for anything slower. An exception from one fails the call that needed the data.
 class DataResolver {
  public:
   virtual ~DataResolver() = default;
@@ -25,6 +26,16 @@ class DataResolver {
   virtual absl::StatusOr<Value> Resolve(const Computation::Data& reference,
                                         const std::optional<Type>& type,
                                         const CancelToken& cancel) const = 0;
+
+  // A digest of the data's content. Two resolvers must give the same digest only if Resolve gives
+  // the same value from both. In each pass, a pool asks all the workers that hold one reference,
+  // if there are several, and fails the call if their digests differ.
+  //
+  // The default resolves the reference and hashes the value, so it reads all the data. Override it
+  // if the storage knows a checksum, or can tell that nothing has changed since the last call.
+  virtual absl::StatusOr<Digest> Identify(const Computation::Data& reference,
+                                          const std::optional<Type>& type,
+                                          const CancelToken& cancel) const;
 };
 
 }  // namespace muster
