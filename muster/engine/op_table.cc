@@ -24,9 +24,12 @@ void OpTable::Add(std::string name, std::string_view signature, KernelFactory fa
                   OpEffect effect) {
   const std::pair<absl::string_view, absl::string_view> sides =
       absl::StrSplit(ToAbsl(signature), "->");
-  ops_[std::move(name)] = {ParseArguments(sides.first), ParseArguments(sides.second), effect,
-                           std::move(factory)};
+  const bool replaces = ops_.contains(name);
+  Put(std::move(name), {ParseArguments(sides.first), ParseArguments(sides.second), effect,
+                        std::move(factory), replaces});
 }
+
+void OpTable::Put(std::string name, Op op) { ops_[std::move(name)] = std::move(op); }
 
 void OpTable::Add(std::string name, std::string_view signature, Kernel kernel, OpEffect effect) {
   Add(
@@ -37,6 +40,11 @@ void OpTable::Add(std::string name, std::string_view signature, Kernel kernel, O
 const Op* OpTable::Find(std::string_view name) const {
   const auto found = ops_.find(name);
   return found == ops_.end() ? nullptr : &found->second;
+}
+
+bool OpTable::IsReplaced(std::string_view name) const {
+  const Op* const op = Find(name);
+  return op != nullptr && op->replaces;
 }
 
 std::vector<std::string> OpTable::Names() const {

@@ -62,8 +62,15 @@ class OpTable {
   void Add(std::string name, std::string_view signature, Kernel kernel,
            OpEffect effect = OpEffect::kPure);
 
+  // Stores an op as it is, `replaces` included. It is for wrapping a kernel without changing what
+  // the op computes.
+  void Put(std::string name, Op op);
+
   // Null if there is none.
   const Op* Find(std::string_view name) const;
+
+  // Whether the op of this name has taken the place of an earlier one.
+  bool IsReplaced(std::string_view name) const;
 
   // Sorted. Ops whose names start with "_Muster" are the engine's own, and are left out.
   std::vector<std::string> Names() const;

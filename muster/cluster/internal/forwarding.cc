@@ -19,14 +19,6 @@ const ForeignHandle* AsForeign(const Tensor& tensor) {
   return tensor.dtype() == DType::kResource ? tensor.object<ForeignHandle>() : nullptr;
 }
 
-std::string SignatureOf(const std::vector<Op::Argument>& arguments) {
-  std::vector<std::string> texts;
-  for (const Op::Argument& argument : arguments) {
-    texts.push_back(Concat(argument.name, argument.list ? "*" : "", argument.length_attr));
-  }
-  return Join(texts, ", ");
-}
-
 // One node, as a function to call on another device.
 struct Forwarded {
   Graph function;
@@ -115,10 +107,10 @@ std::shared_ptr<const OpTable> MakeForwardingOps(const OpTable& ops) {
   auto table = std::make_shared<OpTable>();
   AddStructuralOps(*table);
   for (const std::string& name : ops.Names()) {
-    const Op& op = *ops.Find(name);
+    Op op = *ops.Find(name);
     const bool stays = op.effect == OpEffect::kPure || PassesOn(name, 0);
-    table->Add(name, Concat(SignatureOf(op.inputs), " -> ", SignatureOf(op.outputs)),
-               stays ? op.factory : Forwarding(op.factory), op.effect);
+    if (!stays) op.factory = Forwarding(op.factory);
+    table->Put(name, std::move(op));
   }
   for (const OpTable::Rewrite& lowering : ops.lowerings()) table->AddLowering(lowering);
   return table;

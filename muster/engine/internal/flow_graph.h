@@ -1,6 +1,7 @@
 #pragma once
 
 #include <compare>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -49,6 +50,8 @@ struct FlowGraph {
   std::vector<int> effects;  // Nodes that must run, though no result reads them.
   // Whether arguments and results may be missing, as those of a lowered loop's body are.
   bool is_loop_body = false;
+  // During the lowerings: whether the user has replaced the op of a name with one of their own.
+  std::function<bool(std::string_view op)> is_replaced = [](std::string_view) { return false; };
 
   int Add(FlowNode node);
 

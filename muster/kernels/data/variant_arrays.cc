@@ -51,23 +51,16 @@ absl::Status MoveVariants(const Kernel& move, int settings, KernelContext& conte
   return absl::OkStatus();
 }
 
-std::string SignatureOf(std::span<const Op::Argument> arguments) {
-  std::vector<std::string> names;
-  for (const Op::Argument& a : arguments)
-    names.push_back(Concat(a.name, a.list ? "*" : "", a.length_attr));
-  return Join(names, ", ");
-}
-
 void ExtendToVariants(OpTable& ops, const std::string& name) {
-  const Op op = *ops.Find(name);
-  const KernelFactory factory = [op](NodeInfo& node) -> absl::StatusOr<Kernel> {
+  Op extended = *ops.Find(name);
+  extended.factory = [op = extended](NodeInfo& node) -> absl::StatusOr<Kernel> {
     MUSTER_ASSIGN_OR_RETURN(Kernel move, op.factory(node));
     if (node.Get(node.Has("Tparams") ? "Tparams" : "T", DType::kInvalid) != DType::kVariant)
       return move;
     return [move = std::move(move), settings = static_cast<int>(op.inputs.size()) - 1](
                KernelContext& context) { return MoveVariants(move, settings, context); };
   };
-  ops.Add(name, Concat(SignatureOf(op.inputs), " -> ", SignatureOf(op.outputs)), factory);
+  ops.Put(name, std::move(extended));
 }
 
 }  // namespace
