@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <system_error>
 
+#include "muster/base/internal/file_uses.h"
 #include "muster/base/status.h"
 
 namespace muster::internal {
@@ -22,6 +23,7 @@ absl::Status Denied(std::string_view path, std::string_view reason) {
 }  // namespace
 
 absl::StatusOr<std::string> ResolveDataPath(std::string_view root, std::string_view path) {
+  NoteFileUse(path);  // A pool compares the file between its workers.
   if (root.empty()) return Denied(path, "files are read only under --data-root, which is not set");
   if (path.find('\0') != std::string_view::npos) {
     return InvalidArgument("the path ", Quote(path), " holds a null character");

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "muster/base/internal/data_root.h"
+#include "muster/base/internal/file_uses.h"
 #include "muster/engine/internal/engine.h"
 #include "muster/kernels/data/data_ops.h"
 #include "muster/kernels/data/file_stream.h"
@@ -38,6 +39,9 @@ absl::Status ReadFile(KernelContext& context) {
 // Appends the entries of a folder that match. What leads out of the root is not among them.
 absl::Status MatchIn(const RunContext& run, const fs::path& folder, const fs::path& pattern,
                      std::vector<fs::path>& found) {
+  // The result depends on the names that match, and not on what those files hold.
+  NoteFileUse(folder.native(), pattern.native());
+  const FileUseScope not_opened(nullptr);
   constexpr size_t kMostMatches = 1 << 20;
   const std::string& root = run.engine.options().data_root;
   const absl::StatusOr<std::string> resolved = ResolveDataPath(root, folder.native());
