@@ -1,6 +1,7 @@
 find_package(ZLIB REQUIRED)
-pkg_check_modules(table_libraries REQUIRED IMPORTED_TARGET icu-uc libzip)
+find_library(MUSTER_CSV csv REQUIRED)
+pkg_check_modules(table_libraries REQUIRED IMPORTED_TARGET icu-uc libzip re2)
 
 muster_layer(learning
   PUBLIC muster::builder muster::executors
-  PRIVATE muster::serialization PkgConfig::table_libraries ZLIB::ZLIB)
+  PRIVATE muster::serialization PkgConfig::table_libraries ZLIB::ZLIB ${MUSTER_CSV})

@@ -119,8 +119,7 @@ def test_saved_file_classifies_raw_rows_in_numpy(train, clean, tmp_path):
 SAME_AS_CLEAN = {
     "byte-order mark and CRLF": "\ufeff" + text_of(lineterminator="\r\n"),
     "old line ends, and none at the end": text_of(lineterminator="\r").rstrip(),
-    "UTF-16 with tabs": text_of(delimiter="\t").encode("utf-16"),
-    "Windows-1252": text_of().encode("cp1252"),
+    "tabs": text_of(delimiter="\t"),
     "gzip": gzip.compress(text_of().encode()),
     "decimal commas": text_of(renumbered(lambda n: n.replace(".", ",")), delimiter=";"),
     "quoted decimal commas": text_of(renumbered(lambda n: n.replace(".", ","))),
@@ -140,7 +139,8 @@ SAME_AS_CLEAN = {
     "pandas' index": text_of([[i, *row] for i, row in enumerate(ROWS)], ["", *HEADER]),
     "identifiers": text_of([[i, f'Dr "{i}",\nMD', *row] for i, row in enumerate(ROWS)], ["Id", "name", *HEADER]),
     "two files joined": text_of(ROWS[:100]) + text_of(ROWS[100:]),
-    "a row of totals": text_of() + "Total,16000,270000000.00,0.01,,\n",
+    "a row of totals": text_of() + "Total,{:.0f},{:.2f},{:.3f},,\n".format(*np.array(ROWS)[:, 1:4].astype(float).sum(0)),
+    "stale totals without a label": text_of() + "Total,16000,270000000.00,0.01,,\n",
 }
 
 

@@ -1,8 +1,6 @@
 #include "muster/learning/internal/cells.h"
 
 #include <unicode/bytestream.h>
-#include <unicode/ucnv.h>
-#include <unicode/ustring.h>
 
 #include <algorithm>
 #include <array>
@@ -15,12 +13,12 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
-#include "muster/base/status.h"
+#include "muster/base/text.h"
+#include "re2/re2.h"
 
 namespace muster::internal {
 namespace {
 
-constexpr std::string_view kUtf8Mark = "\uFEFF";
 // ICU counts in 32 bits, and a byte may become three.
 constexpr size_t kLongestForIcu = std::numeric_limits<int32_t>::max() / 4;
 
@@ -29,12 +27,6 @@ bool IsAscii(std::string_view text) {
 }
 
 bool IsDigit(char c) { return c >= '0' && c <= '9'; }
-
-bool IsUtf8(std::string_view text) {
-  UErrorCode error = U_ZERO_ERROR;
-  u_strFromUTF8(nullptr, 0, nullptr, text.data(), static_cast<int32_t>(text.size()), &error);
-  return error != U_INVALID_CHAR_FOUND;
-}
 
 std::optional<double> ParsePlain(std::string_view text) {
   double number = 0;
@@ -88,24 +80,24 @@ std::optional<std::string> Ungroup(std::string_view text, char decimal_mark) {
   return plain.append(text);
 }
 
-}  // namespace
-
-absl::StatusOr<std::string> ToUtf8(std::string bytes) {
-  if (bytes.starts_with(kUtf8Mark)) bytes.erase(0, kUtf8Mark.size());
-  if (bytes.size() > kLongestForIcu) return bytes;
-  const auto size = static_cast<int32_t>(bytes.size());
-  UErrorCode error = U_ZERO_ERROR;
-  int32_t mark = 0;
-  const char* encoding = ucnv_detectUnicodeSignature(bytes.data(), size, &mark, &error);
-  if (encoding == nullptr && IsUtf8(bytes)) return bytes;
-  if (encoding == nullptr) encoding = "windows-1252";
-  std::string text(3 * bytes.size() + 1, '\0');
-  const int32_t length = ucnv_convert("UTF-8", encoding, text.data(), 3 * size + 1,
-                                      bytes.data() + mark, size - mark, &error);
-  if (U_FAILURE(error)) return InvalidArgument("it is not valid ", encoding);
-  text.resize(length);
-  return text;
+bool Matches(std::string_view text, const RE2& pattern) {
+  return RE2::FullMatch({text.data(), text.size()}, pattern);
 }
+
+constexpr std::string_view kCurrency =
+    R"(\p{Sc}|[A-Z]{1,2}\$|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|BRL|SEK|NOK|DKK|PLN|kr\.?|Rs\.?|zł)";
+
+// Whether it is a common unit, or has a character that only units have.
+bool IsKnownUnit(std::string_view unit) {
+  static const RE2 kUnit(Concat(
+      kCurrency, R"(|[°º℃℉‰µμ"'′″].*|\pL*/\pL.*|[ghlmstLVW]|)",
+      R"((?i:[cdkmn]m[23²³]?|m[23²³]|[kmnu]g|mcg|[cdm]l|[mn]s|[kmg]?hz|[kmgt]i?b|[km]?wh|[km][vw]|)",
+      R"([hkm]?pa|mmhg|m?mol|k?cal|kj|bpm|rpm|ppm|mph|kph|psi|db|iu|ft|in|mi|oz|px|)",
+      R"((lb|sec|second|min|minute|hr|hour|day|wk|week|month|yr|year|mile|gram|meter|metre)s?))"));
+  return Matches(unit, kUnit);
+}
+
+}  // namespace
 
 std::string Fold(std::string_view text, bool match_case) {
   std::string folded;
@@ -128,11 +120,15 @@ std::string Fold(std::string_view text, bool match_case) {
 }
 
 bool MeansMissing(std::string_view cell) {
-  static constexpr std::array kWords = {"",    "?",    "-",    "--",    ".",    "na",
-                                        "n/a", "n.a.", "<na>", "nan",   "-nan", "null",
-                                        "\\n", "#n/a", "none", "#name?"};
+  static constexpr std::array kWords = {"",    "?",    "-",    "--",     ".",    "na",
+                                        "n/a", "n.a.", "<na>", "nan",    "-nan", "null",
+                                        "\\n", "#n/a", "none", "#name?", "nat"};
   const auto is_cell = [&](const char* word) { return absl::EqualsIgnoreCase(ToAbsl(cell), word); };
   return (cell.starts_with('#') && cell.ends_with('!')) || std::ranges::any_of(kWords, is_cell);
+}
+
+bool MeansMissingText(std::string_view cell) {
+  return MeansMissing(cell) && cell != "-" && !absl::EqualsIgnoreCase(ToAbsl(cell), "none");
 }
 
 std::optional<double> ParseNumber(std::string_view cell, char decimal_mark) {
@@ -161,6 +157,62 @@ std::optional<double> ParseNumber(std::string_view cell, char decimal_mark) {
 std::optional<double> ParseNumber(std::string_view cell) {
   const std::optional<double> with_point = ParseNumber(cell, '.');
   return with_point ? with_point : ParseNumber(cell, ',');
+}
+
+std::string_view SymbolOf(std::string_view number) {
+  if (number.empty() || (IsDigit(number.front()) && IsDigit(number.back()))) return {};
+  for (const std::string_view symbol : {"%", "$", "€", "£", "¥"}) {
+    if (number.find(symbol) != std::string_view::npos) return symbol;
+  }
+  return {};
+}
+
+std::optional<Quantity> Quantity::Parse(std::string_view cell) {
+  constexpr std::string_view kNumber = R"(([-+−]?[.,]?\d(?:[\d.,'\pZ]*\d)?(?:[eE][-+]?\d+)?))";
+  static const RE2 kUnitAfter(Concat(kNumber, R"((\pZ*)([^\d\pZ.,+-][^\d\pZ]{0,15}[23]?))"));
+  static const RE2 kCurrencyBefore(Concat("(", kCurrency, R"()\pZ*)", kNumber));
+  const re2::StringPiece text(cell.data(), cell.size());
+  re2::StringPiece number;
+  re2::StringPiece space;
+  re2::StringPiece unit;
+  if (!RE2::FullMatch(text, kUnitAfter, &number, &space, &unit) &&
+      !RE2::FullMatch(text, kCurrencyBefore, &unit, &number)) {
+    return {};
+  }
+  Quantity quantity{{number.data(), number.size()}, {unit.data(), unit.size()}};
+  quantity.is_known_unit = IsKnownUnit(quantity.unit);
+  // Other letters that touch the number make a code, as in "4WD" and "1st".
+  if (!ParseNumber(quantity.number) || (!quantity.is_known_unit && space.empty())) return {};
+  return quantity;
+}
+
+bool IsDateOrTime(std::string_view cell) {
+  constexpr std::string_view kMonth =
+      "(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|"
+      "oct(ober)?|nov(ember)?|dec(ember)?)";
+  constexpr std::string_view kYear = R"((19|20)\d\d)";
+  static const std::array<std::string, 10> kDates = {
+      R"(\d{4}[-/.年] ?\d\d?[-/.月] ?\d\d?日?)",                          // 2024-01-31
+      R"(\d\d?[-/.] ?\d\d?[-/.] ?(\d\d|\d{4}))",                          // 31.1.2024, 1/31/24
+      Concat(kYear, R"((0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01]))"),           // 20240131
+      Concat(kYear, R"(([-/](0[1-9]|1[0-2])|[- ]?[qw]\d\d?))"),           // 2024-01, 2024-Q1
+      Concat("((0?[1-9]|1[0-2])[-/]|q[1-4][-/ ])", kYear),                // 1/2024, Q1 2024
+      Concat(R"(\d\d?(st|nd|rd|th)?[-/. ]*)", kMonth, R"([-/., ]*\d*)"),  // 31-Jan-24
+      Concat(kMonth, R"([-/. ]+\d+(st|nd|rd|th)?(,? \d+)?)"),             // January 31, 2024
+      Concat(R"(\d\d?\.? (de )?\pL+\.? (de )?)", kYear),                  // 31. Januar 2024
+      R"(\d\d?:\d\d(:\d\d([.,]\d+)?)?z?)",                                // 13:45:10
+      R"(\d\d?(:\d\d)* ?[ap]\.?m\.?)"};                                   // 1:45 pm
+  // A weekday may come before, and a time after.
+  static const RE2 kPattern(Concat(R"((?i)((mon|tue|wed|thu|fri|sat|sun)\pL*,? )?()",
+                                   Join(kDates, "|"), R"()((t|,? |_)\d\d?[:\d].*)?)"));
+  return Matches(cell, kPattern);
+}
+
+bool IsMadeOfNumbers(std::string_view cell) {
+  static const RE2 kRange(R"([(\[]\d[\d.]*, ?\d[\d.]*\]|\d[\d.,]* ?(-|–|to) ?\d[\d.,]*[^\d]*)");
+  static const RE2 kNumbers(
+      R"([^\pL\d]{0,4}\d+(([^\pL\d]+|\pZ*\pL{1,4}\pZ+|[eh])\d+)*[^\d]{0,16}[23]?)");
+  return Matches(cell, kNumbers) && !Matches(cell, kRange);
 }
 
 }  // namespace muster::internal

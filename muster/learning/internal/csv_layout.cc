@@ -1,6 +1,7 @@
 // Finds a CSV text's separator and its header, which may lie below a title, or be absent.
 #include <algorithm>
 #include <map>
+#include <set>
 #include <span>
 
 #include "muster/base/status.h"
@@ -12,6 +13,8 @@ namespace muster::internal {
 namespace {
 
 constexpr size_t kSampleRecords = 200;
+// Where the texts of a column have so many rows each, one that occurs once stands out.
+constexpr size_t kRowsOfACommonText = 8;
 constexpr std::string_view kSeparators = ",;\t| ";
 
 struct Record {
@@ -35,12 +38,14 @@ struct Record {
 
 // The first records, as one separator splits them.
 struct Sample {
-  Sample(std::string_view text, char separator, CsvReader::Position start) : separator(separator) {
+  Sample(std::string_view text, char separator, CsvReader::Position start)
+      : separator(separator), start(start) {
     CsvReader reader(text, separator, start);
     std::map<size_t, size_t> lengths;
     for (size_t tries = 0; tries < kSampleRecords; ++tries) {
       const absl::StatusOr<bool> more = reader.Next();
       if (!more.ok()) {
+        first_fault.Update(more.status());
         reader.SkipFault();
         continue;
       }
@@ -70,24 +75,29 @@ struct Sample {
   }
 
   char separator;
+  CsvReader::Position start;
+  absl::Status first_fault;
   std::vector<Record> records;
   size_t width = 0;  // The commonest number of fields.
 };
 
 // Of those that score alike the first wins, so spaces separate only where nothing else does.
-Sample BestSample(std::string_view text) {
-  CsvReader first_line(text, '\n', {});
-  if (first_line.Next().value_or(false)) {
-    // Excel's hint. A tab there has been dropped as padding.
-    const std::string hint = Fold(first_line.fields()[0]);
-    if (hint == "sep=") return Sample(text, '\t', first_line.end());
-    if (hint.size() >= 5 && hint.starts_with("sep="))
-      return Sample(text, hint[4], first_line.end());
+Sample BestSample(std::string_view text, int64_t first_line) {
+  CsvReader::Position start;
+  while (start.line < first_line && start.offset < text.size()) start = start.NextLine(text);
+
+  // Excel's hint, such as "sep=;". It is read as one field, by a separator that no text holds.
+  CsvReader hint_reader(text, '\x1f', {});
+  const std::string hint = hint_reader.Next().value_or(false) ? Fold(hint_reader.fields()[0]) : "";
+  if (hint.starts_with("sep=")) {
+    const char separator = hint == "sep=" ? '\t' : hint[4];  // A tab was dropped as padding.
+    return Sample(text, separator, start.line > hint_reader.end().line ? start : hint_reader.end());
   }
-  Sample best(text, kSeparators[0], {});
+
+  Sample best(text, kSeparators[0], start);
   double best_score = best.Score();
   for (const char separator : kSeparators.substr(1)) {
-    Sample other(text, separator, {});
+    Sample other(text, separator, start);
     const double score = other.Score() * (separator == ' ' ? 0.5 : 1);
     if (score <= best_score) continue;
     best = std::move(other);
@@ -119,32 +129,44 @@ bool CountsFromZero(const Record& record) {
   return count >= 3 && count + 2 >= names.size();
 }
 
-// Whether each field is found again further down its column, as no header's is.
-bool Recurs(const Sample& sample, const Record& record) {
+// Whether a field is found again further down its column, as a header's seldom is.
+bool Recurs(const Sample& sample, const Record& record, size_t column) {
   const std::span<const Record> below(&record + 1, sample.records.data() + sample.records.size());
-  for (size_t i = 0; i < record.fields.size(); ++i) {
-    const auto has_it = [&](const Record& other) {
-      return i < other.fields.size() && other.fields[i] == record.fields[i] &&
-             other.fields != record.fields;
-    };
-    if (std::ranges::none_of(below, has_it)) return false;
-  }
-  return true;
+  return std::ranges::any_of(below, [&](const Record& other) {
+    return column < other.fields.size() && other.fields[column] == record.fields[column] &&
+           other.fields != record.fields;
+  });
 }
 
-// The index of the first record that is surely data, or the number of records.
-size_t FirstData(const Sample& sample) {
-  const std::vector<size_t> numeric = NumericColumns(sample);
-  const auto is_data = [&](const Record& record) {
-    if (2 * record.fields.size() <= sample.width) return false;
-    if (numeric.empty()) return Recurs(sample, record);
-    size_t numbers = 0;
-    size_t words = 0;
-    for (const size_t i : numeric) {
-      if (i >= record.fields.size() || MeansMissing(record.fields[i])) continue;
-      ++(ParseNumber(record.fields[i]) ? numbers : words);
+// What speaks for a record being data, and against.
+struct Evidence {
+  Evidence(const Sample& sample, std::span<const size_t> numeric, const Record& record) {
+    for (size_t i = 0; i < record.fields.size(); ++i) {
+      if (MeansMissing(record.fields[i])) continue;
+      if (std::ranges::binary_search(numeric, i)) {
+        ++(ParseNumber(record.fields[i]) ? numbers : words);
+      } else {
+        ++(Recurs(sample, record, i) ? recurring_texts : unique_texts);
+      }
     }
-    return numbers > words;
+    const bool has_only_known_texts = words == 0 && recurring_texts > 0 && unique_texts == 0;
+    is_data = 2 * record.fields.size() > sample.width && (numbers > words || has_only_known_texts);
+  }
+
+  // In the columns of numbers.
+  size_t numbers = 0;
+  size_t words = 0;
+  // In the others.
+  size_t recurring_texts = 0;
+  size_t unique_texts = 0;
+
+  bool is_data = false;
+};
+
+// The index of the first record that looks like data, or the number of records.
+size_t FirstData(const Sample& sample, std::span<const size_t> numeric) {
+  const auto is_data = [&](const Record& record) {
+    return Evidence(sample, numeric, record).is_data;
   };
   const auto found = std::ranges::find_if(sample.records, is_data);
   const bool is_header = found != sample.records.end() && CountsFromZero(*found) &&
@@ -174,21 +196,45 @@ size_t UsedWidth(const Sample& sample) {
   return width;
 }
 
-}  // namespace
-
-absl::StatusOr<CsvLayout> CsvLayout::Find(std::string_view text, std::string_view known_name) {
-  const Sample sample = BestSample(text);
-  if (sample.width < 2) {
-    CsvReader reader(text, sample.separator, {});
-    for (size_t i = 0; i < kSampleRecords; ++i) MUSTER_RETURN_IF_ERROR(reader.Next().status());
-    if (sample.records.empty()) return InvalidArgument("it is empty");
-    return InvalidArgument("row ", sample.records.back().start.line,
-                           " has one column, and a table needs features and labels, with commas, "
-                           "semicolons or tabs between them");
+// Whether a record of numbers may be a header all the same, as "400,410,420,species" is. Its texts
+// are then found nowhere else, although one stands over a column that has few different ones.
+bool MayNameColumns(const Sample& sample, std::span<const size_t> numeric, const Record& record) {
+  if (Evidence(sample, numeric, record).recurring_texts > 0) return false;
+  for (size_t i = 0; i < record.fields.size(); ++i) {
+    if (MeansMissing(record.fields[i]) || ParseNumber(record.fields[i])) continue;
+    std::set<std::string_view> texts;
+    for (const Record& other : sample.records) {
+      if (i < other.fields.size()) texts.insert(other.fields[i]);
+    }
+    if (texts.size() * kRowsOfACommonText <= sample.records.size()) return true;
   }
+  return false;
+}
+
+absl::Status HeaderInDoubt(const Record& record) {
+  return InvalidArgument("row ", record.start.line, ", which starts with ", Quote(record.fields[0]),
+                         ", could be the header or data; give --header-row ", record.start.line,
+                         ", or --header-row 0 if there is no header");
+}
+
+CsvLayout WithHeader(const Sample& sample, const Record& header) {
+  CsvLayout layout{sample.separator, header.fields, true, header.end};
+  layout.names.resize(std::max(header.length(), std::min(UsedWidth(sample), header.fields.size())));
+  // numpy.savetxt writes its header as a comment.
+  if (layout.names[0].starts_with("# ")) layout.names[0].erase(0, 2);
+  return layout;
+}
+
+CsvLayout WithoutHeader(const Sample& sample, CsvReader::Position rows) {
+  return {sample.separator, std::vector<std::string>(UsedWidth(sample)), false, rows};
+}
+
+// `known_name`, if not empty, is that of some column.
+absl::StatusOr<CsvLayout> FindHeader(const Sample& sample, std::string_view known_name) {
   const size_t width = UsedWidth(sample);
   const std::span<const Record> records = sample.records;
-  const size_t first_data = FirstData(sample);
+  const std::vector<size_t> numeric = NumericColumns(sample);
+  const size_t first_data = FirstData(sample, numeric);
   const auto above_data = records.first(first_data);
 
   // A header can look like data, if its names are numbers; and so can a line of a title.
@@ -203,15 +249,52 @@ absl::StatusOr<CsvLayout> CsvLayout::Find(std::string_view text, std::string_vie
     const size_t reach = known.empty() ? std::min(first_data + 1, records.size()) : records.size();
     header = Fullest(records.first(reach), width, has_known_name);
   }
-  if (header == nullptr) header = Fullest(above_data, width, [](const Record&) { return true; });
   if (header == nullptr) {
-    return CsvLayout{sample.separator, std::vector<std::string>(width), false,
-                     records[first_data < records.size() ? first_data : 0].start};
+    header = Fullest(above_data, width, [](const Record&) { return true; });
+    if (header != nullptr && !CountsFromZero(*header)) {
+      const Evidence evidence(sample, numeric, *header);
+      if (evidence.recurring_texts > evidence.words) return HeaderInDoubt(*header);
+    }
   }
-  CsvLayout layout{sample.separator, header->fields, true, header->end};
-  layout.names.resize(std::max(header->length(), std::min(width, header->fields.size())));
-  // numpy.savetxt writes its header as a comment.
-  if (layout.names[0].starts_with("# ")) layout.names[0].erase(0, 2);
+  const Record& top =
+      header != nullptr ? *header : records[first_data < records.size() ? first_data : 0];
+  if (header == nullptr && MayNameColumns(sample, numeric, top)) return HeaderInDoubt(top);
+
+  CsvLayout layout = header != nullptr ? WithHeader(sample, top) : WithoutHeader(sample, top.start);
+  for (const Record& title : std::span(records.data(), &top)) {
+    if (title.CountFilled(width) == width && Evidence(sample, numeric, title).is_data) {
+      return InvalidArgument("row ", title.start.line, " looks like data, but lies above row ",
+                             top.start.line, ", which looks like the header; give --header-row ",
+                             top.start.line, " to skip what is above it, or --header-row 0");
+    }
+    layout.title_end = title.start.line;
+  }
+  return layout;
+}
+
+}  // namespace
+
+absl::StatusOr<CsvLayout> CsvLayout::Find(std::string_view text, const TableOptions& options) {
+  const int64_t header_row = options.header_row.value_or(0);
+  const Sample sample = BestSample(text, header_row);
+  if (header_row != 0 && (sample.records.empty() || sample.records[0].start.line != header_row)) {
+    return InvalidArgument("line ", header_row, " holds no header, so --header-row is wrong");
+  }
+  if (sample.width < 2) {
+    MUSTER_RETURN_IF_ERROR(sample.first_fault);
+    if (sample.records.empty()) return InvalidArgument("it is empty");
+    return InvalidArgument("row ", sample.records.back().start.line,
+                           " has one column, and a table needs features and labels, with commas, "
+                           "semicolons or tabs between them");
+  }
+  if (header_row != 0) return WithHeader(sample, sample.records[0]);
+  if (options.header_row) return WithoutHeader(sample, sample.start);
+  MUSTER_ASSIGN_OR_RETURN(CsvLayout layout,
+                          FindHeader(sample, options.label_column.empty() ? options.client_column
+                                                                          : options.label_column));
+  // A record with a stray quote is not in the sample. Above a header it is a title, but without one
+  // it may be the header itself, or data.
+  if (!layout.has_header) MUSTER_RETURN_IF_ERROR(sample.first_fault);
   return layout;
 }
 

@@ -5,57 +5,15 @@
 
 #include "muster/base/status.h"
 #include "muster/learning/internal/cells.h"
+#include "muster/learning/internal/csv_census.h"
 #include "muster/learning/internal/csv_records.h"
 #include "muster/learning/internal/table.h"
+#include "muster/learning/internal/text_decoding.h"
 
 namespace muster::internal {
 namespace {
 
 using Role = Roles::Role;
-
-// The cells of one kind in a column.
-struct Tally {
-  void Add(int64_t at, std::string_view cell) {
-    if (count++ > 0) return;
-    line = at;
-    first = cell;
-  }
-
-  int64_t count = 0;
-  int64_t line = 0;
-  std::string first;
-};
-
-struct Census {
-  void Add(int64_t line, std::string_view cell) {
-    if (cell.empty()) return;
-    ++filled;
-    const std::optional<double> with_point = ParseNumber(cell, '.');
-    const bool marked = std::ranges::any_of(cell, [](char c) { return c == '.' || c == ','; });
-    const std::optional<double> with_comma = marked ? ParseNumber(cell, ',') : with_point;
-    if (!with_point && !with_comma) {
-      if (!MeansMissing(cell)) words.Add(line, cell);
-      return;
-    }
-    ++numbers;
-    if (marked) (!with_comma ? points : !with_point ? commas : either).Add(line, cell);
-  }
-
-  // Names such as "2" and "5more" may mix, but a few words among numbers are a fault, and so are
-  // words among many fractions.
-  bool HoldsNumbers() const {
-    return numbers > 0 &&
-           (numbers >= words.count || points.count + commas.count > words.count / 10);
-  }
-
-  int64_t filled = 0;
-  int64_t numbers = 0;
-  Tally words;
-  // Numbers that only a decimal point explains, only a decimal comma, and either, as "1,234".
-  Tally points;
-  Tally commas;
-  Tally either;
-};
 
 struct Converter {
   bool used = false;
@@ -88,15 +46,11 @@ class CsvTableReader {
 
   absl::StatusOr<DataTable> Read() && {
     MUSTER_ASSIGN_OR_RETURN(roles_, Roles::Assign(names_, options_, /*numbered=*/true));
-    MUSTER_RETURN_IF_ERROR(ForEachRow([&](int64_t line, Fields fields) {
-      table_.lines.push_back(line);
-      for (size_t i = 0; i < width(); ++i) censuses_[i].Add(line, fields[i]);
-      return absl::OkStatus();
-    }));
-    if (table_.lines.empty()) return InvalidArgument("it has no rows below its header");
-    if (totals_line_ != 0) Note("row ", totals_line_, " holds totals, and is left out");
+    if (layout_.title_end != 0) {
+      Note("the text up to row ", layout_.title_end, " is taken for a title, and left out");
+    }
+    MUSTER_RETURN_IF_ERROR(TakeCensus());
     if (!layout_.has_header) Note("there is no header; the data starts in row ", table_.lines[0]);
-    MUSTER_RETURN_IF_ERROR(ChooseLabel());
     MUSTER_ASSIGN_OR_RETURN(std::vector<Converter> converters, MakeConverters());
     MUSTER_RETURN_IF_ERROR(Convert(converters));
     for (size_t i = 0; i < width(); ++i) {
@@ -120,20 +74,26 @@ class CsvTableReader {
     return InvalidArgument("row ", line, ", column ", Quote(names_[column]), ": ", cause...);
   }
 
-  // Warns of a guess that another order of the columns, or a coordinate called y, would upset.
-  absl::Status ChooseLabel() {
-    const auto is_filled = [&](size_t i) { return censuses_[i].filled > 0; };
+  absl::Status ChooseLabel(Fields last_row) {
     if (!roles_.label) {
-      MUSTER_RETURN_IF_ERROR(roles_.TakeLastAsLabel(is_filled));
+      MUSTER_RETURN_IF_ERROR(roles_.TakeLastAsLabel([&](size_t i) {
+        return !censuses_[i].empty() || (i < last_row.size() && !last_row[i].empty());
+      }));
       Note("the last column, ", Quote(names_[*roles_.label]),
            ", is taken for the labels; --label-column chooses");
-    } else if (const size_t at = *roles_.label;
-               options_.label_column.empty() && at > 0 && at + 1 < width() &&
-               Fold(names_[at]) == "y" &&
-               (Fold(names_[at - 1]) == "x" || Fold(names_[at + 1]) == "x")) {
-      Note("the column ", Quote(names_[at]),
-           " is taken for the labels, and not for a coordinate; --label-column chooses");
+      return absl::OkStatus();
     }
+    const size_t at = *roles_.label;
+    const bool may_be_coordinate = options_.label_column.empty() && at > 0 && at + 1 < width() &&
+                                   Fold(names_[at]) == "y" &&
+                                   (Fold(names_[at - 1]) == "x" || Fold(names_[at + 1]) == "x");
+    if (!may_be_coordinate) return absl::OkStatus();
+    if (!roles_.as_categories[at]) {
+      return InvalidArgument("the column ", Quote(names_[at]),
+                             " could be the labels or a coordinate; choose with --label-column");
+    }
+    Note("the column ", Quote(names_[at]),
+         " is taken for the labels, and not for a coordinate; --label-column chooses");
     return absl::OkStatus();
   }
 
@@ -151,42 +111,79 @@ class CsvTableReader {
     return absl::OkStatus();
   }
 
-  // Files that were joined repeat their header.
+  // Files that were joined repeat their header. But if the names are all numbers, as pandas' are by
+  // default, a row that equals them may be data.
   bool RepeatsHeader(Fields fields) const {
-    return layout_.has_header && fields.size() >= width() &&
-           std::ranges::equal(fields.first(width()), layout_.names);
+    if (!layout_.has_header || fields.size() < width()) return false;
+    const auto is_name = [](std::string_view field, std::string_view name) {
+      return field == name || Fold(field) == Fold(name);
+    };
+    const auto is_word = [](std::string_view name) { return !name.empty() && !ParseNumber(name); };
+    return std::ranges::equal(fields.first(width()), layout_.names, is_name) &&
+           std::ranges::any_of(layout_.names, is_word);
   }
 
-  // A last row that starts with "Total", where the column has no other such value.
-  bool HoldsTotals(const CsvReader& reader) const {
-    if (reader.end().offset <= last_content_) return false;
-    const std::string_view first = *std::ranges::find_if_not(reader.fields(), std::ranges::empty);
-    std::string word = Fold(first);
-    if (word.ends_with(':')) word.pop_back();
-    return (word == "total" || word == "totals" || word == "grand total" || word == "sum") &&
-           text_.find(first, layout_.rows.offset) >= reader.start().offset;
-  }
-
-  absl::Status ForEachRow(absl::FunctionRef<absl::Status(int64_t, Fields)> visit) {
+  absl::Status ForEachRow(absl::FunctionRef<absl::Status(int64_t, Fields)> visit) const {
     CsvReader reader(text_, layout_.separator, layout_.rows);
     while (true) {
       MUSTER_ASSIGN_OR_RETURN(const bool more, reader.Next());
       if (!more) return absl::OkStatus();
       const Fields fields = reader.fields();
-      const int64_t line = reader.start().line;
-      if (RepeatsHeader(fields) || (fields.size() == 1 && fields[0] == "```")) continue;
-      if (HoldsTotals(reader)) {
-        totals_line_ = line;
-        continue;
-      }
-      MUSTER_RETURN_IF_ERROR(CheckLength(line, fields));
-      MUSTER_RETURN_IF_ERROR(visit(line, fields));
+      const bool is_code_fence = fields.size() == 1 && fields[0] == "```";
+      if (is_code_fence || RepeatsHeader(fields)) continue;
+      MUSTER_RETURN_IF_ERROR(visit(reader.start().line, fields));
     }
   }
 
+  absl::Status Count(int64_t line, Fields fields) {
+    MUSTER_RETURN_IF_ERROR(CheckLength(line, fields));
+    table_.lines.push_back(line);
+    for (size_t i = 0; i < width(); ++i) censuses_[i].Add(line, fields[i]);
+    return absl::OkStatus();
+  }
+
+  // Each row is counted only once the next has been read, so that the last can be compared with
+  // the sums of the others.
+  absl::Status TakeCensus() {
+    int64_t held_line = 0;
+    std::vector<std::string> held;
+    std::vector<std::string_view> held_fields;
+    MUSTER_RETURN_IF_ERROR(ForEachRow([&](int64_t line, Fields fields) -> absl::Status {
+      if (held_line != 0) MUSTER_RETURN_IF_ERROR(Count(held_line, held_fields));
+      held_line = line;
+      held.assign(fields.begin(), fields.end());
+      held_fields.assign(held.begin(), held.end());
+      return absl::OkStatus();
+    }));
+    if (held_line != 0) {
+      MUSTER_RETURN_IF_ERROR(ChooseLabel(held_fields));
+      MUSTER_RETURN_IF_ERROR(CountLastRow(held_line, held_fields));
+    }
+    if (table_.lines.empty()) return InvalidArgument("it has no rows below its header");
+    return absl::OkStatus();
+  }
+
+  absl::Status CountLastRow(int64_t line, Fields fields) {
+    if (options_.last_row == TableOptions::LastRow::kDrop) return absl::OkStatus();
+    if (options_.last_row == TableOptions::LastRow::kKeep) return Count(line, fields);
+    const LastRowKind kind =
+        JudgeLastRow(fields, censuses_, std::ssize(table_.lines), *roles_.label);
+    if (kind == LastRowKind::kTotals) {
+      Note("row ", line, " holds totals, and is left out");
+      return absl::OkStatus();
+    }
+    if (kind == LastRowKind::kDoubtful) {
+      return InvalidArgument("row ", line, " looks like a row of totals, but not all its values ",
+                             "are the sums of their columns; give --last-row drop or keep");
+    }
+    const absl::Status status = Count(line, fields);
+    if (status.ok()) return status;
+    return InvalidArgument(status.message(), "; --last-row drop would leave the row out");
+  }
+
   bool IsNumeric(size_t column) const {
-    return roles_.of[column] == Role::kFeature && !roles_.declared[column] &&
-           censuses_[column].HoldsNumbers();
+    return roles_.of[column] == Role::kFeature && !roles_.as_categories[column] &&
+           (roles_.as_numbers[column] || censuses_[column].HoldsNumbers());
   }
 
   // The mark that all the columns of numbers agree on, if any shows one.
@@ -194,8 +191,8 @@ class CsvTableReader {
     bool points = false;
     bool commas = false;
     for (size_t i = 0; i < width(); ++i) {
-      points = points || (IsNumeric(i) && censuses_[i].points.count > 0);
-      commas = commas || (IsNumeric(i) && censuses_[i].commas.count > 0);
+      points = points || (IsNumeric(i) && censuses_[i].numbers().points.count > 0);
+      commas = commas || (IsNumeric(i) && censuses_[i].numbers().commas.count > 0);
     }
     if (points == commas) return {};
     return points ? '.' : ',';
@@ -203,17 +200,33 @@ class CsvTableReader {
 
   absl::StatusOr<char> MarkOf(size_t column, std::optional<char> of_file) const {
     if (options_.decimal_mark) return *options_.decimal_mark;
-    const Census& census = censuses_[column];
+    const NumberCensus& census = censuses_[column].numbers();
     if (census.points.count + census.commas.count > 0) {
       return census.points.count >= census.commas.count ? '.' : ',';
     }
     if (of_file) return *of_file;
     const Tally& doubt = census.either;
-    if (doubt.first.find(',') == std::string::npos && layout_.separator != ';') return '.';
     if (doubt.count == 0) return '.';
+    // "1.234" is a fraction, unless the file has semicolons, as where commas mark decimals, or the
+    // column also has numbers such as 987, as if it counted into the thousands.
+    const bool points_may_group =
+        layout_.separator == ';' || (layout_.separator != ',' && census.has_plain_hundreds);
+    if (doubt.first.find(',') == std::string::npos && !points_may_group) return '.';
     return Fault(doubt.line, column, Quote(doubt.first),
                  " is ambiguous, as its mark may separate decimals or thousands; give "
                  "--decimal-mark point or comma");
+  }
+
+  // "$5" and "€5" are different amounts, and "12" beside "12%" may be 12 or 0.12.
+  absl::Status CheckOneUnit(size_t column) const {
+    const NumberCensus& census = censuses_[column].numbers();
+    const bool percent = SymbolOf(census.with_symbol.first) == "%";
+    const Tally& other = percent && census.with_other_symbol.count == 0 ? census.without_symbol
+                                                                        : census.with_other_symbol;
+    if (other.count == 0) return absl::OkStatus();
+    return Fault(other.line, column, Quote(other.first), " is not in the unit of ",
+                 Quote(census.with_symbol.first), " in row ", census.with_symbol.line,
+                 "; write the column in one unit, or name it in --ignore-columns");
   }
 
   absl::StatusOr<std::vector<Converter>> MakeConverters() {
@@ -221,12 +234,13 @@ class CsvTableReader {
     std::vector<Converter> converters(width());
     for (size_t i = 0; i < width(); ++i) {
       if (roles_.of[i] == Role::kIgnored) continue;
-      if (roles_.of[i] == Role::kFeature && censuses_[i].filled == 0) {
+      if (roles_.of[i] == Role::kFeature && censuses_[i].empty()) {
         if (!layout_.names[i].empty()) Note("the column ", Quote(names_[i]), " is empty");
         continue;
       }
       converters[i].used = true;
       if (!IsNumeric(i)) continue;
+      MUSTER_RETURN_IF_ERROR(CheckOneUnit(i));
       MUSTER_ASSIGN_OR_RETURN(converters[i].decimal_mark, MarkOf(i, of_file));
       MUSTER_ASSIGN_OR_RETURN(converters[i].numbers,
                               Tensor::Allocate(DType::kFloat64, {std::ssize(table_.lines)}));
@@ -236,20 +250,22 @@ class CsvTableReader {
 
   absl::StatusOr<double> NumberIn(std::string_view cell, char mark, int64_t line,
                                   size_t column) const {
-    if (const std::optional<double> number = ParseNumber(cell, mark)) return *number;
+    const std::string_view digits = censuses_[column].WithoutUnit(cell);
+    if (const std::optional<double> number = ParseNumber(digits, mark)) return *number;
     if (MeansMissing(cell)) return std::numeric_limits<double>::quiet_NaN();
-    if (ParseNumber(cell)) {
+    if (ParseNumber(digits)) {
       return Fault(line, column, Quote(cell), " does not fit the column's decimal ",
-                   mark == '.' ? "point" : "comma");
+                   mark == '.' ? "point" : "comma", "; mend it, or see --decimal-mark");
     }
     return Fault(line, column, Quote(cell), " is not a finite number, unlike ",
-                 censuses_[column].numbers,
+                 censuses_[column].numbers().count,
                  " other values there; mend it, or see --ignore-columns and --category-columns");
   }
 
   absl::Status Convert(std::vector<Converter>& converters) {
     int64_t row = 0;
     return ForEachRow([&](int64_t line, Fields fields) -> absl::Status {
+      if (line > table_.lines.back()) return absl::OkStatus();  // A last row that is left out.
       for (size_t i = 0; i < width(); ++i) {
         Converter& converter = converters[i];
         if (converter.numbers.valid()) {
@@ -264,35 +280,39 @@ class CsvTableReader {
     });
   }
 
+  DataColumn FinishNumbers(size_t i, Tensor numbers) {
+    if (!censuses_[i].unit().empty()) {
+      Note("the column ", Quote(names_[i]), " is read as numbers of ", Quote(censuses_[i].unit()),
+           "; --category-columns would read it as texts");
+    } else if (!roles_.as_numbers[i] && LookLikeDates(numbers.values<double>())) {
+      Note("the column ", Quote(names_[i]),
+           " may hold a spreadsheet's dates, and is taken as numbers; --ignore-columns would "
+           "leave it out");
+    }
+    return {.name = names_[i], .values = std::move(numbers), .declared = roles_.as_numbers[i]};
+  }
+
   void Keep(size_t i, Converter converter) {
-    DataColumn column = converter.numbers.valid()
-                            ? DataColumn{names_[i], std::move(converter.numbers)}
-                            : converter.names.Finish(names_[i], options_.match_case, table_.notes);
-    column.declared = roles_.declared[i];
+    DataColumn column = converter.numbers.valid() ? FinishNumbers(i, std::move(converter.numbers))
+                                                  : converter.names.Finish(names_[i], roles_.of[i],
+                                                                           roles_.as_categories[i],
+                                                                           options_, table_.notes);
+    column.is_unnamed_first = i == 0 && layout_.has_header && layout_.names[0].empty();
     if (roles_.of[i] == Role::kLabel) {
       table_.label = std::move(column);
     } else if (roles_.of[i] == Role::kClient) {
       table_.client = std::move(column);
-    } else if (i == 0 && layout_.has_header && layout_.names[0].empty() && !column.declared) {
-      Note("the first column has no name, and is left out as the rows' index");
     } else {
-      if (!column.categories && LookLikeDates(column.values.values<double>())) {
-        Note("the column ", Quote(column.name),
-             " may hold a spreadsheet's dates, and is taken as numbers; --ignore-columns would "
-             "leave it out");
-      }
       table_.features.push_back(std::move(column));
     }
   }
 
   std::string_view text_;
-  size_t last_content_ = text_.find_last_not_of("\r\n,;\t| \"");
   CsvLayout layout_;
   const TableOptions& options_;
   std::vector<std::string> names_;  // None is empty.
-  std::vector<Census> censuses_;
+  std::vector<ColumnCensus> censuses_;
   Roles roles_;
-  int64_t totals_line_ = 0;
   DataTable table_;
 };
 
@@ -302,15 +322,21 @@ absl::StatusOr<DataTable> ParseCsvTable(std::string bytes, const TableOptions& o
   if (options.decimal_mark.value_or('.') != '.' && options.decimal_mark != ',') {
     return InvalidArgument("the decimal mark must be a point or a comma");
   }
-  MUSTER_ASSIGN_OR_RETURN(const std::string text, ToUtf8(std::move(bytes)));
-  if (!IsText(text)) {
-    return InvalidArgument(
-        "it is neither CSV text nor an .npz file; for IDX files give their folder");
+  const bool starts_as_text = IsText(bytes);
+  const absl::StatusOr<std::string> text =
+      DecodeText(std::exchange(bytes, {}), options.encoding.value_or("UTF-8"));
+  constexpr std::string_view kOtherFormats =
+      "neither CSV text nor an .npz file; for IDX files give their folder";
+  if (!text.ok() && !starts_as_text) {
+    return InvalidArgument(text.status().message(), "; or else it is ", kOtherFormats);
   }
-  const std::string& known_name =
-      options.label_column.empty() ? options.client_column : options.label_column;
-  MUSTER_ASSIGN_OR_RETURN(CsvLayout layout, CsvLayout::Find(text, known_name));
-  return CsvTableReader(text, std::move(layout), options).Read();
+  MUSTER_RETURN_IF_ERROR(text.status());
+  if (!IsText(*text)) {
+    return InvalidArgument("it is ", kOtherFormats,
+                           ", and for UTF-16 text --encoding utf-16le or utf-16be");
+  }
+  MUSTER_ASSIGN_OR_RETURN(CsvLayout layout, CsvLayout::Find(*text, options));
+  return CsvTableReader(*text, std::move(layout), options).Read();
 }
 
 }  // namespace muster::internal

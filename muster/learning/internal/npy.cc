@@ -65,6 +65,16 @@ struct Element {
       return InvalidArgument(
           "it holds pickled Python objects; save its astype(str) or astype(float)");
     }
+    // The file does not say whether these bytes are x86's 80-bit numbers or IEEE's 128-bit ones.
+    if (code == "f12" || code == "f16" || code == "c24" || code == "c32") {
+      return InvalidArgument(
+          "its dtype is a longdouble, whose format depends on the machine that "
+          "wrote it; save its astype(",
+          code[0] == 'f' ? "float" : "complex", ")");
+    }
+    if (code.starts_with('M') || code.starts_with('m')) {
+      return InvalidArgument("it holds dates or durations; save them as numbers, such as days");
+    }
     return InvalidArgument("the dtype ", Quote(descriptor), " is not a number, a bool or a string");
   }
 

@@ -1,4 +1,6 @@
 // Takes the arrays of an .npz file for the columns of a table.
+#include <unicode/ustring.h>
+
 #include <algorithm>
 #include <cmath>
 #include <cstring>
@@ -10,6 +12,7 @@
 #include "muster/learning/internal/cells.h"
 #include "muster/learning/internal/npz.h"
 #include "muster/learning/internal/table.h"
+#include "muster/learning/internal/table_columns.h"
 #include "muster/values/internal/dispatch.h"
 
 namespace muster::internal {
@@ -75,6 +78,7 @@ TableOptions ForPairs(TableOptions options, const std::vector<Arrays>& pairs) {
   shorten(options.client_column);
   std::ranges::for_each(options.ignore_columns, shorten);
   std::ranges::for_each(options.category_columns, shorten);
+  std::ranges::for_each(options.number_columns, shorten);
   return options;
 }
 
@@ -95,12 +99,37 @@ absl::StatusOr<Tensor> Checked(const NpzEntry& entry, std::optional<int64_t> row
   return array;
 }
 
+bool IsUtf8(const std::string& text) {
+  UErrorCode error = U_ZERO_ERROR;
+  u_strFromUTF8(nullptr, 0, nullptr, text.data(), static_cast<int32_t>(text.size()), &error);
+  return error != U_INVALID_CHAR_FOUND;
+}
+
+// A whole number is spelt as in an array of integers.
+std::string SpellingOf(double number) {
+  if (std::isnan(number)) return "";
+  const bool whole = number == std::trunc(number) && std::abs(number) < 0x1p63;
+  return whole ? Concat(static_cast<int64_t>(number)) : Concat(number);
+}
+
+// Whether an array beside the features is plainly none of them.
+bool NamesRowsOrClients(std::string_view name) {
+  const std::string folded = Fold(name);
+  return IsIdentifierName(name) || folded.starts_with("client") || folded == "ids";
+}
+
 // Each row is one value, or one-hot.
 absl::Status AddNames(const Tensor& array, const std::string& name, CategoryBuilder& names) {
   const int64_t width = array.size() / array.dim(0);
   if (array.dtype() == DType::kString) {
     if (width > 1) return InvalidArgument("the array ", Quote(name), " has several texts a row");
-    for (const std::string& text : array.values<std::string>()) names.Add(text);
+    for (const std::string& text : array.values<std::string>()) {
+      if (!IsUtf8(text)) {
+        return InvalidArgument("the array ", Quote(name), " holds ", Quote(text),
+                               ", which is not UTF-8; save numpy.char.decode(array, ENCODING)");
+      }
+      names.Add(text);
+    }
     return absl::OkStatus();
   }
   if (width == 1 && IsInteger(array.dtype())) {
@@ -111,7 +140,7 @@ absl::Status AddNames(const Tensor& array, const std::string& name, CategoryBuil
   const Numbers values(array);
   for (int64_t row = 0; row < array.dim(0); ++row) {
     if (width == 1) {
-      names.Add(std::isnan(values[row]) ? "" : Concat(values[row]));
+      names.Add(SpellingOf(values[row]));
       continue;
     }
     std::vector<int64_t> set;
@@ -160,6 +189,8 @@ class NpzTableReader {
     if (!roles_.label) {
       MUSTER_RETURN_IF_ERROR(roles_.TakeLastAsLabel(
           [&](size_t i) { return !pairs_[i].train->array.ok() || pairs_[i].width() == 1; }));
+      table_.notes.push_back(Concat("the last array, ", Quote(pairs_[*roles_.label].train->name),
+                                    ", is taken for the labels; --label-column chooses"));
     }
     const Arrays& labels = pairs_[*roles_.label];
     MUSTER_ASSIGN_OR_RETURN(const Tensor train_labels, Checked(*labels.train, {}));
@@ -184,6 +215,30 @@ class NpzTableReader {
   }
 
  private:
+  bool IsDeclared(size_t i) const { return roles_.as_categories[i] || roles_.as_numbers[i]; }
+
+  // The `main` array of features, and those `others` that the user named. Any further array with
+  // a value for each row may be a feature too, so it is not dropped unasked.
+  absl::StatusOr<std::vector<size_t>> WithDeclared(size_t main,
+                                                   std::span<const size_t> others) const {
+    std::vector<size_t> features;
+    std::vector<std::string> undecided;
+    for (const size_t i : others) {
+      const NpzEntry& entry = *pairs_[i].train;
+      if (i == main || IsDeclared(i)) {
+        features.push_back(i);
+      } else if (entry.array.ok() && entry.array->dim(0) == train_rows_ &&
+                 !NamesRowsOrClients(pairs_[i].name)) {
+        undecided.push_back(entry.name);
+      }
+    }
+    if (undecided.empty()) return features;
+    return InvalidArgument("beside the features in ", Quote(pairs_[main].train->name),
+                           ", each row has a value in ", ListNames(undecided),
+                           "; name each such array in --ignore-columns, --number-columns, "
+                           "--category-columns or --client-column");
+  }
+
   // The array with a usual name, or else the one with several values a row, or else all.
   absl::StatusOr<std::vector<size_t>> ChooseFeatures() const {
     std::vector<size_t> usual;
@@ -198,11 +253,12 @@ class NpzTableReader {
           (!readable || pairs_[i].width() > 1)) {
         usual.push_back(i);
       }
-      if (pairs_[i].width() > 1) wide.push_back(i);
+      if (pairs_[i].width() > 1 && !IsDeclared(i)) wide.push_back(i);
       if (!readable || pairs_[i].width() > 0) all.push_back(i);
     }
     const std::vector<size_t>& chosen = usual.empty() ? wide : usual;
-    if (chosen.size() <= 1) return chosen.empty() ? all : chosen;
+    if (chosen.empty()) return all;
+    if (chosen.size() == 1) return WithDeclared(chosen[0], all);
     return InvalidArgument("both ", Quote(pairs_[chosen[0]].train->name), " and ",
                            Quote(pairs_[chosen[1]].train->name),
                            " could be the features; leave one out with --ignore-columns");
@@ -225,16 +281,22 @@ class NpzTableReader {
                                Quote(pair.test->name), " is ", test.TypeString());
       }
     }
+    if (roles_.as_numbers[i] && train.dtype() == DType::kString) {
+      return InvalidArgument("the array ", Quote(pair.train->name),
+                             " for --number-columns holds texts; save its astype(float)");
+    }
     DataColumn column{pair.train->name, train};
-    if (roles_.of[i] != Role::kFeature || roles_.declared[i] || train.dtype() == DType::kString) {
+    if (roles_.of[i] != Role::kFeature || roles_.as_categories[i] ||
+        train.dtype() == DType::kString) {
       CategoryBuilder names;
       MUSTER_RETURN_IF_ERROR(AddNames(train, pair.train->name, names));
       if (test.valid()) MUSTER_RETURN_IF_ERROR(AddNames(test, pair.test->name, names));
-      column = names.Finish(pair.train->name, options_.match_case, table_.notes);
+      column = names.Finish(pair.train->name, roles_.of[i], IsDeclared(i), options_, table_.notes);
     } else if (test.valid()) {
       MUSTER_ASSIGN_OR_RETURN(column.values, Stack(train, test));
     }
-    column.declared = roles_.declared[i];
+    const bool one_hot = column.categories && pair.width() > 1;
+    column.declared = IsDeclared(i) || one_hot;
     if (test.valid()) column.test_name = pair.test->name;
     return column;
   }

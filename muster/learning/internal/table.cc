@@ -1,42 +1,13 @@
 #include "muster/learning/internal/table.h"
 
-#include <cmath>
-#include <limits>
-#include <map>
-
-#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
+#include "muster/base/internal/nearest_name.h"
 #include "muster/base/status.h"
 #include "muster/learning/internal/cells.h"
 #include "muster/values/internal/dispatch.h"
 
 namespace muster::internal {
 namespace {
-
-// Equal for spellings of one category, and ordered as categories are.
-std::pair<double, std::string> SortKey(std::string_view spelling, bool match_case) {
-  constexpr double kLargestExact = 9e15;
-  std::string text = Fold(spelling, match_case);
-  const std::optional<double> number = ParseNumber(text);
-  if (!number) {
-    if (text.size() > 1 && text.ends_with('.')) text.pop_back();
-    return {std::numeric_limits<double>::infinity(), std::move(text)};
-  }
-  // Bare digits may be a code, in which leading zeros count.
-  const bool bare = std::ranges::all_of(text, [](char c) { return absl::ascii_isdigit(c); });
-  if (!bare && *number == std::trunc(*number) && std::abs(*number) < kLargestExact) {
-    text = Concat(static_cast<int64_t>(*number));
-  }
-  return {*number, std::move(text)};
-}
-
-std::string ListNames(std::span<const std::string> names) {
-  constexpr size_t kShown = 12;
-  std::vector<std::string> quoted;
-  for (const std::string& name : names.first(std::min(names.size(), kShown)))
-    quoted.push_back(Quote(name));
-  return Join(quoted, ", ") + (names.size() > kShown ? Concat(" ... ", Quote(names.back())) : "");
-}
 
 std::vector<size_t> FindAll(std::span<const std::string> names,
                             absl::FunctionRef<bool(const std::string&)> matches) {
@@ -62,8 +33,10 @@ absl::StatusOr<size_t> FindColumn(std::span<const std::string> names, const std:
   if (numbered && absl::SimpleAtoi(wanted, &number) && number >= 1 && number <= names.size()) {
     return number - 1;
   }
+  const std::string nearest = NearestName(wanted, names);
   return InvalidArgument("there is no column ", Quote(wanted), " for ", flag, "; the columns are ",
-                         ListNames(names));
+                         ListNames(names),
+                         nearest.empty() ? "" : "; the nearest is " + Quote(nearest));
 }
 
 }  // namespace
@@ -85,38 +58,12 @@ Numbers::Numbers(const Tensor& tensor) : bytes_(tensor.bytes()) {
   }).IgnoreError();
 }
 
-void CategoryBuilder::Add(std::string_view text) {
-  const auto [entry, is_new] =
-      index_of_spelling_.try_emplace(ToAbsl(text), static_cast<int32_t>(spellings_.size()));
-  if (is_new) spellings_.emplace_back(text);
-  rows_.push_back(entry->second);
-}
-
-DataColumn CategoryBuilder::Finish(std::string name, bool match_case,
-                                   std::vector<std::string>& notes) const {
-  std::map<std::pair<double, std::string>, std::vector<size_t>> groups;
-  for (size_t i = 0; i < spellings_.size(); ++i) {
-    auto key = SortKey(spellings_[i], match_case);
-    if (!key.second.empty()) groups[std::move(key)].push_back(i);
-  }
-  std::vector<std::string> categories;
-  std::vector<int32_t> category_of(spellings_.size(), DataColumn::kNoCategory);
-  bool noted = false;
-  for (const auto& [key, group] : groups) {
-    const std::string& first = spellings_[group[0]];
-    for (const size_t spelling : group) {
-      category_of[spelling] = static_cast<int32_t>(categories.size());
-      if (noted || SortKey(first, true) == SortKey(spellings_[spelling], true)) continue;
-      noted = true;
-      notes.push_back(Concat("in the column ", Quote(name), ", ", Quote(first), " and ",
-                             Quote(spellings_[spelling]),
-                             " count as one; --match-case would tell them apart"));
-    }
-    categories.push_back(std::isfinite(key.first) ? key.second : first);
-  }
-  Tensor codes = Tensor::Vector<int32_t>(rows_);
-  for (int32_t& code : codes.mutable_values<int32_t>()) code = category_of[code];
-  return {std::move(name), std::move(codes), std::move(categories)};
+std::string ListNames(std::span<const std::string> names) {
+  constexpr size_t kShown = 12;
+  std::vector<std::string> quoted;
+  for (const std::string& name : names.first(std::min(names.size(), kShown)))
+    quoted.push_back(Quote(name));
+  return Join(quoted, ", ") + (names.size() > kShown ? Concat(" ... ", Quote(names.back())) : "");
 }
 
 bool IsUsualLabelName(std::string_view name) {
@@ -126,7 +73,8 @@ bool IsUsualLabelName(std::string_view name) {
 
 absl::StatusOr<Roles> Roles::Assign(std::span<const std::string> names, const TableOptions& options,
                                     bool numbered) {
-  Roles roles{std::vector(names.size(), Role::kFeature), std::vector(names.size(), false)};
+  Roles roles{std::vector(names.size(), Role::kFeature), std::vector(names.size(), false),
+              std::vector(names.size(), false)};
   const auto give = [&](const std::string& name, std::string_view flag, Role role) -> absl::Status {
     MUSTER_ASSIGN_OR_RETURN(const size_t column, FindColumn(names, name, flag, numbered));
     if (roles.of[column] != Role::kFeature && roles.of[column] != role) {
@@ -148,12 +96,22 @@ absl::StatusOr<Roles> Roles::Assign(std::span<const std::string> names, const Ta
   for (const std::string& name : options.category_columns) {
     MUSTER_ASSIGN_OR_RETURN(const size_t column,
                             FindColumn(names, name, "--category-columns", numbered));
-    roles.declared[column] = true;
+    roles.as_categories[column] = true;
+  }
+  for (const std::string& name : options.number_columns) {
+    MUSTER_ASSIGN_OR_RETURN(const size_t column,
+                            FindColumn(names, name, "--number-columns", numbered));
+    if (roles.of[column] != Role::kFeature || roles.as_categories[column]) {
+      return InvalidArgument("the column ", Quote(name),
+                             " for --number-columns already has another use");
+    }
+    roles.as_numbers[column] = true;
   }
   if (roles.label) return roles;
 
   const auto is_free = [&](const std::string& name) {
-    return roles.of[&name - names.data()] == Role::kFeature;
+    const size_t column = &name - names.data();
+    return roles.of[column] == Role::kFeature && !roles.as_numbers[column];
   };
   std::vector<size_t> usual = FindAll(
       names, [&](const auto& name) { return is_free(name) && IsUsualLabelName(Fold(name)); });
@@ -170,7 +128,7 @@ absl::StatusOr<Roles> Roles::Assign(std::span<const std::string> names, const Ta
 
 absl::Status Roles::TakeLastAsLabel(absl::FunctionRef<bool(size_t)> fits) {
   for (size_t column = of.size(); column-- > 0;) {
-    if (of[column] != Role::kFeature || !fits(column)) continue;
+    if (of[column] != Role::kFeature || as_numbers[column] || !fits(column)) continue;
     of[label.emplace(column)] = Role::kLabel;
     return absl::OkStatus();
   }
@@ -178,7 +136,15 @@ absl::Status Roles::TakeLastAsLabel(absl::FunctionRef<bool(size_t)> fits) {
 }
 
 absl::StatusOr<DataTable> ParseTable(std::string bytes, const TableOptions& options) {
+  if (options.match_case && options.merge_spellings) {
+    return InvalidArgument("--match-case and --merge-spellings contradict each other");
+  }
   if (bytes.starts_with("PK\3\4") || bytes.starts_with("PK\5\6")) {
+    if (options.encoding || options.header_row || options.last_row) {
+      return InvalidArgument(
+          "--encoding, --header-row and --last-row are for a CSV file, and "
+          "this is a ZIP archive");
+    }
     MUSTER_ASSIGN_OR_RETURN(const auto arrays, DecodeNpz(std::exchange(bytes, {}), kMaxTableBytes));
     return TableOfArrays(arrays, options);
   }

@@ -21,6 +21,11 @@ inline constexpr int64_t kUsualClients = 100;
 struct DataColumn {
   static constexpr int32_t kNoCategory = -1;
 
+  struct Doubt {
+    int64_t row;
+    std::string cause;
+  };
+
   // The numbers in a row.
   int64_t width() const { return values.shape().AxesFrom(1).ElementCount().value_or(0); }
 
@@ -30,8 +35,14 @@ struct DataColumn {
   Tensor values;
   // For a column of names: each one's first spelling, in sorted order.
   std::optional<std::vector<std::string>> categories;
-  // Whether the user called it a column of names.
+  // Whether the user said what it holds, so that nothing about it is a guess.
   bool declared = false;
+  // Whether it is the first of a CSV file, and the header has no name for it.
+  bool is_unnamed_first = false;
+  // For a column of names: the first text, such as "NA", that was taken for a missing value.
+  std::string missing_marker;
+  // For a column of names: why it cannot be used until the user settles what a value means.
+  std::optional<Doubt> doubt;
   // In an .npz file, the array that has its test rows.
   std::string test_name;
 };
@@ -64,22 +75,6 @@ class Numbers {
   double (*read_)(const std::byte*, int64_t) = nullptr;
 };
 
-// Makes a column of names, a row at a time.
-class CategoryBuilder {
- public:
-  // An empty text is a missing value.
-  void Add(std::string_view text);
-
-  // Spellings that differ only in spacing, case, a final period or a whole number's notation are
-  // one category. Numbers sort by value, and before other names.
-  DataColumn Finish(std::string name, bool match_case, std::vector<std::string>& notes) const;
-
- private:
-  absl::flat_hash_map<std::string, int32_t> index_of_spelling_;
-  std::vector<std::string> spellings_;
-  std::vector<int32_t> rows_;
-};
-
 // What each column is for.
 struct Roles {
   enum class Role : uint8_t { kFeature, kIgnored, kLabel, kClient };
@@ -93,9 +88,39 @@ struct Roles {
   absl::Status TakeLastAsLabel(absl::FunctionRef<bool(size_t)> fits);
 
   std::vector<Role> of;
-  std::vector<bool> declared;  // Whether it is among the category columns.
+  std::vector<bool> as_categories;  // Whether it is among the category columns.
+  std::vector<bool> as_numbers;     // Whether it is among the number columns.
   std::optional<size_t> label;
 };
+
+// Makes a column of names, a row at a time.
+class CategoryBuilder {
+ public:
+  void Add(std::string_view text);
+
+  // The options say which texts are missing values, and which spellings are one category. Numbers
+  // sort by value, and before other names.
+  DataColumn Finish(std::string name, Roles::Role role, bool declared, const TableOptions& options,
+                    std::vector<std::string>& notes) const;
+
+ private:
+  struct Spelling {
+    std::string text;
+    int64_t row;  // The first that has it.
+  };
+
+  // Looks among the `present` spellings for two that differ only in case, a final period or a
+  // number's notation. They become the column's doubt if they may mean two things, or else a note.
+  void FindLookalikes(std::span<const size_t> present, Roles::Role role, DataColumn& column,
+                      std::vector<std::string>& notes) const;
+
+  absl::flat_hash_map<std::string, int32_t> index_of_spelling_;
+  std::vector<Spelling> spellings_;
+  std::vector<int32_t> rows_;
+};
+
+// For a message: each in quotes, and only some if there are many.
+std::string ListNames(std::span<const std::string> names);
 
 // Whether a folded name is one that labels usually have, and data seldom.
 bool IsUsualLabelName(std::string_view name);
@@ -107,7 +132,7 @@ absl::StatusOr<DataTable> TableOfArrays(const std::vector<NpzEntry>& arrays,
 // Either, by the content.
 absl::StatusOr<DataTable> ParseTable(std::string bytes, const TableOptions& options);
 
-// Leaves out the columns that cannot be learnt from, checks the rest, and gives the rows to use.
+// Leaves out identifiers, checks the other columns, and gives the rows to use.
 absl::StatusOr<std::vector<int64_t>> ScreenTable(DataTable& table, TableOptions::Missing missing);
 
 // Screens the table, holds test rows out, deals the others to clients, and scales the features. It

@@ -3,100 +3,20 @@
 #include <cmath>
 
 #include "muster/base/status.h"
-#include "muster/learning/internal/cells.h"
 #include "muster/learning/internal/table.h"
+#include "muster/learning/internal/table_columns.h"
 
 namespace muster::internal {
 namespace {
 
 using Missing = TableOptions::Missing;
 
-// A column of names becomes a feature for each, unless there are more than this...
-constexpr int64_t kMaxCategories = 1000;
-// ...or more than this, with under two rows each.
-constexpr int64_t kFewCategories = 10;
 // Squares of such numbers can still be summed.
 constexpr double kLargestNumber = 1e140;
 
-bool NearlyAllDiffer(const DataColumn& column) {
-  const int64_t count = std::ssize(*column.categories);
-  return count > kFewCategories && 2 * count > column.values.size();
-}
-
-// Such a column gives the label away in a file that is sorted by it. Its name must say so; without
-// one, it must count by ones from 0 or 1.
-bool NumbersTheRows(const DataColumn& column) {
-  const std::string name = Fold(column.name);
-  const bool named_so =
-      name.ends_with("id") || name == "index" || name == "row" || name.starts_with("unnamed");
-  const int64_t rows = column.values.size();
-  if (column.values.rank() != 1) return false;
-  const Numbers values(column.values);
-  const double first = values[0];
-  const double last = values[rows - 1];
-  const bool counts = name.starts_with("column ") && rows > kFewCategories &&
-                      std::min(first, last) <= 1 &&
-                      std::abs(last - first) == static_cast<double>(rows - 1);
-  if (!named_so && !counts) return false;
-  for (int64_t row = 1; row < rows; ++row) {
-    const bool goes_on =
-        first < last ? values[row] > values[row - 1] : values[row] < values[row - 1];
-    if (!goes_on || values[row] != std::trunc(values[row])) return false;
-  }
-  return true;
-}
-
-std::optional<std::string> ReasonToLeaveOut(const DataColumn& column) {
-  if (column.declared) return {};
-  if (!column.categories) {
-    return NumbersTheRows(column) ? std::optional<std::string>("it numbers the rows")
-                                  : std::nullopt;
-  }
-  const int64_t count = std::ssize(*column.categories);
-  const auto [least, greatest] = std::ranges::minmax(column.values.values<int32_t>());
-  if (least == greatest) return "all its values are the same";
-  if (count <= kMaxCategories && !NearlyAllDiffer(column)) return {};
-  return Concat("it holds ", count, " different texts, such as ", Quote(column.categories->back()),
-                "; --category-columns would keep it");
-}
-
-// Takes the names that stand for no label out of the classes.
-void ClearMissingLabels(DataColumn& label) {
-  std::vector<std::string> kept;
-  std::vector<int32_t> new_code;
-  for (std::string& name : *label.categories) {
-    const bool missing = MeansMissing(name) && name != "-" && Fold(name) != "none";
-    new_code.push_back(missing ? DataColumn::kNoCategory : static_cast<int32_t>(kept.size()));
-    if (!missing) kept.push_back(std::move(name));
-  }
-  for (int32_t& code : label.values.mutable_values<int32_t>()) {
-    if (code != DataColumn::kNoCategory) code = new_code[code];
-  }
-  label.categories = std::move(kept);
-}
-
-// Refuses labels that look like measurements, identifiers or slips.
-absl::Status CheckLabelsAreClasses(const DataTable& table) {
-  const DataColumn& label = table.label;
-  const std::span<const int32_t> codes = label.values.values<int32_t>();
-  std::vector<std::optional<double>> numbers;
-  for (const std::string& name : *label.categories) numbers.push_back(ParseNumber(name));
-  const int64_t numeric =
-      std::ranges::count_if(codes, [&](int32_t code) { return code >= 0 && numbers[code]; });
-  for (int64_t row = 0; 10 * numeric >= 9 * table.num_rows() && row < table.num_rows(); ++row) {
-    if (codes[row] == DataColumn::kNoCategory) continue;
-    const std::optional<double> number = numbers[codes[row]];
-    if (number && *number == std::trunc(*number)) continue;
-    return InvalidArgument(table.Where(row, label), ": the label ",
-                           Quote((*label.categories)[codes[row]]),
-                           " is not a whole number, so it does not look like a class; see "
-                           "--label-column and --category-columns");
-  }
-  if (!NearlyAllDiffer(label)) return absl::OkStatus();
-  return InvalidArgument("the column ", Quote(label.name), " has ", label.categories->size(),
-                         " different values in ", table.num_rows(),
-                         " rows, so they do not look like classes; see --label-column and "
-                         "--category-columns");
+absl::Status CheckNoDoubt(const DataTable& table, const DataColumn& column) {
+  if (!column.doubt) return absl::OkStatus();
+  return InvalidArgument(table.Where(column.doubt->row, column), ": ", column.doubt->cause);
 }
 
 absl::Status CheckClasses(DataTable& table, std::span<const int64_t> rows) {
@@ -138,6 +58,7 @@ struct Gaps {
       if (count++ == 0 || row < first_row) {
         first_row = row;
         first = table.Where(row, column, at % width);
+        marker = column.missing_marker;
       }
       if (drop) dropped[row] = true;
     }
@@ -148,6 +69,7 @@ struct Gaps {
   int64_t count = 0;
   int64_t first_row = 0;
   std::string first;
+  std::string marker;  // A text that stands for no value in the column of the first.
 };
 
 absl::StatusOr<std::vector<int64_t>> UsableRows(DataTable& table, Missing missing) {
@@ -160,10 +82,14 @@ absl::StatusOr<std::vector<int64_t>> UsableRows(DataTable& table, Missing missin
   for (const DataColumn& column : table.features) {
     MUSTER_RETURN_IF_ERROR(gaps.Search(table, column, size, missing == Missing::kDrop));
   }
+  const std::string if_not_missing =
+      gaps.marker.empty()
+          ? ""
+          : Concat("; if ", Quote(gaps.marker), " is a value there, name it in --not-missing");
   if (gaps.count > 0 && missing == Missing::kError) {
     return InvalidArgument(gaps.first, ": the value is missing (empty, NaN, NA or the like)",
                            gaps.count > 1 ? Concat(", as are ", gaps.count - 1, " more") : "",
-                           "; give --missing drop or --missing fill to go on");
+                           "; give --missing drop or --missing fill to go on", if_not_missing);
   }
   std::vector<int64_t> rows;
   for (int64_t row = 0; row < size; ++row) {
@@ -171,7 +97,7 @@ absl::StatusOr<std::vector<int64_t>> UsableRows(DataTable& table, Missing missin
   }
   if (gaps.count > 0) {
     table.notes.push_back(Concat("missing values: ", gaps.count, ", the first in ", gaps.first,
-                                 "; rows left out: ", size - std::ssize(rows)));
+                                 "; rows left out: ", size - std::ssize(rows), if_not_missing));
   }
   return rows;
 }
@@ -179,20 +105,12 @@ absl::StatusOr<std::vector<int64_t>> UsableRows(DataTable& table, Missing missin
 }  // namespace
 
 absl::StatusOr<std::vector<int64_t>> ScreenTable(DataTable& table, Missing missing) {
-  std::erase_if(table.features, [&](const DataColumn& column) {
-    const std::optional<std::string> reason = ReasonToLeaveOut(column);
-    if (reason) {
-      table.notes.push_back(Concat("the column ", Quote(column.name), " is left out: ", *reason));
-    }
-    return reason.has_value();
-  });
-  if (table.features.empty()) {
-    return InvalidArgument("it has no features, beside the labels in ", Quote(table.label.name),
-                           table.notes.empty() ? "" : "; " + table.notes.back());
-  }
-  if (!table.label.declared) {
-    ClearMissingLabels(table.label);
-    MUSTER_RETURN_IF_ERROR(CheckLabelsAreClasses(table));
+  MUSTER_RETURN_IF_ERROR(CheckLabelsAreClasses(table));
+  MUSTER_RETURN_IF_ERROR(ScreenFeatures(table));
+  MUSTER_RETURN_IF_ERROR(CheckNoDoubt(table, table.label));
+  if (table.client) MUSTER_RETURN_IF_ERROR(CheckNoDoubt(table, *table.client));
+  for (const DataColumn& column : table.features) {
+    MUSTER_RETURN_IF_ERROR(CheckNoDoubt(table, column));
   }
   MUSTER_ASSIGN_OR_RETURN(std::vector<int64_t> rows, UsableRows(table, missing));
   MUSTER_RETURN_IF_ERROR(CheckClasses(table, rows));

@@ -17,10 +17,22 @@ std::vector<Flag> PopulationFlags::Before(const std::vector<Flag>& others) {
       {"--ignore-columns", &ignore_columns_, "Columns to leave out, with commas between"},
       {"--category-columns", &category_columns_,
        "Columns whose values are names, even if they look like numbers"},
+      {"--number-columns", &number_columns_,
+       "Features that are numbers, even if they look like identifiers"},
       {"--test-share", &table.test_share, "The share of a file's rows to test on; by default 0.2"},
       {"--missing", &missing_, "For a missing value: error, drop its row, or fill in the mean"},
+      {"--not-missing", &not_missing_, "Texts such as NA that are values, with commas between"},
+      {"--encoding", &table.encoding, "A CSV file's, such as windows-1252; by default UTF-8"},
+      {"--header-row", &table.header_row,
+       "The line of a CSV file's header, or 0 for none, if the file does not show it",
+       Flag::Range{0, 1e9}},
+      {"--last-row", &last_row_,
+       "keep or drop a CSV file's last row; by default it is dropped if it holds totals"},
       {"--decimal-mark", &decimal_mark_, "point or comma, for a file that does not show which"},
-      {"--match-case", &table.match_case, "Tell values such as 'a' and 'A' apart"},
+      {"--match-case", &table.match_case,
+       "Tell values such as 'a' and 'A', or '7' and '7.0', apart"},
+      {"--merge-spellings", &table.merge_spellings,
+       "Take client ids such as 'a' and 'A', or '7' and '7.0', for one"},
       {"--clients", &population_.clients,
        "How many clients share the examples; by default 100, or fewer for a small file",
        Flag::Range{1, 1e9}},
@@ -37,6 +49,15 @@ absl::StatusOr<Population> PopulationFlags::Get() const {
   TableOptions& table = population.table;
   table.ignore_columns = SplitList(ignore_columns_);
   table.category_columns = SplitList(category_columns_);
+  table.number_columns = SplitList(number_columns_);
+  table.not_missing = SplitList(not_missing_);
+  if (last_row_ == "keep") {
+    table.last_row = TableOptions::LastRow::kKeep;
+  } else if (last_row_ == "drop") {
+    table.last_row = TableOptions::LastRow::kDrop;
+  } else if (last_row_) {
+    return InvalidArgument("--last-row must be keep or drop, not ", Quote(*last_row_));
+  }
   if (missing_ == "drop") {
     table.missing = TableOptions::Missing::kDrop;
   } else if (missing_ == "fill") {

@@ -22,6 +22,9 @@ class PopulationFlags {
   std::string partition_ = population_.partition.ToString();
   std::string ignore_columns_;
   std::string category_columns_;
+  std::string number_columns_;
+  std::string not_missing_;
+  std::optional<std::string> last_row_;
   std::string missing_ = "error";
   std::optional<std::string> decimal_mark_;
 };
