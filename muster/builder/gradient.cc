@@ -8,6 +8,7 @@
 #include "muster/builder/array.h"
 #include "muster/builder/internal/gradient_rules.h"
 #include "muster/builder/internal/operands.h"
+#include "muster/builder/internal/recomputation.h"
 
 namespace muster {
 namespace {
@@ -98,7 +99,9 @@ Expr Gradient(const Expr& y, const Expr& x) {
   for (const Expr& leaf : internal::LeavesOf(x)) {
     if (leaf.state().number) return InvalidArgument("Gradient: x is a plain number; see Constant");
   }
-  Backpropagation backpropagation(y.state().wire, internal::WiresOf(x));
+  const std::vector<Wire> sources = internal::WiresOf(x);
+  MUSTER_RETURN_IF_ERROR(internal::RefuseRecomputedSources(y.state().wire, sources));
+  Backpropagation backpropagation(y.state().wire, sources);
   MUSTER_RETURN_IF_ERROR(backpropagation.Run());
   return MapLeaves(x, [&](const Expr& leaf) { return backpropagation.GradientOf(leaf); });
 }

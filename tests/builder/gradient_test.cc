@@ -86,6 +86,37 @@ TEST_CASE("only the gradients that are read are computed") {
   CHECK_FALSE(OpsIn(gradient).contains("Shape"));
 }
 
+TEST_CASE("a gradient with respect to a second copy of an expression is refused") {
+  CHECK_ERROR(Build("float32", [](X x) { return Gradient(Square(x * 2), x * 2); }),
+              kInvalidArgument, "equal expression");
+  CHECK_ERROR(Build("float32", [](X x) { return Gradient(Square(x * 2), Tuple({x, x * 2})); }),
+              kInvalidArgument, "equal expression");
+  CHECK_ERROR(Build("float32",
+                    [](X x) {
+                      const Variable w(x);
+                      return Gradient(Square(w.Read() - 3), w.Read());
+                    }),
+              kInvalidArgument, "read it once");
+  CHECK_ERROR(Build("float32",
+                    [](X x) {
+                      const Variable w = Variable::Shared("w", x.type());
+                      const Expr read = w.Read();
+                      return Gradient(read * Variable::Shared("w", x.type()).Read(), read);
+                    }),
+              kInvalidArgument, "read it once");
+
+  const Value gradients = testing::Run(5.F, [](X x) {
+    const Variable w(x);
+    const Variable unused(x);
+    const Expr read = w.Read();
+    const Expr first = x * 2;
+    const Expr second = x * 2;
+    const Expr y = Square(read - 3) * StopGradient(w.Read()) + 7 * first;
+    return Gradient(y, Tuple({read, unused.Read(), first, second}));
+  });
+  CHECK(gradients.ToString() == "<20,0,7,0>");
+}
+
 TEST_CASE("a gradient that cannot be taken is refused") {
   CHECK_ERROR(Build("float32[2]", [](X x) { return Gradient(x, x); }), kInvalidArgument, "Gradient",
               "float32[2]", "scalar");
