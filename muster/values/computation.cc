@@ -51,7 +51,7 @@ class Summary {
     AddChild(selection.source);
   }
   void operator()(const Computation::Literal& literal) {
-    digester.AddDigest(literal.value.ComputeDigest());
+    digester.AddDigest(literal.value.ComputeDigest(HashFunction::kSha256));
     memory_size += literal.value.MemorySize();
   }
   void operator()(const Computation::Data& data) {

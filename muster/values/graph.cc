@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <mutex>
 #include <type_traits>
 
 #include "muster/values/internal/graph_digest.h"
@@ -26,7 +27,7 @@ void AddAttr(const Attr& attr, Digester& digester) {
           digester.AddNumber(value.has_rank() ? value.sizes().size() + 1 : 0);
           for (const int64_t size : value.sizes()) digester.AddNumber(size);
         } else if constexpr (std::is_same_v<T, Tensor>) {
-          digester.AddDigest(value.ComputeDigest());
+          digester.AddDigest(value.ComputeDigest(HashFunction::kSha256));
         } else if constexpr (std::is_same_v<T, FunctionName>) {
           digester.AddText(value.name);
         } else if constexpr (std::is_same_v<T, std::vector<Attr>>) {
@@ -113,8 +114,11 @@ struct Graph::Content {
   std::vector<GraphFunction> functions;
   int producer = 0;
   std::map<std::string_view, const GraphFunction*> by_name;
-  Digest digest;
   size_t memory_size = 0;
+  // Made when first needed. A client's dataset arrives as a graph that holds all its examples, and
+  // nothing asks for that graph's digest.
+  mutable std::once_flag digested;
+  mutable Digest digest;
 };
 
 Graph::Graph(std::vector<Node> nodes, std::vector<GraphFunction> functions, int producer) {
@@ -123,23 +127,28 @@ Graph::Graph(std::vector<Node> nodes, std::vector<GraphFunction> functions, int 
   content->functions = std::move(functions);
   content->producer = producer;
 
-  Digester digester;
-  AddNodes(content->nodes, digester.AddNumber(producer));
   content->memory_size = sizeof(Content) + NodesMemory(content->nodes);
   for (const GraphFunction& function : content->functions) {
     content->by_name.emplace(function.name, &function);
-    internal::AddToDigest(function, digester);
     content->memory_size += sizeof(GraphFunction) + NodesMemory(function.nodes);
   }
-  content->digest = digester.Finish();
   content_ = content;
 }
 
 const std::vector<Node>& Graph::nodes() const { return content_->nodes; }
 const std::vector<GraphFunction>& Graph::functions() const { return content_->functions; }
 int Graph::producer() const { return content_->producer; }
-const Digest& Graph::digest() const { return content_->digest; }
 size_t Graph::MemorySize() const { return content_->memory_size; }
+
+const Digest& Graph::digest() const {
+  std::call_once(content_->digested, [this] {
+    Digester digester;
+    AddNodes(nodes(), digester.AddNumber(producer()));
+    for (const GraphFunction& function : functions()) internal::AddToDigest(function, digester);
+    content_->digest = digester.Finish();
+  });
+  return content_->digest;
+}
 
 const GraphFunction* Graph::FindFunction(std::string_view name) const {
   const auto found = content_->by_name.find(name);

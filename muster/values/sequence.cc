@@ -193,7 +193,7 @@ void NameSharedState(const Sequence& sequence, std::vector<Node>& nodes) {
   for (Node& node : nodes) {
     const auto* by_node_name = FindAttr<bool>(node, "use_node_name_sharing");
     if (by_node_name == nullptr || !*by_node_name) continue;
-    if (!digest) digest = Value(sequence).ComputeDigest();
+    if (!digest) digest = Value(sequence).ComputeDigest(HashFunction::kSha256);
     node.attrs.insert_or_assign("shared_name", Concat(node.name, "_", *digest));
   }
 }

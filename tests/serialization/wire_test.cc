@@ -36,6 +36,20 @@ std::string Elements(const Value& sequence) {
   return Join(Must(ReadSequence(sequence.sequence(), 10)), " ");
 }
 
+TEST_CASE("Computations that are read share their equal constants") {
+  const auto read = [](const std::string& name, float element) {
+    const Attrs attrs = {{"value", Tensor::Vector<float>(std::vector(5000, element))}};
+    const Computation leaf(Computation::Leaf{.graph = Graph({{name, "Const", {}, attrs}})});
+    const Computation back = Must(ParseComputation(Must(SerializeComputation(leaf))));
+    return *back.As<Computation::Leaf>()->graph.nodes()[0].attrs.at("value").As<Tensor>();
+  };
+  const Tensor first = read("a", 1);
+  CHECK(read("b", 1).bytes() == first.bytes());
+  CHECK(read("a", 2).values<float>().back() == 2);
+  CHECK(first.values<float>().back() == 1);
+  CHECK_FALSE(first.unique());
+}
+
 TEST_CASE("Every value comes back from the wire with its type") {
   RandomValues random(1);
   for (int i = 0; i < 500; ++i) {

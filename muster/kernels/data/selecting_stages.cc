@@ -94,7 +94,7 @@ struct UniquePass {
           !(IsInteger(element[0].dtype()) || element[0].dtype() == DType::kString)) {
         return InvalidArgument("unique needs elements that are one integer or string tensor");
       }
-      if (!seen.insert(element[0].ComputeDigest()).second) continue;
+      if (!seen.insert(element[0].ComputeDigest(HashFunction::kSha256)).second) continue;
       MUSTER_RETURN_IF_ERROR(budget.Hold({}));
       return true;
     }

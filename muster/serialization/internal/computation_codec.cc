@@ -4,9 +4,26 @@
 #include "muster/base/internal/counters.h"
 #include "muster/proto/value.pb.h"
 #include "muster/serialization/internal/codec.h"
+#include "muster/values/internal/shared_constants.h"
 
 namespace muster::internal {
 namespace {
+
+void ShareConstants(std::vector<Node>& nodes) {
+  for (Node& node : nodes) {
+    for (auto& [name, attr] : node.attrs) {
+      if (const auto* const tensor = attr.As<Tensor>()) attr = ShareConstant(*tensor);
+    }
+  }
+}
+
+Graph WithSharedConstants(const Graph& graph) {
+  std::vector<Node> nodes = graph.nodes();
+  std::vector<GraphFunction> functions = graph.functions();
+  ShareConstants(nodes);
+  for (GraphFunction& function : functions) ShareConstants(function.nodes);
+  return Graph(std::move(nodes), std::move(functions), graph.producer());
+}
 
 using Wire = v1::Computation;
 using WireBinding = Wire::Binding;
@@ -142,7 +159,7 @@ class NodeReader {
     std::optional<Binding> result;
     for (const int field : in_.Fields()) {
       if (field == Wire::Leaf::kGraphDefFieldNumber) {
-        ReadPacked(in_, kGraphTypeName, [&] { leaf.graph = ReadGraph(in_); });
+        ReadPacked(in_, kGraphTypeName, [&] { leaf.graph = WithSharedConstants(ReadGraph(in_)); });
       }
       if (field == Wire::Leaf::kParameterFieldNumber) leaf.parameter = ReadBinding(in_, 1);
       if (field == Wire::Leaf::kResultFieldNumber) result = ReadBinding(in_, 1);
@@ -239,7 +256,7 @@ class NodeReader {
     C::Literal literal;
     in_.Each(Wire::Literal::kValueFieldNumber, [&] { literal.value = ReadArray(in_); });
     if (!literal.value.valid()) in_.Refuse("a literal lacks its value");
-    return literal;
+    return {ShareConstant(std::move(literal.value))};
   }
 
   Reader& in_;
