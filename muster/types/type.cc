@@ -90,6 +90,9 @@ Type Type::Tensor(DType dtype, PartialShape shape) {
 }
 
 Type Type::Tuple(std::vector<Type> elements, Names names) {
+  if (!names[elements.size()].empty()) {
+    StopProgram(Concat("a tuple type of ", elements.size(), " was given more names than that"));
+  }
   return Type({.kind = Kind::kTuple, .children = std::move(elements), .names = std::move(names)});
 }
 
@@ -121,12 +124,21 @@ DType Type::dtype() const { return node_->dtype; }
 const PartialShape& Type::shape() const { return node_->shape; }
 std::span<const Type> Type::elements() const { return node_->children; }
 const Names& Type::names() const { return node_->names; }
-const Type& Type::element() const { return node_->children[0]; }
-const Type* Type::parameter() const {
-  return node_->children.size() > 1 ? &node_->children[1] : nullptr;
+const Type& Type::element() const {
+  if (!is_sequence()) StopProgram(Concat("the type ", *this, " has no element()"));
+  return node_->children[0];
 }
-const Type& Type::result() const { return node_->children[0]; }
-const Type& Type::member() const { return node_->children[0]; }
+const Type* Type::parameter() const {
+  return is_function() && node_->children.size() > 1 ? &node_->children[1] : nullptr;
+}
+const Type& Type::result() const {
+  if (!is_function()) StopProgram(Concat("the type ", *this, " has no result()"));
+  return node_->children[0];
+}
+const Type& Type::member() const {
+  if (!is_federated()) StopProgram(Concat("the type ", *this, " has no member()"));
+  return node_->children[0];
+}
 Placement Type::placement() const { return node_->placement; }
 bool Type::all_equal() const { return node_->all_equal; }
 const Digest& Type::digest() const { return node_->digest; }

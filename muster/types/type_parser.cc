@@ -4,12 +4,25 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "muster/base/internal/nearest_name.h"
 #include "muster/base/limits.h"
 #include "muster/base/status.h"
 #include "muster/types/type.h"
 
 namespace muster {
 namespace {
+
+std::string NearestDType(std::string_view name) {
+  // C++'s names are far in spelling from ours, or as near to another width.
+  if (name == "float") return "float32";
+  if (name == "double") return "float64";
+  if (name == "half") return "float16";
+  if (name == "int") return "int32";
+  if (name == "long") return "int64";
+  std::vector<std::string> names;
+  for (const DType dtype : kValueDTypes) names.emplace_back(ToString(dtype));
+  return internal::NearestName(name, names);
+}
 
 class TypeParser {
  public:
@@ -76,8 +89,9 @@ class TypeParser {
     SkipSpaces();
     size_t end = at_;
     while (end < text_.size() && absl::ascii_isalnum(text_[end])) ++end;
-    const std::optional<DType> dtype = ParseDType(text_.substr(at_, end - at_));
-    if (!dtype) return Expected("a type");
+    const std::string_view name = text_.substr(at_, end - at_);
+    const std::optional<DType> dtype = ParseDType(name);
+    if (!dtype) return Expected("a type", NearestDType(name));
     at_ = end;
     if (unknown_rank) {
       MUSTER_RETURN_IF_ERROR(Expect({"'", "(", "shape", "=", "None", ")"}));
@@ -135,9 +149,10 @@ class TypeParser {
     return absl::OkStatus();
   }
 
-  absl::Status Expected(std::string_view what) const {
+  absl::Status Expected(std::string_view what, std::string_view nearest = "") const {
     return InvalidArgument("expected ", what, " at position ", at_ + 1, " of the type ",
-                           Quote(text_));
+                           Quote(text_),
+                           nearest.empty() ? "" : Concat("; did you mean ", nearest, "?"));
   }
 
   const std::string_view text_;

@@ -48,6 +48,9 @@ Value& Value::operator=(Value&& other) noexcept {
 }
 
 Value Value::Tuple(std::vector<Value> elements, Names names) {
+  if (!names[elements.size()].empty()) {
+    StopProgram(Concat("a tuple of ", elements.size(), " was given more names than that"));
+  }
   Value out;
   if (elements.empty()) return out;
   auto parts = std::make_shared<Parts>(std::move(elements));
@@ -91,17 +94,46 @@ const Value::Parts& Value::parts() const {
   return tuple != nullptr && tuple->parts ? *tuple->parts : *none;
 }
 
-std::span<const Value> Value::elements() const { return parts().values; }
-const Names& Value::names() const { return parts().names; }
-Placement Value::placement() const { return parts().placement; }
-bool Value::all_equal() const { return parts().all_equal; }
-std::span<const Value> Value::members() const { return parts().values; }
+std::span<const Value> Value::elements() const {
+  Require(Kind::kTuple);
+  return parts().values;
+}
+
+const Names& Value::names() const {
+  Require(Kind::kTuple);
+  return parts().names;
+}
+
+Placement Value::placement() const {
+  Require(Kind::kFederated);
+  return parts().placement;
+}
+
+bool Value::all_equal() const {
+  Require(Kind::kFederated);
+  return parts().all_equal;
+}
+
+std::span<const Value> Value::members() const {
+  Require(Kind::kFederated);
+  return parts().values;
+}
+
 const std::optional<Type>& Value::member_type() const { return parts().member_type; }
 int Value::depth() const { return is_tensor() ? 1 : parts().depth; }
 bool Value::HasPlacement() const { return !is_tensor() && parts().has_placement; }
 
-const Value& Value::operator[](size_t index) const { return elements()[index]; }
-const Value& Value::member() const { return members()[0]; }
+const Value& Value::operator[](size_t index) const {
+  const std::span<const Value> all = elements();
+  if (index >= all.size())
+    StopProgram(Concat("a tuple of ", all.size(), " has no element ", index));
+  return all[index];
+}
+
+const Value& Value::member() const {
+  if (members().empty()) StopProgram("a value at no clients has no member");
+  return members()[0];
+}
 
 void Value::StopOnWrongKind(Kind wanted) const {
   constexpr std::array kNames = {"a tuple", "a tensor", "a sequence", "a computation",
@@ -117,9 +149,13 @@ const Value* Value::Find(std::string_view name) const {
   return index && *index < elements().size() ? &elements()[*index] : nullptr;
 }
 
-Tensor Value::TakeTensor() && { return std::move(*std::get_if<Tensor>(&content_)); }
+Tensor Value::TakeTensor() && {
+  Require(Kind::kTensor);
+  return std::move(*std::get_if<Tensor>(&content_));
+}
 
 std::vector<Value> Value::TakeParts() && {
+  if (!is_federated()) Require(Kind::kTuple);
   const std::shared_ptr<Parts> taken =
       std::move(is_tuple() ? std::get_if<TupleParts>(&content_)->parts
                            : std::get_if<FederatedParts>(&content_)->parts);
@@ -153,9 +189,10 @@ Digest Value::ComputeDigest(HashFunction function) const {
     for (const Tensor& bound : sequence().bound())
       digester.AddDigest(bound.ComputeDigest(function));
   } else {
-    digester.AddNumber(static_cast<uint64_t>(placement())).AddNumber(all_equal() ? 1 : 0);
-    for (size_t i = 0; i < elements().size(); ++i) {
-      digester.AddText(names()[i]).AddDigest(elements()[i].ComputeDigest(function));
+    const Parts& all = parts();
+    digester.AddNumber(static_cast<uint64_t>(all.placement)).AddNumber(all.all_equal ? 1 : 0);
+    for (size_t i = 0; i < all.values.size(); ++i) {
+      digester.AddText(all.names[i]).AddDigest(all.values[i].ComputeDigest(function));
     }
   }
   return digester.Finish();
@@ -190,8 +227,10 @@ bool operator==(const Value& a, const Value& b) {
   for (size_t i = 0; a.is_tuple() && i < a.elements().size(); ++i) {
     if (a.names()[i] != b.names()[i]) return false;
   }
-  return a.placement() == b.placement() && a.all_equal() == b.all_equal() &&
-         a.parts().values == b.parts().values;
+  const Value::Parts& first = a.parts();
+  const Value::Parts& second = b.parts();
+  return first.placement == second.placement && first.all_equal == second.all_equal &&
+         first.values == second.values;
 }
 
 }  // namespace muster

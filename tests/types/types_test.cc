@@ -25,7 +25,10 @@ TEST_CASE("Types print as they parse") {
 
 TEST_CASE("A malformed type is refused with its cause") {
   CHECK_ERROR(Type::Parse(""), kInvalidArgument, "expected a type");
-  CHECK_ERROR(Type::Parse("<int32,flaot32>"), kInvalidArgument, "position 8");
+  CHECK_ERROR(Type::Parse("<int32,flaot32>"), kInvalidArgument, "position 8",
+              "did you mean float32?");
+  CHECK_ERROR(Type::Parse("{float}@CLIENTS"), kInvalidArgument, "did you mean float32?");
+  CHECK_ERROR(Type::Parse("Int64"), kInvalidArgument, "did you mean int64?");
   CHECK_ERROR(Type::Parse("int32[-1]"), kInvalidArgument, "a size");
   CHECK_ERROR(Type::Parse("int32[99999999999999999999]"), kInvalidArgument, "a size");
   CHECK_ERROR(Type::Parse("<int32"), kInvalidArgument, "'>'");

@@ -61,7 +61,7 @@ bool FindPath(const Binding& part, const Type& type, const std::vector<Output>& 
 
 // For a value that fits the type.
 bool HasNamesOf(const Value& value, const Type& type) {
-  if (value.is_tensor()) return true;
+  if (!value.is_tuple()) return true;
   const std::span<const Value> elements = value.elements();
   for (size_t i = 0; i < elements.size(); ++i) {
     if (value.names()[i].empty() && !type.names()[i].empty()) return false;
