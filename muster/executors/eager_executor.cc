@@ -4,6 +4,7 @@
 #include "muster/executors/internal/builtins.h"
 #include "muster/executors/internal/calls.h"
 #include "muster/executors/internal/cell_executor.h"
+#include "muster/executors/internal/merge_analysis.h"
 #include "muster/executors/internal/secure_sums.h"
 #include "muster/executors/internal/sequence_intrinsics.h"
 #include "muster/executors/layers.h"
@@ -31,6 +32,10 @@ class EagerCaller final : public DirectCaller {
     if (uri == kResolveUri && argument)
       return Resolve(*std::move(argument), resolver_.get(), cancel);
     if (uri == kLocateUri && argument) return Locate(*argument, resolver_.get());
+    if (uri == kIsMergeSoundUri) {
+      MUSTER_ASSIGN_OR_RETURN(const std::vector<Value> parts, Unpack(std::move(argument), 3, uri));
+      return Value(IsMergeSound(parts[0], parts[1], parts[2], *engine_.options().ops));
+    }
     if (IsSecureSumPart(uri)) return CallSecureSumPart(function.computation(), std::move(argument));
     if (IsSequenceIntrinsic(uri)) {
       RunContext run(engine_, cancel, key);

@@ -6,6 +6,7 @@
 #include "muster/base/limits.h"
 #include "muster/engine/internal/import.h"
 #include "muster/engine/internal/raise_loops.h"
+#include "muster/engine/internal/replaced_ops.h"
 #include "muster/engine/internal/simplify.h"
 #include "muster/engine/internal/unknown_ops.h"
 
@@ -34,7 +35,9 @@ absl::StatusOr<std::shared_ptr<const Plan>> Compiler::CompileFunction(const std:
 }
 
 absl::StatusOr<std::shared_ptr<const Plan>> Compiler::LowerAndFinish(FlowGraph graph) {
+  MUSTER_RETURN_IF_ERROR(RefuseReplacedStructure(ops()));
   MUSTER_RETURN_IF_ERROR(graph.Tidy());
+  graph.is_replaced = [this](std::string_view op) { return ops().IsReplaced(op); };
   for (const OpTable::Rewrite& lower : ops().lowerings()) MUSTER_RETURN_IF_ERROR(lower(graph));
   return Finish(std::move(graph));
 }
@@ -47,10 +50,12 @@ absl::StatusOr<std::shared_ptr<const Plan>> Compiler::Finish(FlowGraph graph) {
   }
   MUSTER_RETURN_IF_ERROR(graph.Tidy());
   MUSTER_RETURN_IF_ERROR(RaiseLoops(graph, *this));
+  HideReplacedOps(graph, ops());
   MUSTER_RETURN_IF_ERROR(Simplify(graph, *this));
   for (const OpTable::Rewrite& optimize : ops().optimizations()) {
     MUSTER_RETURN_IF_ERROR(optimize(graph));
   }
+  RevealReplacedOps(graph);
   MUSTER_RETURN_IF_ERROR(graph.Tidy());
   MUSTER_ASSIGN_OR_RETURN(std::shared_ptr<const Plan> plan, Plan::Emit(graph, *this));
   plan_bytes_ += plan->MemorySize();

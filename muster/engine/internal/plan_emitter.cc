@@ -142,7 +142,8 @@ class PlanEmitter {
     MUSTER_ASSIGN_OR_RETURN(instruction.kernel, compiler_.MakeKernel(node));
     instruction.inputs = EmitOperands(index);
     if (!instruction.stateful && state.guards.empty()) {
-      instruction.reads = ReadsOnlyShapes(node.op) ? Plan::Reads::kShapes : Plan::Reads::kInputs;
+      const bool reads_shapes = ReadsOnlyShapes(node.op) && !op->replaces;
+      instruction.reads = reads_shapes ? Plan::Reads::kShapes : Plan::Reads::kInputs;
     }
     if (instruction.reads == Plan::Reads::kShapes && !plan_->specializations_) {
       plan_->specializations_ = std::make_shared<Specializations>();

@@ -11,24 +11,27 @@
 namespace muster::internal {
 namespace {
 
+// The errors of a secure select go to the driver, so they must not hold a client's keys.
+bool IsSecure(const Step& select) { return select.operands.size() > 2; }
+
 absl::Status CheckKeys(const Step& step, const Value& keys) {
   if (!keys.is_tensor() || keys.tensor().dtype() != DType::kInt32 || keys.tensor().rank() != 1 ||
       keys.tensor().size() == 0) {
     return InvalidArgument("a client's keys must be an int32 vector that is not empty, but are ",
-                           Quote(keys.ToString()));
+                           keys.is_tensor() ? keys.tensor().TypeString() : "no tensor");
   }
   // Each slice becomes a node of the client's sequence.
   if (keys.tensor().size() > GetLimits().max_graph_nodes) {
     return ResourceExhausted("a client has ", keys.tensor().size(), " keys, above the limit of ",
                              GetLimits().max_graph_nodes, " (max-graph-nodes)");
   }
-  if (step.operands.size() < 3) return absl::OkStatus();
+  if (!IsSecure(step)) return absl::OkStatus();
   MUSTER_RETURN_IF_ERROR(
       Annotate(step.operands[2].CheckType(Type::Tensor(DType::kInt32)), "max key"));
   const int32_t largest = step.operands[2].tensor().scalar<int32_t>();
   for (const int32_t key : keys.tensor().values<int32_t>()) {
     if (key < 0 || key > largest) {
-      return InvalidArgument("the key ", key, " is outside the range from 0 to ", largest);
+      return InvalidArgument("a key is outside the range from 0 to ", largest);
     }
   }
   return absl::OkStatus();
@@ -81,9 +84,7 @@ absl::StatusOr<Value> ClientSteps::RunStep(int index, int64_t offset, Members& m
   for (const int input : step.inputs) {
     MUSTER_ASSIGN_OR_RETURN(elements.emplace_back(), members.Take(input));
   }
-  Value tuple = Value::Tuple(std::move(elements), step.names);
-  MUSTER_RETURN_IF_ERROR(Extent::Of(tuple).Check());
-  return tuple;
+  return CheckedTuple(std::move(elements), step.names);
 }
 
 absl::StatusOr<Value> ClientSteps::Resolve(const Value& member, const CancelToken& cancel) {
@@ -99,8 +100,14 @@ absl::StatusOr<Value> ClientSteps::Select(int index, const Value& keys, const Ca
     std::optional<Value> slice = slices_.Find({index, key});
     if (!slice) {
       // The random key follows the slice, so it does not matter which client asks first.
-      MUSTER_ASSIGN_OR_RETURN(slice, caller_.Call(step.operands[1], TupleOf(step.operands[0], key),
-                                                  step.key.Derive(key), cancel));
+      absl::StatusOr<Value> selected = caller_.Call(
+          step.operands[1], TupleOf(step.operands[0], key), step.key.Derive(key), cancel);
+      if (!selected.ok() && IsSecure(step) && !cancel.cancelled()) {
+        return Error(selected.status().code(),
+                     "the function of a secure select failed for one of the keys; its message is "
+                     "withheld, as it may hold the key, and federated_select shows it");
+      }
+      MUSTER_ASSIGN_OR_RETURN(slice, std::move(selected));
       slices_.Insert({index, key}, *slice, slice->MemorySize());
     }
     slices.push_back(*std::move(slice));

@@ -92,6 +92,7 @@ absl::StatusOr<Value> TakeValue(TermPointer term) {
     MUSTER_ASSIGN_OR_RETURN(values.emplace_back(),
                             TakeValue(sole ? std::move(part) : TermPointer(part)));
   }
+  MUSTER_RETURN_IF_ERROR(CheckNames(values.size(), term->names));
   Value tuple = Value::Tuple(std::move(values), term->names);
   if (term->kind == Kind::kTuple) return tuple;
   return Bind(LiftFreeNames(term->value.computation()), tuple);

@@ -8,6 +8,7 @@
 #include "muster/builder/internal/reductions.h"
 #include "muster/executors/internal/builtins.h"
 #include "muster/executors/internal/calls.h"
+#include "muster/executors/internal/merge_analysis.h"
 #include "muster/executors/internal/pass_codec.h"
 #include "muster/executors/internal/pass_trace.h"
 #include "muster/executors/internal/secure_sums.h"
@@ -184,7 +185,11 @@ class IntrinsicCall {
     constexpr Kind kLocal = Kind::kUnplaced;
     MUSTER_ASSIGN_OR_RETURN(const auto parts,
                             Arguments({Kind::kClients, kLocal, kLocal, kLocal, kLocal}));
-    return Fold(Sink::Kind::kOrdered, parts[0], {parts[1], parts[2], parts[3]}, parts[4]);
+    std::vector<PlacedPointer> operands = {parts[1], parts[2], parts[3]};
+    MUSTER_ASSIGN_OR_RETURN(const PlacedPointer fold,
+                            ExpectUnplaced(MakeTuple(operands, {}), uri_));
+    operands.push_back(CallAtServer(Constant(IntrinsicValue(kIsMergeSoundUri)), fold, call_.key));
+    return Fold(Sink::Kind::kOrdered, parts[0], operands, parts[4]);
   }
 
   PlacedPointer Fold(Sink::Kind kind, const PlacedPointer& members,
@@ -287,6 +292,7 @@ class IntrinsicCall {
     const Cell::Work work = [runner = call_.planner.cohort().runner, locates = uri_ == kLocateUri](
                                 std::vector<Value> inputs,
                                 const CancelToken& cancel) -> Pending<Value> {
+      if (locates && !inputs[0].is_tuple()) return InvalidArgument(kLocateUri, " takes a tuple");
       if (locates) return runner->Locate(std::move(inputs[0]), cancel);
       MUSTER_ASSIGN_OR_RETURN(Pass pass, DecodePass(inputs[0]));
       auto reply = [timeline = pass.timeline](PassResult result) -> absl::StatusOr<Value> {

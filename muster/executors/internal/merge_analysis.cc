@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <set>
 #include <utility>
 
 #include "muster/base/internal/lru_cache.h"
@@ -20,8 +21,15 @@ namespace {
 enum class Combiner : uint8_t { kKeep, kSum, kMin, kMax };
 using Combiners = std::optional<std::vector<Combiner>>;
 
+struct Verdict {
+  Combiners combiners;
+  std::set<std::string> ops;  // Those that the functions use.
+};
+
 // The function as an acyclic graph with no calls or identities left, and one result a state leaf.
-std::optional<FlowGraph> Trace(const Value& function, const Type& parameter, size_t num_leaves) {
+// Adds the ops that it uses to `ops`.
+std::optional<FlowGraph> Trace(const Value& function, const Type& parameter, size_t num_leaves,
+                               std::set<std::string>& ops) {
   absl::StatusOr<FlatFunction> flat = Flatten(function, parameter);
   if (!flat.ok()) return std::nullopt;
   const Graph graph(std::move(flat->nodes), std::move(flat->library));
@@ -30,10 +38,9 @@ std::optional<FlowGraph> Trace(const Value& function, const Type& parameter, siz
   const GraphCut cut{flat->feeds, BoundTensors(flat->result)};
   if (!RefuseUnknownOps(graph, cut, compiler.ops()).ok()) return std::nullopt;
   absl::StatusOr<FlowGraph> flow = ImportCut(graph, cut, compiler.ops());
-  if (!flow.ok() || flow->results.size() != num_leaves || !flow->Tidy().ok() ||
-      !RaiseLoops(*flow, compiler).ok() || !Simplify(*flow, compiler).ok()) {
-    return std::nullopt;
-  }
+  if (!flow.ok() || flow->results.size() != num_leaves || !flow->Tidy().ok()) return std::nullopt;
+  for (const FlowNode& node : flow->nodes) ops.insert(node.op);
+  if (!RaiseLoops(*flow, compiler).ok() || !Simplify(*flow, compiler).ok()) return std::nullopt;
   return *std::move(flow);
 }
 
@@ -97,13 +104,16 @@ bool MergeAgrees(const FlowGraph& graph, const std::vector<Combiner>& combiners)
          });
 }
 
-Combiners Judge(const Type& state, size_t num_leaves, const Value& accumulate, const Value& merge) {
+Verdict Judge(const Type& state, size_t num_leaves, const Value& accumulate, const Value& merge) {
+  Verdict verdict;
   const std::optional<FlowGraph> adding =
-      Trace(accumulate, Type::Tuple({state, Type::OfPlacements()}), num_leaves);
-  Combiners combiners = adding ? JudgeAccumulate(*adding) : std::nullopt;
-  if (!combiners) return std::nullopt;
-  const std::optional<FlowGraph> merging = Trace(merge, Type::Tuple({state, state}), num_leaves);
-  return merging && MergeAgrees(*merging, *combiners) ? combiners : std::nullopt;
+      Trace(accumulate, Type::Tuple({state, Type::OfPlacements()}), num_leaves, verdict.ops);
+  const Combiners combiners = adding ? JudgeAccumulate(*adding) : std::nullopt;
+  if (!combiners) return {};
+  const std::optional<FlowGraph> merging =
+      Trace(merge, Type::Tuple({state, state}), num_leaves, verdict.ops);
+  if (merging && MergeAgrees(*merging, *combiners)) verdict.combiners = combiners;
+  return verdict;
 }
 
 // The structure of a state of tensors, as a type, and those tensors.
@@ -129,9 +139,10 @@ bool IsAllZeros(const Tensor& tensor) {
 
 }  // namespace
 
-bool IsMergeSound(const Value& zero, const Value& accumulate, const Value& merge) {
+bool IsMergeSound(const Value& zero, const Value& accumulate, const Value& merge,
+                  const OpTable& ops) {
   constexpr size_t kRemembered = 1024;
-  static auto* const verdicts = new LruCache<Digest, Combiners>(kRemembered);
+  static auto* const verdicts = new LruCache<Digest, std::shared_ptr<const Verdict>>(kRemembered);
 
   std::vector<const Tensor*> leaves;
   const std::optional<Type> state = Outline(zero, leaves);
@@ -141,10 +152,14 @@ bool IsMergeSound(const Value& zero, const Value& accumulate, const Value& merge
                          .AddDigest(accumulate.computation().digest())
                          .AddDigest(merge.computation().digest())
                          .Finish();
-  const std::optional<Combiners> known = verdicts->Find(key);
-  const Combiners combiners =
-      known ? *known : verdicts->Insert(key, Judge(*state, leaves.size(), accumulate, merge));
-  if (!combiners) return false;
+  std::shared_ptr<const Verdict> verdict = verdicts->Find(key).value_or(nullptr);
+  if (!verdict) {
+    verdict = std::make_shared<const Verdict>(Judge(*state, leaves.size(), accumulate, merge));
+    verdicts->Insert(key, verdict);
+  }
+  const Combiners& combiners = verdict->combiners;
+  const auto is_replaced = [&](const std::string& op) { return ops.IsReplaced(op); };
+  if (!combiners || std::ranges::any_of(verdict->ops, is_replaced)) return false;
   for (size_t leaf = 0; leaf < leaves.size(); ++leaf) {
     if ((*combiners)[leaf] == Combiner::kSum && !IsAllZeros(*leaves[leaf])) return false;
   }

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <string_view>
+
+#include "muster/engine/op_table.h"
 #include "muster/values/value.h"
 
 namespace muster::internal {
@@ -12,7 +15,14 @@ namespace muster::internal {
 // with a term that reads no combined leaf. `merge` combines it in the same way, and a summed leaf
 // starts at zero.
 //
-// The verdicts on the last 1,024 pairs of functions are remembered. Safe on any thread.
-bool IsMergeSound(const Value& zero, const Value& accumulate, const Value& merge);
+// The proof relies on the standard meaning of ops, so it fails for functions that use one which
+// `ops` replaces. The verdicts on the last 1,024 pairs of functions are remembered. Safe on any
+// thread.
+bool IsMergeSound(const Value& zero, const Value& accumulate, const Value& merge,
+                  const OpTable& ops);
+
+// (<zero, accumulate, merge> -> bool): IsMergeSound, as an intrinsic of the eager executor, which
+// is the one that knows the ops.
+inline constexpr std::string_view kIsMergeSoundUri = "muster_is_merge_sound";
 
 }  // namespace muster::internal

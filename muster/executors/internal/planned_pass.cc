@@ -5,7 +5,6 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "muster/base/status.h"
-#include "muster/executors/internal/merge_analysis.h"
 #include "muster/executors/internal/post_order.h"
 #include "muster/executors/observer.h"
 
@@ -159,10 +158,10 @@ Pending<Value> RunPass(const std::shared_ptr<Cohort>& cohort, const std::vector<
   std::vector<bool> collects;
   for (Sink& sink : prepared.pass.sinks) {
     collects.push_back(sink.kind == Sink::Kind::kCollect);
-    if (sink.kind == Sink::Kind::kOrdered &&
-        IsMergeSound(sink.zero(), sink.accumulate(), sink.merge())) {
-      sink.kind = Sink::Kind::kTree;
-    }
+    if (sink.kind != Sink::Kind::kOrdered) continue;
+    const bool merge_is_sound = sink.operands.back() == Value(true);
+    sink.operands.pop_back();
+    if (merge_is_sound) sink.kind = Sink::Kind::kTree;
   }
   Pending<PassResult> running = collects.empty()
                                     ? Pending<PassResult>(PassResult())

@@ -31,7 +31,8 @@ struct Recipe {
 
 // A sink that has no pass yet.
 struct PendingSink {
-  Sink::Kind kind = Sink::Kind::kCollect;  // kOrdered leaves the choice to IsMergeSound.
+  // A kOrdered sink has a last operand, the result of IsMergeSound. If true, it becomes a kTree.
+  Sink::Kind kind = Sink::Kind::kCollect;
   RecipePointer recipe;
   std::vector<CellPointer> operands;
   RandomKey key;

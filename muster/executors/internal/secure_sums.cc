@@ -1,11 +1,14 @@
 #include "muster/executors/internal/secure_sums.h"
 
+#include <limits>
 #include <mutex>
 #include <utility>
 
 #include "muster/base/internal/log.h"
 #include "muster/executors/internal/calls.h"
 #include "muster/values/internal/dispatch.h"
+
+// No error here may hold a client's input, or a sum over only some clients: it goes to the driver.
 
 namespace muster::internal {
 namespace {
@@ -22,6 +25,15 @@ constexpr std::string_view kReport = "muster_secure_report";
 
 constexpr int kMostBits = 62;
 __extension__ using Wide = __int128;
+
+absl::Status DoesNotFit(DType dtype) {
+  return InvalidArgument("the result of a secure sum does not fit in ", dtype,
+                         "; use a wider dtype or a smaller bound");
+}
+
+absl::Status WrongStructure() {
+  return InvalidArgument("a secure sum got a value that does not have its type");
+}
 
 absl::StatusOr<uint64_t> ReadBound(const Value& bound, std::string_view part) {
   if (!bound.is_tensor() || bound.tensor().size() != 1 || !IsInteger(bound.tensor().dtype())) {
@@ -43,14 +55,14 @@ absl::StatusOr<uint64_t> ReadBound(const Value& bound, std::string_view part) {
   return static_cast<uint64_t>(part == kStartBitwidth ? (Wide{1} << number) - 1 : number);
 }
 
-// Gives each leaf of the sum zeros, and a uint64 bound of its own.
+// Gives each leaf of the sum zeros, and a bound of its own.
 absl::Status Start(const Type& type, const Value& bound, std::string_view part, Value& sum,
                    Value& bounds) {
   if (type.is_tensor() && IsInteger(type.dtype()) && type.shape().has_rank()) {
     // An unknown size is empty until the first client shows it.
     Shape shape = type.shape().sizes();
     for (int64_t& size : shape) size = std::max<int64_t>(size, 0);
-    MUSTER_ASSIGN_OR_RETURN(sum, Tensor::Zeros(type.dtype(), shape));
+    MUSTER_ASSIGN_OR_RETURN(sum, Tensor::Zeros(DType::kUInt64, shape));
     MUSTER_ASSIGN_OR_RETURN(bounds, ReadBound(bound, part));
     return absl::OkStatus();
   }
@@ -63,25 +75,26 @@ absl::Status Start(const Type& type, const Value& bound, std::string_view part, 
     MUSTER_RETURN_IF_ERROR(
         Start(type.elements()[i], per_element ? bound[i] : bound, part, sums[i], each_bound[i]));
   }
-  sum = Value::Tuple(std::move(sums), type.names());
+  sum = Value::Tuple(std::move(sums));
   bounds = Value::Tuple(std::move(each_bound));
   return absl::OkStatus();
 }
 
 template <typename T>
 absl::Status AddElements(Tensor& sum, const Tensor& term, Wide bound, std::string_view part) {
-  const bool modular = part == kAddModular || part == kMergeModular;
+  const bool modular = (part == kAddModular || part == kMergeModular) && bound > 0;
   const bool bounded = part == kAddBounded;
   const T* next = term.data<T>();
-  for (T& total : sum.mutable_values<T>()) {
-    const T input = *next++;
-    if (bounded && (Wide{input} < 0 || Wide{input} > bound)) {
-      return InvalidArgument("the input ", input,
-                             " of a secure sum is outside the range from 0 to ",
+  for (uint64_t& total : sum.mutable_values<uint64_t>()) {
+    const Wide input{*next++};
+    if (bounded && (input < 0 || input > bound)) {
+      return InvalidArgument("an input of a secure sum is outside the range from 0 to ",
                              static_cast<uint64_t>(bound));
     }
-    const Wide exact = Wide{total} + Wide{input};
-    total = static_cast<T>(modular && bound > 0 ? (exact % bound + bound) % bound : exact);
+    Wide exact = total + input;
+    if (modular) exact = (exact % bound + bound) % bound;
+    if (exact > std::numeric_limits<uint64_t>::max()) return DoesNotFit(DType::kUInt64);
+    total = static_cast<uint64_t>(exact);
   }
   return absl::OkStatus();
 }
@@ -91,11 +104,12 @@ absl::StatusOr<Value> AddTensors(Tensor sum, const Tensor& term, uint64_t bound,
   if (sum.size() == 0 && sum.rank() == term.rank()) {
     MUSTER_ASSIGN_OR_RETURN(sum, Tensor::Zeros(sum.dtype(), term.shape()));
   }
-  if (sum.dtype() != term.dtype() || sum.shape() != term.shape()) {
-    return InvalidArgument("a secure sum of ", sum.TypeString(), " got ", term.TypeString());
+  if (sum.dtype() != DType::kUInt64 || !IsInteger(term.dtype())) return WrongStructure();
+  if (sum.shape() != term.shape()) {
+    return InvalidArgument("a secure sum of shape ", sum.shape(), " got ", term.TypeString());
   }
   sum.MakeUnique();
-  MUSTER_RETURN_IF_ERROR(Dispatch(kIntegers, sum.dtype(), [&]<typename T>() {
+  MUSTER_RETURN_IF_ERROR(Dispatch(kIntegers, term.dtype(), [&]<typename T>() {
     return AddElements<T>(sum, term, bound, part);
   }));
   return sum;
@@ -110,14 +124,41 @@ absl::StatusOr<Value> Add(Value sum, const Value& term, const Value& bounds,
   if (!sum.is_tuple() || !term.is_tuple() || !bounds.is_tuple() ||
       sum.elements().size() != term.elements().size() ||
       sum.elements().size() != bounds.elements().size()) {
-    return InvalidArgument("a secure sum got ", Quote(term.ToString()), ", which has another type");
+    return WrongStructure();
   }
-  const Names names = sum.names();
   std::vector<Value> sums = std::move(sum).TakeParts();
   for (size_t i = 0; i < sums.size(); ++i) {
     MUSTER_ASSIGN_OR_RETURN(sums[i], Add(std::move(sums[i]), term[i], bounds[i], part));
   }
-  return Value::Tuple(std::move(sums), names);
+  return Value::Tuple(std::move(sums));
+}
+
+template <typename T>
+absl::Status Narrow(const Tensor& sum, Tensor& narrow) {
+  T* next = narrow.mutable_data<T>();
+  for (const uint64_t total : sum.values<uint64_t>()) {
+    if (!std::in_range<T>(total)) return DoesNotFit(narrow.dtype());
+    *next++ = static_cast<T>(total);
+  }
+  return absl::OkStatus();
+}
+
+// The sum, in the dtypes and with the names of `type`.
+absl::StatusOr<Value> Report(const Value& sum, const Type& type) {
+  if (type.is_tensor() && sum.is_tensor() && sum.tensor().dtype() == DType::kUInt64) {
+    MUSTER_ASSIGN_OR_RETURN(Tensor narrow, Tensor::Allocate(type.dtype(), sum.tensor().shape()));
+    MUSTER_RETURN_IF_ERROR(Dispatch(kIntegers, type.dtype(),
+                                    [&]<typename T>() { return Narrow<T>(sum.tensor(), narrow); }));
+    return narrow;
+  }
+  if (!type.is_tuple() || !sum.is_tuple() || sum.elements().size() != type.elements().size()) {
+    return WrongStructure();
+  }
+  std::vector<Value> elements(type.elements().size());
+  for (size_t i = 0; i < elements.size(); ++i) {
+    MUSTER_ASSIGN_OR_RETURN(elements[i], Report(sum[i], type.elements()[i]));
+  }
+  return Value::Tuple(std::move(elements), type.names());
 }
 
 }  // namespace
@@ -125,25 +166,31 @@ absl::StatusOr<Value> Add(Value sum, const Value& term, const Value& bounds,
 SecureSumParts MakeSecureSum(std::string_view uri, const Type& member) {
   const bool modular = uri == "federated_secure_modular_sum";
   const bool bitwidth = uri == "federated_secure_sum_bitwidth";
-  const std::string start(modular ? kStartModular : bitwidth ? kStartBitwidth : kStart);
-  // The start's type only carries the type of the sum.
-  return SecureSumParts{Computation(Computation::Intrinsic{start}, Type::Function(Type(), member)),
-                        IntrinsicValue(modular ? kAddModular : kAddBounded),
-                        IntrinsicValue(modular ? kMergeModular : kMerge), IntrinsicValue(kReport)};
+  // The start and the report must know the type of the sum, which their own type carries.
+  const auto typed = [&](std::string_view part) {
+    return Computation(Computation::Intrinsic{std::string(part)}, Type::Function(Type(), member));
+  };
+  return {.start = typed(modular    ? kStartModular
+                         : bitwidth ? kStartBitwidth
+                                    : kStart),
+          .accumulate = IntrinsicValue(modular ? kAddModular : kAddBounded),
+          .merge = IntrinsicValue(modular ? kMergeModular : kMerge),
+          .report = typed(kReport)};
 }
 
 bool IsSecureSumPart(std::string_view uri) { return uri.starts_with(kPrefix); }
 
 absl::StatusOr<Value> CallSecureSumPart(const Computation& part, std::optional<Value> argument) {
   const std::string_view uri = part.As<Computation::Intrinsic>()->uri;
-  if (uri.starts_with(kStart) && argument && part.type() && part.type()->is_function()) {
+  const bool typed = part.type() && part.type()->is_function();
+  if (uri.starts_with(kStart) && argument && typed) {
     Value sum;
     Value bounds;
     MUSTER_RETURN_IF_ERROR(Start(part.type()->result(), *argument, uri, sum, bounds));
     return TupleOf(std::move(sum), std::move(bounds));
   }
   MUSTER_ASSIGN_OR_RETURN(std::vector<Value> pair, Unpack(std::move(argument), 2, uri));
-  if (uri == kReport) return std::move(pair[0]);
+  if (uri == kReport && typed) return Report(pair[0], part.type()->result());
   MUSTER_ASSIGN_OR_RETURN(std::vector<Value> state, Unpack(std::move(pair[0]), 2, uri));
   if (uri.starts_with(kMerge)) {
     MUSTER_ASSIGN_OR_RETURN(std::vector<Value> other, Unpack(std::move(pair[1]), 2, uri));

@@ -8,7 +8,8 @@
 
 namespace muster::internal {
 
-// The state is <sum, bound>. These are intrinsics that the eager executor runs.
+// The state is <sum, bound>, both in uint64, so that only the final sum must fit the members'
+// dtype. These are intrinsics that the eager executor runs.
 struct SecureSumParts {
   Value start;  // From the caller's bound to the state of no clients.
   Value accumulate;

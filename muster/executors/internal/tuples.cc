@@ -38,6 +38,18 @@ absl::Status Extent::Check() const {
   return absl::OkStatus();
 }
 
+absl::Status CheckNames(size_t count, const Names& names) {
+  if (names[count].empty()) return absl::OkStatus();
+  return InvalidArgument("a tuple of ", count, " was given more names than that");
+}
+
+absl::StatusOr<Value> CheckedTuple(std::vector<Value> elements, const Names& names) {
+  MUSTER_RETURN_IF_ERROR(CheckNames(elements.size(), names));
+  Value tuple = Value::Tuple(std::move(elements), names);
+  MUSTER_RETURN_IF_ERROR(Extent::Of(tuple).Check());
+  return tuple;
+}
+
 absl::StatusOr<size_t> ResolveSelector(const Selector& selector, size_t count, const Names& names) {
   if (const auto* const index = std::get_if<size_t>(&selector)) {
     if (*index < count) return *index;
@@ -61,9 +73,7 @@ absl::StatusOr<Value> Select(const Value& source, const Selector& selector) {
 CellPointer TupleCell(std::vector<CellPointer> elements, Names names) {
   return Cell::Derived(std::move(elements),
                        [names = std::move(names)](std::vector<Value> values, const CancelToken&) {
-                         Value tuple = Value::Tuple(std::move(values), names);
-                         const absl::Status fits = Extent::Of(tuple).Check();
-                         return fits.ok() ? Pending<Value>(std::move(tuple)) : Pending<Value>(fits);
+                         return Pending<Value>(CheckedTuple(std::move(values), names));
                        });
 }
 

@@ -22,6 +22,12 @@ struct Extent {
   int64_t elements = 1;
 };
 
+// INVALID_ARGUMENT if there are more names than a tuple of `count` elements can have.
+absl::Status CheckNames(size_t count, const Names& names);
+
+// The tuple, unless CheckNames or its Extent refuses it.
+absl::StatusOr<Value> CheckedTuple(std::vector<Value> elements, const Names& names);
+
 // The index that a selector picks in a tuple of `count` elements, or INVALID_ARGUMENT.
 absl::StatusOr<size_t> ResolveSelector(const Selector& selector, size_t count, const Names& names);
 

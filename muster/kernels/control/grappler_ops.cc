@@ -158,13 +158,22 @@ bool HasUsualSteps(const FlowNode& node) {
          (steps.size() == 2 && (IsPlainActivation(steps[1]) || steps[1] == "LeakyRelu"));
 }
 
+// Whether the fused kernel would do the work of an op that the user has replaced.
+bool HidesReplacedOp(const FlowGraph& graph, const FlowNode& node) {
+  const std::string product = node.op.substr(std::string_view("_Fused").size());
+  return graph.is_replaced(product) ||
+         std::ranges::any_of(ListAttr<std::string>(node, "fused_ops"), graph.is_replaced);
+}
+
 absl::Status Unfuse(FlowGraph& graph) {
   const size_t original_count = graph.nodes.size();
   for (size_t index = 0; index < original_count; ++index) {
     if (!graph.nodes[index].op.starts_with('_')) continue;
     const auto* const recipe = std::ranges::find(kRecipes, graph.nodes[index].op, &Recipe::op);
     if (recipe == kRecipes.end()) continue;
-    if (recipe->signature.empty() && HasUsualSteps(graph.nodes[index])) continue;
+    const FlowNode& node = graph.nodes[index];
+    if (graph.is_replaced(node.op)) continue;
+    if (recipe->signature.empty() && HasUsualSteps(node) && !HidesReplacedOp(graph, node)) continue;
     Expansion expansion(graph, index);
     MUSTER_RETURN_IF_ERROR(expansion.Finish(recipe->expand(expansion)));
   }

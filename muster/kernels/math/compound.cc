@@ -104,8 +104,12 @@ void AddCompoundOps(OpTable& ops) {
   ops.Add("AddN", "inputs* -> sum", AddN);
   ops.Add("ClipByValue", "t, clip_value_min, clip_value_max -> output", ClipByValue);
   ops.Add("Cross", "a, b -> product", Cross);
-  ops.Add("Equal", "x, y -> z", MakeEquality);
-  ops.Add("NotEqual", "x, y -> z", MakeEquality);
+  // The elementwise table has added these two, with kernels that read no attribute.
+  for (const char* const name : {"Equal", "NotEqual"}) {
+    Op equality = *ops.Find(name);
+    equality.factory = MakeEquality;
+    ops.Put(name, std::move(equality));
+  }
 }
 
 }  // namespace muster::internal

@@ -5,6 +5,7 @@
 
 #include "muster/base/internal/overloaded.h"
 #include "muster/base/status.h"
+#include "muster/executors/internal/tuples.h"
 
 namespace muster::internal {
 namespace {
@@ -67,6 +68,7 @@ Outline OfTuple(const Names& names, std::span<const Outline> elements) {
     if (!element.type || weight > kMostWeight) return {.names = names};
     types.push_back(*element.type);
   }
+  if (!CheckNames(types.size(), names).ok()) return {};
   return Of(Type::Tuple(std::move(types), names), weight);
 }
 

@@ -143,9 +143,9 @@ void CheckReductions(Executor& e, int n) {
   CHECK(got[2] == Value::AtServer(n));
   CHECK(got[3] == Value::AtServer((n + 1) / 2.0));
   CHECK(got[4].member().tensor().scalar<double>() == Approx((2 * n + 1) / 3.0));
-  CHECK_ERROR(Apply(e, all, Numbers(n, 2)), kInvalidArgument, Concat("input ", n + 1),
+  CHECK_ERROR(Apply(e, all, Numbers(n, 2)), kInvalidArgument, Concat("from 0 to ", n),
               Concat("client ", n - 1));
-  CHECK_ERROR(Apply(e, all, Numbers(n, -1)), kInvalidArgument, "input -1", "client 0");
+  CHECK_ERROR(Apply(e, all, Numbers(n, -1)), kInvalidArgument, "an input", "client 0");
 }
 
 void CheckAggregates(Executor& e, int n) {
@@ -213,7 +213,7 @@ void CheckPlacements(Executor& e, int n) {
                                      [](const Expr& t, const Expr& key) { return t + key; });
                                }),
                       Value::AtAllClients(Tensor::Vector({3}))),
-                kInvalidArgument, "key 3");
+                kInvalidArgument, "a key is outside the range from 0 to 2");
 }
 
 // The mapped lambda reads one element of a tuple whose other element is at the clients.
