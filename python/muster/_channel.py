@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import concurrent.futures
+import math
 import os
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,6 +28,12 @@ _OPTIONS = [
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.min_reconnect_backoff_ms", 4_000),
 ]
+
+# A connection is checked before a call if it has been idle for longer than a server needs to restart. On a slow
+# network it must also have been idle for several round trips, so that checking takes little of the time.
+_SHORTEST_RESTART_SECONDS = 0.005
+_IDLE_ROUND_TRIPS = 4
+_CHECKING_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -64,6 +72,8 @@ class Channel:
         self._process = os.getpid()
         self._closed = False
         self._channel = self._connect()
+        self._last_used = math.inf
+        self._round_trip: float | None = None  # The shortest so far.
 
     def _connect(self) -> Any:
         if self._credentials is None:
@@ -72,15 +82,21 @@ class Channel:
 
     def call(self, method: str, request: Rope, timeout: float | None = None) -> bytes:
         """For a request that is answered at once."""
+        joined = self._join(request)
+        timeout = self._prepare(timeout)
         try:
-            response: bytes = self._method(method)(self._join(request), timeout=timeout)
+            response: bytes = self._method(method)(joined, timeout=timeout)
         except grpc.RpcError as error:
             raise self.explain(error) from None
+        finally:
+            self._last_used = time.monotonic()
         return response
 
     def start(self, method: str, request: Rope, timeout: float | None = None) -> Any:
         """Gives gRPC's future, for `finish`."""
-        return self._method(method).future(self._join(request), timeout=timeout)
+        joined = self._join(request)
+        timeout = self._prepare(timeout)
+        return self._method(method).future(joined, timeout=timeout)
 
     def finish(self, call: Any) -> bytes:
         """Waits for the response. Whatever ends the wait, Ctrl-C above all, cancels the call."""
@@ -92,6 +108,7 @@ class Channel:
             raise concurrent.futures.CancelledError from None
         finally:
             call.cancel()
+            self._last_used = time.monotonic()
         return response
 
     def explain(self, error: Any) -> Error:
@@ -99,8 +116,7 @@ class Channel:
             return error
         if error.code() != grpc.StatusCode.UNAVAILABLE:
             return Error(error.code(), error.details() or "the server gave no reason")
-        if not self._closed:
-            self._channel = self._connect()  # The old one would fail without trying, until its back-off ends.
+        self._reconnect()
         return unavailable(f"{error.details()} [server {self._address}]")
 
     def close(self) -> None:
@@ -108,11 +124,38 @@ class Channel:
         if os.getpid() == self._process:
             self._channel.close()
 
-    def _method(self, name: str) -> Any:
+    def _prepare(self, timeout: float | None) -> float | None:
+        """Makes sure of the connection, and gives what is left of the timeout."""
         if os.getpid() != self._process:
             raise RuntimeError("a connection to Muster cannot be used after a fork; start processes with 'spawn'")
         if self._closed:
             raise RuntimeError("the connection to Muster is closed")
+        start = time.monotonic()
+        if start - self._last_used > max(_SHORTEST_RESTART_SECONDS, _IDLE_ROUND_TRIPS * (self._round_trip or 0)):
+            self._replace_if_dead(_CHECKING_SECONDS if timeout is None else min(_CHECKING_SECONDS, timeout / 2))
+        self._last_used = time.monotonic()
+        return None if timeout is None else timeout - (self._last_used - start)
+
+    def _replace_if_dead(self, timeout: float) -> None:
+        """gRPC does not read an idle connection, so it would find that the server has gone only by losing a call.
+
+        That call could not be sent again, since it may have run. So a health check, which does nothing, goes first.
+        """
+        start = time.monotonic()
+        try:
+            self._channel.unary_unary("/grpc.health.v1.Health/Check")(b"", timeout=timeout)
+        except grpc.RpcError as error:
+            if error.code() == grpc.StatusCode.UNAVAILABLE:
+                self._reconnect()
+            if error.code() != grpc.StatusCode.UNIMPLEMENTED:  # The answer of TFF's own worker.
+                return
+        self._round_trip = min(time.monotonic() - start, self._round_trip or math.inf)
+
+    def _reconnect(self) -> None:
+        if not self._closed:
+            self._channel = self._connect()  # The old one would fail without trying, until its back-off ends.
+
+    def _method(self, name: str) -> Any:
         return self._channel.unary_unary(f"/{self._service}/{name}")
 
     @staticmethod

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import secrets
+import stat
 import struct
 import zlib
 from pathlib import Path
@@ -19,6 +20,16 @@ _VERSION = 1
 _HEADER = struct.Struct("<8sII")  # The magic, the version and the number of parts.
 _SIZE = struct.Struct("<Q")
 _CHECKSUM = struct.Struct("<I")
+
+# A file with one of these would mislead whatever opens it, and may well be the user's data or program.
+_OTHER_EXTENSIONS = frozenset(
+    """
+    .7z .arrow .bmp .bz2 .cc .checkpoint .ckpt .cpp .crt .csv .db .doc .docx .eps .feather .gguf .gif .gz .h .h5 .hdf5
+    .htm .html .idx .ipynb .joblib .jpeg .jpg .json .jsonl .keras .key .mat .md .npy .npz .onnx .parquet .pb .pbtxt
+    .pdf .pem .pickle .pkl .png .ps .pt .pth .py .safetensors .sh .sqlite .svg .svgz .tar .tflite .tfrecord .tgz .tif
+    .tiff .toml .tsv .txt .webp .xls .xlsx .xml .xz .yaml .yml .zip .zst
+    """.split()
+)
 
 
 def _damaged(how: str) -> Error:
@@ -46,7 +57,9 @@ def read_computation(path: Path) -> bytes:
 
 
 def write_computation(path: Path, computation: bytes) -> None:
-    """A crash leaves the old file or the new one."""
+    """A failure or a crash leaves the old file or the new one."""
+    if path.suffix.lower() in _OTHER_EXTENSIONS:
+        raise invalid(f"{str(path)!r} has the extension of another format; a computation's file ends in .muster")
     value = _wire.nested(_values.COMPUTATION, [computation])
     body = b"".join([_HEADER.pack(_MAGIC, _VERSION, 1), _SIZE.pack(_wire.size(value)), *value])
     target = path.resolve()
@@ -55,6 +68,8 @@ def write_computation(path: Path, computation: bytes) -> None:
     temporary = target.with_name(f".muster-{secrets.token_hex(8)}")
     try:
         with temporary.open("xb") as file:
+            if target.exists():  # A private file stays private.
+                os.fchmod(file.fileno(), stat.S_IMODE(target.stat().st_mode))
             file.write(body + _CHECKSUM.pack(zlib.crc32(body)))
             file.flush()
             os.fsync(file.fileno())

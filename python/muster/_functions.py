@@ -30,7 +30,7 @@ class Function:
         return self._decode(self._channel.call("Call", self._encode(arguments), timeout))
 
     def future(self, *arguments: Any, timeout: float | None = None) -> concurrent.futures.Future[Any]:
-        """Returns at once. Cancelling the future cancels the call."""
+        """Does not wait for the result. Cancelling the future cancels the call."""
         call = self._channel.start("Call", self._encode(arguments), timeout)
         future: concurrent.futures.Future[Any] = concurrent.futures.Future()
 
@@ -78,7 +78,7 @@ class Client:
         except Error as error:
             self.close()
             if error.code() == grpc.StatusCode.UNIMPLEMENTED:
-                raise Error(error.code(), f"{address} is not a function server") from None
+                raise Error(error.code(), f"{address} is not a function server: {error.details()}") from None
             raise
         self.functions = {function.name: function for function in (Function(self._channel, one) for one in listed)}
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from processes import listening
+from restarts import restarted
 from wire_values import INT32, binary_op, fails, identity, named
 
 import muster as package
@@ -85,9 +86,18 @@ def test_a_timeout_a_cancelled_future_and_ctrl_c_each_free_the_only_thread(clien
 
 
 def test_shutdown_fails_a_waiting_call(functions):
-    with serve(functions) as (client, process):
+    with serve([*functions, "--max-wait=1e6"]) as (client, process):
         waiting = client.rows.future([1, 2])
         assert client.subtract(2, 1) == 1
         process.send_signal(signal.SIGINT)
         with fails("UNAVAILABLE"):
             waiting.result(60)
+
+
+def test_the_first_call_after_a_restart_succeeds(functions):
+    with contextlib.ExitStack() as stack:
+        server = stack.enter_context(listening("serve", *functions))
+        client = stack.enter_context(package.Client(server.address))
+        for call in client.subtract, lambda *arguments: client.subtract.future(*arguments).result(60):
+            server = stack.enter_context(restarted(server, "serve", *functions))
+            assert call(5, 3) == 2

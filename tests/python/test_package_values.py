@@ -146,6 +146,31 @@ def test_files_pass_between_python_and_the_program(make, pb, muster, tmp_path):
     assert str(package.load(tmp_path / "bare").type_signature) == "({int32}@CLIENTS -> int32@SERVER)"
 
 
+def test_saving_spares_a_file_of_another_format(tmp_path):
+    for name in "weights.npz", "data.CSV", "train.py":
+        (tmp_path / name).write_text("mine")
+        with fails("INVALID_ARGUMENT", name, ".muster"):
+            package.load(SUM_OF_SQUARES).save(tmp_path / name)
+        assert (tmp_path / name).read_text() == "mine"
+
+
+def test_saving_replaces_a_file_whole_or_not_at_all(tmp_path):
+    file = tmp_path / "f.muster"
+    file.write_text("old")
+    file.chmod(0o600)
+    program = """
+import muster, resource, sys
+squares = muster.load(sys.argv[1])
+resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+squares.save(sys.argv[2])
+"""
+    run = subprocess.run([sys.executable, "-B", "-c", program, SUM_OF_SQUARES, file], capture_output=True, text=True)
+    assert "File too large" in run.stderr
+    assert (os.listdir(tmp_path), file.read_text()) == (["f.muster"], "old")
+    package.load(SUM_OF_SQUARES).save(file)
+    assert package.load(file)([2]) == 4 and file.stat().st_mode & 0o777 == 0o600
+
+
 def test_wrong_files_are_refused(tmp_path):
     good = SUM_OF_SQUARES.read_bytes()
     for content, code, why in [
