@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import random
 import socket
@@ -24,44 +25,68 @@ __all__ = ["Pool", "start_pool"]
 # worker's port before it is back.
 _PORTS = range(20_000, 32_768)
 _REBIND_SECONDS = 10
+_PORTS_PER_WORKER = 8
 
 
 def _host(local: bool) -> str:
     return "127.0.0.1" if local else str(ray.util.get_node_ip_address())
 
 
-def _free_port(local: bool, candidates: list[int]) -> int:
+def _is_free(host: str, port: int) -> bool:
+    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # As the worker does.
+        try:
+            probe.bind((host, port))
+        except OSError:
+            return False
+    return True
+
+
+def _free_ports(local: bool, candidates: list[int]) -> list[int]:
     host = _host(local)
-    for port in candidates:
-        with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
-            try:
-                probe.bind((host, port))
-            except OSError:
-                continue
-        return port
-    raise unavailable(f"none of {len(candidates)} ports is free on {host}")
+    free = list(itertools.islice((port for port in candidates if _is_free(host, port)), _PORTS_PER_WORKER))
+    if not free:
+        raise unavailable(f"none of {len(candidates)} ports is free on {host}")
+    return free
+
+
+def _this_node() -> dict[str, Any]:
+    here = ray.get_runtime_context().get_node_id()
+    return next(node for node in ray.nodes() if node["NodeID"] == here)
+
+
+def _memory_share(cpus: int) -> int:
+    """Of the memory that Ray has for this node's tasks, as much as `cpus` is of its CPUs."""
+    resources = _this_node()["Resources"]
+    return int(resources["memory"] * cpus / resources["CPU"])
 
 
 class MusterWorker:
-    """The actor. It and its worker die together, and Ray makes it again with the same port."""
+    """The actor. It and its worker die together, and Ray makes it again with the same arguments."""
 
-    def __init__(self, local: bool, port: int, flags: list[str]) -> None:
+    def __init__(self, local: bool, ports: list[int], cpus: int, flags: list[str]) -> None:
+        """Takes the first of the ports that is free."""
         host = _host(local)
-        self._address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        if not any(flag.partition("=")[0] == "--max-memory" for flag in flags):
+            flags = [f"--max-memory={_memory_share(cpus)}", *flags]
+        if ray.get_runtime_context().was_current_actor_reconstructed:
+            # Drivers know the first port, and the worker before this one may hold it for a moment yet.
+            deadline = time.monotonic() + _REBIND_SECONDS
+            while not _is_free(host, ports[0]) and time.monotonic() < deadline:
+                time.sleep(0.2)
         self._failure: str | None = None
-        # The worker before this one may hold the port for a moment yet.
-        restarted = ray.get_runtime_context().was_current_actor_reconstructed
-        deadline = time.monotonic() + (_REBIND_SECONDS if restarted else 0)
-        while True:
+        for port in ports:
+            self._address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
             try:
                 self._worker = _process.start_worker([f"--listen={self._address}", *flags])
-                break
             except Error as error:
-                if time.monotonic() > deadline:
-                    self._failure = error.details()
+                self._failure = error.details()
+                if _is_free(host, port):  # Then another port would not help.
                     return
-                time.sleep(0.2)
-        threading.Thread(target=self._end_with_worker, daemon=True).start()
+            else:
+                self._failure = None
+                threading.Thread(target=self._end_with_worker, daemon=True).start()
+                return
 
     def _end_with_worker(self) -> None:
         self._worker.wait(None)
@@ -83,7 +108,7 @@ class Pool:
 
     @property
     def addresses(self) -> list[str]:
-        """Waits for any worker that is restarting. Its address changes only if Ray has moved it to another node."""
+        """Waits for any worker that is restarting. It keeps its address, unless its node is lost or its port taken."""
         try:
             described = ray.get([actor.describe.remote() for actor in self.actors], timeout=self._timeout)
         except ray.exceptions.GetTimeoutError:
@@ -120,8 +145,7 @@ class Pool:
 def _bundle(n: int, cpus: int, local: bool) -> dict[str, float]:
     if not local:
         return {"CPU": cpus}
-    here = ray.get_runtime_context().get_node_id()
-    node = next(node for node in ray.nodes() if node["NodeID"] == here)
+    node = _this_node()
     has = node["Resources"].get("CPU", 0)
     if has < n * cpus:
         raise invalid(
@@ -154,8 +178,9 @@ def start_pool(
     listen on the network. `flags` are further ones for `muster worker`. Raises `Error` if Ray has no room for them
     within `timeout` seconds, or if one cannot start. Like Ray's own calls, it starts Ray if `ray.init` was not called.
     """
-    if not 0 < n <= len(_PORTS) // 8 or cpus < 1:
-        raise invalid(f"a pool has 1 to {len(_PORTS) // 8} workers of at least one CPU, and not {n} of {cpus}")
+    most = len(_PORTS) // _PORTS_PER_WORKER
+    if not 0 < n <= most or cpus < 1:
+        raise invalid(f"a pool has 1 to {most} workers of at least one CPU, and not {n} of {cpus}")
     local = tls is None and not insecure
     flags = [f"--threads={cpus}", *_security_flags(tls, insecure), *flags]
     if not ray.is_initialized():
@@ -171,10 +196,10 @@ def start_pool(
             for index in range(n)
         ]
         candidates = random.SystemRandom().sample(_PORTS, len(_PORTS))
-        choose = ray.remote(_free_port)
+        choose = ray.remote(_free_ports)
         ports = ray.get([choose.options(**place).remote(local, candidates[i::n]) for i, place in enumerate(places)])
         actor = ray.remote(max_restarts=-1, max_task_retries=-1)(MusterWorker)
-        pool.actors = [actor.options(**place).remote(local, port, flags) for place, port in zip(places, ports)]
+        pool.actors = [actor.options(**place).remote(local, its, cpus, flags) for place, its in zip(places, ports)]
         _ = pool.addresses
     except BaseException:
         pool.close()

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import signal
+import socket
 import subprocess
 import tempfile
 from pathlib import Path
@@ -11,7 +12,7 @@ from pathlib import Path
 import psutil
 import ray
 from isolation import require_loopback_only
-from processes import until
+from processes import has_ended, until
 
 import muster
 
@@ -73,6 +74,30 @@ def train_through_deaths(pool):
     return hashes
 
 
+def restart_with_the_port_taken(pool):
+    (address,) = pool.addresses
+    worker = worker_at(address)
+    actor = worker.parent()
+    actor.suspend()  # So that Ray restarts nothing until the port is ours.
+    worker.kill()
+    until(lambda: has_ended(worker))
+    with until(lambda: try_to_listen(address)):
+        actor.kill()
+        until(lambda: pool.addresses != [address])
+        assert muster.Runtime(workers=pool).invoke(SQUARES, [3]) == 9
+
+
+def try_to_listen(address):
+    host, _, port = address.rpartition(":")
+    with contextlib.suppress(OSError):
+        return socket.create_server((host, int(port)))
+
+
+def memory_limit(address):
+    (flag,) = [flag for flag in worker_at(address).cmdline() if flag.startswith("--max-memory=")]
+    return flag.partition("=")[2]
+
+
 def main():
     local = [json.loads(line)["weights_hash"] for line in subprocess.check_output(TRAIN).splitlines()]
     with refusal("3 workers need 3 CPUs"):
@@ -81,6 +106,8 @@ def main():
         until(lambda: ray.available_resources().get("CPU", 0) == 0)
         with refusal("free CPUs"):
             muster.ray.start_pool(1, timeout=1)
+        half = str(int(ray.cluster_resources()["memory"] / 2))
+        assert [memory_limit(address) for address in pool] == [half, half]
         hashes = train_through_deaths(pool)
         print(f"weights_hash: {local[-1]} locally, {hashes[-1]} on Ray")
         assert hashes == local
@@ -91,6 +118,9 @@ def main():
 
     with refusal("is not a folder"):
         muster.ray.start_pool(1, flags=["--data-root=/no/such/folder"])
+    with muster.ray.start_pool(1, flags=["--max-memory=1G"]) as pool:
+        assert memory_limit(str(pool)) == "1G"
+        restart_with_the_port_taken(pool)
     with muster.ray.start_pool(1, cpus=2, insecure=True) as pool:
         assert "--threads=2" in worker_at(str(pool)).cmdline()
         assert muster.Runtime(workers=pool).invoke(SQUARES, [2]) == 4
