@@ -23,13 +23,16 @@ class Computation:
         self.type_signature = signature
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
-        """As `Runtime.invoke`, on a private worker that starts with the first such call."""
+        """As `Runtime.invoke`, on a private worker that starts with the first such call, and reads no files."""
         from muster._runtime import default_runtime
 
         return default_runtime().invoke(self, *arguments, **named)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a file for `muster.load`, `muster run` or C++'s `LoadComputation`."""
+        """Writes a file for `muster.load`, `muster run` or C++'s `LoadComputation`, whole or not at all.
+
+        Raises `Error` for a name with another format's extension, such as ".npz".
+        """
         _files.write_computation(Path(path), self.serialized)
 
     def __repr__(self) -> str:

@@ -38,13 +38,16 @@ class Options(TypedDict, total=False):
     threads: int | None
     """Compute threads; by default one for each usable core."""
     data_root: str | os.PathLike[str] | None
-    """The folder under which computations may read files; by default they read what this user can."""
+    """The folder under which computations may read files; without it they read none.
+
+    In a context of `muster.tff`, whose computations are the program's own, they read by default what this user can.
+    """
     flags: Sequence[str]
     """Further flags for `muster worker`, such as "--patience=60"."""
 
 
 def _worker_flags(options: Options) -> list[str]:
-    named: dict[str, object] = {"data-root": options.get("data_root") or "/", "threads": options.get("threads")}
+    named: dict[str, object] = {"data-root": options.get("data_root") or None, "threads": options.get("threads")}
     workers, tls = options.get("workers"), options.get("tls")
     if workers is not None:
         named["workers"] = workers if isinstance(workers, str) else ",".join(workers)
@@ -76,17 +79,22 @@ class Link:
         self.release = weakref.finalize(self, _release, sessions, worker, folder, os.getpid())
 
 
-def _start_private(flags: list[str], sample: Rope) -> Link:
+def start_private(start: Callable[[str], _process.Process], sample: Rope) -> Link:
+    """`start` takes the path of the Unix socket to listen on."""
     base = tempfile.gettempdir()
     plain = len(os.fsencode(base)) <= _MOST_FOLDER_BYTES and base.isascii() and not set(base) & set("%?#,")
     folder = tempfile.mkdtemp(prefix="muster-", dir=base if plain else "/tmp")  # Only this user can enter it.
-    address = f"unix:{folder}/socket"
+    socket = f"{folder}/socket"
     try:
-        worker = _process.start_worker([f"--listen={address}", *flags])
+        worker = start(socket)
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
-    return Link(Sessions(address, None, sample), worker, folder)
+    return Link(Sessions(f"unix:{socket}", None, sample), worker, folder)
+
+
+def _start_worker(flags: list[str], sample: Rope) -> Link:
+    return start_private(lambda socket: _process.start_worker([f"--listen=unix:{socket}", *flags]), sample)
 
 
 class Connection:
@@ -155,9 +163,9 @@ def prepare(options: Options, sample: Rope) -> Connection:
         return Connection(lambda: Link(Sessions(address, options.get("tls"), sample)))
     flags = _worker_flags(options)
     if seed is None:
-        return Connection(lambda: _start_private(flags, sample))
+        return Connection(lambda: _start_worker(flags, sample))
     if not 0 <= operator.index(seed) < 2**64:
         raise invalid(f"the seed {seed} is not from 0 to 2**64 - 1")
     # A worker counts its calls from zero, so with the same seed its replacement would draw the same noise again.
     seeds = itertools.count(int(seed), 0x9E3779B97F4A7C15)
-    return Connection(lambda: _start_private([*flags, f"--seed={next(seeds) % 2**64}"], sample))
+    return Connection(lambda: _start_worker([*flags, f"--seed={next(seeds) % 2**64}"], sample))

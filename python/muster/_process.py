@@ -12,7 +12,7 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,10 +27,11 @@ _STOPPING_SECONDS = 5
 # Outside our process group, a worker does not get the terminal's Ctrl-C. A session of its own would also take it out of
 # our share of the CPUs, where Linux schedules by session.
 _APART: dict[str, Any] = {"process_group": 0} if sys.version_info >= (3, 11) else {"start_new_session": True}
-_INFORMATION = re.compile(r"\[[^]]*\] \[muster\] \[info\]")
+_INFORMATION = re.compile(r"\[[^]]*\] \[muster\] \[info\] ")
+_PRINTED = re.compile(f"{_INFORMATION.pattern}print: ")
 
 
-def _stop(process: subprocess.Popen[bytes], owner: int) -> None:
+def _stop(process: subprocess.Popen[bytes], log_ended: threading.Event, owner: int) -> None:
     if os.getpid() != owner:  # A fork must leave its parent's worker alone.
         return
     try:
@@ -40,6 +41,7 @@ def _stop(process: subprocess.Popen[bytes], owner: int) -> None:
     finally:
         process.kill()
         process.wait()
+    log_ended.wait(_STOPPING_SECONDS)  # Python may be about to exit, with the last printed lines still in the pipe.
 
 
 def _signal_name(number: int) -> str:
@@ -82,17 +84,21 @@ class _Watcher(threading.Thread):
     def _take(self, line: str) -> None:
         self.log.append(line.rstrip())
         # Warnings, and what graphs print, are the user's to see. A failure to start is raised instead.
-        if self.listening and not _INFORMATION.match(line):
+        printed = _PRINTED.match(line)
+        if printed:  # The log keeps each message on one line, which a printed matrix is not meant for.
+            line = line[printed.end() :].replace(r"\x0a", "\n").replace(r"\x09", "\t")
+        if self.listening and (printed or not _INFORMATION.match(line)):
             with contextlib.suppress(Exception):  # The worker would block if we stopped reading.
                 sys.stderr.write(line)
+                sys.stderr.flush()
         self.listening = self.listening or "listening on" in line
 
 
 class Process:
     """A server that has started. It is stopped when this object goes, or when Python exits."""
 
-    def __init__(self, command: Sequence[str], ready: Callable[[], bool] | None = None) -> None:
-        """Waits until `ready`, or by default until the log says that it listens. Raises `Error` if it cannot start."""
+    def __init__(self, command: Sequence[str]) -> None:
+        """Waits until the log says that it listens. Raises `Error` if it cannot start."""
         self._watcher = watcher = _Watcher(command)
         watcher.start()
         watcher.launched.wait()
@@ -100,14 +106,13 @@ class Process:
             raise unavailable(f"the worker cannot start: {watcher.failure}")
         self._process = watcher.process
         self.pid = watcher.process.pid
-        self.stop = weakref.finalize(self, _stop, watcher.process, os.getpid())
+        self.stop = weakref.finalize(self, _stop, watcher.process, watcher.ended, os.getpid())
         try:
-            self._wait_until(ready or (lambda: watcher.listening))
+            self._wait_until_listening()
         except BaseException:
             self._process.kill()
             self.stop()
             raise
-        watcher.listening = True
 
     def wait(self, seconds: float | None) -> bool:
         """Whether it has ended within that time."""
@@ -124,9 +129,9 @@ class Process:
         log = "".join(f"\n  {line}" for line in list(self._watcher.log))
         return unavailable(f"{cause}. Its last log lines:{log}" if log else f"{cause}. It logged nothing.")
 
-    def _wait_until(self, ready: Callable[[], bool]) -> None:
+    def _wait_until_listening(self) -> None:
         start = busy = time.monotonic()
-        while not ready():
+        while not self._watcher.listening:
             if self.wait(0.005):
                 self._watcher.ended.wait(1)  # For the rest of its log.
                 raise self.obituary(" as it started")

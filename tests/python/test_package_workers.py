@@ -13,7 +13,8 @@ from pathlib import Path
 
 import psutil
 import pytest
-from processes import has_ended, until
+from processes import has_ended, listening, until
+from restarts import restarted
 from wire_values import fails
 
 import muster as package
@@ -182,6 +183,55 @@ def test_a_remote_worker_may_restart(start_worker, tmp_path):
         runtime.invoke(SQUARES, [1, 2])
     with start_worker(f"--listen={address}"), runtime:
         assert runtime.invoke(SQUARES, [1, 3]) == 10
+
+
+@pytest.mark.parametrize("option", ["address", "workers"])
+def test_the_first_call_after_a_restart_succeeds(option):
+    with listening("worker") as worker, package.Runtime(**{option: worker.address}) as runtime:
+        assert runtime.invoke(SQUARES, [1, 2]) == 5
+        with restarted(worker, "worker"):
+            assert runtime.invoke(SQUARES, [1, 3]) == 10
+
+
+def of_a_text(pb, op):
+    """A computation of type (str -> str). It gives the op's output, or its own argument if the op has none."""
+    nodes = [
+        {"name": "text", "op": "Placeholder", "attr": {"dtype": {"type": "DT_STRING"}}},
+        {"name": "op", "op": op, "input": ["text"]},
+        {"name": "result", "op": "Identity", "input": ["text", "^op"] if op == "PrintV2" else ["op"]},
+    ]
+    graph = pb.graph.GraphDef(node=nodes).SerializeToString()
+    leaf = {
+        "graph_def": {"type_url": "type.googleapis.com/tensorflow.GraphDef", "value": graph},
+        "parameter": {"tensor": {"tensor_name": "text:0"}},
+        "result": {"tensor": {"tensor_name": "result:0"}},
+    }
+    text = {"tensor": {"dtype": "DT_STRING"}}
+    signature = {"function": {"parameter": text, "result": text}}
+    return package.Computation(pb.value.Computation(type=signature, leaf=leaf).SerializeToString())
+
+
+def test_a_computation_reads_files_only_under_a_data_root(pb, tmp_path):
+    read = of_a_text(pb, "ReadFile")
+    (tmp_path / "root").mkdir()
+    inside, outside = tmp_path / "root" / "note", tmp_path / "note"
+    inside.write_text("shared")
+    outside.write_text("private")
+    with package.Runtime() as runtime:
+        for invoke in read, lambda path: runtime.invoke(read, path):
+            with pytest.raises(package.Error, match="data.root"):
+                invoke(str(inside))
+    with package.Runtime(data_root=tmp_path / "root") as runtime:
+        assert runtime.invoke(read, str(inside)) == b"shared"
+        with pytest.raises(package.Error, match="outside"):
+            runtime.invoke(read, str(outside))
+
+
+def test_what_a_graph_prints_reaches_stderr_before_python_exits(pb, tmp_path):
+    of_a_text(pb, "PrintV2").save(tmp_path / "print.muster")
+    program = r"import muster, sys; muster.load(sys.argv[1])('[[1 2]\n [3 4]]')"
+    run = subprocess.run([sys.executable, "-c", program, tmp_path / "print.muster"], capture_output=True, text=True)
+    assert (run.returncode, run.stderr) == (0, "[[1 2]\n [3 4]]\n")
 
 
 def test_a_pool_and_a_remote_worker_under_mutual_tls(start_worker, tmp_path):

@@ -178,6 +178,11 @@ def test_fallback_warns_once_with_all_the_missing_ops():
         for _ in range(2):
             smoothed, length = both([np.float32([3, 1, 2])] * 2, [np.int32(8000)] * 2)
             assert (smoothed.tolist(), length) == ([6, 3, 3], 100)
+        # TFF's worker listens on every interface that it has, so it must have none of ours.
+        (stock,) = [child for child in psutil.Process().children() if child.name() == "worker_binary"]
+        assert os.readlink(f"/proc/{stock.pid}/ns/net") != os.readlink("/proc/self/ns/net")
+    with pytest.raises(muster.Error, match="reads any file"):
+        muster.tff.create_context(fallback=True, data_root=".")
     (warning,) = [one for one in caught if "TFF's own worker" in str(one.message)]
     assert "IsotonicRegression" in str(warning.message) and "EncodeWav" in str(warning.message)
     assert warning.filename == __file__
@@ -195,6 +200,7 @@ input()
         assert python.stdout.readline() == b"2.0\n"
         workers = psutil.Process(python.pid).children()
         assert sorted(worker.name() for worker in workers) == ["muster", "worker_binary"]
+        workers = psutil.Process(python.pid).children(recursive=True)
         python.kill()
         until(lambda: all(map(has_ended, workers)))
 
@@ -229,3 +235,29 @@ def test_the_runner_needs_no_edit_and_a_seed_repeats_the_whole_run(tmp_path):
     assert first.returncode == 7, first.stderr
     assert first.stdout == second.stdout and first.stdout.startswith("['--seed', 'x']")
     assert len(set(first.stdout.split()[2:])) == 8
+
+
+def test_the_runner_leaves_tensorflow_unstarted_and_shows_prints_and_other_contexts(tmp_path):
+    (tmp_path / "program.py").write_text("""
+import sys, numpy as np, tensorflow as tf, tensorflow_federated as tff
+(cpu,) = tf.config.list_physical_devices("CPU")
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 3)
+tff.backends.native.set_sync_local_cpp_execution_context()
+tff.backends.test.create_async_test_cpp_execution_context()
+
+@tff.tensorflow.computation(np.float32)
+@tf.function
+def report(loss):
+    tf.print("client loss", loss)
+    return loss
+
+print(len(tf.config.list_logical_devices("CPU")), report(1.5))
+print("builds its own", file=sys.stderr)
+for _ in range(2):
+    tff.framework.SyncExecutionContext(tff.framework.local_cpp_executor_factory())
+""")
+    command = [sys.executable, "-m", "muster.tff", "--seed=1", tmp_path / "program.py"]
+    run = subprocess.run(command, capture_output=True, text=True, timeout=900)
+    assert run.stdout == "3 1.5\n", run.stderr
+    assert "client loss 1.5\n" in run.stderr
+    assert [part.count("executor factory") for part in run.stderr.split("builds its own")] == [0, 1]

@@ -61,6 +61,8 @@ def main() -> None:
         parser.error(f"there is no file {program!r}")
     if arguments.tls_ca is None and (arguments.tls_cert or arguments.tls_key):
         parser.error("--tls-cert and --tls-key need --tls-ca")
+    if arguments.fallback and arguments.data_root:
+        parser.error("--fallback does not go with --data-root, since TFF's own worker reads any file")
     try:
         options = _options(arguments)
         prepare(options, [])  # Finds a wrong option before TensorFlow's slow import.

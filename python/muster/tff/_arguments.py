@@ -7,6 +7,7 @@ import concurrent.futures
 from typing import Any
 
 import numpy as np
+from google.protobuf import text_format
 from tensorflow_federated.python.core.impl.executors.cardinalities_utils import infer_cardinalities
 from tensorflow_federated.python.core.impl.utils.tensorflow_utils import make_data_set_from_elements
 
@@ -16,10 +17,30 @@ from muster._wire import Rope
 from muster.tff import _datasets
 from muster.tff._library import tf, tff
 
+# The graph of tf.data.Dataset.range(0, 0). Making that dataset would start TensorFlow's runtime, after which a program
+# can no longer choose its devices and threads.
+_EMPTY_DATASET = """
+node { name: "zero" op: "Const"
+       attr { key: "dtype" value { type: DT_INT64 } }
+       attr { key: "value" value { tensor { dtype: DT_INT64 int64_val: 0 } } } }
+node { name: "one" op: "Const"
+       attr { key: "dtype" value { type: DT_INT64 } }
+       attr { key: "value" value { tensor { dtype: DT_INT64 int64_val: 1 } } } }
+node { name: "range" op: "RangeDataset" input: ["zero", "zero", "one"]
+       attr { key: "output_types" value { list { type: DT_INT64 } } }
+       attr { key: "output_shapes" value { list { shape {} } } } }
+node { name: "dataset" op: "_Retval" input: "range"
+       attr { key: "T" value { type: DT_VARIANT } }
+       attr { key: "index" value { i: 0 } } }
+"""
+
 
 def sample() -> Rope:
     """Shows the worker the forms of tensor and sequence that TFF reads."""
-    return _encode((True, tf.data.Dataset.range(0)), tff.to_type((np.bool_, tff.SequenceType(np.int64))))
+    element_type = tff.types.serialize_type(tff.TensorType(np.int64)).SerializeToString()
+    graph = text_format.Parse(_EMPTY_DATASET, tf.compat.v1.GraphDef()).SerializeToString()
+    parts = [_encode(True, tff.TensorType(np.bool_)), _values.of_dataset_graph(element_type, graph)]
+    return _values.of_tuple([None, None], parts)
 
 
 def count_clients(value: Any, wanted: Any) -> int | None:

@@ -11,7 +11,7 @@ import grpc
 
 from muster._computation import Computation
 from muster._connection import Options, prepare
-from muster._errors import Error
+from muster._errors import Error, invalid
 from muster._sessions import Call, Cancellation
 from muster._wire import Message
 from muster.tff import _arguments
@@ -29,6 +29,11 @@ class Invoker:
     """A worker, which several contexts may share. Unless `start` is called, it starts with the first invocation."""
 
     def __init__(self, options: Options, fallback: bool) -> None:
+        if fallback and options.get("data_root"):
+            raise invalid("`fallback` does not go with `data_root`, since TFF's own worker reads any file")
+        if options.get("address") is None and not options.get("data_root"):
+            # The computations are the program's own, so they read what the program can, as on TFF's worker.
+            options = {**options, "data_root": "/"}
         sample = _arguments.sample()
         self._connection = prepare(options, sample)
         self._fallback = Fallback(sample) if fallback else None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import socket
 import subprocess
 import sys
 import threading
@@ -15,38 +14,20 @@ from typing import Any
 
 from muster import _program
 from muster._computation import Computation
-from muster._connection import Connection, Link
+from muster._connection import Connection, Link, start_private
 from muster._errors import Error
 from muster._process import Process
-from muster._sessions import Sessions
 from muster._wire import Rope
 from muster.tff._library import computation_pb2, tf, tff
 
 _CALLER_LEVEL = 6  # From `announce` up to the program that called the computation.
 
-# Becomes the program in its arguments, which Linux then kills when the thread that started it ends.
-_TIED_TO_PARENT = """
-import ctypes, os, signal, sys
-PR_SET_PDEATHSIG = 1
-ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-if os.getppid() == int(sys.argv[1]):
-    os.execv(sys.argv[2], sys.argv[2:])
-"""
-
-
-def _is_listening(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
 
 def _start_stock_worker(sample: Rope) -> Link:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    launcher = Path(__file__).with_name("_stock_worker.py")
     program = Path(tff.__file__).parent / "data" / "worker_binary"
-    command = [sys.executable, "-I", "-S", "-c", _TIED_TO_PARENT, str(os.getpid()), str(program), f"--port={port}"]
-    worker = Process(command, ready=lambda: _is_listening(port))
-    return Link(Sessions(f"127.0.0.1:{port}", None, sample), worker)
+    command = [sys.executable, "-I", "-S", str(launcher), str(os.getpid()), str(program)]
+    return start_private(lambda socket: Process([*command, socket]), sample)
 
 
 def _missing_ops(computation: Computation) -> set[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.abc
 import importlib.util
 import sys
@@ -14,6 +15,23 @@ if TYPE_CHECKING:
     from muster._connection import Options
 
 _TFF = "tensorflow_federated"
+
+
+def _announce_other_contexts(context_type: Any) -> None:
+    """A context that is built from an executor factory runs where the factory says, which the user may not expect."""
+    initialize = context_type.__init__
+
+    @functools.cache
+    def announce() -> None:
+        line = "muster.tff: a context built from an executor factory runs on that factory's workers, such as TFF's own"
+        print(f"{line}, and not on the Muster worker that this command starts", file=sys.stderr)
+
+    @functools.wraps(initialize)
+    def announce_and_initialize(*arguments: Any, **named: Any) -> None:
+        announce()
+        initialize(*arguments, **named)
+
+    context_type.__init__ = announce_and_initialize
 
 
 def _take_over(options: Options, default_num_clients: int, fallback: bool) -> None:
@@ -42,6 +60,7 @@ def _take_over(options: Options, default_num_clients: int, fallback: bool) -> No
     for backend, word in (tff.backends.native, "local"), (tff.backends.test, "test"):
         replace(backend, f"sync_{word}", Context)
         replace(backend, f"async_{word}", AsyncContext)
+    _announce_other_contexts(tff.framework.AsyncExecutionContext)  # Each SyncExecutionContext makes one too.
 
 
 class _Hook(importlib.abc.MetaPathFinder):
