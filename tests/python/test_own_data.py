@@ -126,6 +126,7 @@ SAME_AS_CLEAN = {
     "thousands commas": text_of(renumbered(lambda n: f"{float(n):,}")),
     "thousands points": text_of(renumbered(lambda n: f"{float(n):,}".translate({44: ".", 46: ","})), delimiter=";"),
     "accountants' numbers": text_of(renumbered(lambda n: f"(€{n[1:]})" if n[0] == "-" else f"€ {n}")),
+    "wide digits": text_of().translate({48 + i: 0xFF10 + i for i in range(10)}),
     "typeset minus": text_of().replace("-", "\u2212"),
     "all quoted, with spaces between": text_of(quoting=csv.QUOTE_ALL).replace('","', '" , "'),
     "spaces as separators": text_of(delimiter=" "),

@@ -121,7 +121,7 @@ def test_possible_identifier_needs_a_choice(read, refusal, name, cells):
     assert len(read(table({name: cells}), "--number-columns", name or 1)["features"]) == 2
 
 
-@pytest.mark.parametrize("form", ["{} mm", "{}kg", "{} kg/m2", "{}°C", "{} rooms", "CHF {}", "₹{}", "{},5 mg"])
+@pytest.mark.parametrize("form", ["{} mm", "{}kg", "{} kg/m2", "{}°C", "{} rooms", "{} fl oz", "CHF {}", "₹{}", "{},5 mg"])
 def test_numbers_in_one_unit_are_numbers(read, form):
     cells = ["NA", *(form.format(170 + i % 5) for i in ROWS[1:])]
     found = read(table({"size": cells}), "--missing=fill")
@@ -136,6 +136,7 @@ NO_CATEGORIES = [
     ([f"2024-01-01 {i // 60}:{i % 60:02}" for i in ROWS], "is a date or a time"),
     (cycle("500 mg", "1 g", "2 g"), "is a number with a unit"),
     ([f"{110 + i % 30}/{70 + i % 3}" for i in ROWS], "look like measurements"),
+    ([f"pH {6 + i % 30 / 10}" for i in ROWS], "look like measurements"),
     ([f"5 ft {i % 12} in" for i in ROWS], "look like measurements"),
     ([i % 41 if i % 3 == 0 else "unknown" for i in ROWS], "look like measurements"),
     ([f"seen on visit {i}, and well" for i in ROWS], "different"),
@@ -200,7 +201,7 @@ def test_marker_is_missing_among_texts(read, refusal, marker, flags):
     assert "200 rows" in read(content, *flags, "--not-missing", marker)["log"]
 
 
-@pytest.mark.parametrize("pair", [("aB3", "Ab3"), ("250.0", "250"), ("1e3", "1000"), ("007", "7"), ("St", "St.")])
+@pytest.mark.parametrize("pair", [("aB3", "Ab3"), ("250.0", "250"), ("1e3", "1000"), ("07", "7"), ("1.10", "1.1")])
 def test_lookalike_client_ids_need_a_choice(read, refusal, pair):
     ids = cycle(*pair, "other")
     for content in table({"site": ids}), {"a": A, "site": ids, "y": LABELS}:
@@ -228,6 +229,17 @@ BRANDS = table({"a": None, "brand": cycle("Shell", "BP"), "b": A, "c": RISING, "
 )  # fmt: skip
 def test_last_row_is_left_out_only_if_it_holds_the_totals(read, last, rows):
     assert f"{rows} rows" in read(BRANDS + last)["log"]
+
+
+def test_stray_number_is_no_class(read, refusal):
+    assert "row 202, column 'label': '100' lies far" in refusal(BRANDS + "Total,9,9,100\nBP,1,1,1")
+    assert "--header-row" in refusal("400,410\n" + table({"label": cycle(0, 1)}, header=False))
+    assert "looks like a measurement" in refusal("a,price\n1,100\n2,170\n3,120\n")
+    assert read(BRANDS + "BP,1,1,None", "--missing=drop")["classes"] == [0, 1]
+
+
+def test_sparse_codes_are_no_identifier(refusal):
+    assert "too many for categories" in refusal(table({"cabin": [f"C{i}" * (i % 2) for i in ROWS]}))
 
 
 def test_last_row_in_doubt_needs_a_choice(read, refusal):

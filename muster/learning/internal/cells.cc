@@ -35,6 +35,16 @@ std::optional<double> ParsePlain(std::string_view text) {
   return number;
 }
 
+// Unicode's own normalisation would also turn "5²" into "52".
+std::string ToAsciiNumber(std::string_view text) {
+  static constexpr std::array<std::pair<absl::string_view, absl::string_view>, 20> kReplacements = {
+      {{"\u2212", "-"}, {"\u00A0", " "}, {"\u202F", " "}, {"\u2019", "'"}, {"€", "$"},
+       {"£", "$"},      {"¥", "$"},      {"－", "-"},     {"．", "."},     {"，", ","},
+       {"０", "0"},     {"１", "1"},     {"２", "2"},     {"３", "3"},     {"４", "4"},
+       {"５", "5"},     {"６", "6"},     {"７", "7"},     {"８", "8"},     {"９", "9"}}};
+  return absl::StrReplaceAll(ToAbsl(text), kReplacements);
+}
+
 // Takes what stands around the digits off `text`, and gives the factor that it means.
 double TakeSigns(std::string_view& text) {
   const auto take = [&](std::string_view before, std::string_view after) {
@@ -92,7 +102,7 @@ bool IsKnownUnit(std::string_view unit) {
   static const RE2 kUnit(Concat(
       kCurrency, R"(|[°º℃℉‰µμ"'′″].*|\pL*/\pL.*|[ghlmstLVW]|)",
       R"((?i:[cdkmn]m[23²³]?|m[23²³]|[kmnu]g|mcg|[cdm]l|[mn]s|[kmg]?hz|[kmgt]i?b|[km]?wh|[km][vw]|)",
-      R"([hkm]?pa|mmhg|m?mol|k?cal|kj|bpm|rpm|ppm|mph|kph|psi|db|iu|ft|in|mi|oz|px|)",
+      R"([hkm]?pa|mm ?hg|fl oz|sq (ft|m)|m?mol|k?cal|kj|bpm|rpm|ppm|mph|kph|psi|db|iu|ft|in|mi|oz|px|)",
       R"((lb|sec|second|min|minute|hr|hour|day|wk|week|month|yr|year|mile|gram|meter|metre)s?))"));
   return Matches(unit, kUnit);
 }
@@ -135,18 +145,12 @@ std::optional<double> ParseNumber(std::string_view cell, char decimal_mark) {
   if (decimal_mark == '.' || cell.find('.') == std::string_view::npos) {
     if (const std::optional<double> plain = ParsePlain(cell)) return plain;
   }
-  if (std::ranges::none_of(cell, IsDigit)) return {};
   std::string ascii;
   if (!IsAscii(cell)) {
-    ascii = absl::StrReplaceAll(ToAbsl(cell), {{"\u2212", "-"},
-                                               {"\u00A0", " "},
-                                               {"\u202F", " "},
-                                               {"\u2019", "'"},
-                                               {"€", "$"},
-                                               {"£", "$"},
-                                               {"¥", "$"}});
+    ascii = ToAsciiNumber(cell);
     cell = FromAbsl(absl::StripAsciiWhitespace(ascii));
   }
+  if (std::ranges::none_of(cell, IsDigit)) return {};
   const double factor = TakeSigns(cell);
   const std::optional<std::string> digits = Ungroup(cell, decimal_mark);
   const std::optional<double> number = digits ? ParsePlain(*digits) : std::nullopt;
@@ -169,7 +173,7 @@ std::string_view SymbolOf(std::string_view number) {
 
 std::optional<Quantity> Quantity::Parse(std::string_view cell) {
   constexpr std::string_view kNumber = R"(([-+−]?[.,]?\d(?:[\d.,'\pZ]*\d)?(?:[eE][-+]?\d+)?))";
-  static const RE2 kUnitAfter(Concat(kNumber, R"((\pZ*)([^\d\pZ.,+-][^\d\pZ]{0,15}[23]?))"));
+  static const RE2 kUnitAfter(Concat(kNumber, R"((\pZ*)([^\d\pZ.,+-][^\d]{0,30}[23]?))"));
   static const RE2 kCurrencyBefore(Concat("(", kCurrency, R"()\pZ*)", kNumber));
   const re2::StringPiece text(cell.data(), cell.size());
   re2::StringPiece number;
@@ -211,7 +215,8 @@ bool IsDateOrTime(std::string_view cell) {
 bool IsMadeOfNumbers(std::string_view cell) {
   static const RE2 kRange(R"([(\[]\d[\d.]*, ?\d[\d.]*\]|\d[\d.,]* ?(-|–|to) ?\d[\d.,]*[^\d]*)");
   static const RE2 kNumbers(
-      R"([^\pL\d]{0,4}\d+(([^\pL\d]+|\pZ*\pL{1,4}\pZ+|[eh])\d+)*[^\d]{0,16}[23]?)");
+      R"([^\pL\d]{0,4}\d+(([^\pL\d]+|\pZ*\pL{1,4}\pZ+|[eh])\d+)*[^\d]{0,32}[23]?|)"
+      R"(\pL{1,8}[ =:]+\d+[.,]\d+|PT\d[\dHMS.]*)");
   return Matches(cell, kNumbers) && !Matches(cell, kRange);
 }
 

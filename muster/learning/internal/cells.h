@@ -40,8 +40,8 @@ struct Quantity {
 // Whether it is a date or a time of day, in any common notation.
 bool IsDateOrTime(std::string_view cell);
 
-// Whether it consists of numbers, signs and perhaps a unit, as "120/80", "<0.5" and "5 ft 11 in"
-// do. A range such as "20-29" names a group, and does not count.
+// Whether it consists of numbers, signs and perhaps a unit, as "120/80", "<0.5" and "pH 7.2" do.
+// A range such as "20-29" names a group, and does not count.
 bool IsMadeOfNumbers(std::string_view cell);
 
 }  // namespace muster::internal

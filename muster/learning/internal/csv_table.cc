@@ -106,7 +106,8 @@ class CsvTableReader {
       if (fields[i].empty()) continue;
       return InvalidArgument("row ", line, ", column ", i + 1, ": ", Quote(fields[i]),
                              " lies beyond the table's ", width(), " columns; a value with ",
-                             Quote({&layout_.separator, 1}), " in it needs quotes");
+                             Quote({&layout_.separator, 1}),
+                             " in it needs quotes, and each column needs a place in the header");
     }
     return absl::OkStatus();
   }

@@ -41,9 +41,14 @@ struct NormalForm {
 
   bool is_number() const { return std::isfinite(number); }
 
-  NormalForm WithoutLeadingZeros() const {
+  // Equal also for "007" and "7", and for "1.10" and "1.1".
+  NormalForm ByValue() const {
     NormalForm form = *this;
-    if (IsDigits(text)) form.text.erase(0, std::min(text.find_first_not_of('0'), text.size() - 1));
+    if (IsDigits(text)) {
+      form.text.erase(0, std::min(text.find_first_not_of('0'), text.size() - 1));
+    } else if (number != std::trunc(number) && SymbolOf(text).empty()) {
+      form.text = Concat(number);
+    }
     return form;
   }
 
@@ -57,13 +62,12 @@ struct NormalForm {
 std::pair<NormalForm, std::string> KeyOf(std::string_view spelling, const TableOptions& options) {
   if (options.match_case) return {{spelling, true}, Fold(spelling, true)};
   const NormalForm form(spelling, false);
-  return {options.merge_spellings ? form.WithoutLeadingZeros() : form, ""};
+  return {options.merge_spellings ? form.ByValue() : form, ""};
 }
 
-bool IsMissing(std::string_view spelling, Role role, const TableOptions& options) {
+bool IsMissing(std::string_view spelling, bool among_words, const TableOptions& options) {
   const std::string folded = Fold(spelling);
-  // "None" is an answer to many questions, but it is nobody's id.
-  if (!(role == Role::kClient ? MeansMissing(folded) : MeansMissingText(folded))) return false;
+  if (!(among_words ? MeansMissingText(folded) : MeansMissing(folded))) return false;
   const auto is_it = [&](const std::string& value) { return Fold(value) == folded; };
   return folded.empty() || std::ranges::none_of(options.not_missing, is_it);
 }
@@ -96,6 +100,12 @@ DataColumn CategoryBuilder::Finish(std::string name, Role role, bool declared,
                                    const TableOptions& options,
                                    std::vector<std::string>& notes) const {
   DataColumn column{.name = std::move(name), .declared = declared};
+  // "None" is an answer to many questions, but it is nobody's id, and no number.
+  const auto is_number = [](const Spelling& it) { return ParseNumber(it.text).has_value(); };
+  const auto is_word = [&](const Spelling& it) { return !MeansMissing(it.text) && !is_number(it); };
+  const bool holds_numbers = !declared && std::ranges::none_of(spellings_, is_word) &&
+                             std::ranges::any_of(spellings_, is_number);
+  const bool among_words = role != Role::kClient && !holds_numbers;
   std::vector<size_t> present;
   for (size_t i = 0; i < spellings_.size(); ++i) {
     if (role == Role::kClient && !declared && !column.doubt && IsRoundedId(spellings_[i].text)) {
@@ -104,7 +114,7 @@ DataColumn CategoryBuilder::Finish(std::string name, Role role, bool declared,
                              " looks rounded by a spreadsheet, which may have joined clients; "
                              "export the ids as text, or name the column in --category-columns")};
     }
-    if (!IsMissing(spellings_[i].text, role, options)) {
+    if (!IsMissing(spellings_[i].text, among_words, options)) {
       present.push_back(i);
     } else if (column.missing_marker.empty()) {
       column.missing_marker = Fold(spellings_[i].text, /*match_case=*/true);
@@ -139,7 +149,7 @@ void CategoryBuilder::FindLookalikes(std::span<const size_t> present, Role role,
   bool noted = false;
   for (const size_t i : present) {
     const Spelling& spelling = spellings_[i];
-    const NormalForm form = NormalForm(spelling.text, false).WithoutLeadingZeros();
+    const NormalForm form = NormalForm(spelling.text, false).ByValue();
     const auto [entry, is_new] = first_of_form.try_emplace(form, &spelling);
     const Spelling& first = *entry->second;
     if (is_new || Fold(first.text, true) == Fold(spelling.text, true)) continue;

@@ -156,7 +156,7 @@ bool NamesTheRows(const DataColumn& column) {
   static const RE2 kCode(R"([\pL#][\pL _#-]*\d[\d_-]*|[[:xdigit:]-]{16,})");
   if (!NearlyAllDiffer(column)) return false;
   if (IsIdentifierName(column.name) || Matches(Fold(column.name), kNameOfNames)) return true;
-  if (std::ssize(*column.categories) < CountFilled(column)) return false;
+  if (std::ssize(*column.categories) < column.values.size()) return false;
   const auto is_code = [](const std::string& text) {
     return Matches(text, kCode) && !IsDateOrTime(text) && !HasUnit(text);
   };
@@ -166,6 +166,7 @@ bool NamesTheRows(const DataColumn& column) {
 Verdict JudgeTexts(const DataTable& table, const DataColumn& column) {
   constexpr std::string_view kChoice = "name the column in --ignore-columns or --category-columns";
   const auto [least, greatest] = std::ranges::minmax(column.values.values<int32_t>());
+  if (greatest == DataColumn::kNoCategory) return Verdict::LeaveOut("it has no values");
   if (least == greatest) return Verdict::LeaveOut("all its values are the same");
   const int64_t count = std::ssize(*column.categories);
   const Verdict identifier = Verdict::LeaveOut(Concat(
@@ -188,6 +189,37 @@ absl::Status NoClasses(std::string_view cause) {
                          "--category-columns if they are classes");
 }
 
+std::vector<int64_t> SizesOfClasses(const DataColumn& label) {
+  std::vector<int64_t> sizes(label.categories->size());
+  for (const int32_t code : label.values.values<int32_t>()) {
+    if (code != DataColumn::kNoCategory) ++sizes[code];
+  }
+  return sizes;
+}
+
+// For a few different whole numbers, which are in rising order.
+absl::Status CheckFewNumberedClasses(const DataTable& table) {
+  const DataColumn& label = table.label;
+  const std::vector<std::string>& names = *label.categories;
+  if (names.size() < 3) return absl::OkStatus();
+  const std::vector<int64_t> sizes = SizesOfClasses(label);
+  const auto number = [&](size_t i) { return ParseNumber(names[i]).value_or(0); };
+  const size_t last = names.size() - 1;
+  if (std::ranges::max(sizes) == 1 && number(last) > 2 * static_cast<double>(names.size())) {
+    return NoClasses(Concat("each row has another number in the column ", Quote(label.name),
+                            ", so it looks like a measurement"));
+  }
+  // Such a label is a column's name, a total, or a code for a missing value.
+  const double reach = kFewCategories + 2 * std::abs(number(last - 1));
+  if (sizes[last] > 1 || number(last) <= reach) return absl::OkStatus();
+  const int64_t row = *FindRow(label, [&](std::string_view name) { return name == names[last]; });
+  return InvalidArgument(
+      Cite(table, label, row),
+      " lies far from the other labels, and no other row has it; remove the row, ",
+      row == 0 && !table.lines.empty() ? "give --header-row if it is the header, " : "",
+      "or name the column in --category-columns if it is a class");
+}
+
 // For more than a few different whole numbers. Classes are numbered from 0 or 1, with few gaps,
 // and each has several rows. So may a count or a score be, which is why the name matters too.
 absl::Status CheckManyNumberedClasses(DataTable& table) {
@@ -204,11 +236,7 @@ absl::Status CheckManyNumberedClasses(DataTable& table) {
   if (could_be && Matches(name, kNameOfClasses)) return absl::OkStatus();
 
   // The extremes of a measurement are rare, while classes are often of about one size.
-  std::vector<int64_t> sizes(count);
-  for (const int32_t code : label.values.values<int32_t>()) {
-    if (code != DataColumn::kNoCategory) ++sizes[code];
-  }
-  const bool even = 4 * std::ranges::min(sizes) * count >= rows;
+  const bool even = 4 * std::ranges::min(SizesOfClasses(label)) * count >= rows;
   const std::string found = Concat("the column ", Quote(label.name), " has ", count,
                                    " different numbers from ", least, " to ", most);
   if (!could_be || !(even || Matches(name, kNeutralName))) {
@@ -276,8 +304,9 @@ absl::Status CheckLabelsAreClasses(DataTable& table) {
                               Quote(names[label.values.data<int32_t>()[*row]]),
                               " is not a whole number, so it does not look like a class"));
     }
-    if (std::ssize(names) > kFewCategories && !FindRow(label, HasUnit)) {
-      return CheckManyNumberedClasses(table);
+    if (!FindRow(label, HasUnit)) {
+      if (std::ssize(names) > kFewCategories) return CheckManyNumberedClasses(table);
+      MUSTER_RETURN_IF_ERROR(CheckFewNumberedClasses(table));
     }
   }
   if (const std::optional<std::string> found = FindMeasurement(table, label)) {

@@ -28,7 +28,7 @@ absl::Status CheckClasses(DataTable& table, std::span<const int64_t> rows) {
   if (present < 2 || std::ssize(counts) > Examples::kMaxClasses) {
     return InvalidArgument("training needs from 2 to ", Examples::kMaxClasses,
                            " classes, and the usable rows have ", present, " in the column ",
-                           Quote(label.name));
+                           Quote(label.name), "; see --label-column");
   }
   const auto lone =
       std::ranges::find_if(rows, [&](int64_t row) { return counts[codes[row]] == 1; });
