@@ -44,13 +44,14 @@ spec:
           image: muster
           args:
             - worker
-            - --listen=0.0.0.0
+            # Every address of the pod, IPv4 and IPv6.
+            - --listen=[::]
             - --port=10000
             - --tls-cert=/tls/tls.crt
             - --tls-key=/tls/tls.key
             - --tls-client-ca=/tls/ca.crt
             - --health-port=10001
-            - --metrics-listen=0.0.0.0
+            - --metrics-listen=[::]
             - --metrics-port=9464
             - --drain-timeout=25
             - --log-format=json

@@ -17,6 +17,7 @@
 #include <boost/asio/post.hpp>
 
 #include "muster/base/internal/counters.h"
+#include "muster/base/internal/process_limits.h"
 #include "muster/base/internal/subnormals.h"
 #include "muster/base/pending.h"
 #include "muster/base/status.h"
@@ -115,7 +116,9 @@ struct Queue {
 
 class Scheduler::Pool {
  public:
-  Pool(int size, bool counted) : size_(size), counted_(counted) {}
+  Pool(int size, bool counted) : size_(size), counted_(counted) {
+    threads_.reserve(size);  // A running thread must not be dropped for lack of memory.
+  }
 
   uint64_t posted() const { return queue_->posted; }
 
@@ -137,7 +140,13 @@ class Scheduler::Pool {
   int spare() const { return idle() + queue_->board.watchers(); }
   bool RunsThisThread() const { return queue_->tasks.get_executor().running_in_this_thread(); }
 
+  // Throws ProcessLimitReached if the pool has no thread and cannot start one.
+  void StartFirstThread() {
+    if (started_ == 0) Grow(1);
+  }
+
   void Post(Task task) {
+    StartFirstThread();
     const int wanted = std::min(size_, ++queue_->unfinished);
     ++queue_->posted;
     if (started_ < wanted) Grow(wanted);
@@ -171,11 +180,16 @@ class Scheduler::Pool {
     const std::lock_guard lock(mutex_);
     pid_t none = 0;
     process_with_threads.compare_exchange_strong(none, getpid());
-    for (; started_ < wanted; ++started_) {
-      threads_.emplace_back([queue = queue_, computes = counted_] {
-        on_compute_thread = computes;
-        queue->tasks.run();
-      });
+    try {
+      for (; started_ < wanted; ++started_) {
+        threads_.push_back(internal::StartThread([queue = queue_, computes = counted_] {
+          on_compute_thread = computes;
+          queue->tasks.run();
+        }));
+      }
+    } catch (const internal::ProcessLimitReached&) {
+      // No result depends on the number of threads, so the work goes on with those that there are.
+      if (started_ == 0) throw;
     }
   }
 
@@ -212,8 +226,18 @@ const std::shared_ptr<Scheduler>& Scheduler::Default() {
 }
 
 int Scheduler::threads() const { return compute_->size(); }
-void Scheduler::Post(Task task) { compute_->Post(std::move(task)); }
-void Scheduler::PostBlocking(Task task) { blocking_->Post(std::move(task)); }
+
+// Each pool gets a thread before the other has any work. If the system allows few threads, one pool
+// could otherwise take them all, and a task could not post to the other.
+void Scheduler::Post(Task task) {
+  blocking_->StartFirstThread();
+  compute_->Post(std::move(task));
+}
+
+void Scheduler::PostBlocking(Task task) {
+  compute_->StartFirstThread();
+  blocking_->Post(std::move(task));
+}
 
 void Scheduler::ParallelFor(int64_t count, absl::FunctionRef<void(int64_t)> tile) {
   const int64_t helpers = std::min<int64_t>({count - 1, compute_->spare(), threads() - 1});
@@ -221,6 +245,7 @@ void Scheduler::ParallelFor(int64_t count, absl::FunctionRef<void(int64_t)> tile
     for (int64_t i = 0; i < count; ++i) tile(i);
     return;
   }
+  blocking_->StartFirstThread();
   const auto run = std::make_shared<TileRun>(count, tile);
   compute_->FindHelpers(run, helpers);
   run->TakeTiles();

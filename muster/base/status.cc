@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "muster/base/internal/memory_limit.h"
+#include "muster/base/internal/process_limits.h"
 
 namespace muster {
 
@@ -30,6 +31,8 @@ absl::Status StatusFromCurrentException() {
     throw;
   } catch (const internal::MemoryLimitExceeded&) {
     return internal::MemoryLimitError();
+  } catch (const internal::ProcessLimitReached& error) {
+    return ResourceExhausted(error.what());
   } catch (const std::bad_alloc&) {
     return ResourceExhausted("out of memory");
   } catch (const std::length_error&) {

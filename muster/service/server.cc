@@ -39,7 +39,9 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(std::shared_ptr<ExecutorFa
                                                       const ServerOptions& options,
                                                       std::vector<internal::Door> doors) {
   if (!factory) return InvalidArgument("a server needs a factory or an executor");
-  MUSTER_ASSIGN_OR_RETURN(const internal::ListenOptions listen, internal::ToListenOptions(options));
+  ServerOptions guarded = options;
+  guarded.own_user_only = options.own_user_only.value_or(true);
+  MUSTER_ASSIGN_OR_RETURN(const internal::ListenOptions listen, internal::ToListenOptions(guarded));
   auto parts = std::make_unique<Parts>();
   parts->sessions = std::make_shared<internal::SessionTable>(std::move(factory), options);
   doors.push_back(MakeExecutorDoor(parts->sessions));

@@ -21,13 +21,19 @@ struct Door;
 
 struct ServerOptions {
   // "HOST:PORT" or "unix:PATH". Port 0 takes any free one. "localhost" listens on both loopback
-  // addresses if it is given a port, and otherwise on 127.0.0.1.
+  // addresses if it is given a port, and otherwise on 127.0.0.1. "0.0.0.0" is every IPv4 address,
+  // and "[::]" every address of both families.
   std::string address = "localhost:0";
 
   // An address that other machines can reach needs mutual TLS, or else `insecure`. An admitted
   // driver may spend the server's CPU and memory, and read what its executors can read.
   std::optional<TlsOptions> tls;
   bool insecure = false;
+
+  // Whether a server that has neither refuses this machine's other users, with PERMISSION_DENIED.
+  // If it is not set, a Server does, since it cannot tell what files its executors read. A function
+  // server does if `engine` has a data root.
+  std::optional<bool> own_user_only;
 
   // With a seed, the nth call that comes without a random key gets RandomKey::FromSeed(seed, n).
   std::optional<uint64_t> seed;
@@ -36,7 +42,8 @@ struct ServerOptions {
   absl::Duration lease = absl::Seconds(60);
 
   // A connection with a call in progress is pinged after this much silence, and is dropped if the
-  // answer takes as long again.
+  // answer takes as long again. Any connection is dropped once the other machine has been silent,
+  // or has taken none of what is sent to it, for 90 times as long. Being idle never ends one.
   absl::Duration keepalive = absl::Seconds(20);
 
   // Beyond each of these limits a request fails with RESOURCE_EXHAUSTED.
@@ -77,7 +84,8 @@ class Server {
   };
 
   // Each session gets its executor from the factory. Fails with INVALID_ARGUMENT for a bad option,
-  // and with UNAVAILABLE if it cannot listen.
+  // with UNAVAILABLE if it cannot listen, and with RESOURCE_EXHAUSTED if the process may have too
+  // few descriptors or threads. It raises the process's soft limit on descriptors to the hard one.
   static absl::StatusOr<std::unique_ptr<Server>> Start(std::shared_ptr<ExecutorFactory> factory,
                                                        const ServerOptions& options = {});
 

@@ -5,7 +5,8 @@
 
 namespace muster {
 
-// Paths of PEM files, which are read once, when the server or the executor is made.
+// Paths of PEM files. They are checked when the server or the executor is made, and are read again
+// for the first connection after they change, so a renewed certificate needs no restart.
 struct TlsOptions {
   // This end's certificate, with any intermediate ones after it, and its private key. A server
   // needs both; a driver, only for mutual TLS.

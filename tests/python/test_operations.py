@@ -152,7 +152,7 @@ def test_metrics_count_what_happened(pb, workers, data):
     with fails("NOT_FOUND"):
         session.compute(99)
 
-    compute = 'method="Compute",service="muster.v1.ExecutorService"'
+    compute = 'grpc_service="muster.v1.ExecutorService",method="Compute"'
     expected = {
         f'muster_calls_total{{code="OK",{compute}}}': 1,
         f'muster_calls_total{{code="NOT_FOUND",{compute}}}': 1,

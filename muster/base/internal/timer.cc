@@ -1,12 +1,14 @@
 #include "muster/base/internal/timer.h"
 
 #include <algorithm>
-#include <thread>
+#include <memory>
 #include <utility>
 
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/steady_timer.hpp>
+
+#include "muster/base/internal/process_limits.h"
 
 namespace muster::internal {
 namespace {
@@ -14,9 +16,16 @@ namespace {
 // Never destroyed, so that a timer may outlive main.
 boost::asio::io_context& TimerContext() {
   static boost::asio::io_context* const context = [] {
-    auto* made = new boost::asio::io_context(1);
-    std::thread([made, guard = boost::asio::make_work_guard(*made)] { made->run(); }).detach();
-    return made;
+    // Asio opens these for its first timer, and its own error would not name the limit.
+    constexpr int kReactorDescriptors = 3;
+    if (const absl::Status room = CheckFreeDescriptors(kReactorDescriptors); !room.ok()) {
+      throw ProcessLimitReached(room);
+    }
+    auto made = std::make_unique<boost::asio::io_context>(1);
+    StartThread([context = made.get(), guard = boost::asio::make_work_guard(*made)] {
+      context->run();
+    }).detach();
+    return made.release();
   }();
   return *context;
 }

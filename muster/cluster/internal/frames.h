@@ -21,6 +21,9 @@ struct Hello {
   int to = 0;
   std::vector<Member> members;
   bool isolated = false;
+  // Only the master has this, and it is not sent: its links then say
+  // ConnectOptions::for_another_user.
+  bool for_another_user = false;
 };
 
 struct Census {

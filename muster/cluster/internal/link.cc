@@ -12,7 +12,9 @@ namespace {
 // What the other end refused keeps its code. Any other end of a link is a task's being gone.
 absl::Status AsLoss(const ClientCall::Outcome& outcome) {
   if (outcome.status.ok()) return absl::UnavailableError("it has left the session");
-  if (outcome.from_muster && absl::IsResourceExhausted(outcome.status)) return outcome.status;
+  const bool refused =
+      absl::IsResourceExhausted(outcome.status) || absl::IsPermissionDenied(outcome.status);
+  if (outcome.from_muster && refused) return outcome.status;
   return absl::UnavailableError(outcome.status.message());
 }
 

@@ -55,6 +55,7 @@ absl::StatusOr<std::shared_ptr<Link>> Mesh::LinkTo(int64_t member) {
   }
   MUSTER_ASSIGN_OR_RETURN(ConnectOptions options,
                           ToConnectOptions(address, host_->options().dialling));
+  options.for_another_user = place_.for_another_user;
   Hello hello = self() == kMaster ? place_ : Hello{.session = place_.session};
   hello.from = self();
   hello.to = static_cast<int>(member);

@@ -10,6 +10,7 @@
 #include <cctype>
 #include <cerrno>
 #include <charconv>
+#include <cstddef>
 #include <cstring>
 #include <system_error>
 #include <utility>
@@ -21,53 +22,10 @@ namespace {
 
 constexpr std::string_view kUnixPrefix = "unix:";
 
-struct SocketAddress {
-  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage); }
-  sockaddr_storage storage{};
-  socklen_t size = 0;
-};
-
 absl::Status LastError() { return absl::UnavailableError(std::generic_category().message(errno)); }
-
-absl::StatusOr<std::vector<SocketAddress>> Resolve(const Address& address) {
-  std::vector<SocketAddress> all;
-  const auto add = [&](const void* found, socklen_t size) {
-    std::memcpy(&all.emplace_back().storage, found, size);
-    all.back().size = size;
-  };
-  if (address.is_unix()) {
-    sockaddr_un local{.sun_family = AF_UNIX};
-    address.path.copy(local.sun_path, sizeof(local.sun_path) - 1);
-    add(&local, sizeof(local));
-    return all;
-  }
-  const addrinfo hints{.ai_socktype = SOCK_STREAM};
-  addrinfo* first = nullptr;
-  const int error = getaddrinfo(address.host.c_str(), Concat(address.port).c_str(), &hints, &first);
-  if (error != 0) return absl::UnavailableError(gai_strerror(error));
-  for (const addrinfo* found = first; found != nullptr; found = found->ai_next) {
-    add(found->ai_addr, found->ai_addrlen);
-  }
-  freeaddrinfo(first);
-  return all;
-}
 
 Socket Open(const SocketAddress& address) {
   return Socket(socket(address.storage.ss_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
-}
-
-// gRPC would only log the cause, and would take a Unix socket's path from a live server.
-absl::Status CheckFree(const Address& address) {
-  if (address.is_unix()) {
-    const bool live = Socket::Connect(address, absl::Seconds(1)).ok();
-    return live ? absl::UnavailableError("Address already in use") : absl::OkStatus();
-  }
-  MUSTER_ASSIGN_OR_RETURN(const std::vector<SocketAddress> resolved, Resolve(address));
-  const Socket probe = Open(resolved[0]);
-  const int on = 1;
-  setsockopt(probe.descriptor(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
-  const bool bound = bind(probe.descriptor(), resolved[0].get(), resolved[0].size) == 0;
-  return bound ? absl::OkStatus() : LastError();
 }
 
 }  // namespace
@@ -125,17 +83,45 @@ absl::Status CheckExposure(const Address& address, bool mutual_tls, bool insecur
                          ", so it needs mutual TLS (--tls-client-ca) or --insecure");
 }
 
-absl::StatusOr<std::vector<Address>> ListeningAddresses(const Address& address) {
-  std::vector<Address> all = {address};
-  if (address.host == "localhost") {
-    all[0].host = "127.0.0.1";
-    if (address.port != 0 && CheckFree({.host = "::1"}).ok()) all.push_back({"::1", address.port});
+// IPv4 and IPv6 keep the port at the same place.
+constexpr size_t kPortOffset = offsetof(sockaddr_in, sin_port);
+static_assert(kPortOffset == offsetof(sockaddr_in6, sin6_port));
+
+int SocketAddress::port() const {
+  in_port_t port = 0;
+  std::memcpy(&port, reinterpret_cast<const char*>(&storage) + kPortOffset, sizeof(port));
+  return ntohs(port);
+}
+
+void SocketAddress::set_port(int port) {
+  const in_port_t big_endian = htons(static_cast<uint16_t>(port));
+  std::memcpy(reinterpret_cast<char*>(&storage) + kPortOffset, &big_endian, sizeof(big_endian));
+}
+
+bool SocketAddress::operator==(const SocketAddress& other) const {
+  return size == other.size && std::memcmp(get(), other.get(), size) == 0;
+}
+
+absl::StatusOr<std::vector<SocketAddress>> Resolve(const Address& address) {
+  std::vector<SocketAddress> all;
+  const auto add = [&](const void* found, socklen_t size) {
+    std::memcpy(&all.emplace_back().storage, found, size);
+    all.back().size = size;
+  };
+  if (address.is_unix()) {
+    sockaddr_un local{.sun_family = AF_UNIX};
+    address.path.copy(local.sun_path, sizeof(local.sun_path) - 1);
+    add(&local, sizeof(local));
+    return all;
   }
-  for (const Address& one : all) {
-    if (const absl::Status free = CheckFree(one); !free.ok()) {
-      return Error(free.code(), "cannot listen on ", one, ": ", free.message());
-    }
+  const addrinfo hints{.ai_socktype = SOCK_STREAM};
+  addrinfo* first = nullptr;
+  const int error = getaddrinfo(address.host.c_str(), Concat(address.port).c_str(), &hints, &first);
+  if (error != 0) return absl::UnavailableError(gai_strerror(error));
+  for (const addrinfo* found = first; found != nullptr; found = found->ai_next) {
+    add(found->ai_addr, found->ai_addrlen);
   }
+  freeaddrinfo(first);
   return all;
 }
 
@@ -154,6 +140,18 @@ absl::StatusOr<Socket> Socket::Connect(const Address& address, absl::Duration ti
 }
 
 Socket::Socket(Socket&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
+
+SocketAddress Socket::OwnAddress() const {
+  SocketAddress own{.size = sizeof(sockaddr_storage)};
+  getsockname(descriptor_, own.get(), &own.size);
+  return own;
+}
+
+void Socket::SetOption(int level, int name, int value) const {
+  setsockopt(descriptor_, level, name, &value, sizeof(value));
+}
+
+int Socket::Release() { return std::exchange(descriptor_, -1); }
 
 Socket::~Socket() {
   if (descriptor_ >= 0) close(descriptor_);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/socket.h>
+
 #include <string>
 #include <string_view>
 #include <vector>
@@ -26,9 +28,21 @@ struct Address {
 // Refuses an address that other machines can reach, unless drivers must prove who they are.
 absl::Status CheckExposure(const Address& address, bool mutual_tls, bool insecure);
 
-// The addresses to listen on for this one. Fails with UNAVAILABLE, naming the cause, if one of them
-// is taken or is not this machine's.
-absl::StatusOr<std::vector<Address>> ListeningAddresses(const Address& address);
+// An address as the system's calls take it.
+struct SocketAddress {
+  sockaddr* get() { return reinterpret_cast<sockaddr*>(&storage); }
+  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage); }
+  // These two are only for IPv4 and IPv6.
+  int port() const;
+  void set_port(int port);
+  bool operator==(const SocketAddress& other) const;
+
+  sockaddr_storage storage{};
+  socklen_t size = 0;
+};
+
+// Blocks, for a host name. Fails with UNAVAILABLE.
+absl::StatusOr<std::vector<SocketAddress>> Resolve(const Address& address);
 
 // A socket that closes itself.
 class Socket {
@@ -42,6 +56,13 @@ class Socket {
   ~Socket();
 
   int descriptor() const { return descriptor_; }
+  SocketAddress OwnAddress() const;
+
+  // Does nothing if this kind of socket lacks the option.
+  void SetOption(int level, int name, int value) const;
+
+  // Gives the descriptor, which the caller must then close.
+  int Release();
 
  private:
   int descriptor_;

@@ -11,6 +11,7 @@
 #include <thread>
 #include <utility>
 
+#include "muster/base/internal/process_limits.h"
 #include "muster/service/internal/grpc_support.h"
 
 namespace muster::internal {
@@ -96,7 +97,7 @@ class ClientThreads {
   };
 
   ClientThreads() {
-    for (int i = 0; i < threads_; ++i) std::thread([this] { Serve(); }).detach();
+    for (int i = 0; i < threads_; ++i) StartThread([this] { Serve(); }).detach();
   }
 
   void Serve() {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "muster/service/internal/network_start.h"
+
 namespace muster::internal {
 namespace {
 
@@ -23,6 +25,7 @@ absl::StatusOr<ConnectOptions> ToConnectOptions(const std::string& address,
     connect.keepalive = std::max(connect.keepalive, kShortestTffKeepalive);
   }
   MUSTER_ASSIGN_OR_RETURN(connect.address, Address::Parse(address));
+  MUSTER_RETURN_IF_ERROR(CheckRoomForNetwork());
   if (!options.tls) return connect;
   MUSTER_ASSIGN_OR_RETURN(TlsMaterial tls, LoadTls(*options.tls));
   if (tls.server_name.empty()) {

@@ -20,9 +20,10 @@ struct Link {
   // What a session's values fail with once it has ended for this reason.
   absl::Status Lost(const absl::Status& reason) const {
     // An address that serves something else will not get better by trying again.
-    const auto code =
-        absl::IsUnimplemented(reason) ? reason.code() : absl::StatusCode::kUnavailable;
-    return Error(code, "the worker at ", address, " is unavailable: ",
+    if (absl::IsUnimplemented(reason)) {
+      return Unimplemented("cannot use the server at ", address, ": ", reason.message());
+    }
+    return Error(absl::StatusCode::kUnavailable, "the worker at ", address, " is unavailable: ",
                  reason.message().empty() ? absl::StatusCodeToString(reason.code())
                                           : std::string(reason.message()));
   }

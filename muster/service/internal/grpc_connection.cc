@@ -12,6 +12,7 @@
 #include "muster/base/scheduler.h"
 #include "muster/service/internal/client_threads.h"
 #include "muster/service/internal/grpc_support.h"
+#include "muster/service/internal/server_kinds.h"
 #include "muster/service/internal/stalled_channels.h"
 
 namespace muster::internal {
@@ -63,6 +64,7 @@ class GrpcConnection final : public Connection,
   }
 
   absl::Duration connect_timeout() const { return options_.connect_timeout; }
+  bool for_another_user() const { return options_.for_another_user; }
 
   std::shared_ptr<ClientCall> Start(std::string_view method, std::vector<Rope> messages,
                                     Requests requests, absl::Time deadline,
@@ -71,8 +73,14 @@ class GrpcConnection final : public Connection,
   grpc::GenericStub& stub() { return stub_; }
   Attendance AttendCall() const { return attended_ ? Attendance::Begin() : Attendance(); }
 
-  // Passes the outcome on, with the cause if the server turned the connection down.
-  void Explain(ClientCall::Outcome outcome, absl::AnyInvocable<void(ClientCall::Outcome)> done) {
+  // Passes the outcome on, with the cause if the server turned the connection down, or is of
+  // another kind than the method needs.
+  void Explain(std::string_view method, ClientCall::Outcome outcome,
+               absl::AnyInvocable<void(ClientCall::Outcome)> done) {
+    if (absl::IsUnimplemented(outcome.status) && outcome.status.message().empty() &&
+        !outcome.from_muster && method != kTffProbeMethod) {
+      return IdentifyServer(std::move(done));
+    }
     if (outcome.from_muster || !absl::StartsWith(outcome.status.message(), "failed to connect")) {
       return done(std::move(outcome));
     }
@@ -90,6 +98,19 @@ class GrpcConnection final : public Connection,
   }
 
  private:
+  void IdentifyServer(absl::AnyInvocable<void(ClientCall::Outcome)> done) {
+    auto report = [done = std::move(done)](const ClientCall::Outcome& probe) mutable {
+      const absl::Status& status = probe.status;
+      if (absl::IsDeadlineExceeded(status) || absl::IsUnavailable(status)) {
+        return done({Unimplemented("it is a gRPC server, but not Muster's")});
+      }
+      done({Unimplemented(ExplainForeignServer(!absl::IsUnimplemented(status)))});
+    };
+    Start(kTffProbeMethod, std::vector<Rope>(1), Requests::kAllGiven,
+          absl::Now() + options_.connect_timeout,
+          {.on_message = [](const Received& /*message*/) {}, .on_end = std::move(report)});
+  }
+
   std::string Key() const {
     return Concat(options_.address, " ", ToMilliseconds(options_.connect_timeout), " ",
                   ToMilliseconds(options_.keepalive));
@@ -109,11 +130,13 @@ class GrpcClientCall final : public ClientCall,
   GrpcClientCall(std::shared_ptr<GrpcConnection> connection, std::string_view method,
                  absl::Time deadline, Handlers handlers)
       : connection_(std::move(connection)),
+        method_(method),
         handlers_(std::move(handlers)),
         waits_for_server_(connection_->Stalled()) {
     if (deadline != absl::InfiniteFuture()) context_.set_deadline(absl::ToChronoTime(deadline));
     // A stalled channel would fail the call for its earlier failure, without trying.
     context_.set_wait_for_ready(waits_for_server_);
+    if (connection_->for_another_user()) context_.AddMetadata(kForAnotherUser, "1");
     context_.set_initial_metadata_corked(true);  // It goes with the first message.
     stream_ =
         connection_->stub().PrepareCall(&context_, Concat("/", method), ClientPoller().queue());
@@ -181,19 +204,21 @@ class GrpcClientCall final : public ClientCall,
   }
 
   void End() {
-    ClientPoller().Start(
-        [&](void* tag) { stream_->Finish(&status_, tag); },
-        [self = shared_from_this()](bool /*ok*/) {
-          if (self->never_connected_) {
-            self->status_ = {grpc::UNAVAILABLE, "failed to connect: the server does not answer"};
-          }
-          Handlers last = std::move(self->handlers_);
-          self->connection_->Explain(FromGrpcStatus(self->status_), std::move(last.on_end));
-        });
+    ClientPoller().Start([&](void* tag) { stream_->Finish(&status_, tag); },
+                         [self = shared_from_this()](bool /*ok*/) {
+                           if (self->never_connected_) {
+                             self->status_ = {grpc::UNAVAILABLE,
+                                              "failed to connect: the server does not answer"};
+                           }
+                           Handlers last = std::move(self->handlers_);
+                           self->connection_->Explain(self->method_, FromGrpcStatus(self->status_),
+                                                      std::move(last.on_end));
+                         });
   }
 
   const std::shared_ptr<GrpcConnection> connection_;
   const Attendance attendance_ = connection_->AttendCall();
+  const std::string method_;
   Handlers handlers_;
   const bool waits_for_server_;
   Timer connect_timer_;
@@ -218,6 +243,7 @@ std::shared_ptr<ClientCall> GrpcConnection::Start(std::string_view method,
 
 std::shared_ptr<Connection> MakeConnection(ConnectOptions options, bool attended) {
   ClientPoller();  // Its queue keeps gRPC initialised, whichever thread drops the last channel.
+  if (options.tls) RenewTls(*options.tls);
   return std::make_shared<GrpcConnection>(std::move(options), attended);
 }
 

@@ -7,6 +7,7 @@
 
 #include "absl/base/config.h"
 #include "muster/base/internal/escape.h"
+#include "muster/base/internal/process_limits.h"
 #include "muster/base/scheduler.h"
 #include "muster/serialization/internal/codec.h"
 #include "muster/service/internal/failure.h"
@@ -49,7 +50,7 @@ std::string FitMessage(std::string_view message) {
 int Poller::ThreadCount() { return std::clamp(Scheduler::UsableCores() / 4, 1, 4); }
 
 void Poller::StartThreads() {
-  for (int i = ThreadCount(); i > 0; --i) threads_.emplace_back([this] { Drain(); });
+  for (int i = ThreadCount(); i > 0; --i) threads_.push_back(StartThread([this] { Drain(); }));
 }
 
 Poller::Event Poller::Next(Patience patience) {

@@ -20,6 +20,9 @@
 
 namespace muster::internal {
 
+// The metadata key of calls on a connection that is `for_another_user`.
+inline constexpr char kForAnotherUser[] = "muster-for-another-user";
+
 // A completion queue, and the network threads that drain it: one for every four cores, up to four.
 class Poller {
  public:

@@ -2,11 +2,14 @@
 // wake-ups to every message of every other service.
 
 #include <algorithm>
+#include <map>
+#include <mutex>
 #include <utility>
 
 #include "muster/proto/health.pb.h"
 #include "muster/service/internal/doors.h"
 #include "muster/service/internal/drain.h"
+#include "muster/service/internal/health.h"
 
 namespace muster::internal {
 namespace {
@@ -19,20 +22,69 @@ void SendStatus(ServerCall& call, Probe::Status status, std::optional<absl::Stat
   answer.ok() ? call.Send({*std::move(answer)}, std::move(end)) : call.End(answer.status());
 }
 
-// Tells a watcher when the process begins to drain. It lasts as long as the call does.
-void Watch(const std::shared_ptr<ServerCall>& call) {
-  struct Registrations {
-    CancelRegistration on_drain;
-    CancelRegistration on_over;
-  };
-  const auto held = std::make_shared<Registrations>();
-  held->on_drain = Draining().OnCancel([weak = std::weak_ptr(call)] {
-    if (const auto live = weak.lock()) SendStatus(*live, Probe::NOT_SERVING, std::nullopt);
+// The process's health, and the calls that watch it. Messages are sent under the lock, so that a
+// watcher gets each change once and in order.
+class Health {
+ public:
+  static Health& Get() {
+    static auto* const health = new Health;
+    return *health;
+  }
+
+  Probe::Status status() {
+    const std::lock_guard lock(mutex_);
+    return Current();
+  }
+
+  void AddStalledPorts(int count) {
+    const std::lock_guard lock(mutex_);
+    stalled_ports_ += count;
+    Announce();
+  }
+
+  void Watch(const std::shared_ptr<ServerCall>& call) {
+    {
+      const std::lock_guard lock(mutex_);
+      Announce();
+      watchers_[call];
+      SendStatus(*call, announced_, std::nullopt);
+    }
+    CancelRegistration on_over = call->over().OnCancel([this, call] {
+      std::unique_lock lock(mutex_);
+      const auto removed = watchers_.extract(call);
+      lock.unlock();
+    });
+    const std::lock_guard lock(mutex_);
+    if (const auto found = watchers_.find(call); found != watchers_.end()) {
+      found->second = std::move(on_over);
+    }
+  }
+
+ private:
+  Probe::Status Current() const {
+    return stalled_ports_ > 0 || Draining().cancelled() ? Probe::NOT_SERVING : Probe::SERVING;
+  }
+
+  void Announce() {
+    const Probe::Status status = Current();
+    if (std::exchange(announced_, status) == status) return;
+    for (const auto& [call, on_over] : watchers_) SendStatus(*call, status, std::nullopt);
+  }
+
+  std::mutex mutex_;
+  int stalled_ports_ = 0;
+  Probe::Status announced_ = Probe::SERVING;
+  std::map<std::shared_ptr<ServerCall>, CancelRegistration> watchers_;
+  const CancelRegistration on_drain_ = Draining().OnCancel([this] {
+    const std::lock_guard lock(mutex_);
+    Announce();
   });
-  held->on_over = call->over().OnCancel([held] {});
-}
+};
 
 }  // namespace
+
+void NotePortStalled() { Health::Get().AddStalledPorts(1); }
+void NotePortResumed() { Health::Get().AddStalledPorts(-1); }
 
 Door MakeHealthDoor(std::vector<std::string> services) {
   Probe::descriptor();  // Links the descriptors that reflection serves.
@@ -43,10 +95,13 @@ Door MakeHealthDoor(std::vector<std::string> services) {
       MUSTER_ASSIGN_OR_RETURN(const auto asked, in.Finish(in.TextOf(Probe::kServiceFieldNumber)));
       const bool known = std::ranges::find(services, asked) != services.end();
       if (!known && !watch) return NotFound("there is no service ", Quote(asked));
-      Probe::Status status = Draining().cancelled() ? Probe::NOT_SERVING : Probe::SERVING;
-      if (!known) status = Probe::SERVICE_UNKNOWN;
-      SendStatus(*call, status, watch ? std::nullopt : std::optional(absl::OkStatus()));
-      if (watch && status == Probe::SERVING) Watch(call);
+      if (!known) {
+        SendStatus(*call, Probe::SERVICE_UNKNOWN, std::nullopt);
+      } else if (watch) {
+        Health::Get().Watch(call);
+      } else {
+        SendStatus(*call, Health::Get().status(), absl::OkStatus());
+      }
       return absl::OkStatus();
     };
     return UnaryMethod(std::move(name), serve);

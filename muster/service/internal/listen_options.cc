@@ -20,6 +20,10 @@ absl::StatusOr<ListenOptions> ToListenOptions(const ServerOptions& options) {
   }
   const bool mutual_tls = listen.tls && !listen.tls->authorities.empty();
   MUSTER_RETURN_IF_ERROR(CheckExposure(listen.address, mutual_tls, options.insecure));
+  if (!mutual_tls && !options.insecure) {
+    const bool own_user_only = options.own_user_only.value_or(!options.engine.data_root.empty());
+    listen.other_users = own_user_only ? OtherUsers::kRefused : OtherUsers::kMarked;
+  }
   return listen;
 }
 

@@ -104,7 +104,6 @@ Pending<ProcessStatus> AskForStatus(const ConnectOptions& options, absl::Time de
     *answer = Decode(message.pieces, [](Reader& in) { return ReadStatus(in); });
   };
   handlers.on_end = [answer, promise = std::move(promise)](const ClientCall::Outcome& end) mutable {
-    if (absl::IsUnimplemented(end.status)) return promise.Set(Unimplemented("it is not Muster"));
     promise.Set(end.status.ok() ? std::move(*answer) : end.status);
   };
   Connection::Make(options)->Start(Concat(kService, "/", kMethod), std::vector<Rope>(1),

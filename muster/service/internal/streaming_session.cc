@@ -5,6 +5,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "muster/base/internal/timer.h"
+#include "muster/executors/internal/own_failure.h"
 #include "muster/proto/executor_service.pb.h"
 #include "muster/service/internal/driver_sessions.h"
 #include "muster/service/internal/failure.h"
@@ -133,6 +134,7 @@ class StreamingSession final : public RemoteSession,
   void Take(const Received& message) {
     absl::StatusOr<Answer> answer =
         Decode(message.pieces, [&](Reader& in) { return ReadAnswer(in, *assembler_); });
+    if (absl::IsResourceExhausted(answer.status())) return Lose(OwnFailure(answer.status()));
     if (!answer.ok()) return Lose(link_.Lost(answer.status()));
     if (!answer->result) return;
     if (IsSessionLost(answer->result->status())) return Lose(link_.Lost(answer->result->status()));

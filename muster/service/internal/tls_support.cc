@@ -5,14 +5,17 @@
 #include <openssl/pem.h>
 #include <openssl/ssl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #include <array>
 #include <cerrno>
 #include <fstream>
 #include <memory>
 #include <system_error>
+#include <utility>
 #include <vector>
 
+#include "muster/base/internal/log.h"
 #include "muster/base/status.h"
 
 namespace muster::internal {
@@ -66,6 +69,19 @@ absl::StatusOr<std::string> ReadPem(const std::string& path) {
   text.resize(file.read(text.data(), kMostBytes).gcount());
   text.shrink_to_fit();
   return text;
+}
+
+// Empty if one of the files is missing or is a pipe, and so cannot be read again.
+std::string VersionOf(const TlsOptions& files) {
+  std::string version;
+  for (const std::string* path : {&files.certificate_file, &files.key_file, &files.ca_file}) {
+    if (path->empty()) continue;
+    struct stat file{};
+    if (stat(path->c_str(), &file) != 0 || !S_ISREG(file.st_mode)) return "";
+    version += Concat(file.st_ino, " ", file.st_size, " ", file.st_ctim.tv_sec, " ",
+                      file.st_ctim.tv_nsec, ";");
+  }
+  return version;
 }
 
 absl::Status CheckIdentity(const TlsOptions& options, const TlsMaterial& tls) {
@@ -154,7 +170,8 @@ absl::StatusOr<TlsMaterial> LoadTls(const TlsOptions& options) {
   if (options.certificate_file.empty() != options.key_file.empty()) {
     return InvalidArgument("TLS needs a certificate and its key together");
   }
-  TlsMaterial tls{.server_name = options.server_name};
+  TlsMaterial tls{
+      .server_name = options.server_name, .files = options, .files_version = VersionOf(options)};
   MUSTER_ASSIGN_OR_RETURN(tls.certificate, ReadPem(options.certificate_file));
   MUSTER_ASSIGN_OR_RETURN(tls.key, ReadPem(options.key_file));
   MUSTER_ASSIGN_OR_RETURN(tls.authorities, ReadPem(options.ca_file));
@@ -163,6 +180,20 @@ absl::StatusOr<TlsMaterial> LoadTls(const TlsOptions& options) {
     return InvalidArgument(Quote(options.ca_file), " holds no PEM certificate");
   }
   return tls;
+}
+
+bool RenewTls(TlsMaterial& tls) {
+  std::string version = VersionOf(tls.files);
+  if (version.empty() || version == tls.files_version) return false;
+  tls.files_version = std::move(version);
+  absl::StatusOr<TlsMaterial> renewed = LoadTls(tls.files);
+  if (!renewed.ok()) {
+    LogWarning("keeping the TLS files that were read before: ", renewed.status().message());
+    return false;
+  }
+  renewed->server_name = std::move(tls.server_name);
+  tls = *std::move(renewed);
+  return true;
 }
 
 std::optional<std::string> DiagnoseTls(const Address& address,

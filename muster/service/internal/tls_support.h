@@ -16,11 +16,18 @@ struct TlsMaterial {
   std::string key;
   std::string authorities;
   std::string server_name;
+
+  TlsOptions files;
+  std::string files_version;  // Changes when one of them is rewritten or replaced.
 };
 
 // Fails with INVALID_ARGUMENT, naming the file, for one that cannot be read, a certificate that has
 // expired, or a key that is not the certificate's.
 absl::StatusOr<TlsMaterial> LoadTls(const TlsOptions& options);
+
+// Reads the files again if they have changed, and tells whether it took them. If they are no good,
+// as when only one of a pair has been replaced so far, it logs why and keeps the old texts.
+bool RenewTls(TlsMaterial& tls);
 
 // Shakes hands with the server once more, to learn whether TLS is why a connection failed. Blocks
 // for up to about a second.

@@ -51,6 +51,10 @@ class ServerCall {
   // The other end of the connection, as in "ipv4:127.0.0.1:4321". Empty if it is not known.
   virtual std::string peer() const { return {}; }
 
+  // Whether the caller is another user of this machine than the server's, or acts for one, and
+  // neither a certificate nor `insecure` vouches for it.
+  virtual bool from_another_user() const { return false; }
+
   void End(absl::Status status) { Send({}, std::move(status)); }
   void Reply(absl::StatusOr<Rope> message) {
     message.ok() ? Send({*std::move(message)}, absl::OkStatus()) : End(message.status());
@@ -67,12 +71,22 @@ struct Door {
   std::vector<Method> methods;
 };
 
+// What a server on loopback or on a Unix socket does with the machine's other users.
+enum class OtherUsers : uint8_t {
+  kTrusted,  // It does not ask who connects.
+  kMarked,   // They are served, and their calls are `from_another_user`.
+  kRefused,  // Their calls fail with PERMISSION_DENIED, and so do those made on their behalf.
+};
+
 struct ListenOptions {
   Address address;
   std::optional<TlsMaterial> tls;
   absl::Duration keepalive;
   int max_message_bytes = 0;
   size_t max_calls = SIZE_MAX;  // Health checks aside.
+  OtherUsers other_users = OtherUsers::kTrusted;
+  // For a port that serves nothing but health checks, to anyone.
+  bool for_monitoring = false;
 };
 
 // Destroying it ends every call, and blocks until its threads have stopped.
@@ -117,6 +131,9 @@ struct ConnectOptions {
   std::optional<TlsMaterial> tls;
   absl::Duration connect_timeout;
   absl::Duration keepalive;
+  // Tells the server that this process dials at the word of a caller who is `from_another_user`.
+  // Otherwise that user could reach, through this process, a server that would refuse them.
+  bool for_another_user = false;
 };
 
 // A connection of its own, made by the first call. Calls keep it open.

@@ -7,6 +7,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/time/clock.h"
 #include "muster/base/internal/timer.h"
+#include "muster/executors/internal/own_failure.h"
 #include "muster/service/internal/driver_sessions.h"
 #include "muster/service/internal/outline.h"
 #include "muster/service/internal/waiter.h"
@@ -126,7 +127,9 @@ class UnarySession final : public RemoteSession, public std::enable_shared_from_
     const auto status = std::make_shared<absl::Status>();
     ClientCall::Handlers handlers;
     handlers.on_message = [status, read = std::move(read)](const Received& message) mutable {
-      status->Update(Decode(message.pieces, [&](Reader& in) { return read(in), true; }).status());
+      const absl::Status decoded =
+          Decode(message.pieces, [&](Reader& in) { return read(in), true; }).status();
+      status->Update(absl::IsResourceExhausted(decoded) ? OwnFailure(decoded) : decoded);
     };
     handlers.on_end = [self = shared_from_this(), status,
                        done = std::move(done)](const ClientCall::Outcome& outcome) mutable {

@@ -21,7 +21,8 @@ std::vector<Flag> ListenFlags::Before(const std::vector<Flag>& flags) {
       {"--tls-cert", &tls_.certificate_file, "This server's certificate, in a PEM file"},
       {"--tls-key", &tls_.key_file, "Its private key, in a PEM file"},
       {"--tls-client-ca", &tls_.ca_file, "Admit only callers whose certificates this CA signed"},
-      {"--insecure", &options_.insecure, "Admit anyone who can reach the address"}};
+      {"--insecure", &options_.insecure,
+       "Admit anyone who can reach the address, this machine's other users included"}};
   all.insert(all.end(), flags.begin(), flags.end());
   return all;
 }

@@ -1,12 +1,14 @@
 #include "muster/tools/internal/metrics_server.h"
 
 #include <prometheus/counter.h>
-#include <prometheus/exposer.h>
 #include <prometheus/gauge.h>
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
+#include <prometheus/text_serializer.h>
 
+#include <algorithm>
 #include <deque>
+#include <iterator>
 #include <mutex>
 #include <utility>
 
@@ -14,6 +16,7 @@
 #include "muster/base/internal/counters.h"
 #include "muster/base/status.h"
 #include "muster/service/internal/call_meter.h"
+#include "muster/tools/internal/page_server.h"
 
 namespace muster::internal {
 namespace {
@@ -109,9 +112,10 @@ class RpcMeter final : public DurationMeter {
 class Meters final : public CallMeters {
  public:
   CallMeter& OfMethod(std::string_view service, std::string_view method) override {
+    // Prometheus Operator gives every series a label "service" of its own.
+    const Labels labels = {{"grpc_service", std::string(service)}, {"method", std::string(method)}};
     const std::lock_guard lock(mutex_);
-    return methods_.emplace_back(
-        *registry_, Labels{{"service", std::string(service)}, {"method", std::string(method)}});
+    return methods_.emplace_back(*registry_, labels);
   }
 
   CallMeter& OfComputations() override { return computations_; }
@@ -188,9 +192,9 @@ void AddServer(const ProcessStatus& status, Readings& out) {
           status.value_bytes);
 }
 
-class StatusCollector final : public prometheus::Collectable {
+class StatusCollector {
  public:
-  std::vector<MetricFamily> Collect() const override {
+  std::vector<MetricFamily> Collect() const {
     const std::lock_guard lock(mutex_);
     const ProcessStatus status = read_ ? read_() : ReadProcessStatus({}, {});
     Readings readings;
@@ -212,35 +216,36 @@ class StatusCollector final : public prometheus::Collectable {
 
 class Exposition final : public MetricsServer {
  public:
-  explicit Exposition(const std::vector<Address>& addresses)
-      : address_(addresses[0]),
-        exposer_({"listening_ports", Join(addresses, ","), "num_threads", "2", "request_timeout_ms",
-                  "3000"}) {
+  absl::Status Listen(const Address& address) {
     static auto* const meters = new Meters;
     InstallCallMeters(*meters);
-    exposer_.RegisterCollectable(meters->registry());
-    exposer_.RegisterCollectable(status_);
-    address_.port = exposer_.GetListeningPorts().at(0);
+    const auto render = [this] {
+      std::vector<MetricFamily> families = meters->registry()->Collect();
+      std::ranges::move(status_.Collect(), std::back_inserter(families));
+      return prometheus::TextSerializer().Serialize(families);
+    };
+    MUSTER_ASSIGN_OR_RETURN(
+        server_,
+        PageServer::Start(address, {.path = "/metrics",
+                                    .content_type = "text/plain; version=0.0.4; charset=utf-8",
+                                    .render = render}));
+    return absl::OkStatus();
   }
 
-  Address address() const override { return address_; }
-  void WatchServer(std::function<ProcessStatus()> read) override {
-    status_->Watch(std::move(read));
-  }
+  Address address() const override { return server_->address(); }
+  void WatchServer(std::function<ProcessStatus()> read) override { status_.Watch(std::move(read)); }
 
  private:
-  Address address_;
-  const std::shared_ptr<StatusCollector> status_ = std::make_shared<StatusCollector>();
-  prometheus::Exposer exposer_;
+  StatusCollector status_;
+  std::unique_ptr<PageServer> server_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(const Address& address) try {
-  MUSTER_ASSIGN_OR_RETURN(const std::vector<Address> addresses, ListeningAddresses(address));
-  return std::make_unique<Exposition>(addresses);
-} catch (const std::exception& error) {
-  return Error(absl::StatusCode::kUnavailable, "cannot listen on ", address, ": ", error.what());
+absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(const Address& address) {
+  auto exposition = std::make_unique<Exposition>();
+  MUSTER_RETURN_IF_ERROR(exposition->Listen(address));
+  return exposition;
 }
 
 }  // namespace muster::internal

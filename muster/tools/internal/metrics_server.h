@@ -10,7 +10,7 @@
 
 namespace muster::internal {
 
-// Serves /metrics over HTTP, on two threads of its own.
+// Serves /metrics over HTTP, on threads of its own.
 class MetricsServer {
  public:
   // Call it before any gRPC server starts, or that server's calls are not counted. Fails with
@@ -22,7 +22,7 @@ class MetricsServer {
   // With the port that it took.
   virtual Address address() const = 0;
 
-  // Adds the metrics of a process that serves. `read` is called on the HTTP threads.
+  // Adds the metrics of a process that serves. `read` is called on the HTTP thread.
   virtual void WatchServer(std::function<ProcessStatus()> read) = 0;
 };
 

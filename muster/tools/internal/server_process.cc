@@ -19,7 +19,8 @@ absl::StatusOr<std::unique_ptr<Listener>> ServeHealth(const std::string& beside,
   constexpr int kLongestProbe = 4096;
   return Listener::Start({.address = {server.is_unix() ? "localhost" : server.host, port},
                           .keepalive = ServerOptions().keepalive,
-                          .max_message_bytes = kLongestProbe},
+                          .max_message_bytes = kLongestProbe,
+                          .for_monitoring = true},
                          {MakeHealthDoor({})});
 }
 
@@ -36,6 +37,9 @@ std::vector<Flag> ServerProcess::After(std::vector<Flag> flags) {
 
 absl::Status ServerProcess::Start() {
   stop_signals_ = BlockStopSignals();
+  // A log whose reader has gone, or whose file has reached `ulimit -f`, is no reason to stop.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
   return observing_.Start();
 }
 

@@ -76,6 +76,8 @@ class WorkerCommand final : public Command {
 
   absl::Status CompleteOptions() {
     MUSTER_RETURN_IF_ERROR(listen_.Apply(most_threads_, cluster_.OwnPort()));
+    // A coordinator gives its drivers the data of its workers, which take them for its own user.
+    options_.own_user_only = !options_.engine.data_root.empty() || pool_.has_workers();
     options_.lease = absl::Seconds(lease_seconds_);
     options_.max_message_bytes = static_cast<int>(
         std::min<int64_t>(max_message_megabytes_ << 20, std::numeric_limits<int>::max()));

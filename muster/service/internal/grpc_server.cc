@@ -1,13 +1,15 @@
+#include "muster/service/internal/grpc_server.h"
+
 #include <grpc/grpc.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/generic/async_generic_service.h>
 #include <grpcpp/resource_quota.h>
-#include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 #include <grpcpp/server_context.h>
 #include <grpcpp/support/async_stream.h>
+#include <unistd.h>
 
-#include <atomic>
 #include <deque>
 #include <mutex>
 #include <utility>
@@ -16,20 +18,38 @@
 #include "muster/service/internal/call_meter.h"
 #include "muster/service/internal/drain.h"
 #include "muster/service/internal/grpc_support.h"
+#include "muster/service/internal/server_credentials.h"
+#include "muster/service/internal/server_kinds.h"
 
 namespace muster::internal {
 namespace {
 
-// The calls in flight on a listener.
-struct CallCount {
-  const size_t most;
-  std::atomic<size_t> in_flight = 0;
+absl::Status RefusalOfOtherUser() {
+  return Error(absl::StatusCode::kPermissionDenied, "this server admits only its own user (uid ",
+               geteuid(), "); to admit others, start it with mutual TLS (--tls-client-ca) or ",
+               "with --insecure");
+}
+
+// What the services of one server share.
+struct Shared {
+  std::shared_ptr<Poller> poller;
+  std::shared_ptr<CallCount> calls;
+  GrpcServer::Callers callers = GrpcServer::Callers::kTrusted;
+  OtherUsers other_users = OtherUsers::kTrusted;
+
+  grpc::ServerCompletionQueue* queue() const {
+    return static_cast<grpc::ServerCompletionQueue*>(poller->queue());
+  }
+  bool refuses_all() const {
+    return callers == GrpcServer::Callers::kOtherUsers && other_users == OtherUsers::kRefused;
+  }
 };
 
 class GrpcServerCall final : public ServerCall,
                              public std::enable_shared_from_this<GrpcServerCall> {
  public:
-  explicit GrpcServerCall(std::shared_ptr<Poller> poller) : poller_(std::move(poller)) {}
+  explicit GrpcServerCall(const Shared& server)
+      : poller_(server.poller), callers_(server.callers) {}
 
   // Has `request` ask gRPC for the next call, which this object then becomes.
   template <typename Request>
@@ -79,6 +99,11 @@ class GrpcServerCall final : public ServerCall,
   const CancelToken& over() const override { return over_; }
   std::string peer() const override { return context_.peer(); }
 
+  bool from_another_user() const override {
+    return callers_ == GrpcServer::Callers::kOtherUsers ||
+           context_.client_metadata().contains(kForAnotherUser);
+  }
+
  private:
   absl::Time Deadline() const {
     const auto deadline = context_.deadline();
@@ -99,6 +124,7 @@ class GrpcServerCall final : public ServerCall,
   }
 
   const std::shared_ptr<Poller> poller_;
+  const GrpcServer::Callers callers_;
   grpc::ServerContext context_;
   grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer> stream_{&context_};
   grpc::ByteBuffer incoming_;
@@ -113,8 +139,7 @@ class GrpcServerCall final : public ServerCall,
 // in reflection.
 class DoorService final : public grpc::Service {
  public:
-  DoorService(Door door, std::shared_ptr<Poller> poller, std::shared_ptr<CallCount> calls)
-      : door_(std::move(door)), poller_(std::move(poller)), calls_(std::move(calls)) {
+  DoorService(Door door, const Shared& server) : door_(std::move(door)), server_(server) {
     for (const Door::Method& method : door_.methods) {
       paths_.push_back(Concat("/", door_.service, "/", method.name));
       meters_.push_back(MethodMeter(door_.service, method.name));
@@ -130,8 +155,8 @@ class DoorService final : public grpc::Service {
 
  private:
   void Accept(int method) {
-    auto* const queue = static_cast<grpc::ServerCompletionQueue*>(poller_->queue());
-    const auto call = std::make_shared<GrpcServerCall>(poller_);
+    auto* const queue = server_.queue();
+    const auto call = std::make_shared<GrpcServerCall>(server_);
     call->Await(
         [&](grpc::ServerContext* context, auto* stream, void* tag) {
           RequestAsyncBidiStreaming(method, context, stream, queue, queue, tag);
@@ -139,106 +164,164 @@ class DoorService final : public grpc::Service {
         [this, method, call](bool ok) {
           if (!ok) return;
           call->metered().Start(meters_[method], door_.methods[method].name);
-          // A busy server is still a healthy one, and can say how busy.
-          if (door_.service.starts_with("grpc.health.") ||
-              door_.service == "muster.v1.StatusService" || call->CountIn(calls_)) {
+          if (absl::Status refusal = Admit(*call); refusal.ok()) {
             door_.methods[method].serve(call);
           } else {
-            call->End(ResourceExhausted("the server has reached its limit of ", calls_->most,
-                                        " calls in flight (max-calls)"));
+            call->End(std::move(refusal));
           }
           Accept(method);
         });
   }
 
+  absl::Status Admit(GrpcServerCall& call) const {
+    if (server_.other_users == OtherUsers::kRefused && call.from_another_user()) {
+      return RefusalOfOtherUser();
+    }
+    // A busy server is still a healthy one, and can say how busy.
+    if (door_.service.starts_with("grpc.health.") || door_.service == "muster.v1.StatusService" ||
+        call.CountIn(server_.calls)) {
+      return absl::OkStatus();
+    }
+    return ResourceExhausted("the server has reached its limit of ", server_.calls->most,
+                             " calls in flight (max-calls)");
+  }
+
   const Door door_;
-  const std::shared_ptr<Poller> poller_;
-  const std::shared_ptr<CallCount> calls_;
+  const Shared& server_;
   std::deque<std::string> paths_;  // gRPC keeps pointers into them.
   std::vector<CallMeter*> meters_;
 };
 
-std::shared_ptr<grpc::ServerCredentials> Credentials(const std::optional<TlsMaterial>& tls) {
-  if (!tls) return grpc::InsecureServerCredentials();
-  grpc::SslServerCredentialsOptions options(
-      tls->authorities.empty() ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
-                               : GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
-  options.pem_root_certs = tls->authorities;
-  options.pem_key_cert_pairs.push_back({tls->key, tls->certificate});
-  return grpc::SslServerCredentials(options);
-}
+// Answers the calls that no door takes. gRPC's own answer is UNIMPLEMENTED with no message.
+class UnknownMethods {
+ public:
+  UnknownMethods(std::string explanation, const Shared& server)
+      : explanation_(std::move(explanation)), server_(server) {}
+
+  grpc::AsyncGenericService* service() { return &service_; }
+
+  void Accept() {
+    struct Call {
+      grpc::GenericServerContext context;
+      grpc::GenericServerAsyncReaderWriter stream{&context};
+    };
+    const auto call = std::make_shared<Call>();
+    const auto request = [&](void* tag) {
+      service_.RequestCall(&call->context, &call->stream, server_.queue(), server_.queue(), tag);
+    };
+    server_.poller->Start(request, [this, call](bool ok) {
+      if (!ok) return;
+      const grpc::Status answer = AnswerTo(call->context.method());
+      server_.poller->Start([&](void* tag) { call->stream.Finish(answer, tag); },
+                            [call](bool /*ok*/) {});
+      Accept();
+    });
+  }
+
+ private:
+  grpc::Status AnswerTo(std::string_view method) const {
+    constexpr size_t kLongestName = 100;
+    return {grpc::UNIMPLEMENTED,
+            Concat(explanation_, " [no method ", Quote(method.substr(0, kLongestName)), "]")};
+  }
+
+  const std::string explanation_;
+  const Shared& server_;
+  grpc::AsyncGenericService service_;
+};
 
 void Configure(grpc::ServerBuilder& builder, const ListenOptions& options) {
   builder.SetMaxReceiveMessageSize(options.max_message_bytes);
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, ToMilliseconds(options.keepalive));
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, ToMilliseconds(options.keepalive));
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   // Whatever keepalive a driver chooses, the server never hangs up on it for that.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
-  // gRPC pings only during calls, so the idle connection of a machine that vanished would stay.
-  constexpr int kKeepalivesIdle = 90;
-  builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS,
-                             ToMilliseconds(kKeepalivesIdle * options.keepalive));
+  // Anyone may connect to a health port, and should not keep the server's descriptors for long.
+  constexpr int kMonitorIdleMilliseconds = 60'000;
+  if (options.for_monitoring) {
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, kMonitorIdleMilliseconds);
+  }
   // gRPC inflates a whole message before it looks at the size, so a small one could take any
   // amount.
   for (const grpc_compression_algorithm algorithm : {GRPC_COMPRESS_DEFLATE, GRPC_COMPRESS_GZIP}) {
     builder.SetCompressionAlgorithmSupportStatus(algorithm, false);
   }
-  // Only reflection takes a thread for each call.
-  constexpr int kReflectionThreads = 4;
+  // Only reflection takes a thread for each open stream. One more waits for the next stream.
+  constexpr int kReflectionThreads = 256 + 1;
   builder.SetResourceQuota(
       grpc::ResourceQuota().SetMaxThreads(kReflectionThreads).Resize(MemoryLimitBytes()));
 }
 
-class GrpcListener final : public Listener {
+// A user who is refused keeps a descriptor only for as long as it takes to tell them so.
+void EndConnectionsSoon(grpc::ServerBuilder& builder) {
+  constexpr int kMilliseconds = 5000;
+  builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kMilliseconds);
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS, kMilliseconds);
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_GRACE_MS, kMilliseconds);
+}
+
+class RunningServer final : public GrpcServer {
  public:
-  ~GrpcListener() override {
+  RunningServer(Shared shared, const std::vector<Door>& doors)
+      : shared_(std::move(shared)), unknown_methods_(ExplainKindOfServer(doors), shared_) {}
+
+  ~RunningServer() override {
     if (server_) server_->Shutdown(std::chrono::system_clock::now());
-    if (poller_) poller_->Stop();
+    if (shared_.poller) shared_.poller->Stop();
   }
 
-  absl::Status Listen(const ListenOptions& options, std::vector<Door> doors) {
-    MUSTER_ASSIGN_OR_RETURN(const std::vector<Address> all, ListeningAddresses(options.address));
-    address_ = options.address.port == 0 ? all[0] : options.address;
+  absl::Status Open(const ListenOptions& options, const std::vector<Door>& doors) {
     grpc::ServerBuilder builder;
     Configure(builder, options);
-    for (const Address& one : all) {
-      builder.AddListeningPort(one.ToString(), Credentials(options.tls), &address_.port);
-    }
-    poller_ = std::make_shared<Poller>(builder.AddCompletionQueue());
-    const auto calls = std::make_shared<CallCount>(options.max_calls);
-    for (Door& door : doors)
-      builder.RegisterService(&doors_.emplace_back(std::move(door), poller_, calls));
+    if (shared_.refuses_all()) EndConnectionsSoon(builder);
+    acceptor_ = builder.experimental().AddExternalConnectionAcceptor(
+        grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
+        MakeServerCredentials(options.tls));
+    shared_.poller = std::make_shared<Poller>(builder.AddCompletionQueue());
+    for (const Door& door : doors) builder.RegisterService(&doors_.emplace_back(door, shared_));
+    builder.RegisterAsyncGenericService(unknown_methods_.service());
     server_ = builder.BuildAndStart();
-    if (!server_)
-      return Error(absl::StatusCode::kUnavailable, "cannot listen on ", options.address);
+    if (!server_) return absl::UnavailableError("gRPC could not start a server");
     for (DoorService& door : doors_) door.Open();
-    poller_->StartThreads();
+    unknown_methods_.Accept();
+    shared_.poller->StartThreads();
     return absl::OkStatus();
   }
 
-  Address address() const override { return address_; }
+  void Serve(Socket connection) override {
+    grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters parameters;
+    parameters.fd = connection.Release();
+    acceptor_->HandleNewConnection(&parameters);
+  }
 
  private:
-  Address address_;
-  std::shared_ptr<Poller> poller_;
+  Shared shared_;
   std::deque<DoorService> doors_;
+  UnknownMethods unknown_methods_;
+  // It holds the credentials.
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor_;
   std::unique_ptr<grpc::Server> server_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(const ListenOptions& options,
-                                                          std::vector<Door> doors) {
+absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const ListenOptions& options,
+                                                              const std::vector<Door>& doors,
+                                                              std::shared_ptr<CallCount> calls,
+                                                              Callers callers) try {
   static std::once_flag once;
   std::call_once(once, [] {
     grpc_init();  // Never undone: calls may outlive their server, on threads that gRPC cannot join.
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   });
-  auto listener = std::make_unique<GrpcListener>();
-  MUSTER_RETURN_IF_ERROR(listener->Listen(options, std::move(doors)));
-  return listener;
+  auto server = std::make_unique<RunningServer>(
+      Shared{.calls = std::move(calls), .callers = callers, .other_users = options.other_users},
+      doors);
+  MUSTER_RETURN_IF_ERROR(server->Open(options, doors));
+  return server;
+} catch (...) {
+  return StatusFromCurrentException();
 }
 
 }  // namespace muster::internal

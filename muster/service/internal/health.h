@@ -1,0 +1,11 @@
+// What health checks say of this process: SERVING, unless it is draining or one of its main ports
+// cannot accept connections. All of it is safe on any thread.
+#pragma once
+
+namespace muster::internal {
+
+// A port calls the first when it stops accepting, and the second when it resumes or is closed.
+void NotePortStalled();
+void NotePortResumed();
+
+}  // namespace muster::internal
