@@ -14,6 +14,12 @@ metadata:
   name: muster-driver
 spec:
   backoffLimit: 6
+  # An eviction, a preemption or a drained node is no failure of the run, and uses up no try.
+  podFailurePolicy:
+    rules:
+      - action: Ignore
+        onPodConditions:
+          - {type: DisruptionTarget, status: "True"}
   podReplacementPolicy: Failed # One at a time may use the checkpoints.
   template:
     metadata:

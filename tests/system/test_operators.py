@@ -51,6 +51,13 @@ def test_the_pods_run_this_version_as_the_images_user(manifests):
     assert found == [(f"muster:{version}", int(user))] * 2
 
 
+def test_an_eviction_uses_up_none_of_the_jobs_tries(manifests):
+    (job,) = (item for item in yaml.safe_load_all(manifests.read_text()) if item["kind"] == "Job")
+    evicted = {"type": "DisruptionTarget", "status": "True"}
+    assert job["spec"]["podFailurePolicy"]["rules"] == [{"action": "Ignore", "onPodConditions": [evicted]}]
+    assert job["spec"]["template"]["spec"]["restartPolicy"] == "Never"  # Kubernetes refuses the policy otherwise.
+
+
 def test_the_job_outlives_its_pods(manifests, tmp_path):
     output_of(ROOT / "deploy" / "make_certificates.sh", tmp_path / "secrets")
     # The process namespace ends everything that was started in it when the script ends.
