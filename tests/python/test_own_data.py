@@ -140,7 +140,8 @@ SAME_AS_CLEAN = {
     "pandas' index": text_of([[i, *row] for i, row in enumerate(ROWS)], ["", *HEADER]),
     "identifiers": text_of([[i, f'Dr "{i}",\nMD', *row] for i, row in enumerate(ROWS)], ["Id", "name", *HEADER]),
     "two files joined": text_of(ROWS[:100]) + text_of(ROWS[100:]),
-    "a row of totals": text_of() + "Total,{:.0f},{:.2f},{:.3f},,\n".format(*np.array(ROWS)[:, 1:4].astype(float).sum(0)),
+    "a row of totals": text_of()
+    + "Total,{:.0f},{:.2f},{:.3f},,\n".format(*np.array(ROWS)[:, 1:4].astype(float).sum(0)),
     "stale totals without a label": text_of() + "Total,16000,270000000.00,0.01,,\n",
 }
 

@@ -66,9 +66,14 @@ def refusal(run):
 
 @pytest.mark.parametrize(
     ("encoding", "classes"),
-    [("windows-1252", ["café", "thé"]), ("latin-1", ["café", "thé"]), ("utf-16", ["é", "😀"]),
-     ("utf-16-le", ["a", "b"]), ("shift_jis", ["犬", "猫"])],
-)  # fmt: skip
+    [
+        ("windows-1252", ["café", "thé"]),
+        ("latin-1", ["café", "thé"]),
+        ("utf-16", ["é", "😀"]),
+        ("utf-16-le", ["a", "b"]),
+        ("shift_jis", ["犬", "猫"]),
+    ],
+)
 def test_another_encoding_is_named_and_never_guessed(read, refusal, encoding, classes):
     content = table({"note": cycle("x" * 301), "label": cycle(*classes)}).encode(encoding)
     assert "--encoding" in refusal(content)
@@ -96,20 +101,30 @@ SHUFFLED = [i * 37 % COUNT for i in ROWS]
 
 @pytest.mark.parametrize(
     ("name", "cells"),
-    [*[(name, RISING) for name in ["paid", "valid", "Uric acid", "AMOUNT_PAID", "Unnamed: 3"]],
-     ("", [x + 0.5 for x in RISING]), ("day", ROWS), ("clinic_id", cycle(1, 2, 3))],
-)  # fmt: skip
+    [
+        *[(name, RISING) for name in ["paid", "valid", "Uric acid", "AMOUNT_PAID", "Unnamed: 3"]],
+        ("", [x + 0.5 for x in RISING]),
+        ("day", ROWS),
+        ("clinic_id", cycle(1, 2, 3)),
+    ],
+)
 def test_feature_is_not_taken_for_an_identifier(read, name, cells):
     assert sorted(read(table({name: cells}))["offset"]) == pytest.approx(sorted([np.mean(A), np.mean(cells)]))
 
 
 @pytest.mark.parametrize(
     ("name", "cells"),
-    [*[(name, RISING) for name in ["ID", "patient_id", "SpecimenId", "PASSENGERID"]],
-     ("id", SHUFFLED), ("", SHUFFLED), ("Unnamed: 0", ROWS), ("", [f"Fiat {i} S" for i in ROWS]),
-     ("Last name", [f"Mc{i % 190}son" for i in ROWS]), ("key", [f"P{i:04}" for i in ROWS]),
-     ("key", [uuid.uuid5(uuid.NAMESPACE_OID, str(i)) for i in ROWS])],
-)  # fmt: skip
+    [
+        *[(name, RISING) for name in ["ID", "patient_id", "SpecimenId", "PASSENGERID"]],
+        ("id", SHUFFLED),
+        ("", SHUFFLED),
+        ("Unnamed: 0", ROWS),
+        ("", [f"Fiat {i} S" for i in ROWS]),
+        ("Last name", [f"Mc{i % 190}son" for i in ROWS]),
+        ("key", [f"P{i:04}" for i in ROWS]),
+        ("key", [uuid.uuid5(uuid.NAMESPACE_OID, str(i)) for i in ROWS]),
+    ],
+)
 def test_identifier_is_left_out(read, name, cells):
     found = read(table({name: cells}))
     assert found["features"] == ["a"] and "is left out" in found["log"]
@@ -121,7 +136,9 @@ def test_possible_identifier_needs_a_choice(read, refusal, name, cells):
     assert len(read(table({name: cells}), "--number-columns", name or 1)["features"]) == 2
 
 
-@pytest.mark.parametrize("form", ["{} mm", "{}kg", "{} kg/m2", "{}°C", "{} rooms", "{} fl oz", "CHF {}", "₹{}", "{},5 mg"])
+@pytest.mark.parametrize(
+    "form", ["{} mm", "{}kg", "{} kg/m2", "{}°C", "{} rooms", "{} fl oz", "CHF {}", "₹{}", "{},5 mg"]
+)
 def test_numbers_in_one_unit_are_numbers(read, form):
     cells = ["NA", *(form.format(170 + i % 5) for i in ROWS[1:])]
     found = read(table({"size": cells}), "--missing=fill")
@@ -129,8 +146,17 @@ def test_numbers_in_one_unit_are_numbers(read, form):
     assert found["offset"][1] == pytest.approx(np.mean([170 + i % 5 for i in ROWS[1:]]) + 0.5 * (",5" in form))
 
 
-DATES = ["2024-01-{:02}", "{}/1/2024", "{}.01.24", "{}-Jan-24", "January {}, 2024", "2024-01-05T10:{:02}:00Z",
-         "Mon, {} Jan 2024 10:00", "{}:30", "2024-{:02}"]  # fmt: skip
+DATES = [
+    "2024-01-{:02}",
+    "{}/1/2024",
+    "{}.01.24",
+    "{}-Jan-24",
+    "January {}, 2024",
+    "2024-01-05T10:{:02}:00Z",
+    "Mon, {} Jan 2024 10:00",
+    "{}:30",
+    "2024-{:02}",
+]
 NO_CATEGORIES = [
     *[([form.format(1 + i % 4) for i in ROWS], "is a date or a time") for form in DATES],
     ([f"2024-01-01 {i // 60}:{i % 60:02}" for i in ROWS], "is a date or a time"),
@@ -155,10 +181,18 @@ def test_dates_and_measurements_are_categories_only_on_request(read, refusal, ce
 
 @pytest.mark.parametrize(
     "names",
-    [["1st", "2nd", "3rd"], ["2WD", "4WD"], ["<=50K", ">50K"], ["0 No", "1 Yes"], ["+", "-", "None"], ["may", "jun"],
-     [f"{5 * i}-{5 * i + 4}" for i in range(15)], [f"Market {i}" for i in range(20)]],
+    [
+        ["1st", "2nd", "3rd"],
+        ["2WD", "4WD"],
+        ["<=50K", ">50K"],
+        ["0 No", "1 Yes"],
+        ["+", "-", "None"],
+        ["may", "jun"],
+        [f"{5 * i}-{5 * i + 4}" for i in range(15)],
+        [f"Market {i}" for i in range(20)],
+    ],
     ids=lambda names: names[0],
-)  # fmt: skip
+)
 def test_names_stay_categories_and_classes(read, names):
     found = read(table({"c": cycle(*names), "label": cycle(*names)}))
     assert sorted(found["classes"]) == sorted(names) and len(found["features"]) == 1 + len(names)
@@ -171,10 +205,17 @@ def test_mixed_units_are_refused(refusal, cells):
 
 @pytest.mark.parametrize(
     "cells",
-    [[25 + i % 30 for i in ROWS], [i % 90 for i in ROWS], cycle("$5", "$10"), cycle("0%", "100%"), cycle("5 mg", "9 mg"),
-     cycle(20240101, 20240102), cycle(0.5, 1.5, "")],
+    [
+        [25 + i % 30 for i in ROWS],
+        [i % 90 for i in ROWS],
+        cycle("$5", "$10"),
+        cycle("0%", "100%"),
+        cycle("5 mg", "9 mg"),
+        cycle(20240101, 20240102),
+        cycle(0.5, 1.5, ""),
+    ],
     ids=lambda cells: str(cells[1]),
-)  # fmt: skip
+)
 def test_measurement_is_no_set_of_classes(read, refusal, cells):
     assert "--category-columns" in refusal(table({"label": cells}), "--missing=drop")
     found = read(table({"label": cells}), "--missing=drop", "--category-columns=label")
@@ -223,10 +264,15 @@ BRANDS = table({"a": None, "brand": cycle("Shell", "BP"), "b": A, "c": RISING, "
 
 @pytest.mark.parametrize(
     ("last", "rows"),
-    [("Total,5,120,1", 201), ("Sum,50,797,0", 201), (f"Total,{sum(A)},{sum(RISING)},100", 200),
-     (f"Total,{sum(A)},{np.mean(RISING):.1f},", 200), (f"Gesamt,{sum(A)},{sum(RISING)},100", 200),
-     (f",{sum(A)},{sum(RISING)},", 200)],
-)  # fmt: skip
+    [
+        ("Total,5,120,1", 201),
+        ("Sum,50,797,0", 201),
+        (f"Total,{sum(A)},{sum(RISING)},100", 200),
+        (f"Total,{sum(A)},{np.mean(RISING):.1f},", 200),
+        (f"Gesamt,{sum(A)},{sum(RISING)},100", 200),
+        (f",{sum(A)},{sum(RISING)},", 200),
+    ],
+)
 def test_last_row_is_left_out_only_if_it_holds_the_totals(read, last, rows):
     assert f"{rows} rows" in read(BRANDS + last)["log"]
 
@@ -286,10 +332,14 @@ def test_array_beside_the_features_is_not_dropped_unasked(read, refusal):
 
 @pytest.mark.parametrize(
     ("array", "cause"),
-    [(np.array(A, np.longdouble), "longdouble"), (np.array(A, "datetime64[D]"), "dates or durations"),
-     (np.array(cycle(b"caf\xe9", b"x")), "not UTF-8"), (np.array(cycle("1.5", "2.5")), "is a measurement")],
+    [
+        (np.array(A, np.longdouble), "longdouble"),
+        (np.array(A, "datetime64[D]"), "dates or durations"),
+        (np.array(cycle(b"caf\xe9", b"x")), "not UTF-8"),
+        (np.array(cycle("1.5", "2.5")), "is a measurement"),
+    ],
     ids=lambda value: value if isinstance(value, str) else "",
-)  # fmt: skip
+)
 def test_array_that_cannot_be_used_gets_its_true_cause(refusal, array, cause):
     assert cause in refusal({"c": array, "y": LABELS})
 

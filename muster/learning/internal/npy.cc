@@ -73,7 +73,8 @@ struct Element {
           code[0] == 'f' ? "float" : "complex", ")");
     }
     if (code.starts_with('M') || code.starts_with('m')) {
-      return InvalidArgument("it holds dates or durations; save them as numbers, such as days");
+      return InvalidArgument("the dtype ", Quote(descriptor),
+                             " is for dates or durations; save them as numbers, such as days");
     }
     return InvalidArgument("the dtype ", Quote(descriptor), " is not a number, a bool or a string");
   }
