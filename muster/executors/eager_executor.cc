@@ -4,6 +4,7 @@
 #include "muster/executors/internal/builtins.h"
 #include "muster/executors/internal/calls.h"
 #include "muster/executors/internal/cell_executor.h"
+#include "muster/executors/internal/local_inputs.h"
 #include "muster/executors/internal/merge_analysis.h"
 #include "muster/executors/internal/secure_sums.h"
 #include "muster/executors/internal/sequence_intrinsics.h"
@@ -35,6 +36,9 @@ class EagerCaller final : public DirectCaller {
     if (uri == kIsMergeSoundUri) {
       MUSTER_ASSIGN_OR_RETURN(const std::vector<Value> parts, Unpack(std::move(argument), 3, uri));
       return Value(IsMergeSound(parts[0], parts[1], parts[2], *engine_.options().ops));
+    }
+    if (uri == kIdentifyUri && argument) {
+      return Identify(*argument, resolver_.get(), engine_.options().data_root, cancel);
     }
     if (IsSecureSumPart(uri)) return CallSecureSumPart(function.computation(), std::move(argument));
     if (IsSequenceIntrinsic(uri)) {

@@ -11,18 +11,6 @@
 namespace muster {
 namespace {
 
-void AddSize(const Value& value, SizeMeter::Size& size) {
-  if (value.is_tuple()) {
-    for (const Value& element : value.elements()) AddSize(element, size);
-  } else if (value.is_tensor()) {
-    const Tensor& tensor = value.tensor();
-    size.elements += tensor.size();
-    size.bytes += static_cast<int64_t>(tensor.dtype() == DType::kString
-                                           ? tensor.MemorySize() - tensor.byte_size()
-                                           : tensor.byte_size());
-  }
-}
-
 template <typename T>
 bool IsFinite(const T& number) {
   if constexpr (internal::kIsComplex<T>) {
@@ -72,16 +60,37 @@ class NonFiniteWarner final : public TrafficObserver {
 
 }  // namespace
 
-void SizeMeter::OnBroadcast(const Value& value, int64_t num_clients) {
+TrafficObserver::Size TrafficObserver::Size::Of(const Value& value) {
   Size size;
-  AddSize(value, size);
+  if (value.is_tuple()) {
+    for (const Value& element : value.elements()) size += Of(element);
+  } else if (value.is_tensor()) {
+    const Tensor& tensor = value.tensor();
+    const bool is_text = tensor.dtype() == DType::kString;
+    size.elements = tensor.size();
+    size.bytes = static_cast<int64_t>(is_text ? tensor.MemorySize() - tensor.byte_size()
+                                              : tensor.byte_size());
+  }
+  return size;
+}
+
+TrafficObserver::Size& TrafficObserver::Size::operator+=(const Size& other) {
+  elements += other.elements;
+  bytes += other.bytes;
+  return *this;
+}
+
+void SizeMeter::OnBroadcast(const Value& value, int64_t num_clients) {
+  const Size size = Size::Of(value);
   broadcast_elements_ += size.elements * num_clients;
   broadcast_bytes_ += size.bytes * num_clients;
 }
 
 void SizeMeter::OnAggregate(const Value& member, int64_t /*client*/) {
-  Size size;
-  AddSize(member, size);
+  OnAggregateAtWorkers(Size::Of(member));
+}
+
+void SizeMeter::OnAggregateAtWorkers(const Size& size) {
   aggregated_elements_ += size.elements;
   aggregated_bytes_ += size.bytes;
 }

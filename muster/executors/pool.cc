@@ -36,9 +36,7 @@ absl::StatusOr<Children> ToChildren(const std::vector<Worker>& workers,
 }
 
 // Puts each `fanout` children under a middle layer, until that few are left.
-Children JoinInTree(Children children, size_t fanout, internal::Composition middle) {
-  middle.faults.on_missing_clients = nullptr;
-  middle.faults.patience = absl::ZeroDuration();  // The top layer does the waiting.
+Children JoinInTree(Children children, size_t fanout, const internal::Composition& middle) {
   while (children.size() > fanout) {
     Children parents;
     for (size_t first = 0; first < children.size(); first += fanout) {
@@ -75,6 +73,7 @@ absl::StatusOr<std::shared_ptr<ExecutorFactory>> MakeWorkerPoolFactory(std::vect
   internal::Composition composition{parts.server, parts.federating.scheduler, options.faults};
   if (!options.refresh)
     children = JoinInTree(std::move(children), options.local.max_fanout, composition);
+  composition.observer = parts.federating.observer;
   composition.refresh = std::move(options.refresh);
   return parts.MakeFactory(
       [runner = internal::MakeComposingRunner(std::move(children), composition)](

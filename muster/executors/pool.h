@@ -1,5 +1,10 @@
 // Spreading clients over other executors, which may fail. The results have the same bits as those
 // of one federating executor, whatever the number of workers and whichever of them are lost.
+//
+// To that end a pool uses only workers of one numerics class (muster/kernels/numerics.h), which is
+// this process's own if any worker has that. It keeps to the class until it is closed. A call fails
+// with FAILED_PRECONDITION if two workers hold different data under one reference, or different
+// files under a name that a client opens.
 #pragma once
 
 #include <cstdint>
@@ -30,19 +35,21 @@ struct Shortfall {
 
 struct FaultOptions {
   // With no worker left for a client, how long to wait for one. The call then fails with ABORTED,
-  // and names each worker with its error.
+  // and names each worker with its error. A pool that is a worker of another does not wait, but
+  // hands its range back.
   absl::Duration patience = absl::Seconds(5);
 
   // How many workers may be lost while they run one client, before the call fails with ABORTED. A
   // computation's own failure is never tried again.
   int max_tries = 4;
 
-  // How long a worker that still answers may take for a range, before it counts as lost.
+  // How long a worker that still answers may take for a range, or to say what data it has, before
+  // it counts as lost.
   absl::Duration range_timeout = absl::InfiniteDuration();
 
   // If set, aggregates leave out the clients whose data no worker has at the time, and this is
   // told, on a compute thread, once for each pass over the clients. Otherwise such a client fails
-  // the call.
+  // the call. It plays no part in a pool that is a worker of another.
   std::function<void(const Shortfall&)> on_missing_clients;
 };
 

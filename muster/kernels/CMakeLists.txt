@@ -12,3 +12,4 @@ muster_layer(kernels
   PRIVATE muster::serialization Eigen3::Eigen PkgConfig::kernel_libraries ${MUSTER_DNNL}
           ${MUSTER_FARMHASH} ${MUSTER_GIF} ${OpenMP_CXX_LIBRARIES} protobuf::libprotobuf)
 target_compile_definitions(muster_kernels PRIVATE EIGEN_DONT_PARALLELIZE EIGEN_MPL2_ONLY)
+set_source_files_properties(numerics.cc PROPERTIES COMPILE_DEFINITIONS MUSTER_VERSION="${PROJECT_VERSION}")

@@ -5,6 +5,7 @@
 
 #include "muster/executors/context.h"
 #include "muster/executors/data_resolver.h"
+#include "muster/executors/observer.h"
 #include "tests/executors/stacks.h"
 
 namespace muster::testing {
@@ -176,6 +177,83 @@ TEST_CASE(
       Apply(*Composing({{"a", worker}, {"b", worker}}, {.num_clients = 1}), failing, Numbers(1)),
       kInvalidArgument, "FloorDiv");
   CHECK(*counter.runs == 1);
+}
+
+TEST_CASE("A coordinator without workers is offered no range, and costs no try") {
+  const auto empty = [](std::string name) {
+    const Worker dead = Faulty("dead", [] { return Fate::kRefuse; });
+    return Worker{std::move(name), Composing({dead}, {.faults = {.patience = absl::Hours(1)}})};
+  };
+  const ComposingOptions options{.num_clients = 40,
+                                 .faults = {.patience = absl::Milliseconds(50), .max_tries = 1}};
+  const auto pool = Composing({empty("x"), empty("y"), {"z", Federating({})}}, options);
+  for (int i = 0; i < 5; ++i) CHECK(Must(Apply(*pool, Sum(), Numbers(40))) == Value::AtServer(780));
+
+  CHECK_ERROR(Apply(*Composing({empty("x")}, options), Sum(), Numbers(40)), kAborted,
+              "x: it is a coordinator without workers", "dead: connection refused");
+}
+
+TEST_CASE("A holder that is lost behind a coordinator ends the call") {
+  // It dies at each point in turn. A whole call is a probe, three surveys and a range.
+  const int answers = GENERATE(range(1, 6));
+  const Worker dying = Faulty(
+      "b", [answers, n = 0]() mutable { return ++n <= answers ? Fate::kDeliver : Fate::kRefuse; },
+      Holder([](int n) { return n == 1; }));
+  const Worker others{"a", Holder([](int n) { return n != 1; })};
+  const auto pool = Composing({{"x", Composing({others, dying}, {})}},
+                              {.num_clients = 3, .faults = {.patience = absl::Milliseconds(50)}});
+  const absl::StatusOr<Value> sum = Apply(*pool, Sum(), References(3));
+  if (answers == 5) {
+    CHECK(Must(sum) == Value::AtServer(3));
+  } else {
+    CHECK_ERROR(sum, kAborted, "no worker is left", "b: connection refused");
+  }
+}
+
+TEST_CASE("Coordinators that all list each other reach each worker, and do not recurse") {
+  const int count = GENERATE(1, 2, 12);
+  const auto listed = std::make_shared<std::vector<Worker>>();
+  const auto refresh = [weak = std::weak_ptr(listed)] {
+    const auto workers = weak.lock();
+    return workers ? *workers : std::vector<Worker>();
+  };
+  const Counter counter;
+  const Worker worker{"worker", Federating({}, MakeEagerExecutor({.ops = counter.ops}))};
+  for (int i = 0; i < count; ++i) {
+    const auto factory = Must(MakeWorkerPoolFactory({worker}, {.refresh = refresh}));
+    listed->push_back({Concat("coordinator-", i), Must(factory->Create({}))});
+  }
+  const Computation sum = Function("{int32}@CLIENTS", [](const Expr& x) {
+    return FederatedSum(FederatedMap(x, Counter::Counted));
+  });
+  listed->push_back(worker);
+  for (const int entry : {0, count - 1}) {
+    *counter.runs = 0;
+    const auto pool = Composing({(*listed)[entry]}, {.num_clients = 30});
+    CHECK(Must(Apply(*pool, sum, Numbers(30))) == Value::AtServer(435));
+    CHECK(*counter.runs == 30);
+  }
+  // The pools refer to each other until a refresh has emptied their lists.
+  for (const Worker& coordinator : std::exchange(*listed, {})) coordinator.executor->Close();
+}
+
+TEST_CASE("A meter counts on a pool what it counts locally") {
+  const auto measure = [](const auto& make_factory) {
+    const auto meter = std::make_shared<SizeMeter>();
+    const Context context(Must(make_factory(LocalOptions{.observer = meter})));
+    Must(context.Invoke(OrderSensitiveRound(), Numbers(150)));
+    return meter->aggregated();
+  };
+  // Its first range runs, and then runs again elsewhere.
+  const Worker lossy =
+      Faulty("lossy", [n = 0]() mutable { return ++n == 2 ? Fate::kLoseReply : Fate::kDeliver; });
+  const std::vector<Worker> workers = {
+      lossy, {"x", Composing({{"a", Federating({})}, {"b", Federating({})}}, {})}};
+  const SizeMeter::Size local = measure(MakeLocalExecutorFactory);
+  CHECK(local.bytes >= 2 * 150 * 8 * 4);
+  CHECK(measure([&](const LocalOptions& options) {
+          return MakeWorkerPoolFactory(workers, {.local = options});
+        }) == local);
 }
 
 TEST_CASE("A pool follows the list of its workers as it changes") {

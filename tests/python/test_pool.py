@@ -2,11 +2,15 @@
 
 import contextlib
 import json
+import os
 import signal
+import socket
 import struct
 import subprocess
 import tempfile
+import threading
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -193,3 +197,113 @@ def test_a_worker_warns_once_of_a_client_that_diverges(workers, data):
     train(data, listed([worker]), "--learning-rate=1e9")
     worker.process.terminate()
     assert worker.process.stderr.read().count("brought NaN or infinity") == 1
+
+
+def held_to(isa):
+    """Processes that start within it have this numerics class."""
+    return mock.patch.dict(os.environ, MUSTER_MAX_ISA=isa)
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+@pytest.fixture(scope="module")
+def narrow_hash(data, local_hash):
+    if "avx2" not in Path("/proc/cpuinfo").read_text():
+        pytest.skip("the processor has too few instruction sets")
+    with held_to("AVX"):
+        weights_hash = train(data)[1]
+    assert weights_hash != local_hash
+    return weights_hash
+
+
+@pytest.mark.parametrize("behind_coordinator", [False, True])
+def test_a_mixed_pool_gives_the_bits_of_a_local_run(data, workers, local_hash, narrow_hash, behind_coordinator):
+    with held_to("AVX"):
+        narrow = workers()
+    pool = [narrow, workers()]
+    if behind_coordinator:
+        pool = [workers(listed(pool))]
+
+    status, weights_hash, log = train(data, listed(pool))
+    assert (status, weights_hash) == (0, local_hash), log
+    assert behind_coordinator or f"{narrow.address} gets no work: it has the numerics class AVX-" in log
+    with held_to("AVX"):
+        assert train(data, listed(pool))[:2] == (0, narrow_hash)
+
+
+def test_the_class_does_not_depend_on_which_worker_answers_first(data, workers, narrow_hash):
+    """The driver's class is neither worker's, so the wider of theirs is chosen."""
+    with held_to("SSE41"):
+        prompt = workers()
+    with held_to("AVX"):
+        late = workers()
+    late.process.send_signal(signal.SIGSTOP)
+    threading.Timer(1, late.process.send_signal, [signal.SIGCONT]).start()
+    status, weights_hash, log = train(data, listed([prompt, late]))
+    assert (status, weights_hash) == (0, narrow_hash), log
+    assert "the run keeps to the numerics class AVX-" in log
+
+
+@pytest.mark.usefixtures("narrow_hash")
+def test_a_run_does_not_move_to_another_class(data, workers):
+    first = workers()
+
+    def replace():
+        first.process.kill()
+        first.process.wait()
+        with held_to("AVX"):
+            workers(f"--listen={first.address}")
+
+    status, _, log = train(
+        data, LONG, listed([first]), "--patience=2", after_round=lambda n, driver: n == 2 and paused(driver, replace)
+    )
+    assert status == 1
+    assert all(text in log.splitlines()[-1] for text in [first.address, "numerics class AVX-", "MUSTER_MAX_ISA"])
+
+
+@pytest.mark.usefixtures("narrow_hash")
+def test_data_that_only_another_class_holds_is_never_left_out(data, workers, muster, tmp_path):
+    assert muster("split", f"--data={data}", "--clients=24", "--workers=2", f"--out={tmp_path}").returncode == 0
+    pool = [workers(f"--data-root={tmp_path / 'worker-0'}")]
+    with held_to("AVX"):
+        pool.append(workers(f"--data-root={tmp_path / 'worker-1'}"))
+    status, _, log = train(tmp_path / "driver", "--data-on-workers", "--allow-missing-clients", listed(pool))
+    assert status == 1 and f"{pool[1].address} holds" in log and "MUSTER_MAX_ISA" in log.splitlines()[-1]
+
+
+def test_an_unknown_instruction_set_is_refused(data):
+    with held_to("AVX3"):
+        status, _, log = train(data)
+    assert status == 1 and "MUSTER_MAX_ISA must be" in log and "'AVX3'" in log
+
+
+def test_coordinators_skip_themselves_and_each_other(data, workers, local_hash):
+    first, second = free_address(), free_address()
+    ring = [
+        workers(f"--listen={first}", f"--workers={first},{second}"),
+        workers(f"--listen={second}", f"--workers={first},{workers().address}"),
+    ]
+    for entry in ring:
+        assert train(data, listed([entry])) == (0, local_hash, "")
+
+
+def test_a_run_outlives_the_workers_of_one_coordinator(data, workers, long_hash):
+    doomed = workers()
+    pool = [workers(listed([worker]), "--patience=3600") for worker in (doomed, workers())]
+    status, weights_hash, log = train(
+        data, LONG, listed(pool), after_round=lambda n, driver: n == 2 and paused(driver, doomed.process.kill)
+    )
+    assert (status, weights_hash) == (0, long_hash), log
+
+
+def test_a_driver_that_is_out_of_memory_blames_no_worker(workers, muster, tmp_path):
+    wide = tmp_path / "wide.npz"
+    np.savez(wide, x=np.random.default_rng(0).integers(0, 256, (40, 26214), dtype=np.uint8), y=np.arange(40) % 2)
+    flags = [f"--data={wide}", "--clients=8", "--epochs=1", "--rounds=2", "--learning-rate=1e-4"]
+    pool = listed([workers(), workers()])
+    logs = [muster("train", *flags, pool, f"--max-memory={limit}M").stderr for limit in (60, 80, 100, 120)]
+    assert any("(max-memory)" in log for log in logs)
+    assert not any("lost the worker" in log or "is unavailable" in log for log in logs)

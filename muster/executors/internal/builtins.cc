@@ -5,6 +5,7 @@
 
 #include "muster/base/limits.h"
 #include "muster/base/status.h"
+#include "muster/executors/internal/local_inputs.h"
 
 namespace muster::internal {
 namespace {
@@ -71,10 +72,13 @@ absl::StatusOr<Value> Resolve(Value value, const DataResolver* resolver,
                               const CancelToken& cancel) {
   if (const auto* const literal = FormOf<Computation::Literal>(value)) return literal->value;
   if (const auto* const data = FormOf<Computation::Data>(value)) {
+    UsedInputs::NoteReference(value.computation());
     if (resolver == nullptr) {
       return Unimplemented("there is no resolver for ", value, "; a worker needs --data-root");
     }
     const std::optional<Type>& type = value.computation().type();
+    // The reference's identity stands for whatever files the resolver opens.
+    const FileUseScope not_by_name(nullptr);
     MUSTER_ASSIGN_OR_RETURN(Value resolved, resolver->Resolve(*data, type, cancel));
     if (!type) return resolved;
     MUSTER_RETURN_IF_ERROR(Annotate(resolved.CheckType(*type), value));

@@ -5,12 +5,13 @@
 #include "absl/time/clock.h"
 #include "muster/base/internal/counters.h"
 #include "muster/base/internal/log.h"
+#include "muster/executors/internal/own_failure.h"
 
 namespace muster::internal {
 
-int64_t Child::threads() const {
+Child::Profile Child::profile() const {
   const std::lock_guard lock(mutex_);
-  return threads_;
+  return profile_;
 }
 
 absl::Status Child::failure() const {
@@ -18,9 +19,19 @@ absl::Status Child::failure() const {
   return failure_;
 }
 
-void Child::ReportSuccess(int64_t threads) {
+bool Child::is_well() const {
   const std::lock_guard lock(mutex_);
-  threads_ = threads;
+  return profile_.threads > 0;
+}
+
+bool Child::is_new() const {
+  const std::lock_guard lock(mutex_);
+  return profile_.threads == 0 && failure_.ok();
+}
+
+void Child::ReportSuccess(const PassResult& result) {
+  const std::lock_guard lock(mutex_);
+  profile_ = {result.threads, result.report.numerics, result.report.coordinator};
   if (!std::exchange(failure_, absl::OkStatus()).ok()) LogInfo("the worker ", name_, " is back");
 }
 
@@ -30,49 +41,62 @@ void Child::ReportFailure(absl::Status failure) {
     LogWarning("lost the worker ", name_, ": ", failure.message());
     counters.workers_lost.Add();
   }
-  threads_ = 0;
+  profile_.threads = 0;
   failure_ = std::move(failure);
+}
+
+void Child::ReportUnused(const std::string& reason) {
+  constexpr size_t kMostReasons = 16;
+  const std::lock_guard lock(mutex_);
+  if (logged_reasons_.size() < kMostReasons && logged_reasons_.insert(reason).second) {
+    LogWarning("the worker ", name_, " gets no work: ", reason);
+  }
 }
 
 void Child::Doubt() {
   const std::lock_guard lock(mutex_);
-  threads_ = 0;
+  profile_.threads = 0;
 }
 
 void Child::ProbeIfDue(absl::AnyInvocable<void()> then) {
-  {
-    const std::lock_guard lock(mutex_);
-    if (threads_ > 0 || absl::Now() < next_probe_) return;
-    next_probe_ = absl::InfiniteFuture();
+  std::unique_lock lock(mutex_);
+  if (profile_.threads > 0 || !probe_waiters_.empty() || absl::Now() < next_probe_) return;
+  probe_waiters_.push_back(std::move(then));
+  lock.unlock();
+  Probe();
+}
+
+void Child::WhenProbed(absl::AnyInvocable<void()> then) {
+  std::unique_lock lock(mutex_);
+  if (profile_.threads > 0 || !failure_.ok()) {
+    lock.unlock();
+    return then();
   }
-  // An empty pass. It outlives the pass that asked for it, or short rounds would never see one end.
+  probe_waiters_.push_back(std::move(then));
+  if (probe_waiters_.size() > 1) return;
+  lock.unlock();
+  Probe();
+}
+
+// An empty pass. It outlives the pass that asked for it, or short rounds would never see one end.
+void Child::Probe() {
   runner_->Run({}, CancelToken::After(kAnswerTime))
-      .OnReady([self = shared_from_this(),
-                then = std::move(then)](absl::StatusOr<PassResult> reply) mutable {
-        reply.ok() ? self->ReportSuccess(reply->threads) : self->ReportFailure(reply.status());
-        {
-          const std::lock_guard lock(self->mutex_);
-          self->next_probe_ = absl::Now() + kProbeInterval;
-        }
-        then();
+      .OnReady([self = shared_from_this()](const absl::StatusOr<PassResult>& reply) {
+        self->EndProbe(reply);
       });
 }
 
-std::string DescribeFailures(const Children& children) {
-  constexpr size_t kLongest = 1500;
-  std::string text;
-  int unnamed = 0;
-  for (const auto& child : children) {
-    if (child->threads() > 0) continue;
-    if (text.size() > kLongest) {
-      ++unnamed;
-      continue;
-    }
-    const absl::Status failure = child->failure();
-    text += Concat(text.empty() ? "" : "; ", child->name(), ": ",
-                   failure.ok() ? "no answer yet" : failure.message());
+void Child::EndProbe(const absl::StatusOr<PassResult>& reply) {
+  if (reply.ok()) {
+    ReportSuccess(*reply);
+  } else if (!IsOwnFailure(reply.status())) {
+    ReportFailure(reply.status());
   }
-  return unnamed == 0 ? text : Concat(text, "; and ", unnamed, " more, which the log names");
+  std::unique_lock lock(mutex_);
+  next_probe_ = absl::Now() + kProbeInterval;
+  auto waiters = std::exchange(probe_waiters_, {});
+  lock.unlock();
+  for (auto& then : waiters) then();
 }
 
 }  // namespace muster::internal

@@ -4,9 +4,6 @@
 #include <bit>
 #include <utility>
 
-#include "absl/time/clock.h"
-#include "muster/executors/internal/builtins.h"
-
 namespace muster::internal {
 
 ClientGroup::ClientGroup(ClientRange range, std::vector<int64_t> offsets,
@@ -118,71 +115,6 @@ Pass ClientGroup::Slice(const Pass& pass, const Subtree& subtree) const {
     step.members_before = 0;
   }
   return slice;
-}
-
-std::optional<Value> FindDataReferences(const Pass& pass) {
-  std::vector<Value> each;
-  for (int64_t offset = 0; offset < pass.range.count; ++offset) {
-    std::vector<Value> references;
-    for (const Step& step : pass.steps) {
-      if (step.kind == Step::Kind::kGiven) CollectData(step.members()[offset], references);
-    }
-    if (references.empty()) continue;
-    each.resize(pass.range.count);
-    each[offset] = Value::Tuple(std::move(references));
-  }
-  return each.empty() ? std::nullopt : std::optional(Value::Tuple(std::move(each)));
-}
-
-std::vector<ClientGroup> GroupByHolders(const ClientRange& range,
-                                        const std::vector<Holdings>& holdings) {
-  std::map<Children, size_t> index_of;
-  std::vector<std::pair<Children, std::vector<int64_t>>> found;
-  for (int64_t offset = 0; offset < range.count; ++offset) {
-    Children holders;
-    for (const Holdings& answer : holdings) {
-      if (answer.held.data<bool>()[offset]) holders.push_back(answer.child);
-    }
-    const auto [entry, added] = index_of.emplace(holders, found.size());
-    if (added) found.push_back({std::move(holders), {}});
-    found[entry->second].second.push_back(offset);
-  }
-  // If the data does not divide the clients, the blocks are those of any other run.
-  if (found.size() == 1) return {ClientGroup(range, {}, found[0].first)};
-  std::vector<ClientGroup> groups;
-  for (auto& [holders, offsets] : found) {
-    const ClientRange own{.total = std::ssize(offsets), .count = std::ssize(offsets)};
-    groups.emplace_back(own, std::move(offsets), std::move(holders));
-  }
-  return groups;
-}
-
-Pending<std::vector<Holdings>> AskForHoldings(const Children& children, const Value& references,
-                                              const CancelToken& cancel) {
-  // The last answer to let go of it delivers them all.
-  struct Answers {
-    ~Answers() {
-      std::erase_if(each, [](const Holdings& answer) { return !answer.child; });
-      promise.Set(std::move(each));
-    }
-    std::vector<Holdings> each;
-    Promise<std::vector<Holdings>> promise;
-  };
-  const auto answers = std::make_shared<Answers>();
-  answers->each.resize(children.size());
-  const Type expected = Type::Tensor(DType::kBool, {std::ssize(references.elements())});
-  const CancelToken timed = CancelSource(cancel, absl::Now() + Child::kAnswerTime).token();
-  for (size_t i = 0; i < children.size(); ++i) {
-    children[i]
-        ->runner()
-        .Locate(references, timed)
-        .OnReady([answers, i, child = children[i], expected, cancel](absl::StatusOr<Value> held) {
-          const absl::Status status = held.ok() ? held->CheckType(expected) : held.status();
-          if (status.ok() && held->is_tensor()) answers->each[i] = {child, held->tensor()};
-          if (!status.ok() && !cancel.cancelled()) child->ReportFailure(status);
-        });
-  }
-  return answers->promise.pending();
 }
 
 }  // namespace muster::internal

@@ -67,22 +67,4 @@ class ClientGroup {
   std::vector<int64_t> heavy_blocks_;  // The heaviest is last.
 };
 
-// For each client of the pass, a tuple of the data that its given members refer to. Nothing if none
-// do.
-std::optional<Value> FindDataReferences(const Pass& pass);
-
-// What one child said it has: a bool for each client.
-struct Holdings {
-  std::shared_ptr<Child> child;
-  Tensor held;
-};
-
-// Groups the clients by the children that have their data, in order of each group's first client.
-std::vector<ClientGroup> GroupByHolders(const ClientRange& range,
-                                        const std::vector<Holdings>& holdings);
-
-// Asks each child what it has. One that cannot say is reported as failed, and left out.
-Pending<std::vector<Holdings>> AskForHoldings(const Children& children, const Value& references,
-                                              const CancelToken& cancel);
-
 }  // namespace muster::internal

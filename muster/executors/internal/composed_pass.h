@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "muster/executors/internal/composing_runner.h"
+#include "muster/executors/internal/roster.h"
 
 namespace muster::internal {
 

@@ -1,5 +1,6 @@
 #include "muster/executors/internal/executor_runner.h"
 
+#include <algorithm>
 #include <mutex>
 #include <utility>
 
@@ -7,11 +8,43 @@
 #include "muster/base/status.h"
 #include "muster/executors/internal/builtins.h"
 #include "muster/executors/internal/calls.h"
+#include "muster/executors/internal/own_failure.h"
 #include "muster/executors/internal/pass_codec.h"
 #include "muster/executors/internal/pass_trace.h"
+#include "muster/executors/internal/pool_codec.h"
 
 namespace muster::internal {
 namespace {
+
+// Running out of memory while a request is put together is no fault of the child.
+absl::Status CaughtHere() {
+  const absl::Status status = StatusFromCurrentException();
+  return absl::IsResourceExhausted(status) ? OwnFailure(status) : status;
+}
+
+// The sessions of a coordinator share its runners. With a weaker hash, one driver could craft a
+// value that is then taken for another's. It is slower, so a pass's ranges share the work.
+std::vector<Digest> DigestsOf(const std::vector<Value>& shared, const Pass& pass) {
+  SharedDigests own;
+  SharedDigests& known = pass.shared_digests ? *pass.shared_digests : own;
+  std::call_once(known.set, [&] {
+    known.digests.resize(shared.size());
+    std::ranges::transform(shared, known.digests.begin(), [](const Value& value) {
+      return value.ComputeDigest(HashFunction::kSha256);
+    });
+  });
+  return known.digests;
+}
+
+absl::StatusOr<PassResult> DecodeReply(Value reply, Timeline* timeline,
+                                       const std::vector<Sink::Kind>& sinks, int64_t num_clients) {
+  MUSTER_ASSIGN_OR_RETURN(reply, DetachTimeline(std::move(reply), timeline));
+  MUSTER_ASSIGN_OR_RETURN(std::vector<Value> parts, Unpack(std::move(reply), 2, kPassUri));
+  MUSTER_ASSIGN_OR_RETURN(PassResult result,
+                          DecodePassResult(std::move(parts[0]), sinks, num_clients));
+  MUSTER_ASSIGN_OR_RETURN(result.report, DecodeReport(parts[1]));
+  return result;
+}
 
 class ExecutorRunner final : public PassRunner,
                              public std::enable_shared_from_this<ExecutorRunner> {
@@ -27,19 +60,26 @@ class ExecutorRunner final : public PassRunner,
         .OnReady([self = shared_from_this(), sinks = std::move(sinks), count = pass.range.count,
                   timeline = pass.timeline,
                   promise = std::move(promise)](absl::StatusOr<Value> reply) mutable {
-          if (reply.ok()) reply = DetachTimeline(*std::move(reply), timeline.get());
-          if (reply.ok()) return promise.Set(DecodePassResult(*std::move(reply), sinks, count));
-          if (!absl::IsCancelled(reply.status())) self->Forget();
-          promise.Set(reply.status());
+          if (!reply.ok()) return promise.Set(self->Failed(reply.status()));
+          promise.Set(DecodeReply(*std::move(reply), timeline.get(), sinks, count));
         });
     return pending;
   } catch (...) {
-    return StatusFromCurrentException();
+    return CaughtHere();
   }
 
-  Pending<Value> Locate(Value members, const CancelToken& cancel) override {
-    return CallThrough(*executor_, IntrinsicValue(kLocateUri),
-                       Value::AtAllClients(std::move(members)), {}, cancel);
+  Pending<Survey> Ask(Inquiry inquiry, const CancelToken& cancel) override try {
+    Promise<Survey> promise;
+    Pending<Survey> pending = promise.pending();
+    CallThrough(*executor_, IntrinsicValue(kSurveyUri), Value::AtAllClients(EncodeInquiry(inquiry)),
+                {}, cancel)
+        .OnReady([self = shared_from_this(), members = inquiry.locate.elements().size(),
+                  promise = std::move(promise)](const absl::StatusOr<Value>& reply) mutable {
+          promise.Set(reply.ok() ? DecodeSurvey(*reply, members) : self->Failed(reply.status()));
+        });
+    return pending;
+  } catch (...) {
+    return CaughtHere();
   }
 
   void Close() override {
@@ -59,10 +99,15 @@ class ExecutorRunner final : public PassRunner,
     EncodedPass encoded = EncodePass(pass);
     if (!pass.sinks.empty()) NotePass(pass.sinks[0].key);
     std::vector<Handle> shared;
-    for (Value& value : encoded.shared) shared.push_back(SendOnce(std::move(value)));
-    Handle argument = executor_->CreateTuple({Send(std::move(encoded.outline)),
-                                              executor_->CreateTuple(std::move(shared)),
-                                              Send(std::move(encoded.own))});
+    const std::vector<Digest> digests = DigestsOf(encoded.shared, pass);
+    for (size_t i = 0; i < digests.size(); ++i) {
+      shared.push_back(SendOnce(std::move(encoded.shared[i]), digests[i]));
+    }
+    Handle parts = executor_->CreateTuple({Send(std::move(encoded.outline)),
+                                           executor_->CreateTuple(std::move(shared)),
+                                           Send(std::move(encoded.own))});
+    Handle argument =
+        executor_->CreateTuple({std::move(parts), Send(EncodeDelegation(pass.delegation))});
     return executor_->CreateCall(executor_->CreateValue(IntrinsicValue(kPassUri)),
                                  std::move(argument));
   }
@@ -80,8 +125,7 @@ class ExecutorRunner final : public PassRunner,
     }
   }
 
-  Handle SendOnce(Value value) {
-    const Digest digest = value.ComputeDigest();
+  Handle SendOnce(Value value, const Digest& digest) {
     const uint64_t lifetime = value.is_computation() ? 32 : 2;
     std::unique_lock lock(mutex_);
     if (const auto found = sent_.find(digest); found != sent_.end()) {
@@ -93,6 +137,12 @@ class ExecutorRunner final : public PassRunner,
     lock.lock();
     sent_.try_emplace(digest, Sent{handle, passes_ + lifetime});
     return handle;
+  }
+
+  // The child may have lost what it was sent.
+  absl::Status Failed(absl::Status status) {
+    if (!absl::IsCancelled(status)) Forget();
+    return status;
   }
 
   void Forget() {

@@ -9,8 +9,9 @@
 #include "muster/executors/internal/builtins.h"
 #include "muster/executors/internal/calls.h"
 #include "muster/executors/internal/merge_analysis.h"
+#include "muster/executors/internal/parent_requests.h"
 #include "muster/executors/internal/pass_codec.h"
-#include "muster/executors/internal/pass_trace.h"
+#include "muster/executors/internal/pool_codec.h"
 #include "muster/executors/internal/secure_sums.h"
 
 namespace muster::internal {
@@ -60,7 +61,7 @@ class IntrinsicCall {
         {"federated_zip_at_clients", &IntrinsicCall::Zip},
         {"federated_zip_at_server", &IntrinsicCall::Zip},
         {kBindUri, &IntrinsicCall::BindCaptures},
-        {kLocateUri, &IntrinsicCall::ServeParent},
+        {kSurveyUri, &IntrinsicCall::ServeParent},
         {kPassUri, &IntrinsicCall::ServeParent}};
     const auto handler = handlers->find(uri_);
     if (handler == handlers->end()) return CallUnplaced();
@@ -289,16 +290,9 @@ class IntrinsicCall {
 
   Result ServeParent() {
     MUSTER_ASSIGN_OR_RETURN(const PlacedPointer request, Unwrap(call_.argument));
-    const Cell::Work work = [runner = call_.planner.cohort().runner, locates = uri_ == kLocateUri](
-                                std::vector<Value> inputs,
-                                const CancelToken& cancel) -> Pending<Value> {
-      if (locates && !inputs[0].is_tuple()) return InvalidArgument(kLocateUri, " takes a tuple");
-      if (locates) return runner->Locate(std::move(inputs[0]), cancel);
-      MUSTER_ASSIGN_OR_RETURN(Pass pass, DecodePass(inputs[0]));
-      auto reply = [timeline = pass.timeline](PassResult result) -> absl::StatusOr<Value> {
-        return AttachTimeline(EncodePassResult(std::move(result)), timeline.get());
-      };
-      return runner->Run(std::move(pass), cancel).Then(std::move(reply));
+    const Cell::Work work = [runner = call_.planner.cohort().runner, uri = std::string(uri_)](
+                                const std::vector<Value>& inputs, const CancelToken& cancel) {
+      return AnswerParent(*runner, uri, inputs[0], cancel);
     };
     return MakeUnplaced(Cell::Derived({request->cell}, work), request->demand);
   }

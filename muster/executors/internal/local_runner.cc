@@ -12,9 +12,13 @@
 #include "muster/base/status.h"
 #include "muster/executors/internal/builtins.h"
 #include "muster/executors/internal/client_steps.h"
+#include "muster/executors/internal/data_placement.h"
 #include "muster/executors/internal/gathered_members.h"
+#include "muster/executors/internal/local_inputs.h"
 #include "muster/executors/internal/merge_tree.h"
+#include "muster/executors/internal/pool_codec.h"
 #include "muster/executors/observer.h"
+#include "muster/kernels/numerics.h"
 
 namespace muster::internal {
 namespace {
@@ -43,6 +47,33 @@ struct Workplace {
   bool blocks = false;
   FederatingOptions options;
 };
+
+absl::StatusOr<InputVersions> IdentifyHere(DirectCaller& caller, std::vector<Value> inputs,
+                                           const CancelToken& cancel) {
+  if (inputs.empty()) return InputVersions();
+  MUSTER_ASSIGN_OR_RETURN(
+      const Value versions,
+      caller.Call(IntrinsicValue(kIdentifyUri),
+                  Value::AtAllClients(Value::Tuple(std::move(inputs))), {}, cancel));
+  return DecodeVersions(versions);
+}
+
+absl::StatusOr<Survey> SurveyHere(const Workplace& place, Inquiry inquiry,
+                                  const CancelToken& cancel) {
+  Survey survey;
+  Survey::Workers& self = survey.by_numerics[NumericsClass()];
+  self.threads = place.options.scheduler->threads();
+  if (!inquiry.locate.elements().empty()) {
+    MUSTER_ASSIGN_OR_RETURN(const Value held,
+                            place.caller->Call(IntrinsicValue(kLocateUri),
+                                               Value::AtAllClients(inquiry.locate), {}, cancel));
+    const std::span flags = held.tensor().values<bool>();
+    self.copies.assign(flags.begin(), flags.end());
+  }
+  MUSTER_ASSIGN_OR_RETURN(survey.versions,
+                          IdentifyHere(*place.caller, std::move(inquiry.identify), cancel));
+  return survey;
+}
 
 // One pass. A lane is a task that takes runs of clients in order and does all their work. No lane
 // ever waits: it parks what it cannot fold yet, and stops while too much is parked.
@@ -90,6 +121,8 @@ class LocalPass : public std::enable_shared_from_this<LocalPass> {
     int64_t first_offset = 0;  // Of the run that it is on.
     ClientSteps::Members members;
     std::vector<absl::StatusOr<Value>> block_states;
+    TrafficObserver::Size aggregated;
+    UsedInputs inputs;
   };
   using LaneIterator = std::list<Lane>::iterator;
 
@@ -125,11 +158,14 @@ class LocalPass : public std::enable_shared_from_this<LocalPass> {
       if (std::chrono::steady_clock::now() > turn_ends) return Post(lane);
       lock.lock();
     }
+    aggregated_ += lane->aggregated;
+    inputs_.Merge(std::move(lane->inputs));
     lanes_.erase(lane);
     if (lanes_.empty()) Finish(std::move(lock));
   }
 
   void RunClients(Lane& lane, int64_t first, int64_t end) try {
+    const UsedInputs::Scope recording(pass_.delegation.identifies_inputs ? &lane.inputs : nullptr);
     lane.block_states.resize(pass_.sinks.size(), Value());
     for (int64_t offset = first; offset < end && !lane.stop.token().cancelled(); ++offset) {
       const ClientSpan span(pass_.timeline.get(), pass_.range.ClientAt(offset));
@@ -146,9 +182,11 @@ class LocalPass : public std::enable_shared_from_this<LocalPass> {
     const Sink& sink = pass_.sinks[index];
     absl::StatusOr<Value> member = lane.members.Take(sink.step);
     if (!member.ok()) Fail(index, offset, member.status());
-    if (member.ok() && place_->options.observer &&
-        (sink.folds() || sink.kind == Sink::Kind::kForward)) {
-      place_->options.observer->OnAggregate(*member, pass_.range.ClientAt(offset));
+    if (member.ok() && (sink.folds() || sink.kind == Sink::Kind::kForward)) {
+      if (const auto& observer = place_->options.observer) {
+        observer->OnAggregate(*member, pass_.range.ClientAt(offset));
+      }
+      if (pass_.delegation.measures_traffic) lane.aggregated += TrafficObserver::Size::Of(*member);
     }
     if (sink.kind == Sink::Kind::kTree) return AddToBlock(lane, index, offset, std::move(member));
     if (!member.ok()) return;
@@ -250,7 +288,23 @@ class LocalPass : public std::enable_shared_from_this<LocalPass> {
                  fold.state ? std::move(fold.state) : fold.tree.TakeRoot(), fold.members.Take(),
                  results_[index]);
     }
-    promise_.Set(PassResult{std::move(results_), max_lanes()});
+    promise_.Set(MakeResult());
+  }
+
+  absl::StatusOr<PassResult> MakeResult() {
+    PassResult result{std::move(results_), max_lanes()};
+    if (!pass_.sinks.empty() && !pass_.delegation.has_parent()) return result;
+    result.report = {.numerics = NumericsClass(), .aggregated = aggregated_};
+    if (!pass_.delegation.identifies_inputs) return result;
+
+    // The pool compares the given references before the pass, and only where they have copies.
+    const Value given = FindDataReferences(pass_).value_or(Value());
+    for (const Value& of_client : given.elements()) {
+      for (const Value& reference : of_client.elements()) inputs_.Remove(reference.computation());
+    }
+    MUSTER_ASSIGN_OR_RETURN(result.report.inputs,
+                            IdentifyHere(*place_->caller, inputs_.ToValues(), cancel_));
+    return result;
   }
 
   const std::shared_ptr<const Workplace> place_;
@@ -269,6 +323,8 @@ class LocalPass : public std::enable_shared_from_this<LocalPass> {
   int64_t parked_ = 0;
   int64_t last_client_ = SinkResult::kNoClient;
   size_t kept_bytes_ = 0;
+  TrafficObserver::Size aggregated_;
+  UsedInputs inputs_;
 };
 
 class LocalRunner final : public PassRunner {
@@ -286,14 +342,16 @@ class LocalRunner final : public PassRunner {
     return std::make_shared<LocalPass>(place_, std::move(pass), cancel)->Start();
   }
 
-  Pending<Value> Locate(Value members, const CancelToken& cancel) override {
-    Promise<Value> promise;
-    Pending<Value> pending = promise.pending();
+  Pending<Survey> Ask(Inquiry inquiry, const CancelToken& cancel) override {
+    Promise<Survey> promise;
+    Pending<Survey> pending = promise.pending();
     // On the blocking pool, so that a busy worker still answers at once.
-    place_->options.scheduler->PostBlocking([place = place_, members = std::move(members), cancel,
+    place_->options.scheduler->PostBlocking([place = place_, inquiry = std::move(inquiry), cancel,
                                              promise = std::move(promise)]() mutable {
-      promise.Set(place->caller->Call(IntrinsicValue(kLocateUri),
-                                      Value::AtAllClients(std::move(members)), {}, cancel));
+      absl::StatusOr<Survey> survey = SurveyHere(*place, std::move(inquiry), cancel);
+      if (cancel.cancelled()) return promise.Set(cancel.status());
+      // The worker is well even if its resolver throws, so the error goes inside the answer.
+      promise.Set(survey.ok() ? *std::move(survey) : Survey{.failure = survey.status()});
     });
     return pending;
   }

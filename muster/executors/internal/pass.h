@@ -4,11 +4,15 @@
 #include <cstdint>
 #include <limits>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "muster/executors/executor.h"
+#include "muster/executors/internal/survey.h"
+#include "muster/executors/observer.h"
 
 namespace muster::internal {
 
@@ -72,12 +76,31 @@ struct ClientRange {
   std::vector<int64_t> clients;  // Ascending. Empty if each client's number is its position.
 };
 
+// What a pool tells a child along with a range.
+struct Delegation {
+  bool has_parent() const { return route.depth > 0; }
+
+  Route route;
+  std::string numerics;  // The class of the run. A coordinator uses only workers that have it.
+  // Whether the child must fill in RangeReport::aggregated, and RangeReport::inputs.
+  bool measures_traffic = false;
+  bool identifies_inputs = false;
+};
+
+// The digests of the values that all ranges of a pass share. The first range to be sent sets them.
+struct SharedDigests {
+  std::once_flag set;
+  std::vector<Digest> digests;
+};
+
 struct Pass {
   std::vector<Step> steps;
   std::vector<Sink> sinks;
   ClientRange range;
   size_t kept_bytes = 0;               // The most for all kKeep sinks.
   std::shared_ptr<Timeline> timeline;  // If not null, its clients and their ops are added to it.
+  Delegation delegation;
+  std::shared_ptr<SharedDigests> shared_digests;  // May be null.
 };
 
 struct SinkResult {
@@ -92,10 +115,20 @@ struct SinkResult {
   int64_t failed_client = kNoClient;
 };
 
+// What a child tells its pool, beside the results of a range.
+struct RangeReport {
+  std::string numerics;     // The class with which the range ran.
+  int64_t coordinator = 0;  // The child's id, if it is a coordinator.
+  SizeMeter::Size aggregated;
+  // What the clients read by name, apart from the references among their given members.
+  InputVersions inputs;
+};
+
 // A computation's own failure is in here. An error in its place means that the pass did not run.
 struct PassResult {
   std::vector<SinkResult> sinks;
   int64_t threads = 1;  // How many blocks the runner can work on at once.
+  RangeReport report;
 };
 
 // The client above which no result of the pass can change, because every sink that someone waits
@@ -111,10 +144,11 @@ void FinishSink(const Sink& sink, int64_t last_client, std::optional<Value> fold
 class PassRunner {
  public:
   virtual ~PassRunner() = default;
+
+  // A pass without sinks is a probe, to which a runner answers at once with what it is.
   virtual Pending<PassResult> Run(Pass pass, const CancelToken& cancel) = 0;
 
-  // For a tuple of members, a bool vector: whether this runner has the data that each refers to.
-  virtual Pending<Value> Locate(Value members, const CancelToken& cancel) = 0;
+  virtual Pending<Survey> Ask(Inquiry inquiry, const CancelToken& cancel) = 0;
 
   virtual void Close() = 0;
 };

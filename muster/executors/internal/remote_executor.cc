@@ -4,6 +4,7 @@
 
 #include "muster/base/status.h"
 #include "muster/executors/internal/calls.h"
+#include "muster/executors/internal/own_failure.h"
 #include "muster/executors/internal/remote_session.h"
 
 namespace muster::internal {
@@ -86,7 +87,10 @@ class RemoteExecutor final : public Executor {
     }
     if (!session) session = CurrentSession();
     result.ref = next_ref_++;
-    MUSTER_RETURN_IF_ERROR(session->Create(result.ref, std::move(creation)));
+    if (absl::Status status = session->Create(result.ref, std::move(creation)); !status.ok()) {
+      // If the session is well, the value could not be encoded, and the worker never saw it.
+      return session->health().ok() ? OwnFailure(std::move(status)) : status;
+    }
     result.session = std::move(session);
     return absl::OkStatus();
   }

@@ -4,6 +4,7 @@
 
 #include "muster/base/status.h"
 #include "muster/executors/internal/federating_executor.h"
+#include "muster/kernels/numerics.h"
 
 namespace muster::internal {
 namespace {
@@ -18,6 +19,7 @@ absl::Status ExpectAtLeast(std::string_view option, int64_t value, int64_t least
 }  // namespace
 
 absl::StatusOr<StackParts> StackParts::Make(LocalOptions options) {
+  MUSTER_RETURN_IF_ERROR(CheckMaxIsa());
   MUSTER_RETURN_IF_ERROR(ExpectAtLeast("num_clients", options.num_clients.value_or(1), 1));
   MUSTER_RETURN_IF_ERROR(ExpectAtLeast("threads", options.threads, 0));
   MUSTER_RETURN_IF_ERROR(ExpectAtLeast("clients_per_thread", options.clients_per_thread, 1));

@@ -16,7 +16,7 @@ namespace muster::internal {
 
 enum class VectorWidth : uint8_t { kBaseline, kAvx2, kAvx512 };
 
-// The widest that the processor has and oneDNN may use, so that ONEDNN_MAX_CPU_ISA limits both.
+// That of UsableInstructionSet(), which oneDNN shares.
 VectorWidth UsableVectorWidth();
 
 template <auto kFunction>

@@ -497,7 +497,7 @@ namespace muster::internal {
 const VectorKernels* BestVectorKernels() {
   static const VectorKernels* const best = []() -> const VectorKernels* {
     [[maybe_unused]] const auto usable = [](int64_t target, VectorWidth width) {
-      return (hwy::SupportedTargets() & target) != 0 && UsableVectorWidth() >= width;
+      return UsableVectorWidth() >= width && (hwy::SupportedTargets() & target) != 0;
     };
 #if HWY_TARGETS & HWY_AVX3
     if (usable(HWY_AVX3, VectorWidth::kAvx512)) return &N_AVX3::kKernels;

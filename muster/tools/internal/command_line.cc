@@ -12,6 +12,7 @@
 #include "muster/base/internal/escape.h"
 #include "muster/base/internal/log.h"
 #include "muster/base/status.h"
+#include "muster/kernels/numerics.h"
 #include "muster/tools/internal/command.h"
 
 namespace muster::internal {
@@ -99,6 +100,7 @@ void AddCommand(CLI::App& app, const NamedCommand& named) {
 }
 
 absl::Status RunCatching(Command& command) try {
+  MUSTER_RETURN_IF_ERROR(CheckMaxIsa());
   MUSTER_RETURN_IF_ERROR(command.Run());
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
     return absl::DataLossError("cannot write to standard output");
