@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <fstream>
 #include <map>
 
 #include "absl/strings/numbers.h"
@@ -19,6 +20,7 @@
 #include "muster/base/internal/log.h"
 #include "muster/base/status.h"
 #include "muster/learning/internal/files.h"
+#include "muster/learning/internal/outputs.h"
 #include "muster/serialization/wire.h"
 
 namespace muster {
@@ -32,17 +34,20 @@ constexpr std::string_view kUnfinished = "unfinished.tmp";
 
 using NewestFirst = std::map<int64_t, fs::path, std::greater<>>;
 
+std::optional<int64_t> RoundInName(std::string_view name) {
+  absl::string_view digits = ToAbsl(name);
+  int64_t round = 0;
+  const bool matches = absl::ConsumePrefix(&digits, "round-") &&
+                       absl::ConsumeSuffix(&digits, ".checkpoint") &&
+                       absl::SimpleAtoi(digits, &round);
+  return matches ? std::optional(round) : std::nullopt;
+}
+
 absl::StatusOr<NewestFirst> ListCheckpoints(const fs::path& folder) {
   MUSTER_ASSIGN_OR_RETURN(const std::vector<fs::path> entries, internal::ListFolder(folder));
   NewestFirst found;
   for (const fs::path& entry : entries) {
-    const std::string name = entry.filename().string();
-    absl::string_view digits = name;
-    int64_t round = 0;
-    if (absl::ConsumePrefix(&digits, "round-") && absl::ConsumeSuffix(&digits, ".checkpoint") &&
-        absl::SimpleAtoi(digits, &round)) {
-      found[round] = entry;
-    }
+    if (const auto round = RoundInName(entry.filename().string())) found[*round] = entry;
   }
   return found;
 }
@@ -65,7 +70,7 @@ bool IsScalar(const Value* value, DType dtype) {
          value->tensor().rank() == 0;
 }
 
-absl::StatusOr<Value> Decode(std::string_view bytes) {
+absl::StatusOr<internal::StoredCheckpoint> Decode(std::string_view bytes) {
   const std::string_view title = TakeLine(bytes);
   const std::string_view digest = TakeLine(bytes);
   int format = 0;
@@ -84,24 +89,32 @@ absl::StatusOr<Value> Decode(std::string_view bytes) {
       record->Find("state") == nullptr) {
     return absl::DataLossError("it does not hold a round, settings and a state");
   }
-  return record;
+  internal::StoredCheckpoint stored{
+      {record->Find("round")->tensor().scalar<int64_t>(), *record->Find("state")}};
+  const Value& settings = *record->Find("settings");
+  for (size_t i = 0; i < settings.elements().size(); ++i) {
+    if (!IsScalar(&settings[i], DType::kString)) return absl::DataLossError("a setting is no text");
+    stored.settings.emplace_back(settings.names()[i], settings[i].tensor().scalar<std::string>());
+  }
+  return stored;
 }
 
-absl::Status CompareSettings(const Value& saved, const CheckpointFolder::Settings& settings) {
+absl::Status CompareSettings(const CheckpointFolder::Settings& saved,
+                             const CheckpointFolder::Settings& settings) {
+  constexpr auto kName = &CheckpointFolder::Settings::value_type::first;
   for (const auto& [name, now] : settings) {
-    const Value* const then = saved.Find(name);
-    if (!IsScalar(then, DType::kString)) {
+    const auto then = std::ranges::find(saved, name, kName);
+    if (then == saved.end()) {
       return FailedPrecondition("it was made without the setting ", Quote(name));
     }
-    if (then->tensor().scalar<std::string>() != now) {
-      return FailedPrecondition("it was made with ", name, " ",
-                                Quote(then->tensor().scalar<std::string>()), ", not ", Quote(now));
+    if (then->second != now) {
+      return FailedPrecondition("it was made with ", name, " ", Quote(then->second), ", not ",
+                                Quote(now));
     }
   }
-  for (size_t i = 0; i < saved.elements().size(); ++i) {
-    const auto is_it = [&](const auto& setting) { return setting.first == saved.names()[i]; };
-    if (std::ranges::none_of(settings, is_it)) {
-      return FailedPrecondition("it was made with a further setting, ", Quote(saved.names()[i]));
+  for (const auto& [name, value] : saved) {
+    if (std::ranges::find(settings, name, kName) == settings.end()) {
+      return FailedPrecondition("it was made with a further setting, ", Quote(name));
     }
   }
   return absl::OkStatus();
@@ -110,12 +123,45 @@ absl::Status CompareSettings(const Value& saved, const CheckpointFolder::Setting
 absl::StatusOr<Checkpoint> LoadFile(const fs::path& path,
                                     const CheckpointFolder::Settings& settings) {
   MUSTER_ASSIGN_OR_RETURN(const std::string bytes, internal::ReadWholeFile(path));
-  MUSTER_ASSIGN_OR_RETURN(const Value record, Decode(bytes));
-  MUSTER_RETURN_IF_ERROR(CompareSettings(*record.Find("settings"), settings));
-  return Checkpoint{record.Find("round")->tensor().scalar<int64_t>(), *record.Find("state")};
+  MUSTER_ASSIGN_OR_RETURN(internal::StoredCheckpoint stored, Decode(bytes));
+  MUSTER_RETURN_IF_ERROR(CompareSettings(stored.settings, settings));
+  return std::move(stored.checkpoint);
+}
+
+// The folder is locked, so one name serves for every unfinished checkpoint.
+absl::Status SaveFile(const fs::path& path, std::string_view message) {
+  MUSTER_ASSIGN_OR_RETURN(internal::OutputFile file,
+                          internal::OutputFile::Create(path, kUnfinished));
+  file.Write(Concat(kMagic, kFormat, "\n", Seal(kFormat, message), "\n"));
+  file.Write(message);
+  return std::move(file).Commit(internal::Durability::kOnDisk);
 }
 
 }  // namespace
+
+bool internal::IsCheckpointName(std::string_view name) {
+  return name == kUnfinished || RoundInName(name);
+}
+
+bool internal::LooksLikeCheckpoint(const fs::path& path) {
+  std::error_code ignored;
+  if (!fs::is_regular_file(path, ignored)) {
+    return !ListCheckpoints(path).value_or(NewestFirst()).empty();
+  }
+  std::string start(kMagic.size(), '\0');
+  std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
+  return start == kMagic;
+}
+
+absl::StatusOr<internal::StoredCheckpoint> internal::ReadCheckpoint(const fs::path& path) {
+  const NewestFirst in_folder = ListCheckpoints(path).value_or(NewestFirst());
+  const fs::path file = in_folder.empty() ? path : in_folder.begin()->second;
+  MUSTER_ASSIGN_OR_RETURN(const std::string bytes, ReadWholeFile(file));
+  absl::StatusOr<StoredCheckpoint> stored = Decode(bytes);
+  if (stored.ok()) return stored;
+  return Error(stored.status().code(), "cannot read the checkpoint ", Quote(file.string()), ": ",
+               stored.status().message());
+}
 
 struct CheckpointFolder::State {
   fs::path path;
@@ -173,28 +219,16 @@ absl::Status CheckpointFolder::Save(const Checkpoint& checkpoint) const {
       const std::string message,
       SerializeValue(Value::Tuple({checkpoint.round, Value::Tuple(values, names), checkpoint.state},
                                   {"round", "settings", "state"})));
-  const std::string header = Concat(kMagic, kFormat, "\n", Seal(kFormat, message), "\n");
-
-  const fs::path unfinished = state_->path / kUnfinished;
-  const fs::path finished =
-      state_->path / absl::StrFormat("round-%06d.checkpoint", checkpoint.round);
-  absl::Status status =
-      internal::WriteWholeFile(unfinished, {header, message}, internal::Durability::kOnDisk);
-  if (status.ok() && (rename(unfinished.c_str(), finished.c_str()) != 0 ||
-                      fsync(state_->locked_folder.get()) != 0)) {
-    status = internal::FileFailure("write", finished, errno);
-  }
-  if (!status.ok()) {
-    unlink(unfinished.c_str());
-    return Annotate(status, "saving the checkpoint of round ", checkpoint.round);
-  }
+  const fs::path path = state_->path / absl::StrFormat("round-%06d.checkpoint", checkpoint.round);
+  MUSTER_RETURN_IF_ERROR(
+      Annotate(SaveFile(path, message), "saving the checkpoint of round ", checkpoint.round));
 
   // Keep this one and the one before it. A later one is damaged, or of a course that the run left.
   MUSTER_ASSIGN_OR_RETURN(NewestFirst others, ListCheckpoints(state_->path));
   const auto before = others.upper_bound(checkpoint.round);
   if (before != others.end()) others.erase(before);
   others.erase(checkpoint.round);
-  for (const auto& [round, path] : others) unlink(path.c_str());
+  for (const auto& [round, other] : others) unlink(other.c_str());
   return absl::OkStatus();
 }
 

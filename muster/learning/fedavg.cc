@@ -4,6 +4,8 @@
 
 #include "muster/base/status.h"
 #include "muster/builder/builder.h"
+#include "muster/builder/internal/computation_writer.h"
+#include "muster/builder/internal/operands.h"
 
 namespace muster {
 namespace {
@@ -29,6 +31,14 @@ bool TakesTheMean(const Algorithm& algorithm) {
   return !HasMomentum(algorithm) && algorithm.server_learning_rate == 1;
 }
 
+Expr AllFinite(const Expr& value) {
+  Expr finite = true;
+  for (const Expr& leaf : internal::LeavesOf(value)) {
+    if (IsFloating(leaf.dtype())) finite = finite && All(IsFinite(leaf));
+  }
+  return finite;
+}
+
 Expr TrainClient(const Classifier& model, const FedAvgOptions& options, const Expr& start,
                  const Expr& batches) {
   const double pull = options.algorithm.proximal_strength.value_or(0);
@@ -45,9 +55,14 @@ Expr TrainClient(const Classifier& model, const FedAvgOptions& options, const Ex
       Reduce(options.epochs == 1 ? batches : Repeat(batches, options.epochs),
              Tuple({{"weights", start}, {"loss", 0.0}, {"examples", int64_t{0}}}), step);
   const Expr loss = DivideOrZero(end["loss"], Cast(end["examples"], DType::kFloat32));
-  const Expr update = TakesTheMean(options.algorithm) ? end["weights"] : start - end["weights"];
-  return Tuple({{"update", Tuple({{"state", update}, {"loss", loss}})},
-                {"examples", FloorDivide(end["examples"], options.epochs)}});
+  const Expr change = TakesTheMean(options.algorithm) ? end["weights"] : start - end["weights"];
+  const Expr update = Tuple({{"state", change}, {"loss", loss}});
+  // A weight of zero is not enough, since zero times NaN is NaN. Where would copy every update.
+  const Expr finite = AllFinite(change);
+  const Expr sent = If(finite, [&] { return update; }, [&] { return Zeros(update.type()); });
+  const Expr examples = Where(finite, FloorDivide(end["examples"], options.epochs), int64_t{0});
+  return Tuple(
+      {{"update", sent}, {"examples", examples}, {"dropped", Cast(!finite, DType::kInt64)}});
 }
 
 Expr FirstState(const Algorithm& algorithm, const Expr& weights) {
@@ -80,17 +95,57 @@ Expr NextState(const Algorithm& algorithm, const Expr& state, const Expr& gradie
                 {"steps", steps}});
 }
 
-Expr RunRound(const Classifier& model, const FedAvgOptions& options, const Expr& state,
-              const Expr& data) {
+// As FederatedMap at the clients, but each client's random key follows from its id.
+Expr MapById(const Expr& members, const Expr& ids, const Body& function) {
+  MUSTER_RETURN_IF_ERROR(members.status());
+  MUSTER_ASSIGN_OR_RETURN(const internal::TracedBody traced,
+                          internal::TraceBody("FedAvg", members.type().member(), function));
+  return internal::EmitIntrinsic(
+      "muster_map_by_id", internal::MakeTuple({internal::FunctionExpr(traced), members, ids}),
+      Type::AtClients(traced.result.type()));
+}
+
+// Weighs the updates by their examples. One aggregate also counts the dropped clients, so that a
+// small client pays for one call.
+Expr AddUp(const Expr& trained) {
+  MUSTER_RETURN_IF_ERROR(trained.status());
+  const auto add_client = [](const Expr& sums, const Expr& client) {
+    const Expr weighted = client["update"] * Cast(client["examples"], DType::kFloat32);
+    return sums + Tuple({{"update", weighted},
+                         {"examples", client["examples"]},
+                         {"dropped", client["dropped"]}});
+  };
+  return FederatedAggregate(
+      trained, Zeros(trained.type().member()), add_client,
+      [](const Expr& a, const Expr& b) { return a + b; }, [](const Expr& sums) { return sums; });
+}
+
+Expr UpdateServer(const Algorithm& algorithm, const Expr& state, const Expr& sums) {
+  const Expr has_examples = sums["examples"] > 0;
+  Assert(has_examples || Equal(sums["dropped"], 0),
+         "no client is left, because no client's update is finite; the learning rate may be too "
+         "high, or the data may hold NaN or infinity");
+  Assert(has_examples, "no client of the cohort has an example");
+  const Expr mean = sums["update"] / Cast(sums["examples"], DType::kFloat32);
+  const Expr next =
+      TakesTheMean(algorithm) ? mean["state"] : NextState(algorithm, state, mean["state"]);
+  Assert(AllFinite(next),
+         "the model is not finite after the server's step; a learning rate may be too high");
+  return Tuple({{"state", next}, {"loss", mean["loss"]}, {"dropped", sums["dropped"]}});
+}
+
+Expr RunRound(const Classifier& model, const FedAvgOptions& options, const Expr& argument) {
   const Algorithm& algorithm = options.algorithm;
+  const Expr state = argument["state"];
   const Expr weights = HasMomentum(algorithm) ? state["weights"] : state;
-  const Expr trained = FederatedMap(
-      Tuple({FederatedBroadcast(weights), data}),
-      [&](const Expr& start, const Expr& own) { return TrainClient(model, options, start, own); });
-  Expr mean = FederatedWeightedMean(trained["update"], trained["examples"]);
-  if (TakesTheMean(algorithm)) return mean;
-  return FederatedMap(Tuple({state, mean}), [&](const Expr& old, const Expr& update) {
-    return Tuple({{"state", NextState(algorithm, old, update["state"])}, {"loss", update["loss"]}});
+  const Expr members = FederatedZip(Tuple({FederatedBroadcast(weights), argument["data"]}));
+  const auto train = [&](const Expr& start, const Expr& own) {
+    return TrainClient(model, options, start, own);
+  };
+  const Expr trained =
+      options.takes_ids ? MapById(members, argument["ids"], train) : FederatedMap(members, train);
+  return FederatedMap(Tuple({state, AddUp(trained)}), [&](const Expr& old, const Expr& sums) {
+    return UpdateServer(algorithm, old, sums);
   });
 }
 
@@ -134,10 +189,16 @@ absl::StatusOr<FedAvg> BuildFedAvg(const Classifier& model, const FedAvgOptions&
   const Type state = initialize.type().value_or(Type()).result();
   const bool has_momentum = HasMomentum(full.algorithm);
 
-  MUSTER_ASSIGN_OR_RETURN(
-      Computation round,
-      Build(Type::Tuple({Type::AtServer(state), Type::AtClients(batches)}, {"state", "data"}),
-            [&](const Expr& s, const Expr& data) { return RunRound(model, full, s, data); }));
+  std::vector<Type> parameters = {Type::AtServer(state), Type::AtClients(batches)};
+  std::vector<std::string> names = {"state", "data"};
+  if (options.takes_ids) {
+    parameters.push_back(Type::AtClients(Type::Tensor(DType::kInt64)));
+    names.emplace_back("ids");
+  }
+  MUSTER_ASSIGN_OR_RETURN(Computation round, Build(Type::Tuple(std::move(parameters), names),
+                                                   [&](const Expr& argument) {
+                                                     return RunRound(model, full, argument);
+                                                   }));
   MUSTER_ASSIGN_OR_RETURN(
       Computation count_correct,
       Build(Type::Tuple({has_momentum ? state.elements()[0] : state, batches}, {"weights", "data"}),

@@ -22,6 +22,11 @@ struct FedAvgOptions {
   Algorithm algorithm;
   // uint8 pixels are divided by 255, and float32 numbers are taken as they are.
   DType dtype = DType::kUInt8;
+
+  // Adds ids={int64}@CLIENTS to the round's parameter. A client's random draws then follow from
+  // the invocation's key and its id, whoever else is in the cohort. Without ids they follow from
+  // its position.
+  bool takes_ids = false;
 };
 
 // W is the type of the weights, and B is `batches`. S is the server's state: W, or if the server
@@ -35,8 +40,10 @@ struct FedAvg {
   // ( -> S)
   Computation initialize;
 
-  // (<state=S@SERVER,data={B}@CLIENTS> -> <state=S,loss=float32>@SERVER). The clients' updates, and
-  // their loss while they trained, are averaged by their numbers of examples.
+  // (<state=S@SERVER,data={B}@CLIENTS> -> <state=S,loss=float32,dropped=int64>@SERVER). The
+  // clients' updates, and their loss while they trained, are averaged by their numbers of examples.
+  // A client whose update is not finite has no weight in either, and is counted in `dropped`. The
+  // call fails with INVALID_ARGUMENT if no client is left, or if the new state would not be finite.
   Computation round;
 
   // (<weights=W,data=B> -> int64): how many examples are classified rightly.

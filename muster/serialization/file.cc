@@ -2,18 +2,17 @@
 
 #include "muster/serialization/file.h"
 
-#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <zlib.h>
 
-#include <atomic>
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
-#include <filesystem>
 #include <utility>
 
+#include "muster/base/internal/file_plan.h"
+#include "muster/base/internal/output_file.h"
 #include "muster/serialization/internal/codec.h"
 #include "muster/values/internal/buffer_pool.h"
 
@@ -43,12 +42,11 @@ uint32_t Extend(uint32_t checksum, std::string_view bytes) {
   return crc32_z(checksum, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
 }
 
-absl::Status WriteParts(const std::vector<Rope>& parts, std::FILE* file) {
+void WriteParts(const std::vector<Rope>& parts, internal::OutputFile& file) {
   uint32_t checksum = 0;
-  bool written = true;
   const auto write = [&](std::string_view bytes) {
     checksum = Extend(checksum, bytes);
-    written = written && std::fwrite(bytes.data(), 1, bytes.size(), file) == bytes.size();
+    file.Write(bytes);
   };
   write(kMagic);
   write(BytesOf(kVersion));
@@ -58,35 +56,6 @@ absl::Status WriteParts(const std::vector<Rope>& parts, std::FILE* file) {
     for (const SharedBytes& piece : part) write(piece.bytes);
   }
   write(BytesOf(uint32_t{checksum}));
-  const bool stored = written && std::fflush(file) == 0 && fsync(fileno(file)) == 0;
-  return stored ? absl::OkStatus() : SystemError("write");
-}
-
-// Makes a rename last, where the file system allows it.
-void SyncFolderOf(const std::string& path) {
-  const std::filesystem::path folder = std::filesystem::path(path).parent_path() / ".";
-  const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (descriptor < 0) return;
-  fsync(descriptor);
-  close(descriptor);
-}
-
-absl::Status Save(const std::string& path, const Value& value) {
-  static std::atomic<uint64_t> saves = 0;
-  MUSTER_ASSIGN_OR_RETURN(const std::vector<Rope> parts, internal::EncodeInParts(value));
-  struct stat existing{};
-  if (stat(path.c_str(), &existing) == 0 && !S_ISREG(existing.st_mode)) {
-    return InvalidArgument("cannot replace what is not a regular file");
-  }
-  const std::string temporary = Concat(path, ".", getpid(), ".", saves++, ".tmp");
-  const File file(std::fopen(temporary.c_str(), "wbe"));
-  if (!file) return SystemError("create");
-  absl::Status status = WriteParts(parts, file.get());
-  if (status.ok() && std::rename(temporary.c_str(), path.c_str()) != 0) {
-    status = SystemError("replace");
-  }
-  status.ok() ? SyncFolderOf(path) : static_cast<void>(unlink(temporary.c_str()));
-  return status;
 }
 
 class FileReader {
@@ -189,7 +158,16 @@ absl::StatusOr<T> Load(const std::string& path, absl::StatusOr<T> (FileReader::*
 }  // namespace
 
 absl::Status SaveValue(const std::string& path, const Value& value) {
-  return Annotate(Save(path, value), "file ", Quote(path));
+  MUSTER_RETURN_IF_ERROR(internal::CheckExtension(path, ".muster"));
+  const absl::StatusOr<std::vector<Rope>> parts = internal::EncodeInParts(value);
+  MUSTER_RETURN_IF_ERROR(Annotate(parts.status(), "file ", Quote(path)));
+  struct stat existing{};
+  if (stat(path.c_str(), &existing) == 0 && !S_ISREG(existing.st_mode)) {
+    return InvalidArgument("cannot replace ", Quote(path), ", which is not a regular file");
+  }
+  MUSTER_ASSIGN_OR_RETURN(internal::OutputFile file, internal::OutputFile::Create(path));
+  WriteParts(*parts, file);
+  return std::move(file).Commit(internal::Durability::kOnDisk);
 }
 
 absl::StatusOr<Value> LoadValue(const std::string& path) {

@@ -11,7 +11,8 @@ namespace muster {
 // All of these block. A computation is saved as the Value that holds it.
 
 // Replaces the file in one step: after a crash it is the old file or the new one. Fails with
-// INVALID_ARGUMENT for a value that holds a resource, and with the system's error otherwise.
+// INVALID_ARGUMENT for a value that holds a resource, or for a name with another format's
+// extension, such as ".npz"; and with the system's error otherwise.
 absl::Status SaveValue(const std::string& path, const Value& value);
 
 // Fails with DATA_LOSS for a file that is cut short or changed, with UNIMPLEMENTED for one of a

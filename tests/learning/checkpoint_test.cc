@@ -1,9 +1,33 @@
 #include "muster/learning/checkpoint.h"
 
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "absl/cleanup/cleanup.h"
 #include "muster/base/digest.h"
 #include "muster/base/text.h"
 #include "tests/learning/fixtures.h"
 #include "tests/support/status.h"
+
+namespace {
+
+int folder_sync_error = 0;
+
+}  // namespace
+
+// Takes the place of the C library's in this program, to act as a file system that cannot sync a
+// folder.
+extern "C" int fsync(int fd) {
+  struct stat facts{};
+  if (folder_sync_error != 0 && fstat(fd, &facts) == 0 && S_ISDIR(facts.st_mode)) {
+    errno = folder_sync_error;
+    return -1;
+  }
+  return static_cast<int>(syscall(SYS_fsync, fd));
+}
 
 namespace muster::testing {
 namespace {
@@ -91,6 +115,16 @@ TEST_CASE("a full disk is an error that leaves the last checkpoint whole") {
   CHECK_ERROR(Open(scratch.path()).Save({2, StateAt(2)}), kResourceExhausted, "No space",
               "round 2");
   CheckResumesAt(scratch.path(), 1);
+}
+
+TEST_CASE("a file system that cannot sync a folder is no error, and one that fails to is") {
+  const ScratchFolder scratch;
+  const absl::Cleanup restore = [] { folder_sync_error = 0; };
+  folder_sync_error = EINVAL;
+  SaveRounds(scratch.path(), 2);
+  CheckResumesAt(scratch.path(), 2);
+  folder_sync_error = EIO;
+  CHECK_ERROR(Open(scratch.path()).Save({3, StateAt(3)}), kUnknown, "Input/output error");
 }
 
 }  // namespace

@@ -108,7 +108,7 @@ TEST_CASE("train prints a JSON object a round, with one hash for any threads") {
     CHECK(others[3].at("accuracy") == rounds[3].at("accuracy"));
     CHECK_FALSE(others[2].contains("accuracy"));
   }
-  CHECK(RoundsOf(train + " --learning-rate 1e9").back().at("loss").is_null());
+  CHECK(rounds[3].at("dropped") == 0);
 }
 
 TEST_CASE("train draws a bar and a curve on a terminal, and plain lines elsewhere") {

@@ -7,6 +7,8 @@
 #include "muster/learning/fedavg.h"
 #include "muster/learning/file_resolver.h"
 #include "muster/learning/idx.h"
+#include "muster/learning/internal/outputs.h"
+#include "muster/serialization/file.h"
 #include "tests/learning/fixtures.h"
 #include "tests/support/status.h"
 
@@ -103,6 +105,46 @@ TEST_CASE("each algorithm takes the steps of its formula") {
   CHECK(bias({kFedAdam}, 1, 1) == Approx(0.01 * 0.05 / (0.05 + 0.001)));
 }
 
+// One round of softmax from zero weights, on clients that each have these values of one feature.
+absl::StatusOr<Value> RoundOn(const std::vector<std::vector<float>>& clients, Algorithm algorithm) {
+  Classifier model = Must(StandardClassifier("softmax"));
+  model.initialize = [first = model.initialize](const Shape& input, int classes) {
+    return ZerosLike(first(input, classes));
+  };
+  const FedAvg fedavg = Must(BuildFedAvg(
+      model, {.input = {1}, .classes = 2, .algorithm = algorithm, .dtype = DType::kFloat32}));
+  std::vector<Value> data;
+  for (const std::vector<float>& values : clients) {
+    const int64_t rows = std::ssize(values);
+    const Examples examples{Must(Tensor::Vector<float>(values).Reshaped({rows, 1})),
+                            Must(Tensor::Zeros(DType::kInt32, {rows}))};
+    data.emplace_back(Must(Sequence::FromSlices(examples.Columns(), 10)));
+  }
+  return Invoke(fedavg.round, Value::Tuple({Value::AtServer(Must(Invoke(fedavg.initialize))),
+                                            Value::AtClients(data)}));
+}
+
+TEST_CASE("a client whose update is not finite has no weight, and is counted") {
+  using enum Algorithm::Kind;
+  const Algorithm algorithm{GENERATE(kFedAvg, kFedProx, kFedAvgM, kFedAdam)};
+  const Value clean = Must(RoundOn({{1, 2}, {-3}}, algorithm)).member();
+  const Value mixed = Must(RoundOn({{1, 2}, {4, NAN, 5}, {INFINITY}, {-3}}, algorithm)).member();
+  CHECK(mixed[0] == clean[0]);
+  CHECK(mixed[1] == clean[1]);
+  CHECK(clean[2] == Value(int64_t{0}));
+  CHECK(mixed[2] == Value(int64_t{2}));
+}
+
+TEST_CASE("a round fails if no client is left, or if the server's state would not be finite") {
+  CHECK_ERROR(RoundOn({{NAN}, {}}, {}), kInvalidArgument, "no client is left");
+  CHECK_ERROR(RoundOn({{}, {}}, {}), kInvalidArgument, "has an example");
+  CHECK_ERROR(RoundOn({{1e35F}}, {.server_learning_rate = 1e8}), kInvalidArgument,
+              "the model is not finite");
+  // Only Adam's mean of squares overflows here.
+  CHECK_ERROR(RoundOn({{1e30F}}, {Algorithm::Kind::kFedAdam}), kInvalidArgument,
+              "the model is not finite");
+}
+
 TEST_CASE("a resumed run gives the same bits, with the model's noise too") {
   const ScratchFolder data;
   TrainingOptions options = SmallRun(data);
@@ -167,6 +209,54 @@ TEST_CASE("a run can be cancelled") {
   CHECK_ERROR(Train(Must(StandardClassifier("softmax")), options, Must(MakeLocalExecutorFactory()),
                     [&](const RoundReport&) { source.Cancel(); }),
               kCancelled, "round 2");
+}
+
+TEST_CASE("a run that is stopped saves its last finished round") {
+  const ScratchFolder data;
+  TrainingOptions options = SmallRun(data);
+  options.rounds = 2;
+  options.save = data / "whole.npz";
+  const RoundReport whole = Must(Run("softmax", options));
+
+  const CancelSource source;
+  options.stop = source.token();
+  options.rounds = 100;
+  options.save = data / "stopped.npz";
+  const RoundReport stopped =
+      Must(Train(Must(StandardClassifier("softmax")), options, Must(MakeLocalExecutorFactory()),
+                 [&](const RoundReport& report) {
+                   if (report.round == 2) source.Cancel();
+                 }));
+  CHECK(stopped.round == 2);
+  CHECK(stopped.weights == whole.weights);
+  CHECK(ReadBytes(data / "stopped.npz") == ReadBytes(data / "whole.npz"));
+
+  options.save = data / "never.npz";
+  CHECK_ERROR(Run("softmax", options), kCancelled);
+  CHECK_FALSE(std::filesystem::exists(options.save));
+}
+
+TEST_CASE("Train and SaveValue refuse a name that would lose data or mislead") {
+  const ScratchFolder data;
+  TrainingOptions options = SmallRun(data);
+  options.save = data / kTrainLabels;
+  CHECK_ERROR(Run("softmax", options), kInvalidArgument, "would overwrite the data");
+  options.save = data / "model.pt";
+  CHECK_ERROR(Run("softmax", options), kInvalidArgument, ".npz, and not .pt");
+  CHECK_ERROR(SaveValue(data / "value.npz", 1), kInvalidArgument, ".muster, and not .npz");
+}
+
+TEST_CASE("a checkpoint whose model is not finite is not resumed") {
+  const ScratchFolder data;
+  TrainingOptions options = SmallRun(data);
+  options.checkpoint = data / "saved";
+  Must(Run("softmax", options));
+  const internal::StoredCheckpoint stored = Must(internal::ReadCheckpoint(options.checkpoint));
+  const Value& state = stored.checkpoint.state;
+  const Value layer = Value::Tuple({state[0][0][0], Tensor::Vector({0.0F, NAN, 0.0F, 0.0F})});
+  Must(Must(CheckpointFolder::Open(options.checkpoint, stored.settings))
+           .Save({options.rounds, Value::Tuple({Value::Tuple({layer}), state[1], state[2]})}));
+  CHECK_ERROR(Run("softmax", options), kFailedPrecondition, "not finite");
 }
 
 }  // namespace

@@ -60,6 +60,7 @@ class IntrinsicCall {
         {"federated_weighted_mean", &IntrinsicCall::Reduce},
         {"federated_zip_at_clients", &IntrinsicCall::Zip},
         {"federated_zip_at_server", &IntrinsicCall::Zip},
+        {"muster_map_by_id", &IntrinsicCall::MapById},
         {kBindUri, &IntrinsicCall::BindCaptures},
         {kSurveyUri, &IntrinsicCall::ServeParent},
         {kPassUri, &IntrinsicCall::ServeParent}};
@@ -146,6 +147,14 @@ class IntrinsicCall {
         const auto parts, Arguments({Kind::kUnplaced, at_server ? Kind::kServer : Kind::kClients}));
     return at_server ? AtServer(CallAtServer(parts[0], parts[1], call_.key))
                      : MakeAtClients(Step::Kind::kMap, {parts[1]}, {parts[0]}, call_.key);
+  }
+
+  // (<(T -> U),{T}@CLIENTS,{int64}@CLIENTS> -> {U}@CLIENTS): a map in which each client's random
+  // key follows from the id that it is given, and not from its position in the cohort.
+  Result MapById() {
+    MUSTER_ASSIGN_OR_RETURN(const auto parts,
+                            Arguments({Kind::kUnplaced, Kind::kClients, Kind::kClients}));
+    return MakeAtClients(Step::Kind::kMap, {parts[1], parts[2]}, {parts[0]}, call_.key);
   }
 
   Result Zip() {

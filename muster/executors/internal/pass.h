@@ -24,7 +24,7 @@ struct Step {
     kGiven,   // operands: the members.
     kSame,    // operands: the member of every client.
     kEval,    // operands: a function.
-    kMap,     // operands: a function. inputs: its argument.
+    kMap,     // operands: a function. inputs: its argument, and any id that decides the key.
     kZip,     // inputs: the elements.
     kSelect,  // operands: the server's value, the selector, and the largest key if it is checked.
               // inputs: the keys.

@@ -14,11 +14,6 @@
 
 namespace muster::internal {
 
-absl::Status FileFailure(std::string_view action, const std::filesystem::path& path, int error) {
-  return Error(absl::ErrnoToStatusCode(error), "cannot ", action, " ", Quote(path.string()), ": ",
-               std::generic_category().message(error));
-}
-
 absl::StatusOr<OwnedDescriptor> OwnedDescriptor::Open(const std::filesystem::path& path,
                                                       int flags) {
   const int descriptor = open(path.c_str(), flags | O_CLOEXEC, 0666);
@@ -67,36 +62,6 @@ absl::StatusOr<std::string> ReadAndUnzip(const std::filesystem::path& path, size
   if (code == Z_ERRNO) return FileFailure("read", path, errno);
   return Error(absl::StatusCode::kDataLoss, Quote(path.string()),
                " is damaged: its gzip stream is invalid, or ends early");
-}
-
-absl::Status CheckOutputPath(const std::filesystem::path& path,
-                             const std::filesystem::path& input) {
-  std::error_code ignored;
-  if (std::filesystem::is_directory(path, ignored)) return FileFailure("write", path, EISDIR);
-  if (std::filesystem::equivalent(path, input, ignored)) {
-    return InvalidArgument("writing ", Quote(path.string()), " would overwrite the data");
-  }
-  const bool exists = std::filesystem::exists(path, ignored);
-  if (access((exists ? path : path.parent_path() / ".").c_str(), W_OK) == 0)
-    return absl::OkStatus();
-  return FileFailure("write", path, errno);
-}
-
-absl::Status WriteWholeFile(const std::filesystem::path& path,
-                            std::initializer_list<std::string_view> parts, Durability durability) {
-  MUSTER_ASSIGN_OR_RETURN(const OwnedDescriptor file,
-                          OwnedDescriptor::Open(path, O_WRONLY | O_CREAT | O_TRUNC));
-  for (std::string_view rest : parts) {
-    while (!rest.empty()) {
-      const ssize_t count = write(file.get(), rest.data(), rest.size());
-      if (count < 0 && errno != EINTR) return FileFailure("write", path, errno);
-      rest.remove_prefix(std::max<ssize_t>(count, 0));
-    }
-  }
-  if (durability == Durability::kOnDisk && fsync(file.get()) != 0) {
-    return FileFailure("write", path, errno);
-  }
-  return absl::OkStatus();
 }
 
 absl::Status MakeFolder(const std::filesystem::path& path) {

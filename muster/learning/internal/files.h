@@ -1,19 +1,14 @@
 // Whole files, with errors that name the path and the cause.
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
-#include <initializer_list>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "muster/base/internal/output_file.h"  // IWYU pragma: export
 
 namespace muster::internal {
-
-// "cannot ACTION 'PATH': CAUSE", under the code that suits the errno.
-absl::Status FileFailure(std::string_view action, const std::filesystem::path& path, int error);
 
 // Closes a file descriptor at the end of its scope.
 class OwnedDescriptor {
@@ -35,14 +30,6 @@ absl::StatusOr<std::string> ReadWholeFile(const std::filesystem::path& path);
 
 // The same for a file that may be gzipped, or be a pipe. It may hold up to `limit` bytes.
 absl::StatusOr<std::string> ReadAndUnzip(const std::filesystem::path& path, size_t limit);
-
-// Whether a file could be written there, so that a long run need not fail at its end. Fails too if
-// it is the same file as `input`.
-absl::Status CheckOutputPath(const std::filesystem::path& path, const std::filesystem::path& input);
-
-enum class Durability : uint8_t { kCached, kOnDisk };
-absl::Status WriteWholeFile(const std::filesystem::path& path,
-                            std::initializer_list<std::string_view> parts, Durability durability);
 
 // With its parents. One that exists is left alone.
 absl::Status MakeFolder(const std::filesystem::path& path);

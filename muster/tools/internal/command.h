@@ -44,6 +44,13 @@ class Command {
 
   // An error becomes one line on standard error, and the exit status 1.
   virtual absl::Status Run() = 0;
+
+  // Whether the parsed flags ask for files that SIGINT and SIGTERM should not prevent.
+  virtual bool SavesOnSignal() const { return false; }
+
+  // Called on another thread when such a signal comes. True means that Run will write those files
+  // and return soon. After false, the process ends at once.
+  virtual bool Interrupt() { return false; }
 };
 
 struct NamedCommand {

@@ -1,5 +1,6 @@
 // The one file that includes CLI11, which is slow to compile.
 
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <cstdio>
@@ -9,8 +10,10 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 
+#include "absl/strings/ascii.h"
 #include "muster/base/internal/escape.h"
 #include "muster/base/internal/log.h"
+#include "muster/base/internal/nearest_name.h"
 #include "muster/base/status.h"
 #include "muster/kernels/numerics.h"
 #include "muster/tools/internal/command.h"
@@ -99,6 +102,45 @@ void AddCommand(CLI::App& app, const NamedCommand& named) {
   }
 }
 
+std::vector<std::string> FlagNames(const CLI::App& app) {
+  std::vector<std::string> names;
+  for (const CLI::Option* option : app.get_options()) {
+    if (option->nonpositional()) names.push_back(option->get_name());
+  }
+  return names;
+}
+
+std::string DescribeUnknown(std::string_view kind, const std::string& word,
+                            const std::vector<std::string>& names, std::string_view program) {
+  const std::string nearest = NearestName(word, names);
+  return Concat(Quote(word), " is not a ", kind, " of ", program, "; ",
+                nearest.empty() ? Concat("'", program, " --help' lists them")
+                                : Concat("did you mean ", nearest, "?"));
+}
+
+// An unknown word comes before the parser's own error, which is often only its consequence.
+std::string DescribeMistake(const CLI::App& app, const CLI::ParseError& error) {
+  const auto is_flag = [](const std::string& word) {
+    return word.starts_with('-') && std::ranges::any_of(word, absl::ascii_isalpha);
+  };
+  const auto unknown_flag = [](const CLI::App& in, const std::string& word,
+                               std::string_view program) {
+    return DescribeUnknown("flag", word.substr(0, word.find('=')), FlagNames(in), program);
+  };
+  if (const std::vector<std::string> words = app.remaining(); !words.empty()) {
+    if (is_flag(words[0])) return unknown_flag(app, words[0], "muster");
+    std::vector<std::string> names;
+    for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
+    return DescribeUnknown("command", words[0], names, "muster");
+  }
+  for (const CLI::App* command : app.get_subcommands()) {
+    for (const std::string& word : command->remaining()) {
+      if (is_flag(word)) return unknown_flag(*command, word, "muster " + command->get_name());
+    }
+  }
+  return error.what();
+}
+
 absl::Status RunCatching(Command& command) try {
   MUSTER_RETURN_IF_ERROR(CheckMaxIsa());
   MUSTER_RETURN_IF_ERROR(command.Run());
@@ -122,7 +164,8 @@ int RunCommandLine(int argc, const char* const* argv) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    return error.get_exit_code() == 0 ? app.exit(error) : Complain(error.what(), kMistyped);
+    return error.get_exit_code() == 0 ? app.exit(error)
+                                      : Complain(DescribeMistake(app, error), kMistyped);
   }
   for (const NamedCommand& named : commands) {
     if (!app.got_subcommand(named.name)) continue;

@@ -22,8 +22,9 @@ std::vector<NamedCommand> AllCommands() {
                  MakeServeCommand(), "muster serve squares=sum_of_squares.muster --port 10000"});
   all.push_back({"call", "Call a served function, and print its result", MakeCallCommand(),
                  "muster call localhost:10000 squares '[1,2,3]'"});
-  all.push_back({"inspect", "Print a saved computation's type and parts", MakeInspectCommand(),
-                 "muster inspect sum_of_squares.muster"});
+  all.push_back({"inspect",
+                 "Print a saved computation's type and parts, or a checkpoint's round and settings",
+                 MakeInspectCommand(), "muster inspect sum_of_squares.muster"});
   all.push_back(
       {"ops", "List the supported ops, one a line", MakeOpsCommand(), "muster ops | grep Conv"});
   return all;

@@ -102,11 +102,14 @@ std::string Panel(const Series& series, size_t rounds) {
     absl::StrAppendFormat(&svg, "<circle cx=\"%.1f\" cy=\"%.1f\" r=\"2.5\" fill=\"%s\"/>\n",
                           x(round), y(value), series.colour);
   }
-  const bool ends_well =
-      !series.points.empty() && series.points.back().first == static_cast<double>(rounds);
-  const std::string last =
-      ends_well ? absl::StrFormat("last: %.4g%s", series.points.back().second, series.unit)
-                : "last: not finite";
+  std::string last = "not finite";
+  if (!series.points.empty()) {
+    // A run that was stopped may not have evaluated its last round.
+    const auto [round, value] = series.points.back();
+    const std::string when =
+        round == static_cast<double>(rounds) ? "last" : absl::StrFormat("round %.0f", round);
+    last = absl::StrFormat("%s: %.4g%s", when, value, series.unit);
+  }
   return Concat(svg, R"(<polyline fill="none" stroke-width="2" stroke-linejoin="round" stroke=")",
                 series.colour, R"(" points=")", line, "\"/>\n",
                 Text(kFrameRight, kFrameTop - 14, R"(text-anchor="end")", last));

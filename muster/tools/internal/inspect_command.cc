@@ -7,6 +7,7 @@
 #include "muster/base/internal/overloaded.h"
 #include "muster/base/status.h"
 #include "muster/kernels/standard_ops.h"
+#include "muster/learning/internal/outputs.h"
 #include "muster/serialization/file.h"
 #include "muster/tools/internal/commands.h"
 
@@ -93,13 +94,28 @@ class Census {
   std::map<std::string, int> ops_;
 };
 
+absl::Status PrintCheckpoint(const std::string& path) {
+  MUSTER_ASSIGN_OR_RETURN(const StoredCheckpoint stored, ReadCheckpoint(path));
+  PrintLine(0, Concat("checkpoint of round ", stored.checkpoint.round));
+  PrintLine(0, "settings:");
+  for (const auto& [name, value] : stored.settings) {
+    if (!value.empty()) PrintLine(1, Concat(name, " ", value));
+  }
+  const absl::StatusOr<Type> type = stored.checkpoint.state.GetType();
+  PrintLine(0, Concat("state: ", type.ok() ? type->ToString() : "unknown"));
+  return absl::OkStatus();
+}
+
 class InspectCommand final : public Command {
  public:
   std::vector<Flag> Flags() override {
-    return {{"FILE", &path_, "A saved computation or value, or a Computation message from TFF"}};
+    return {{"FILE", &path_,
+             "A saved computation or value, a Computation message from TFF, or a checkpoint or its "
+             "folder"}};
   }
 
   absl::Status Run() override {
+    if (LooksLikeCheckpoint(path_)) return PrintCheckpoint(path_);
     absl::StatusOr<Value> value = LoadValue(path_);
     if (absl::IsInvalidArgument(value.status())) value = LoadComputation(path_);
     MUSTER_RETURN_IF_ERROR(value.status());

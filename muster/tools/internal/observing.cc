@@ -2,15 +2,17 @@
 
 #include <unistd.h>
 
-#include <cerrno>
+#include <atomic>
+#include <cstdio>
 #include <cstdlib>
-#include <system_error>
 #include <thread>
 #include <utility>
 
 #include "muster/base/internal/log.h"
+#include "muster/base/internal/output_file.h"
 #include "muster/base/internal/timeline.h"
 #include "muster/base/status.h"
+#include "muster/tools/internal/file_flags.h"
 #include "muster/tools/internal/flag_values.h"
 #include "muster/tools/internal/metrics_server.h"
 #include "muster/tools/internal/trace_file.h"
@@ -18,44 +20,70 @@
 namespace muster::internal {
 namespace {
 
-absl::Status CannotWrite(const std::string& path) {
-  return FailedPrecondition("cannot write the trace ", Quote(path), ": ",
-                            std::generic_category().message(errno));
+// Goes on to the signal's default action.
+[[noreturn]] void EndBy(int signal) {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, signal);
+  pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
+  std::fflush(stdout);
+  std::raise(signal);
+  constexpr int kKilledBySignal = 128;
+  std::_Exit(kKilledBySignal + signal);
+}
+
+void LogFailure(const absl::Status& status) {
+  if (!status.ok()) Log(LogLevel::kError, FromAbsl(status.message()));
 }
 
 class ObservedCommand final : public Command {
  public:
-  explicit ObservedCommand(std::unique_ptr<Command> command) : command_(std::move(command)) {}
+  explicit ObservedCommand(std::unique_ptr<Command> command) {
+    shared_->command = std::move(command);
+  }
 
-  std::vector<Flag> Flags() override { return observing_->After(command_->Flags()); }
+  std::vector<Flag> Flags() override { return shared_->observing.After(shared_->command->Flags()); }
 
   absl::Status Run() override {
+    Observing& observing = shared_->observing;
     // The first process of a container ignores the signals that it does not handle.
-    if (observing_->is_tracing() || getpid() == 1) FinishOnSignal();
-    MUSTER_RETURN_IF_ERROR(observing_->Start());
-    observing_->LogMetricsAddress();
-    absl::Status status = command_->Run();
-    status.Update(observing_->Finish());
-    return status;
+    if (observing.is_tracing() || shared_->command->SavesOnSignal() || getpid() == 1) {
+      std::thread(AwaitSignal, shared_, BlockStopSignals()).detach();
+    }
+    MUSTER_RETURN_IF_ERROR(observing.Start());
+    observing.LogMetricsAddress();
+    absl::Status status = shared_->command->Run();
+    status.Update(observing.Finish());
+    if (shared_->signal == 0) return status;
+    LogFailure(status);
+    EndBy(shared_->signal);
   }
 
  private:
-  void FinishOnSignal() const {
-    std::thread([observing = observing_, signals = BlockStopSignals()] {
-      int signal = 0;
-      sigwait(&signals, &signal);
-      // A second signal ends the process without its trace.
-      pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
-      const absl::Status written = observing->Finish();
-      if (!written.ok()) Log(LogLevel::kError, FromAbsl(written.message()));
-      std::raise(signal);
-      constexpr int kKilledBySignal = 128;
-      std::_Exit(kKilledBySignal + signal);
-    }).detach();
+  // The thread that waits for a signal may outlive this object.
+  struct Shared {
+    std::unique_ptr<Command> command;
+    Observing observing;
+    std::atomic<int> signal = 0;
+  };
+
+  static void AwaitSignal(const std::shared_ptr<Shared>& shared, sigset_t signals) {
+    int signal = 0;
+    sigwait(&signals, &signal);
+    // From here on, a second signal ends the process at once.
+    pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
+    // Ctrl-C also ends the reader of a pipeline, and a last line to it must not cost the files.
+    std::signal(SIGPIPE, SIG_IGN);
+    shared->signal = signal;
+    if (shared->command->Interrupt()) {
+      // Only this thread takes the second signal, so it has to stay until Run ends the process.
+      while (true) pause();
+    }
+    LogFailure(shared->observing.Finish());
+    EndBy(signal);
   }
 
-  const std::unique_ptr<Command> command_;
-  const std::shared_ptr<Observing> observing_ = std::make_shared<Observing>();
+  const std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
 };
 
 }  // namespace
@@ -83,6 +111,7 @@ std::vector<Flag> Observing::After(std::vector<Flag> flags) {
        {"--metrics-listen", &metrics_host_,
         "The host or IP address for that; by default localhost. Anyone who can reach it may read "
         "them"}});
+  flags_ = flags;
   return flags;
 }
 
@@ -91,11 +120,12 @@ absl::Status Observing::Start() {
     return InvalidArgument("--log-format is text or json, and not ", Quote(log_format_));
   }
   if (log_format_ == "json") LogAsJson();
+  MUSTER_RETURN_IF_ERROR(CheckFileFlags(flags_));
   MUSTER_RETURN_IF_ERROR(StartMetrics());
   if (trace_path_) {
+    if (trace_path_->empty()) return InvalidArgument("--trace needs the name of a file");
     const std::lock_guard lock(mutex_);
-    trace_file_ = std::fopen(trace_path_->c_str(), "we");
-    if (trace_file_ == nullptr) return CannotWrite(*trace_path_);
+    owes_trace_ = true;
     Timeline::StartOfProcess();
   }
   return absl::OkStatus();
@@ -125,8 +155,7 @@ void Observing::WatchServer(std::function<ProcessStatus()> read) const {
 
 absl::Status Observing::Finish() {
   const std::lock_guard lock(mutex_);
-  std::FILE* const file = std::exchange(trace_file_, nullptr);
-  if (file == nullptr) return absl::OkStatus();
+  if (!std::exchange(owes_trace_, false)) return absl::OkStatus();
   const Timeline& timeline = *Timeline::OfProcess();
   Timeline::Contents contents = timeline.Read();
   for (const std::string& line : SummariseOps(contents)) LogInfo(line);
@@ -134,9 +163,9 @@ absl::Status Observing::Finish() {
       contents.dropped == 0 ? "" : Concat("; ", contents.dropped, " later ones did not fit");
   const std::string report =
       Concat("wrote ", contents.spans.size(), " spans to ", Quote(*trace_path_), dropped);
-  WriteTrace(std::move(contents), timeline.start(), "muster", file);
-  const bool failed = std::ferror(file) != 0;
-  if (std::fclose(file) != 0 || failed) return CannotWrite(*trace_path_);
+  MUSTER_ASSIGN_OR_RETURN(OutputFile file, OutputFile::Create(*trace_path_));
+  WriteTrace(std::move(contents), timeline.start(), "muster", file.stream());
+  MUSTER_RETURN_IF_ERROR(std::move(file).Commit(Durability::kOnDisk));
   LogInfo(report);
   return absl::OkStatus();
 }

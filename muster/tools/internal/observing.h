@@ -2,7 +2,6 @@
 #pragma once
 
 #include <csignal>
-#include <cstdio>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -26,11 +25,11 @@ class Observing {
   Observing();
   ~Observing();
 
-  // The command's own flags, and then these.
+  // The command's own flags, which must include all that name files, and then these.
   std::vector<Flag> After(std::vector<Flag> flags);
 
-  // Call it before the work. It fails at once for a trace that could not be written, or a port
-  // that is taken.
+  // Call it before the work. It fails at once for a port that is taken, and for an output of the
+  // command that could not be written or would destroy another file.
   absl::Status Start();
 
   // These do nothing without --metrics-port. Once WatchServer returns, the function that it was
@@ -46,6 +45,7 @@ class Observing {
  private:
   absl::Status StartMetrics();
 
+  std::vector<Flag> flags_;
   std::optional<std::string> trace_path_;
   std::string log_format_ = "text";
   std::optional<int64_t> metrics_port_;
@@ -53,10 +53,11 @@ class Observing {
   std::unique_ptr<MetricsServer> metrics_;
 
   std::mutex mutex_;
-  std::FILE* trace_file_ = nullptr;
+  bool owes_trace_ = false;
 };
 
 // The command with those flags. It writes its trace also if it fails, or a signal stops it.
+// After a signal the process ends by that signal, as its parent expects.
 std::unique_ptr<Command> Observed(std::unique_ptr<Command> command);
 
 }  // namespace muster::internal

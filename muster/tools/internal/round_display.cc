@@ -52,6 +52,7 @@ class TerminalDisplay {
 
   void operator()(const RoundReport& report) {
     seconds_ += report.seconds;
+    dropped_ += report.dropped;
     if (report.accuracy) accuracies_[report.round] = *report.accuracy;
     // The cursor is left at the start of the line, where an error would overwrite the bar.
     Print("\x1b[K" + Bar(report) + "\r");
@@ -59,6 +60,7 @@ class TerminalDisplay {
     Print(Concat("\n\n", accuracies_.size() > 1 ? Curve() : "",
                  report.accuracy ? "test accuracy " + Percent(*report.accuracy) : "done",
                  absl::StrFormat(" after %.1f s of training\n", seconds_)));
+    if (dropped_ > 0) Print(Concat("updates dropped for not being finite: ", dropped_, "\n"));
   }
 
  private:
@@ -74,6 +76,7 @@ class TerminalDisplay {
     std::string figures =
         absl::StrFormat(" round %d/%d  loss %.4f", report.round, rounds_, report.loss);
     if (!accuracies_.empty()) figures += "  accuracy " + Percent(accuracies_.rbegin()->second);
+    if (dropped_ > 0) figures += Concat("  dropped ", dropped_);
     figures.resize(std::min<size_t>(figures.size(), Columns() - 1));
     const int64_t width = std::min<int64_t>(Columns() - 1 - std::ssize(figures), 24);
     const int64_t done = width * report.round / rounds_;
@@ -118,6 +121,7 @@ class TerminalDisplay {
 
   int64_t rounds_;
   double seconds_ = 0;
+  int64_t dropped_ = 0;
   std::map<int64_t, double> accuracies_;
 };
 
@@ -127,16 +131,18 @@ RoundDisplay JsonDisplay() {
   return [](const RoundReport& report) {
     const std::string accuracy = report.accuracy ? Concat(R"(,"accuracy":)", *report.accuracy) : "";
     Print(Concat(R"({"round":)", report.round, R"(,"seconds":)", report.seconds, R"(,"loss":)",
-                 JsonNumber(report.loss), R"(,"weights_hash":")", report.weights.ComputeDigest(),
-                 R"(","peak_rss_mib":)", JsonNumber(PeakResidentMiB()), accuracy, "}\n"));
+                 JsonNumber(report.loss), R"(,"dropped":)", report.dropped, R"(,"weights_hash":")",
+                 report.weights.ComputeDigest(), R"(","peak_rss_mib":)",
+                 JsonNumber(PeakResidentMiB()), accuracy, "}\n"));
   };
 }
 
 RoundDisplay HumanDisplay(int64_t rounds) {
   if (isatty(STDOUT_FILENO) != 0) return TerminalDisplay(rounds);
   return [rounds](const RoundReport& report) {
-    Print(absl::StrFormat("round %d/%d  %.3f s  loss %.4f%s\n", report.round, rounds,
+    Print(absl::StrFormat("round %d/%d  %.3f s  loss %.4f%s%s\n", report.round, rounds,
                           report.seconds, report.loss,
+                          report.dropped > 0 ? Concat("  dropped ", report.dropped) : "",
                           report.accuracy ? "  test accuracy " + Percent(*report.accuracy) : ""));
   };
 }

@@ -1,9 +1,12 @@
 // `muster train`, and `muster split`, which prepares workers' folders for it.
+#include <atomic>
 #include <cstdio>
 
+#include "muster/base/internal/log.h"
+#include "muster/base/internal/output_file.h"
 #include "muster/base/status.h"
 #include "muster/learning/file_resolver.h"
-#include "muster/learning/internal/files.h"
+#include "muster/learning/internal/outputs.h"
 #include "muster/learning/training.h"
 #include "muster/tools/internal/commands.h"
 #include "muster/tools/internal/curve_plot.h"
@@ -64,22 +67,34 @@ class TrainCommand final : public Command {
     MUSTER_ASSIGN_OR_RETURN(const Classifier model, StandardClassifier(model_));
     MUSTER_ASSIGN_OR_RETURN(options_.population, population_.Get());
     MUSTER_ASSIGN_OR_RETURN(options_.algorithm.kind, Algorithm::ParseKind(algorithm_));
-    if (!plot_.empty()) {
-      if (plot_ == options_.save) return InvalidArgument("--plot and --save name the same file");
-      MUSTER_RETURN_IF_ERROR(CheckOutputPath(plot_, options_.population.data));
-    }
     if (tls_.Get() && !pool_.has_workers()) return InvalidArgument("the TLS flags need --workers");
     local_.data_resolver = MakeFileResolver(local_.engine.data_root);
     MUSTER_ASSIGN_OR_RETURN(std::shared_ptr<ExecutorFactory> factory,
                             pool_.MakeFactory(local_, tls_.Get()));
-    MUSTER_ASSIGN_OR_RETURN(const RoundReport last,
-                            Train(model, options_, std::move(factory),
-                                  json_ ? JsonDisplay() : HumanDisplay(options_.rounds)));
+    const RoundDisplay display = json_ ? JsonDisplay() : HumanDisplay(options_.rounds);
+    options_.stop = stop_.token();
+    MUSTER_ASSIGN_OR_RETURN(const RoundReport last, Train(model, options_, std::move(factory),
+                                                          [&](const RoundReport& report) {
+                                                            has_finished_a_round_ = true;
+                                                            display(report);
+                                                          }));
+    if (last.round < options_.rounds) {
+      LogInfo("stopped after round ", last.round, " of ", options_.rounds);
+    }
     if (plot_.empty()) return absl::OkStatus();
     const std::string data = std::filesystem::path(options_.population.data).filename();
     const std::string title =
         Concat(options_.algorithm.name(), ", ", model.name, data.empty() ? "" : " on ", data);
-    return WriteWholeFile(plot_, {PlotCurves(title, last.curve)}, Durability::kCached);
+    return WriteWholeFile(plot_, {PlotCurves(title, last.curve)}, Durability::kOnDisk);
+  }
+
+  bool SavesOnSignal() const override { return !options_.save.empty() || !plot_.empty(); }
+
+  // A run that has nothing to save yet need not finish reading its data.
+  bool Interrupt() override {
+    if (!SavesOnSignal()) return false;
+    stop_.Cancel(absl::CancelledError("stopped before any round had finished"));
+    return has_finished_a_round_ || LooksLikeCheckpoint(options_.checkpoint);
   }
 
  private:
@@ -93,6 +108,8 @@ class TrainCommand final : public Command {
   PoolFlags pool_;
   TlsFlags tls_;
   bool json_ = false;
+  CancelSource stop_;
+  std::atomic<bool> has_finished_a_round_ = false;
 };
 
 class SplitCommand final : public Command {

@@ -1,0 +1,30 @@
+// What the files that training writes look like from outside.
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "muster/base/internal/file_plan.h"
+#include "muster/learning/checkpoint.h"
+
+namespace muster::internal {
+
+// A ZIP archive starts with the name of its first entry.
+inline constexpr FileFormat kWeightsFormat{".npz", "weights"};
+
+// Whether a CheckpointFolder may write or delete a file of this name.
+bool IsCheckpointName(std::string_view name);
+
+// Whether the file starts as a checkpoint does, or the folder has a file that is named as one.
+bool LooksLikeCheckpoint(const std::filesystem::path& path);
+
+struct StoredCheckpoint {
+  Checkpoint checkpoint;
+  CheckpointFolder::Settings settings;
+};
+
+// Reads a checkpoint's file, or the newest in a folder, whatever its settings. It takes no lock.
+absl::StatusOr<StoredCheckpoint> ReadCheckpoint(const std::filesystem::path& path);
+
+}  // namespace muster::internal
