@@ -112,6 +112,22 @@ def test_with_few_threads_a_command_works_or_names_the_limit(folder, limit):
             assert result.stdout == "14\n" or (result.returncode == 1 and "ulimit -u" in result.stderr), result
 
 
+@pytest.mark.parametrize("limit", range(12, 24))
+def test_with_few_threads_a_worker_serves_or_does_not_start(folder, limit):
+    # The driver is another user, so that its threads do not count against the worker's limit.
+    flags = ["--port=0", "--health-port=0", "--threads=8", "--insecure"]
+    command = ["prlimit", f"--nproc={limit}", "./muster", "worker", *flags]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, **as_user(LIMITED, folder)) as worker:
+        try:
+            line = worker.stderr.readline()
+            if "listening on" in line:
+                assert run(folder, OWNER, *RUN, f"--workers={line.split()[-1]}").stdout == "14\n"
+            else:
+                assert "ulimit -u" in line and worker.wait(60) == 1
+        finally:
+            worker.kill()
+
+
 @pytest.mark.parametrize(("listen", "families"), [("0.0.0.0", {"tcp"}), ("::", {"tcp6"})])
 def test_a_wildcard_opens_the_family_that_was_named(folder, listen, families):
     """In a network namespace of its own, which nothing else can reach."""

@@ -90,7 +90,7 @@ absl::Status Acceptor::CheckRoom() const {
 absl::Status Acceptor::AcceptFrom(const Socket& listener) try {
   Socket connection(accept4(listener.descriptor(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
   if (connection.descriptor() >= 0) {
-    handler_(std::move(connection));
+    MUSTER_RETURN_IF_ERROR(handler_(std::move(connection)));
     return CheckRoom();
   }
   if (ConcernsOneConnection(errno)) return absl::OkStatus();

@@ -21,8 +21,9 @@ class Acceptor {
     // Health checks and metrics, which matter most when a main port cannot accept.
     kMonitoring,
   };
-  // It is called on the acceptor's thread, with a socket that does not block.
-  using Handler = absl::AnyInvocable<void(Socket)>;
+  // It is called on the acceptor's thread, with a socket that does not block. A failure is logged,
+  // and the acceptor pauses as it does after one of its own.
+  using Handler = absl::AnyInvocable<absl::Status(Socket)>;
 
   // Fails with RESOURCE_EXHAUSTED if the process has no descriptors or no thread for it.
   static absl::StatusOr<std::unique_ptr<Acceptor>> Start(std::unique_ptr<ListeningSockets> sockets,

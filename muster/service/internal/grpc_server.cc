@@ -15,6 +15,7 @@
 #include <utility>
 
 #include "muster/base/internal/memory_limit.h"
+#include "muster/base/internal/process_limits.h"
 #include "muster/service/internal/call_meter.h"
 #include "muster/service/internal/drain.h"
 #include "muster/service/internal/grpc_support.h"
@@ -315,6 +316,8 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const ListenOption
     grpc_init();  // Never undone: calls may outlive their server, on threads that gRPC cannot join.
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   });
+  // gRPC aborts if it cannot start the thread that waits for reflection's streams.
+  MUSTER_RETURN_IF_ERROR(CheckFreeThreads(1 + Poller::ThreadCount()));
   auto server = std::make_unique<RunningServer>(
       Shared{.calls = std::move(calls), .callers = callers, .other_users = options.other_users},
       doors);

@@ -1,6 +1,25 @@
 #include "muster/service/internal/listen_options.h"
 
+#include "muster/base/internal/process_limits.h"
+#include "muster/base/internal/timer.h"
+#include "muster/base/scheduler.h"
+
 namespace muster::internal {
+namespace {
+
+// These would otherwise start during the first request, on a network thread. If the process had run
+// out of threads or descriptors by then, there would be no caller to tell.
+absl::Status StartBackgroundThreads(const EngineOptions& engine) try {
+  RaiseDescriptorLimit();
+  const Timer timer(absl::ZeroDuration(), [] {});
+  Scheduler::Default()->PostBlocking([] {});
+  if (engine.scheduler) engine.scheduler->PostBlocking([] {});
+  return absl::OkStatus();
+} catch (...) {
+  return StatusFromCurrentException();
+}
+
+}  // namespace
 
 absl::StatusOr<ListenOptions> ToListenOptions(const ServerOptions& options) {
   if (options.lease <= absl::ZeroDuration() || options.lease == absl::InfiniteDuration() ||
@@ -24,6 +43,7 @@ absl::StatusOr<ListenOptions> ToListenOptions(const ServerOptions& options) {
     const bool own_user_only = options.own_user_only.value_or(!options.engine.data_root.empty());
     listen.other_users = own_user_only ? OtherUsers::kRefused : OtherUsers::kMarked;
   }
+  MUSTER_RETURN_IF_ERROR(StartBackgroundThreads(options.engine));
   return listen;
 }
 

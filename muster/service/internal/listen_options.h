@@ -6,6 +6,8 @@
 namespace muster::internal {
 
 // Checks the options, loads their certificates, and refuses an address that they leave exposed.
+// Then readies the process: raises its limit on descriptors, and starts the first threads of the
+// schedulers and the timers that the server will use.
 absl::StatusOr<ListenOptions> ToListenOptions(const ServerOptions& options);
 
 }  // namespace muster::internal

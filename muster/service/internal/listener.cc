@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "muster/base/internal/log.h"
-#include "muster/base/internal/process_limits.h"
+#include "muster/base/status.h"
 #include "muster/service/internal/acceptor.h"
 #include "muster/service/internal/grpc_server.h"
 #include "muster/service/internal/network_start.h"
@@ -49,9 +49,10 @@ class PortListener final : public Listener {
     }
     MUSTER_ASSIGN_OR_RETURN(for_trusted_, StartServer(GrpcServer::Callers::kTrusted));
     const auto role = options_.for_monitoring ? Acceptor::Role::kMonitoring : Acceptor::Role::kMain;
-    MUSTER_ASSIGN_OR_RETURN(
-        acceptor_, Acceptor::Start(std::move(sockets), role,
-                                   [this](Socket connection) { Take(std::move(connection)); }));
+    MUSTER_ASSIGN_OR_RETURN(acceptor_,
+                            Acceptor::Start(std::move(sockets), role, [this](Socket connection) {
+                              return Take(std::move(connection));
+                            }));
     return absl::OkStatus();
   }
 
@@ -62,15 +63,14 @@ class PortListener final : public Listener {
     return GrpcServer::Start(options_, doors_, calls_, callers);
   }
 
-  void Take(Socket connection) {
+  absl::Status Take(Socket connection) {
     if (!options_.address.is_unix()) ConfigureTcp(connection, options_.keepalive);
-    if (IsTrusted(connection)) return for_trusted_->Serve(std::move(connection));
-    if (!for_other_users_) {
-      auto started = StartServer(GrpcServer::Callers::kOtherUsers);
-      if (!started.ok()) return LogWarning("dropped a connection: ", started.status().message());
-      for_other_users_ = *std::move(started);
+    const bool trusted = IsTrusted(connection);
+    if (!trusted && !for_other_users_) {
+      MUSTER_ASSIGN_OR_RETURN(for_other_users_, StartServer(GrpcServer::Callers::kOtherUsers));
     }
-    for_other_users_->Serve(std::move(connection));
+    (trusted ? for_trusted_ : for_other_users_)->Serve(std::move(connection));
+    return absl::OkStatus();
   }
 
   bool IsTrusted(const Socket& connection) const {
@@ -91,7 +91,6 @@ class PortListener final : public Listener {
 
 absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(const ListenOptions& options,
                                                           std::vector<Door> doors) {
-  RaiseDescriptorLimit();
   MUSTER_RETURN_IF_ERROR(CheckRoomForNetwork());
   DropLogLinesThatWouldBlock();
   auto listener = std::make_unique<PortListener>(options, std::move(doors));

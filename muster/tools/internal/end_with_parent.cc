@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <thread>
 
+#include "muster/base/internal/process_limits.h"
 #include "muster/base/status.h"
 #include "muster/service/internal/address.h"
 
@@ -17,7 +18,7 @@ absl::Status EndWithParent(int parent, std::string_view address) {
   MUSTER_ASSIGN_OR_RETURN(const Address parsed, Address::Parse(address));
   // PR_SET_PDEATHSIG would fire when the thread that started us ends, and a pipe would be kept open
   // by the parent's other children.
-  std::thread([parent, socket = std::filesystem::path(parsed.path)] {
+  StartThread([parent, socket = std::filesystem::path(parsed.path)] {
     while (getppid() == parent) std::this_thread::sleep_for(std::chrono::milliseconds(100));
     if (!socket.empty() && unlink(socket.c_str()) == 0) rmdir(socket.parent_path().c_str());
     std::_Exit(0);

@@ -98,6 +98,7 @@ class RunningPageServer final : public PageServer {
       asio::post(context_, [this, connection = std::move(connection)]() mutable {
         Serve(std::move(connection));
       });
+      return absl::OkStatus();
     };
     MUSTER_ASSIGN_OR_RETURN(acceptor_,
                             Acceptor::Start(std::move(sockets), Acceptor::Role::kMonitoring, take));
