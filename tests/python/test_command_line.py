@@ -46,7 +46,7 @@ def assert_one_line(result, *texts):
         (["trian", "--rounds=1"], "did you mean train?"),
         (["--verison"], "did you mean --version?"),
         (["worker", "--port=0", "--prot=1"], "'--prot' is not a flag of muster worker; did you mean --port?"),
-        (["train", "--lr", "0.1"], "did you mean --learning-rate?"),
+        (["train", "--lr", "0.1"], "did you mean --learning-rate or --last-row?"),
         (["train", "--batch_size=5"], "did you mean --batch-size?"),
         (["split", "--outt", "folder"], "did you mean --out?"),
         (["train", "--zzzzzz"], "'muster train --help' lists them"),

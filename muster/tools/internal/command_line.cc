@@ -112,7 +112,10 @@ std::vector<std::string> FlagNames(const CLI::App& app) {
 
 std::string DescribeUnknown(std::string_view kind, const std::string& word,
                             const std::vector<std::string>& names, std::string_view program) {
-  const std::string nearest = NearestName(word, names);
+  // Two names may be equally near, as --learning-rate and --last-row are to --lr.
+  const std::string first = NearestName(word, names);
+  const std::string last = NearestName(word, std::vector(names.rbegin(), names.rend()));
+  const std::string nearest = first == last ? first : Concat(last, " or ", first);
   return Concat(Quote(word), " is not a ", kind, " of ", program, "; ",
                 nearest.empty() ? Concat("'", program, " --help' lists them")
                                 : Concat("did you mean ", nearest, "?"));

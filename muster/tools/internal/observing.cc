@@ -5,11 +5,11 @@
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
-#include <thread>
 #include <utility>
 
 #include "muster/base/internal/log.h"
 #include "muster/base/internal/output_file.h"
+#include "muster/base/internal/process_limits.h"
 #include "muster/base/internal/timeline.h"
 #include "muster/base/status.h"
 #include "muster/tools/internal/file_flags.h"
@@ -48,7 +48,9 @@ class ObservedCommand final : public Command {
     Observing& observing = shared_->observing;
     // The first process of a container ignores the signals that it does not handle.
     if (observing.is_tracing() || shared_->command->SavesOnSignal() || getpid() == 1) {
-      std::thread(AwaitSignal, shared_, BlockStopSignals()).detach();
+      StartThread([shared = shared_, signals = BlockStopSignals()] {
+        AwaitSignal(*shared, signals);
+      }).detach();
     }
     MUSTER_RETURN_IF_ERROR(observing.Start());
     observing.LogMetricsAddress();
@@ -67,19 +69,19 @@ class ObservedCommand final : public Command {
     std::atomic<int> signal = 0;
   };
 
-  static void AwaitSignal(const std::shared_ptr<Shared>& shared, sigset_t signals) {
+  static void AwaitSignal(Shared& shared, sigset_t signals) {
     int signal = 0;
     sigwait(&signals, &signal);
     // From here on, a second signal ends the process at once.
     pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
     // Ctrl-C also ends the reader of a pipeline, and a last line to it must not cost the files.
     std::signal(SIGPIPE, SIG_IGN);
-    shared->signal = signal;
-    if (shared->command->Interrupt()) {
+    shared.signal = signal;
+    if (shared.command->Interrupt()) {
       // Only this thread takes the second signal, so it has to stay until Run ends the process.
       while (true) pause();
     }
-    LogFailure(shared->observing.Finish());
+    LogFailure(shared.observing.Finish());
     EndBy(signal);
   }
 
