@@ -59,6 +59,15 @@ def refusal(result):
     return result.stderr.splitlines()[-1]
 
 
+@pytest.mark.parametrize("sizes", [(4, 4, 4), (4, 5, 6)], ids=["same paths", "other paths"])
+def test_sites_that_each_ran_split_are_not_taken_for_copies(muster, split, pool, sizes):
+    for seed, (name, clients) in enumerate(zip("abc", sizes, strict=True)):
+        split(name, seed, clients=clients)
+    addresses = pool("a/worker-0", "b/worker-0", "c/worker-0")
+    message = refusal(muster(*TRAIN, "--data=a/driver", listed(addresses)))
+    assert all(address in message for address in addresses)
+
+
 def test_true_copies_train_as_one_does(muster, split, pool):
     split("a")
     split("b")
@@ -71,6 +80,7 @@ def test_data_of_another_split_is_refused(muster, split, pool):
     split("a", 0, workers=2)
     split("b", 1, workers=2)
     a0, b0, b1 = pool("a/worker-0", "b/worker-0", "b/worker-1")
+    assert "one run of `muster split`" in refusal(muster(*TRAIN, "--data=a/driver", listed([a0, b1])))
     for data in ["--data=a/driver"], ["--data=a.npz", "--clients=4"]:
         assert "another run of `muster split`" in refusal(muster(*TRAIN, *data, listed([b0, b1])))
     rounds_of(muster(*TRAIN, "--data=b.npz", "--clients=4", listed([b0, b1])))
