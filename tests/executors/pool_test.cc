@@ -193,18 +193,27 @@ TEST_CASE("A coordinator without workers is offered no range, and costs no try")
               "x: it is a coordinator without workers", "dead: connection refused");
 }
 
-TEST_CASE("A holder that is lost behind a coordinator ends the call") {
+TEST_CASE(
+    "A holder that is lost behind a coordinator ends the call, or only its clients are left out") {
   // It dies at each point in turn. A whole call is a probe, three surveys and a range.
   const int answers = GENERATE(range(1, 6));
   const Worker dying = Faulty(
       "b", [answers, n = 0]() mutable { return ++n <= answers ? Fate::kDeliver : Fate::kRefuse; },
       Holder([](int n) { return n == 1; }));
   const Worker others{"a", Holder([](int n) { return n != 1; })};
-  const auto pool = Composing({{"x", Composing({others, dying}, {})}},
-                              {.num_clients = 3, .faults = {.patience = absl::Milliseconds(50)}});
+  FaultOptions faults{.patience = absl::Milliseconds(50)};
+  int64_t contributed = 3;
+  const bool may_skip = GENERATE(false, true);
+  if (may_skip)
+    faults.on_missing_clients = [&](const Shortfall& s) { contributed = s.contributed; };
+  const auto pool =
+      Composing({{"x", Composing({others, dying}, {})}}, {.num_clients = 3, .faults = faults});
   const absl::StatusOr<Value> sum = Apply(*pool, Sum(), References(3));
   if (answers == 5) {
-    CHECK(Must(sum) == Value::AtServer(3));
+    CHECK(Must(sum) == Value::AtServer(0 + 1 + 2));
+  } else if (may_skip) {
+    CHECK(Must(sum) == Value::AtServer(0 + 2));
+    CHECK(contributed == 2);
   } else {
     CHECK_ERROR(sum, kAborted, "no worker is left", "b: connection refused");
   }

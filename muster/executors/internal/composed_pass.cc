@@ -17,6 +17,7 @@
 #include "muster/executors/internal/pass_trace.h"
 #include "muster/executors/internal/pool_view.h"
 #include "muster/executors/internal/range_combiner.h"
+#include "muster/executors/internal/stall_clock.h"
 #include "muster/executors/internal/strand.h"
 #include "muster/kernels/numerics.h"
 
@@ -35,24 +36,6 @@ void NameWorkerInErrors(PassResult& result, const Child& child) {
   }
 }
 
-// Measures how long a pass has had no worker for its next range.
-class StallClock {
- public:
-  bool running() const { return since_.has_value(); }
-  absl::Duration elapsed() const { return since_ ? earlier_ + (absl::Now() - *since_) : earlier_; }
-
-  void Run() { since_ = since_.value_or(absl::Now()); }
-  void Pause() {
-    earlier_ = elapsed();
-    since_.reset();
-  }
-  void Reset() { *this = {}; }
-
- private:
-  absl::Duration earlier_;
-  std::optional<absl::Time> since_;
-};
-
 // A pass chooses its numerics class, finds out who holds its clients' data, runs the ranges, and
 // last compares between the workers whatever else the clients have read by name.
 //
@@ -60,11 +43,13 @@ class StallClock {
 // next.
 class ComposedPass : public std::enable_shared_from_this<ComposedPass> {
  public:
-  ComposedPass(std::shared_ptr<Roster> roster, Pass pass, const CancelToken& cancel)
+  ComposedPass(std::shared_ptr<Roster> roster, Pass pass, const CancelToken& cancel, int attempt)
       : roster_(std::move(roster)),
         setup_(roster_->composition()),
         strand_(std::make_shared<Strand>(setup_.scheduler)),
         pass_(std::move(pass)),
+        attempt_(attempt),
+        cancel_(cancel),
         stop_(cancel),
         view_(roster_, pass_.delegation.route) {}
 
@@ -404,7 +389,23 @@ class ComposedPass : public std::enable_shared_from_this<ComposedPass> {
     if (result.ok()) return Accept(flight, *std::move(result));
     if (stop_.token().cancelled() || flight.first_client > last_client_) return;
     if (setup_.in_process || IsOwnFailure(result.status())) return Finish(result.status());
-    Retry(flight, result.status());
+    ShouldStartOver(flight) ? StartOver() : Retry(flight, result.status());
+  }
+
+  // A coordinator that fails a range may have lost only one of its holders. To count it as lost
+  // would leave out the clients of all the others, so the clients are located and grouped anew.
+  bool ShouldStartOver(const Flight& failed) const {
+    return MaySkipClients() && references_ && failed.child->profile().coordinator != 0 &&
+           CountHolders(groups_[failed.group]) <= 1 && attempt_ < setup_.faults.max_tries;
+  }
+
+  void StartOver() {
+    const auto next = std::make_shared<ComposedPass>(roster_, pass_, cancel_, attempt_ + 1);
+    Stop();
+    next->Start().OnReady(
+        [promise = std::move(promise_)](absl::StatusOr<PassResult> result) mutable {
+          promise.Set(std::move(result));
+        });
   }
 
   void Accept(const Flight& flight, PassResult result) {
@@ -419,7 +420,6 @@ class ComposedPass : public std::enable_shared_from_this<ComposedPass> {
       NameWorkerInErrors(result, child);
     }
     aggregated_ += result.report.aggregated;
-    if (setup_.observer) setup_.observer->OnAggregateAtWorkers(result.report.aggregated);
     inputs_.Merge(result.report.inputs, setup_.in_process ? "" : child.name());
     combiner_->Add(flight.group, flight.share.subtree, std::move(result));
   }
@@ -471,28 +471,36 @@ class ComposedPass : public std::enable_shared_from_this<ComposedPass> {
   }
 
   void FinishWith(std::vector<SinkResult> sinks) {
+    if (setup_.observer) setup_.observer->OnAggregateAtWorkers(aggregated_);
     const int64_t id = setup_.in_process ? 0 : roster_->id();
     Finish(PassResult{std::move(sinks), CountThreads(),
                       RangeReport{view_.numerics(), id, aggregated_, std::move(inputs_)}});
   }
 
   void Finish(absl::StatusOr<PassResult> result) {
-    if (std::exchange(done_, true)) return;
+    if (done_) return;
     if (!view_.numerics().empty()) view_.LogUnused();
     if (!result.ok() && !has_parent()) result = WithoutOwnFailureMark(result.status());
+    Stop();
+    promise_.Set(std::move(result));
+  }
+
+  void Stop() {
+    done_ = true;
     on_cancel_ = {};
     tick_ = {};
     stop_.Cancel();
     // A probe may keep this object for a while, but not the values.
     combiner_.reset();
     pass_ = {};
-    promise_.Set(std::move(result));
   }
 
   const std::shared_ptr<Roster> roster_;
   const Composition& setup_;
   const std::shared_ptr<Strand> strand_;
   Pass pass_;
+  const int attempt_;
+  const CancelToken cancel_;
   const CancelSource stop_;
   Promise<PassResult> promise_;
   CancelRegistration on_cancel_;
@@ -531,7 +539,8 @@ Pending<PassResult> ComposedPass::Start() {
 
 Pending<PassResult> RunComposedPass(std::shared_ptr<Roster> roster, Pass pass,
                                     const CancelToken& cancel) {
-  return std::make_shared<ComposedPass>(std::move(roster), std::move(pass), cancel)->Start();
+  return std::make_shared<ComposedPass>(std::move(roster), std::move(pass), cancel, /*attempt=*/1)
+      ->Start();
 }
 
 }  // namespace muster::internal
