@@ -12,19 +12,38 @@
 namespace muster::internal {
 namespace {
 
-absl::Status AddN(KernelContext& context) {
+absl::StatusOr<Tensor> AddTerm(Tensor sum, Tensor term) {
   static const BinaryOp& add = *FindBinaryOp("AddV2");
-  if (context.num_inputs() == 0) return InvalidArgument("there is nothing to add");
-  const auto add_numbers = [](Tensor a, const Tensor& b) { return Apply(add, std::move(a), b); };
-  Tensor sum = context.TakeInput(0);
-  for (int i = 1; i < context.num_inputs(); ++i) {
-    MUSTER_RETURN_IF_ERROR(ExpectSameShape(sum, context.input(i)));
-    MUSTER_ASSIGN_OR_RETURN(sum, sum.dtype() == DType::kVariant
-                                     ? AddVariants(std::move(sum), context.input(i), add_numbers)
-                                     : Apply(add, std::move(sum), context.TakeInput(i)));
+  MUSTER_RETURN_IF_ERROR(ExpectSameShape(sum, term));
+  if (sum.dtype() != DType::kVariant) return Apply(add, std::move(sum), std::move(term));
+  return AddVariants(std::move(sum), term,
+                     [](Tensor a, const Tensor& b) { return Apply(add, std::move(a), b); });
+}
+
+// Of the inputs from `first` up to, and not including, `end`.
+absl::StatusOr<Tensor> SumOfInputs(KernelContext& context, int first, int end) {
+  Tensor sum = context.TakeInput(first);
+  for (int i = first + 1; i < end; ++i) {
+    MUSTER_ASSIGN_OR_RETURN(sum, AddTerm(std::move(sum), context.TakeInput(i)));
   }
-  context.SetOutput(0, std::move(sum));
-  return absl::OkStatus();
+  return sum;
+}
+
+// Each addition of 16-bit floats rounds, so their order shows in the result. They follow
+// TensorFlow's, which adds up the first two to nine, and then adds the sum of each further eight.
+absl::Status AddN(KernelContext& context) {
+  constexpr int kGroup = 8;
+  const int count = context.num_inputs();
+  if (count == 0) return InvalidArgument("there is nothing to add");
+  const DType dtype = context.input(0).dtype();
+  const bool in_groups = count > 1 && (dtype == DType::kFloat16 || dtype == DType::kBFloat16);
+  const int head = in_groups ? (count - 2) % kGroup + 2 : count;
+  MUSTER_ASSIGN_OR_RETURN(Tensor sum, SumOfInputs(context, 0, head));
+  for (int first = head; first < count; first += kGroup) {
+    MUSTER_ASSIGN_OR_RETURN(Tensor group, SumOfInputs(context, first, first + kGroup));
+    MUSTER_ASSIGN_OR_RETURN(sum, AddTerm(std::move(sum), std::move(group)));
+  }
+  return SetResult(context, std::move(sum));
 }
 
 // A bound that is NaN clips nothing.

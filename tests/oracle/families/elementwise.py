@@ -245,6 +245,9 @@ def _compounds(c: Cases) -> None:
         c.op("AddN", [c.random([2, 2], dtype, 0, 9) for _ in range(3)])
     for count in [1, 2, 11]:
         c.op("AddN", [c.random([9]) for _ in range(count)])
+    for dtype, large in ((tf.float16, 2048), (tf.bfloat16, 256)):  # Adding 1 to these rounds back to them.
+        for count in [3, 9, 10, 17, 18]:
+            c.op("AddN", [array([large], dtype), *[array([1], dtype)] * (count - 1)], check=EXACT)
     c.op_fails("AddN", [c.random([2]), f32(1)])
     for dtype in supported("ClipByValue"):
         c.op("ClipByValue", c.random([9], dtype), array(2, dtype), array(5, dtype), check=EXACT)
