@@ -18,12 +18,12 @@ constexpr int32_t kLargeElements = 32 << 20;
 
 // "stuck" needs a dequeue on task 1 that waits for "put", and a tensor that waits for it on task 2.
 Graph Stuck(int32_t elements = 1) {
-  const Attrs types = {{"component_types", std::vector{DType::kFloat32}},
-                       {"Tcomponents", std::vector{DType::kFloat32}}};
+  const std::vector dtypes = {DType::kFloat32};
+  const Attrs types = {{"component_types", dtypes}};
   return Graph({{"queue", "FIFOQueueV2", {}, types, Task(1)},
                 {"take", "QueueDequeueV2", {"queue"}, types},
                 Const("one", Float(1), Task(2)),
-                {"put", "QueueEnqueueV2", {"queue", "one"}, types},
+                {"put", "QueueEnqueueV2", {"queue", "one"}, {{"Tcomponents", dtypes}}},
                 Const("size", Tensor::Vector({elements}), Task(2)),
                 {"held", "Fill", {"size", "one"}, {}, Task(2)},
                 {"stuck", "AddV2", {"held", "take"}, {}, Task(2)},

@@ -232,12 +232,13 @@ TEST_CASE("A function's nodes go to their own devices, and to their variables") 
 
 TEST_CASE("An op that waits holds up nothing else in its step") {
   Workers workers(2);
-  const Attrs types = {{"component_types", std::vector{DType::kFloat32}},
-                       {"Tcomponents", std::vector{DType::kFloat32}}};
-  const auto session = workers.Connect(Graph({{"queue", "FIFOQueueV2", {}, types, Task(1)},
-                                              {"take", "QueueDequeueV2", {"queue"}, types},
-                                              Const("c", Float(2), Task(1)),
-                                              {"put", "QueueEnqueueV2", {"queue", "c"}, types}}));
+  const std::vector dtypes = {DType::kFloat32};
+  const Attrs types = {{"component_types", dtypes}};
+  const auto session = workers.Connect(
+      Graph({{"queue", "FIFOQueueV2", {}, types, Task(1)},
+             {"take", "QueueDequeueV2", {"queue"}, types},
+             Const("c", Float(2), Task(1)),
+             {"put", "QueueEnqueueV2", {"queue", "c"}, {{"Tcomponents", dtypes}}}}));
   CHECK(Must(session->Run({}, {"take"}, {"put"})) == Tensors{Float(2)});
 }
 
@@ -315,7 +316,7 @@ TEST_CASE("Damaged graphs run or are refused, and never hang") {
       Node& node = nodes[random() % nodes.size()];
       const std::string other = nodes[random() % nodes.size()].name;
       const size_t kind = random() % 5;
-      if (kind == 0) node.op = ops[random() % ops.size()];
+      if (kind == 0) node = {node.name, ops[random() % ops.size()], node.inputs, {}, node.device};
       if (kind == 1) node.inputs.push_back("^" + other);
       if (kind == 2 && !node.inputs.empty()) node.inputs[random() % node.inputs.size()] = other;
       if (kind == 3) graph.fetches.push_back(other);

@@ -42,14 +42,13 @@ class Site {
  private:
   static Graph MakeGraph() {
     const std::vector dtypes = {DType::kInt32};
-    const Attrs attrs = {{"component_types", dtypes},
-                         {"Tcomponents", dtypes},
-                         {"shapes", std::vector{PartialShape()}},
-                         {"capacity", 2}};
-    return Graph({{"queue", "FIFOQueueV2", {}, attrs},
-                  {"add", "QueueEnqueueManyV2", {"queue", "x"}, attrs},
-                  {"take", "QueueDequeueManyV2", {"queue", "x"}, attrs},
-                  {"take_up_to", "QueueDequeueUpToV2", {"queue", "x"}, attrs},
+    const Attrs queue = {
+        {"component_types", dtypes}, {"shapes", std::vector{PartialShape()}}, {"capacity", 2}};
+    const Attrs taken = {{"component_types", dtypes}};
+    return Graph({{"queue", "FIFOQueueV2", {}, queue},
+                  {"add", "QueueEnqueueManyV2", {"queue", "x"}, {{"Tcomponents", dtypes}}},
+                  {"take", "QueueDequeueManyV2", {"queue", "x"}, taken},
+                  {"take_up_to", "QueueDequeueUpToV2", {"queue", "x"}, taken},
                   {"close", "QueueCloseV2", {"queue"}},
                   {"abort", "QueueCloseV2", {"queue"}, {{"cancel_pending_enqueues", true}}}});
   }

@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 #include <limits>
+#include <map>
 #include <random>
 #include <set>
 #include <vector>
@@ -179,7 +180,9 @@ TEST_CASE("math ops answer or refuse inputs of any dtype and shape") {
   Engine engine({.ops = StandardOps()});
   const CancelToken never;
   RunContext run(engine, never, RandomKey());
-  const Attrs attrs = {{"DstT", DType::kInt8}, {"type", DType::kInt16}, {"boundaries", Attr()}};
+  std::map<std::string, Attrs> required = {{"Bitcast", {{"type", DType::kInt16}}},
+                                           {"Bucketize", {{"boundaries", Attr()}}},
+                                           {"Cast", {{"DstT", DType::kInt8}}}};
   std::mt19937 random(1);
   for (const std::string& op : math.Names()) {
     std::vector<Node> nodes;
@@ -187,7 +190,7 @@ TEST_CASE("math ops answer or refuse inputs of any dtype and shape") {
     for (const Op::Argument& input : math.Find(op)->inputs) {
       nodes.push_back({feeds.emplace_back(input.name), "Placeholder"});
     }
-    nodes.push_back({"node", op, feeds, attrs});
+    nodes.push_back({"node", op, feeds, required[op]});
     const auto plan = Must(engine.Compile(Graph(nodes), {feeds, {"node"}}));
     std::set<absl::StatusCode> codes;
     for (int attempt = 0; attempt < 1000; ++attempt) {

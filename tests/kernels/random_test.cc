@@ -48,11 +48,10 @@ std::vector<Distribution> Distributions() {
   const Tensor shape = Tensor::Vector({kSamples});
   const Cdf uniform = [](double x) { return std::clamp(x, 0.0, 1.0); };
   const Tensor classes = *Tensor::Vector<int64_t>({0}).Reshaped({1, 1});
-  const Attrs candidates = {{"num_true", 1},
-                            {"num_sampled", kSamples},
-                            {"unique", false},
-                            {"range_max", 3},
-                            {"unigrams", std::vector{1.0F, 3.0F, 4.0F}}};
+  const Attrs candidates = {
+      {"num_true", 1}, {"num_sampled", kSamples}, {"unique", false}, {"range_max", 3}};
+  Attrs unigrams = candidates;
+  unigrams["unigrams"] = std::vector{1.0F, 3.0F, 4.0F};
   const Tensor logits = *Tensor::Vector({0.0, std::log(3.0), std::log(4.0)}).Reshaped({1, 3});
   return {
       {"RandomUniform", {shape}, {{"dtype", DType::kFloat32}}, uniform},
@@ -83,7 +82,7 @@ std::vector<Distribution> Distributions() {
        [](double x) { return std::log(std::floor(x) + 2) / std::log(4); }},
       {"FixedUnigramCandidateSampler",
        {classes},
-       candidates,
+       unigrams,
        [](double x) { return x < 1   ? 0.125
                              : x < 2 ? 0.5
                                      : 1; }},
@@ -175,9 +174,10 @@ TEST_CASE("shuffles give every order equally often", "[random]") {
       script.AddOn(queue, "QueueEnqueueManyV2", {items},
                    {{"Tcomponents", std::vector{DType::kInt32}}});
     }
-    shuffles.push_back(
-        through_queue ? script.AddOn(queue, "QueueDequeueManyV2", {Tensor::Scalar(3)}, queue_attrs)
-                      : script.Add("RandomShuffle", {items}));
+    shuffles.push_back(through_queue
+                           ? script.AddOn(queue, "QueueDequeueManyV2", {Tensor::Scalar(3)},
+                                          {{"component_types", std::vector{DType::kInt32}}})
+                           : script.Add("RandomShuffle", {items}));
   }
   std::map<std::string, int> counts;
   for (const Tensor& order : Must(script.Run(shuffles))) ++counts[order.ToString()];

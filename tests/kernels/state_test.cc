@@ -10,26 +10,27 @@ namespace muster::testing {
 namespace {
 
 Attrs QueueAttrs(Attrs attrs = {}) {
-  const std::vector dtypes = {DType::kInt32};
-  attrs.insert({{"component_types", dtypes},
-                {"Tcomponents", dtypes},
+  attrs.insert({{"component_types", std::vector{DType::kInt32}},
                 {"shapes", std::vector{PartialShape()}},
                 {"shared_name", "jobs"}});
   return attrs;
 }
 
+Attrs EnqueueAttrs() { return {{"Tcomponents", std::vector{DType::kInt32}}}; }
+
 TEST_CASE("a wait on a queue that nothing can satisfy fails at once", "[state]") {
   GraphScript script;
   const std::string queue = script.Add("RandomShuffleQueueV2", {},
                                        QueueAttrs({{"capacity", 3}, {"min_after_dequeue", 1}}));
-  script.AddOn(queue, "QueueEnqueueManyV2", {Tensor::Vector({1, 2})}, QueueAttrs());
+  script.AddOn(queue, "QueueEnqueueManyV2", {Tensor::Vector({1, 2})}, EnqueueAttrs());
   Must(script.Run());
   SECTION("for room") {
-    script.AddOn(queue, "QueueEnqueueManyV2", {Tensor::Vector({3, 4})}, QueueAttrs());
+    script.AddOn(queue, "QueueEnqueueManyV2", {Tensor::Vector({3, 4})}, EnqueueAttrs());
     CHECK_ERROR(script.Run(), kFailedPrecondition, "'jobs' would wait for ever", "2 of at most 3");
   }
   SECTION("for elements") {
-    script.AddOn(queue, "QueueDequeueManyV2", {Tensor::Scalar(2)}, QueueAttrs());
+    script.AddOn(queue, "QueueDequeueManyV2", {Tensor::Scalar(2)},
+                 {{"component_types", std::vector{DType::kInt32}}});
     CHECK_ERROR(script.Run(), kFailedPrecondition, "'jobs' would wait for ever", "must keep 1");
   }
 }
@@ -39,7 +40,7 @@ TEST_CASE("a queue that states no capacity still has one", "[state]") {
   GraphScript script;
   const std::string queue = script.Add("FIFOQueueV2", {}, attrs);
   script.AddOn(queue, "QueueEnqueueManyV2",
-               {Must(Tensor::Zeros(DType::kInt32, {int64_t{1} << 40, 0}))}, attrs);
+               {Must(Tensor::Zeros(DType::kInt32, {int64_t{1} << 40, 0}))}, EnqueueAttrs());
   CHECK_ERROR(script.Run(), kFailedPrecondition, "at most 16777216");
 }
 

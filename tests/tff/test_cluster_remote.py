@@ -83,6 +83,35 @@ def test_an_old_function_runs_an_update_that_no_result_needs(servers, remotely):
         assert session.run(count) == 2
 
 
+@pytest.mark.parametrize("device", [0, 1])
+def test_an_old_function_runs_the_updates_of_its_lowered_branches_and_loops(servers, device):
+    with task(1):
+        count = v1.Variable(0)
+
+    def add_if_odd(i):
+        v1.cond(tf.equal(i % 2, 1), lambda: (count.assign_add(i), i)[1], lambda: i)
+        return i + 1
+
+    @function.Defun(tf.int32)
+    def body(number):
+        v1.while_loop(lambda i: i < number, add_if_odd, [0])
+        return number + 1
+
+    was_version_2 = v1.control_flow_v2_enabled()
+    v1.disable_control_flow_v2()
+    try:
+        with task(device):
+            result = body(tf.constant(6))
+    finally:
+        if was_version_2:
+            v1.enable_control_flow_v2()
+    assert "Switch" in {node.op for node in body.definition.node_def}
+    with servers.session() as session:
+        session.run(count.initializer)
+        assert session.run(result) == 7
+        assert session.run(count) == 1 + 3 + 5
+
+
 def test_a_call_makes_a_call(servers):
     def outer(x):
         return remote(full_name(0), lambda y: y + 1, [x * 10], tf.int32)

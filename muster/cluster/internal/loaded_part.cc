@@ -62,7 +62,8 @@ absl::Status LoadedSegment::Compile(Host& host) {
 absl::StatusOr<std::shared_ptr<const Plan>> LoadedSegment::MakePlan(Engine& engine) const try {
   Compiler compiler(engine, segment_.graph);
   MUSTER_RETURN_IF_ERROR(RefuseUnknownOps(segment_.graph, segment_.cut, compiler.ops()));
-  MUSTER_ASSIGN_OR_RETURN(FlowGraph flow, ImportCut(segment_.graph, segment_.cut, compiler.ops()));
+  MUSTER_ASSIGN_OR_RETURN(FlowGraph flow,
+                          ImportLoweredCut(segment_.graph, segment_.cut, compiler.ops()));
   flow.is_loop_body = has_branches_;  // Arguments and results may then be missing.
   return compiler.Finish(std::move(flow));
 } catch (...) {

@@ -46,15 +46,6 @@ bool RunsFunctions(const Attrs& attrs) {
   });
 }
 
-bool HasSideEffect(std::string_view op, const OpTable& ops) {
-  const Op* const found = ops.Find(op);
-  if (found == nullptr || found->effect == OpEffect::kPure) return false;
-  if (PassesReference(op)) return TakesReference(op, 0);
-  return TieMadeBy(op, ops) == Tie::kNone && op != "PartitionedCall" &&
-         !HasAnyOf(op, {"Stateless", "Placeholder", "ReadVariable", "ResourceGather", "Random",
-                        "TruncatedNormal"});
-}
-
 bool IsBrief(std::string_view op, const OpTable& ops) {
   const Op* const found = ops.Find(op);
   if (found == nullptr) return false;

@@ -24,9 +24,6 @@ bool HoldsState(std::string_view op, const OpTable& ops);
 // Whether a node runs functions. It hands its resources on to them, and so need not be beside them.
 bool RunsFunctions(const Attrs& attrs);
 
-// Whether running the op matters though nothing reads its outputs.
-bool HasSideEffect(std::string_view op, const OpTable& ops);
-
 // Whether the op never waits, and takes a time that the sizes of its tensors bound.
 bool IsBrief(std::string_view op, const OpTable& ops);
 

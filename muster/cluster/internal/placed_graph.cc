@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 
-#include "muster/cluster/internal/op_traits.h"
 #include "muster/values/internal/graph_digest.h"
 
 namespace muster::cluster::internal {
@@ -15,34 +14,12 @@ Digest DigestOf(const GraphFunction& function) {
   return digester.Finish();
 }
 
-// A function of TensorFlow 1 lists no effects, and TensorFlow runs all its stateful nodes. One with
-// lowered branches or loops is left alone, since a call would wait for a node that never runs.
-GraphFunction WithImpliedEffects(GraphFunction function, const Graph& addition,
-                                 const Graph& earlier, const OpTable& ops) {
-  const auto is_lowered = [](const Node& node) {
-    return node.op.ends_with("Switch") || node.op == "_SwitchN" || node.op.ends_with("Enter");
-  };
-  if (!function.stateful || !function.effects.empty() ||
-      std::ranges::any_of(function.nodes, is_lowered)) {
-    return function;
-  }
-  for (const Node& node : function.nodes) {
-    const GraphFunction* callee = addition.FindFunction(node.op);
-    if (callee == nullptr) callee = earlier.FindFunction(node.op);
-    if (callee != nullptr ? callee->stateful : HasSideEffect(node.op, ops)) {
-      function.effects.push_back(node.name);
-    }
-  }
-  return function;
-}
-
 }  // namespace
 
 absl::StatusOr<PlacedGraph> PlacedGraph::Extended(const Graph& addition,
                                                   const PlacementRules& rules) const {
   std::vector<GraphFunction> functions = graph.functions();
-  for (const GraphFunction& given : addition.functions()) {
-    const GraphFunction function = WithImpliedEffects(given, addition, graph, rules.ops);
+  for (const GraphFunction& function : addition.functions()) {
     const GraphFunction* const known = graph.FindFunction(function.name);
     if (known == nullptr) {
       functions.push_back(function);

@@ -28,6 +28,9 @@ class Compiler {
   // Each function is compiled once. One that calls itself is refused.
   absl::StatusOr<std::shared_ptr<const Plan>> CompileFunction(const std::string& name);
 
+  // The steps that follow the import.
+  absl::StatusOr<std::shared_ptr<const Plan>> LowerAndFinish(FlowGraph graph);
+
   // The steps from the raising of loops onwards.
   absl::StatusOr<std::shared_ptr<const Plan>> Finish(FlowGraph graph);
 
@@ -37,8 +40,6 @@ class Compiler {
   size_t plan_bytes() const { return plan_bytes_; }
 
  private:
-  absl::StatusOr<std::shared_ptr<const Plan>> LowerAndFinish(FlowGraph graph);
-
   Engine& engine_;
   const Graph& graph_;
   absl::flat_hash_map<std::string, std::shared_ptr<const Plan>>

@@ -1,12 +1,15 @@
 #include "muster/engine/internal/import.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "muster/base/limits.h"
 #include "muster/engine/internal/compiler.h"
+#include "muster/engine/internal/implied_effects.h"
 #include "muster/engine/internal/node_scope.h"
 #include "muster/engine/internal/signature.h"
+#include "muster/engine/internal/unknown_attrs.h"
 #include "muster/values/internal/find_attr.h"
 
 namespace muster::internal {
@@ -51,7 +54,10 @@ struct Outputs {
 
 class Importer {
  public:
-  Importer(const Graph& graph, const OpTable& ops) : graph_(graph), ops_(ops) {}
+  enum class Attributes : uint8_t { kToCheck, kChecked };
+
+  Importer(const Graph& graph, const OpTable& ops, Attributes attributes = Attributes::kToCheck)
+      : graph_(graph), ops_(ops), attributes_(attributes) {}
 
   absl::StatusOr<FlowGraph> ImportTop(const NodeScope& scope, size_t num_arguments) && {
     Frame frame{.scope = scope};
@@ -99,6 +105,9 @@ class Importer {
   absl::StatusOr<Imported> AddOp(const Frame& frame, const Node& node) {
     const Op* const op = ops_.Find(node.op);
     if (op == nullptr) return Unimplemented("the op ", Quote(node.op), " is not supported");
+    if (attributes_ == Attributes::kToCheck && !op->replaces) {
+      MUSTER_RETURN_IF_ERROR(AtNode(RefuseUnknownAttrs(node), node.op, node.name));
+    }
     const absl::StatusOr<int> num_outputs = CountOutputs(*op, node.attrs);
     MUSTER_RETURN_IF_ERROR(AtNode(num_outputs.status(), node.op, node.name));
     FlowNode flow_node{.name = frame.prefix + node.name, .op = node.op, .attrs = node.attrs};
@@ -131,7 +140,14 @@ class Importer {
     }
     call.start = add({.name = name, .op = "NoOp", .num_outputs = 0});
 
-    MUSTER_ASSIGN_OR_RETURN(const NodeScope scope, NodeScope::OfFunction(callee));
+    // TensorFlow runs a function's unlisted updates if the node's op is the function's name, and
+    // drops them if the op is a PartitionedCall.
+    std::optional<GraphFunction> completed;
+    if (node.op == callee.name) {
+      MUSTER_ASSIGN_OR_RETURN(completed, WithImpliedEffects(callee, graph_, ops_));
+    }
+    MUSTER_ASSIGN_OR_RETURN(const NodeScope scope,
+                            NodeScope::OfFunction(completed ? *completed : callee));
     Frame body{.scope = scope,
                .prefix = name + "/",
                .start = call.start,
@@ -222,6 +238,7 @@ class Importer {
 
   const Graph& graph_;
   const OpTable& ops_;
+  const Attributes attributes_;
   FlowGraph flow_;
 };
 
@@ -232,11 +249,22 @@ absl::StatusOr<FlowGraph> ImportCut(const Graph& graph, const GraphCut& cut, con
   return Importer(graph, ops).ImportTop(scope, cut.feeds.size());
 }
 
+absl::StatusOr<FlowGraph> ImportLoweredCut(const Graph& graph, const GraphCut& cut,
+                                           const OpTable& ops) {
+  MUSTER_ASSIGN_OR_RETURN(const NodeScope scope, NodeScope::OfCut(graph, cut));
+  return Importer(graph, ops, Importer::Attributes::kChecked).ImportTop(scope, cut.feeds.size());
+}
+
 absl::StatusOr<FlowGraph> ImportFunction(const Graph& graph, const std::string& name,
                                          const OpTable& ops) {
   const GraphFunction* const function = graph.FindFunction(name);
   if (function == nullptr) return InvalidArgument("the graph has no function ", Quote(name));
-  MUSTER_ASSIGN_OR_RETURN(const NodeScope scope, NodeScope::OfFunction(*function));
+  std::optional<GraphFunction> completed;
+  if (IsDefun(*function)) {
+    MUSTER_ASSIGN_OR_RETURN(completed, WithImpliedEffects(*function, graph, ops));
+  }
+  MUSTER_ASSIGN_OR_RETURN(const NodeScope scope,
+                          NodeScope::OfFunction(completed ? *completed : *function));
   return Importer(graph, ops).ImportTop(scope, function->parameters.size());
 }
 

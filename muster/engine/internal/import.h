@@ -14,4 +14,9 @@ absl::StatusOr<FlowGraph> ImportCut(const Graph& graph, const GraphCut& cut, con
 absl::StatusOr<FlowGraph> ImportFunction(const Graph& graph, const std::string& name,
                                          const OpTable& ops);
 
+// As ImportCut, for nodes that have been imported and lowered once, as a cluster's master does.
+// Their attributes were checked then, and a lowering may leave some that its new op does not have.
+absl::StatusOr<FlowGraph> ImportLoweredCut(const Graph& graph, const GraphCut& cut,
+                                           const OpTable& ops);
+
 }  // namespace muster::internal

@@ -5,6 +5,8 @@
 #include "absl/container/inlined_vector.h"
 #include "muster/engine/internal/compiler.h"
 #include "muster/engine/internal/dataset.h"
+#include "muster/engine/internal/import.h"
+#include "muster/engine/internal/initializer_order.h"
 #include "muster/engine/internal/unknown_ops.h"
 #include "muster/values/internal/components.h"
 #include "muster/values/internal/own_count.h"
@@ -116,6 +118,13 @@ absl::StatusOr<Value> Fetch(const Binding& binding, const Type* type, Tensor*& n
   return Value::Tuple(std::move(elements), types != nullptr ? type->names() : Names());
 }
 
+absl::StatusOr<std::shared_ptr<const Plan>> CompileInitializer(Compiler& compiler,
+                                                               const GraphCut& cut) {
+  MUSTER_ASSIGN_OR_RETURN(FlowGraph flow, ImportCut(compiler.graph(), cut, compiler.ops()));
+  MUSTER_RETURN_IF_ERROR(OrderInitializers(flow));
+  return compiler.LowerAndFinish(std::move(flow));
+}
+
 Type WithOwnNames(const Type& type) {
   if (!type.is_tuple()) return type;
   std::vector<Type> elements;
@@ -157,7 +166,7 @@ absl::StatusOr<std::shared_ptr<const LeafPlan>> LeafPlan::Compile(Engine& engine
       MUSTER_RETURN_IF_ERROR(
           RefuseUnknownOps(graph, {cut.feeds, cut.fetches, {form->initializer}}, compiler.ops()));
       MUSTER_ASSIGN_OR_RETURN(plan->initializer_,
-                              compiler.CompileCut({cut.feeds, {}, {form->initializer}}));
+                              CompileInitializer(compiler, {cut.feeds, {}, {form->initializer}}));
     }
     MUSTER_ASSIGN_OR_RETURN(plan->main_, compiler.CompileCut(cut));
   } else if (form->initializer == kEffectsNode) {

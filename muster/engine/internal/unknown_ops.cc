@@ -19,8 +19,9 @@ constexpr std::array kRemedies = {
            "py_function, numpy_function and from_generator run Python; write that step with "
            "TensorFlow ops, or build the dataset with from_tensor_slices"},
     Remedy{"Mkl", "the client fused it for oneDNN; start Python with TF_ENABLE_ONEDNN_OPTS=0"},
-    Remedy{"Xla", "XLA is not available; remove jit_compile"},
+    Remedy{"Xla", "XLA's own ops, which JAX computations use, are not available"},
     Remedy{"Cudnn", "cuDNN needs a GPU; build the model where TensorFlow sees none"},
+    Remedy{"Reader", "TensorFlow 1's file readers are not available; read the files with tf.data"},
     Remedy{"Save", "a graph may not write files; return the values instead"},
     Remedy{"Write", "a graph may not write files; return the values instead"},
 };

@@ -52,6 +52,13 @@ absl::Status GatherV2(KernelContext& context, int64_t batch_dims) {
   return SetResult(context, Gather(context.input(0), context.input(1), axis, batch_dims));
 }
 
+absl::StatusOr<Kernel> MakeGatherNd(NodeInfo& node) {
+  MUSTER_ASSIGN_OR_RETURN(const BadIndices policy, ReadBadIndicesPolicy(node));
+  return [policy](KernelContext& context) {
+    return SetResult(context, GatherNd(context.input(0), context.input(1), policy));
+  };
+}
+
 absl::Status DynamicPartition(KernelContext& context) {
   const Tensor& data = context.input(0);
   MUSTER_ASSIGN_OR_RETURN(const Tensor partitions, ToInt64(context.input(1), "partitions"));
@@ -107,7 +114,8 @@ absl::StatusOr<Tensor> Gather(const Tensor& params, const Tensor& indices, int64
   return out;
 }
 
-absl::StatusOr<Tensor> FlattenIndices(const Tensor& indices, const Shape& shape) {
+absl::StatusOr<Tensor> FlattenIndices(const Tensor& indices, const Shape& shape,
+                                      BadIndices policy) {
   const int64_t depth = indices.shape().back();
   if (depth > shape.rank()) {
     return InvalidArgument("indices of shape ", indices.shape(), " are too long for ", shape);
@@ -120,6 +128,8 @@ absl::StatusOr<Tensor> FlattenIndices(const Tensor& indices, const Shape& shape)
     number = 0;
     for (int axis = 0; axis < depth; ++axis) {
       if (index[axis] < 0 || index[axis] >= shape[axis]) {
+        number = kIgnoredIndex;
+        if (policy == BadIndices::kIgnore) break;
         return InvalidArgument("the index ", ListToString({index, index + depth}),
                                " is out of range for the shape ", shape);
       }
@@ -130,17 +140,35 @@ absl::StatusOr<Tensor> FlattenIndices(const Tensor& indices, const Shape& shape)
   return flat;
 }
 
-absl::StatusOr<Tensor> GatherNd(const Tensor& params, const Tensor& indices) {
+absl::StatusOr<BadIndices> ReadBadIndicesPolicy(NodeInfo& node) {
+  const auto policy = node.Get<std::string>("bad_indices_policy", "");
+  if (policy == "IGNORE") return BadIndices::kIgnore;
+  if (policy.empty() || policy == "DEFAULT" || policy == "ERROR") return BadIndices::kFail;
+  return InvalidArgument("bad_indices_policy must be DEFAULT, ERROR or IGNORE, but is ",
+                         Quote(policy));
+}
+
+absl::StatusOr<Tensor> GatherNd(const Tensor& params, const Tensor& indices, BadIndices policy) {
   MUSTER_RETURN_IF_ERROR(ExpectMinRank(params, 1, "params"));
   MUSTER_RETURN_IF_ERROR(ExpectMinRank(indices, 1, "indices"));
-  MUSTER_ASSIGN_OR_RETURN(const Tensor rows, FlattenIndices(indices, params.shape()));
+  MUSTER_ASSIGN_OR_RETURN(const Tensor rows, FlattenIndices(indices, params.shape(), policy));
   if (rows.size() > 0 && params.size() == 0) {
     return InvalidArgument("cannot gather from empty params, of shape ", params.shape());
   }
   const Shape row_shape = params.shape().AxesFrom(static_cast<int>(indices.shape().back()));
-  MUSTER_ASSIGN_OR_RETURN(Tensor out,
-                          Tensor::Allocate(params.dtype(), JoinShapes({rows.shape(), row_shape})));
-  PickRows(params, 0, rows.values<int64_t>(), CountFrom(row_shape, 0), out, 0);
+  const Shape shape = JoinShapes({rows.shape(), row_shape});
+  const std::span<const int64_t> picked = rows.values<int64_t>();
+  const int64_t length = CountFrom(row_shape, 0);
+  if (policy == BadIndices::kFail) {
+    MUSTER_ASSIGN_OR_RETURN(Tensor out, Tensor::Allocate(params.dtype(), shape));
+    PickRows(params, 0, picked, length, out, 0);
+    return out;
+  }
+  MUSTER_ASSIGN_OR_RETURN(Tensor out, Tensor::Zeros(params.dtype(), shape));
+  for (int64_t i = 0; i < std::ssize(picked); ++i) {
+    if (picked[i] != kIgnoredIndex)
+      CopyElements(params, picked[i] * length, length, out, i * length);
+  }
   return out;
 }
 
@@ -149,9 +177,7 @@ void AddGatherOps(OpTable& ops) {
     return SetResult(context, Gather(context.input(0), context.input(1)));
   });
   ops.Add("GatherV2", "params, indices, axis -> output", WithAttr(GatherV2, "batch_dims", 0));
-  ops.Add("GatherNd", "params, indices -> output", [](KernelContext& context) {
-    return SetResult(context, GatherNd(context.input(0), context.input(1)));
-  });
+  ops.Add("GatherNd", "params, indices -> output", MakeGatherNd);
   ops.Add("DynamicPartition", "data, partitions -> outputs*num_partitions", DynamicPartition);
 }
 

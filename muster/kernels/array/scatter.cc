@@ -1,6 +1,7 @@
 #include "muster/kernels/array/scatter.h"
 
 #include <algorithm>
+#include <vector>
 
 #include "muster/kernels/array/array_ops.h"
 #include "muster/kernels/array/gather.h"
@@ -64,29 +65,53 @@ absl::Status ExpectRowsOfUpdates(const Tensor& updates, const Shape& rows, const
 }
 
 // The ops on tensors take a vector of indices as one index, which only suits updates of some ranks.
-absl::Status ScatterIntoResult(KernelContext& context, ScatterMode mode, Tensor target,
-                               const Tensor& indices, const Tensor& updates) {
+absl::Status ScatterIntoResult(KernelContext& context, ScatterMode mode, BadIndices policy,
+                               Tensor target, const Tensor& indices, const Tensor& updates) {
   MUSTER_RETURN_IF_ERROR(ExpectMinRank(updates, 1, "updates"));
   if (indices.rank() == 1 && updates.rank() + indices.dim(0) != target.rank()) {
     return InvalidArgument("indices of shape ", indices.shape(), " and updates of shape ",
                            updates.shape(), " do not suit the shape ", target.shape());
   }
-  MUSTER_RETURN_IF_ERROR(ScatterNd(mode, target, indices, updates));
+  MUSTER_RETURN_IF_ERROR(ScatterNd(mode, target, indices, updates, policy));
   return SetResult(context, std::move(target));
 }
 
-absl::Status ScatterIntoZeros(KernelContext& context) {
-  const Tensor& updates = context.input(1);
-  MUSTER_ASSIGN_OR_RETURN(Shape shape, ReadShape(context.input(2), "shape"));
-  MUSTER_ASSIGN_OR_RETURN(Tensor zeros, Tensor::Zeros(updates.dtype(), std::move(shape)));
-  return ScatterIntoResult(context, ScatterMode::kAdd, std::move(zeros), context.input(0), updates);
+absl::StatusOr<Kernel> MakeScatterIntoZeros(NodeInfo& node) {
+  MUSTER_ASSIGN_OR_RETURN(const BadIndices policy, ReadBadIndicesPolicy(node));
+  return [policy](KernelContext& context) {
+    const Tensor& updates = context.input(1);
+    MUSTER_ASSIGN_OR_RETURN(Shape shape, ReadShape(context.input(2), "shape"));
+    MUSTER_ASSIGN_OR_RETURN(Tensor zeros, Tensor::Zeros(updates.dtype(), std::move(shape)));
+    return ScatterIntoResult(context, ScatterMode::kAdd, policy, std::move(zeros), context.input(0),
+                             updates);
+  };
 }
 
-Kernel TensorScatter(ScatterMode mode) {
-  return [mode](KernelContext& context) {
-    return ScatterIntoResult(context, mode, context.TakeInput(0), context.input(1),
-                             context.input(2));
+KernelFactory TensorScatter(ScatterMode mode) {
+  return [mode](NodeInfo& node) -> absl::StatusOr<Kernel> {
+    MUSTER_ASSIGN_OR_RETURN(const BadIndices policy, ReadBadIndicesPolicy(node));
+    return [mode, policy](KernelContext& context) {
+      return ScatterIntoResult(context, mode, policy, context.TakeInput(0), context.input(1),
+                               context.input(2));
+    };
   };
+}
+
+// As ScatterRows, but leaves out the updates whose row is kIgnoredIndex.
+absl::Status ScatterRowsInRange(ScatterMode mode, Tensor& target, std::span<const int64_t> rows,
+                                const Tensor& updates) {
+  if (updates.size() == 0) return ScatterRows(mode, target, rows, updates);
+  std::vector<int64_t> positions;
+  std::vector<int64_t> kept_rows;
+  for (int64_t i = 0; i < std::ssize(rows); ++i) {
+    if (rows[i] == kIgnoredIndex) continue;
+    positions.push_back(i);
+    kept_rows.push_back(rows[i]);
+  }
+  MUSTER_ASSIGN_OR_RETURN(const Tensor matrix,
+                          updates.Reshaped({std::ssize(rows), updates.size() / std::ssize(rows)}));
+  MUSTER_ASSIGN_OR_RETURN(const Tensor kept, Gather(matrix, Tensor::Vector<int64_t>(positions)));
+  return ScatterRows(mode, target, kept_rows, kept);
 }
 
 // Rows that no index names are zero.
@@ -174,7 +199,7 @@ absl::Status Scatter(ScatterMode mode, Tensor& target, const Tensor& indices,
 }
 
 absl::Status ScatterNd(ScatterMode mode, Tensor& target, const Tensor& indices,
-                       const Tensor& updates) {
+                       const Tensor& updates, BadIndices policy) {
   MUSTER_RETURN_IF_ERROR(ExpectMinRank(target, 1, "the target"));
   MUSTER_RETURN_IF_ERROR(ExpectMinRank(indices, 1, "indices"));
   if ((indices.size() == 0) != (updates.size() == 0)) {
@@ -183,9 +208,11 @@ absl::Status ScatterNd(ScatterMode mode, Tensor& target, const Tensor& indices,
   }
   MUSTER_ASSIGN_OR_RETURN(const Tensor matrix,
                           indices.rank() == 1 ? indices.Reshaped({indices.size(), 1}) : indices);
-  MUSTER_ASSIGN_OR_RETURN(const Tensor rows, FlattenIndices(matrix, target.shape()));
+  MUSTER_ASSIGN_OR_RETURN(const Tensor rows, FlattenIndices(matrix, target.shape(), policy));
   MUSTER_RETURN_IF_ERROR(ExpectRowsOfUpdates(
       updates, rows.shape(), target.shape().AxesFrom(static_cast<int>(matrix.shape().back()))));
+  if (policy == BadIndices::kIgnore)
+    return ScatterRowsInRange(mode, target, rows.values<int64_t>(), updates);
   return ScatterRows(mode, target, rows.values<int64_t>(), updates);
 }
 
@@ -197,7 +224,7 @@ void AddScatterOps(OpTable& ops) {
             [mode = mode](KernelContext& context) { return UpdateRows(context, mode); });
   }
   constexpr std::string_view kTensorScatter = "tensor, indices, updates -> output";
-  ops.Add("ScatterNd", "indices, updates, shape -> output", ScatterIntoZeros);
+  ops.Add("ScatterNd", "indices, updates, shape -> output", MakeScatterIntoZeros);
   ops.Add("TensorScatterUpdate", kTensorScatter, TensorScatter(ScatterMode::kUpdate));
   ops.Add("TensorScatterAdd", kTensorScatter, TensorScatter(ScatterMode::kAdd));
   ops.Add("TensorScatterSub", kTensorScatter, TensorScatter(ScatterMode::kSub));

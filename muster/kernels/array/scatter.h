@@ -6,6 +6,7 @@
 #include <span>
 
 #include "absl/status/status.h"
+#include "muster/kernels/array/gather.h"
 #include "muster/values/tensor.h"
 
 namespace muster::internal {
@@ -26,6 +27,6 @@ absl::Status Scatter(ScatterMode mode, Tensor& target, const Tensor& indices,
 
 // As ResourceScatterNdAdd and its kin.
 absl::Status ScatterNd(ScatterMode mode, Tensor& target, const Tensor& indices,
-                       const Tensor& updates);
+                       const Tensor& updates, BadIndices policy = BadIndices::kFail);
 
 }  // namespace muster::internal

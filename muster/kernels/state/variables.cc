@@ -92,9 +92,12 @@ absl::StatusOr<Kernel> MakeGather(NodeInfo& node) {
   };
 }
 
-absl::Status GatherAt(KernelContext& context) {
-  MUSTER_ASSIGN_OR_RETURN(const Variable* const variable, InitializedVariable(context.input(0)));
-  return SetResult(context, GatherNd(variable->value, context.input(1)));
+absl::StatusOr<Kernel> MakeGatherNd(NodeInfo& node) {
+  MUSTER_ASSIGN_OR_RETURN(const BadIndices policy, ReadBadIndicesPolicy(node));
+  return [policy](KernelContext& context) {
+    MUSTER_ASSIGN_OR_RETURN(const Variable* const variable, InitializedVariable(context.input(0)));
+    return SetResult(context, GatherNd(variable->value, context.input(1), policy));
+  };
 }
 
 absl::Status Mismatch(const Variable& variable, const Tensor& value) {
@@ -139,11 +142,23 @@ Kernel Accumulating(std::string_view arithmetic) {
   };
 }
 
-Kernel Scattering(decltype(&Scatter) scatter, ScatterMode mode) {
+Kernel Scattering(ScatterMode mode) {
   return [=](KernelContext& context) {
     MUSTER_ASSIGN_OR_RETURN(Variable* const variable, InitializedVariable(context.input(0)));
-    MUSTER_RETURN_IF_ERROR(scatter(mode, variable->value, context.input(1), context.input(2)));
+    MUSTER_RETURN_IF_ERROR(Scatter(mode, variable->value, context.input(1), context.input(2)));
     return PassOnReference(context);
+  };
+}
+
+KernelFactory ScatteringNd(ScatterMode mode) {
+  return [mode](NodeInfo& node) -> absl::StatusOr<Kernel> {
+    MUSTER_ASSIGN_OR_RETURN(const BadIndices policy, ReadBadIndicesPolicy(node));
+    return [mode, policy](KernelContext& context) {
+      MUSTER_ASSIGN_OR_RETURN(Variable* const variable, InitializedVariable(context.input(0)));
+      MUSTER_RETURN_IF_ERROR(
+          ScatterNd(mode, variable->value, context.input(1), context.input(2), policy));
+      return PassOnReference(context);
+    };
   };
 }
 
@@ -189,15 +204,15 @@ void AddScatters(OpTable& ops) {
                                    {"Div", ScatterMode::kDiv},
                                    {"Min", ScatterMode::kMin},
                                    {"Max", ScatterMode::kMax}}) {
-    ops.Add(Concat("ResourceScatter", name), "resource, indices, updates ->",
-            Scattering(Scatter, mode), kStateful);
-    ops.Add(Concat("Scatter", name), "ref, indices, updates -> output_ref",
-            Scattering(Scatter, mode), kStateful);
+    ops.Add(Concat("ResourceScatter", name), "resource, indices, updates ->", Scattering(mode),
+            kStateful);
+    ops.Add(Concat("Scatter", name), "ref, indices, updates -> output_ref", Scattering(mode),
+            kStateful);
     if (mode == ScatterMode::kMul || mode == ScatterMode::kDiv) continue;
-    ops.Add(Concat("ResourceScatterNd", name), "ref, indices, updates ->",
-            Scattering(ScatterNd, mode), kStateful);
-    ops.Add(Concat("ScatterNd", name), "ref, indices, updates -> output_ref",
-            Scattering(ScatterNd, mode), kStateful);
+    ops.Add(Concat("ResourceScatterNd", name), "ref, indices, updates ->", ScatteringNd(mode),
+            kStateful);
+    ops.Add(Concat("ScatterNd", name), "ref, indices, updates -> output_ref", ScatteringNd(mode),
+            kStateful);
   }
 }
 
@@ -211,7 +226,7 @@ void AddVariableOps(OpTable& ops) {
   ops.Add("DestroyResourceOp", "resource ->", MakeDestroy, kStateful);
   ops.Add("DisableCopyOnRead", "resource ->", DisableCopyOnRead, kStateful);
   ops.Add("ResourceGather", "resource, indices -> output", MakeGather, kStateful);
-  ops.Add("ResourceGatherNd", "resource, indices -> output", GatherAt, kStateful);
+  ops.Add("ResourceGatherNd", "resource, indices -> output", MakeGatherNd, kStateful);
   ops.Add("AssignVariableOp", "resource, value ->", MakeAssign, kStateful);
   ops.Add("AssignAddVariableOp", "resource, value ->", Accumulating("AddV2"), kStateful);
   ops.Add("AssignSubVariableOp", "resource, value ->", Accumulating("Sub"), kStateful);

@@ -14,6 +14,9 @@ def optimizers() -> list[Any]:
         *(legacy.SGD(0.1), legacy.SGD(0.1, 0.9, nesterov=True), legacy.Adam(0.1), legacy.Adam(0.1, amsgrad=True)),
         *(legacy.Adagrad(0.1), legacy.Adadelta(1.0), legacy.Adamax(0.1), legacy.Nadam(0.1), legacy.Ftrl(0.1)),
         *(legacy.RMSprop(0.1, momentum=0.5), legacy.RMSprop(0.1, momentum=0.5, centered=True)),
+        # These two have variables that start from the values of others.
+        new.SGD(new.schedules.ExponentialDecay(0.1, 1, 0.5), jit_compile=False),
+        new.Adam(0.1, use_ema=True, ema_momentum=0.5, ema_overwrite_frequency=2, jit_compile=False),
         new.SGD(0.1, 0.9, clipnorm=1.0, jit_compile=False),
         *(kind(0.1, jit_compile=False) for kind in (new.AdamW, new.Lion, new.Adafactor, new.RMSprop, new.Ftrl)),
     ]
