@@ -66,6 +66,33 @@ absl::Status FuzzTfRecord(std::string_view input, absl::Duration /*patience*/) {
   return plan->Run(run, arguments, results);
 }
 
+// The input is the index of one of TensorFlow's checkpoints, "==", and its one data file.
+absl::Status FuzzTensorBundle(std::string_view input, absl::Duration /*patience*/) {
+  static internal::Engine engine({.ops = StandardOps(), .data_root = Folder()});
+  const auto text = [](std::string name, Tensor value) {
+    return Node{std::move(name), "Const", {}, {{"value", std::move(value)}}};
+  };
+  static const Graph graph({
+      text("prefix", Tensor::Scalar<std::string>("bundle")),
+      text("names", Tensor::Vector<std::string>({"float32", "string", "bool"})),
+      text("slices", Tensor::Vector<std::string>({"2 3 1,1:-", "", ""})),
+      {"all",
+       "RestoreV2",
+       {"prefix", "names", "slices"},
+       {{"dtypes", std::vector{DType::kFloat32, DType::kString, DType::kBool}}}},
+  });
+  const size_t separator = input.find("==");
+  if (separator == input.npos) return InvalidArgument("there is no data file");
+  Write("bundle.index", {input.substr(0, separator)});
+  Write("bundle.data-00000-of-00001", {input.substr(separator + 2)});
+  MUSTER_ASSIGN_OR_RETURN(const auto plan,
+                          engine.Compile(graph, {.fetches = {"all:0", "all:1", "all:2"}}));
+  std::vector<Tensor> results(3);
+  const CancelToken never;
+  internal::RunContext run(engine, never, RandomKey::FromSeed(1));
+  return plan->Run(run, {}, results);
+}
+
 // The input is a whole file, or the message in one.
 absl::Status FuzzCheckpoint(std::string_view input, absl::Duration /*patience*/) {
   const std::string seal = Concat(
@@ -151,6 +178,7 @@ absl::Status FuzzArrays(std::string_view input, absl::Duration /*patience*/) {
 
 std::vector<FuzzTarget> FileTargets() {
   return {{"tfrecord", FuzzTfRecord},
+          {"tensor-bundle", FuzzTensorBundle},
           {"checkpoint", FuzzCheckpoint},
           {"saved-value", FuzzSavedValue},
           {"idx", FuzzIdx},

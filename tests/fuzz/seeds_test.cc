@@ -97,6 +97,8 @@ Seeds MakeSeeds() {
   AddTables(seeds);
   for (const char* name : {"records", "records.gz", "records.z"})
     seeds["tfrecord"].push_back(Read(fs::path("tests/oracle/data") / name));
+  seeds["tensor-bundle"] = {Read("tests/oracle/data/bundles/dtypes.index") +
+                            "==" + Read("tests/oracle/data/bundles/dtypes.data-00000-of-00001")};
   const std::string checkpoint = Read("tests/learning/format-1/round-000003.checkpoint");
   seeds["checkpoint"] = {checkpoint,
                          checkpoint.substr(checkpoint.find('\n', checkpoint.find('\n') + 1) + 1)};

@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include <chrono>
 #include <filesystem>
 #include <fstream>
 #include <iterator>
@@ -59,6 +60,10 @@ TEST_CASE_METHOD(Folders, "files are read only under the data root") {
                                "way out" / fs::path(name), top / "missing"}) {
     CHECK_ERROR(read(root, path), kPermissionDenied, "outside --data-root");
   }
+  for (const std::string scheme : {"file://", "file://localhost"}) {
+    CHECK(Must(read(root, scheme + (root / name).string())) == Must(read(root, name)));
+    CHECK_ERROR(read(root, scheme + (top / "root2" / name).string()), kPermissionDenied, "outside");
+  }
   CHECK_ERROR(read(root, "missing/../way out/" + name), kNotFound, "missing");
   CHECK_ERROR(read(root, "pipe"), kPermissionDenied, "neither a file");
   CHECK_ERROR(read(root, "missing"), kNotFound, "'missing'");
@@ -77,13 +82,17 @@ absl::StatusOr<Tensor> RunOn(const fs::path& root, const std::string& op, std::s
 TEST_CASE_METHOD(Folders, "patterns and whole files stay under the data root") {
   fs::create_directory(root / "inner");
   fs::copy(root / "lines", root / "inner" / "lines");
-  fs::create_symlink(top / "root2", root / "way out");
-  CHECK(Must(RunOn(root, "MatchingFiles", root / "*/lines")) ==
-        Tensor::Vector<std::string>({root / "inner/lines"}));
-  for (const fs::path& pattern : {top / "*/lines", fs::path("../*"), fs::path("way out/*")}) {
-    CHECK_ERROR(RunOn(root, "MatchingFiles", pattern), kPermissionDenied, "outside --data-root");
+  for (const std::string& start : {root.string(), "file://" + root.string()}) {
+    CHECK(Must(RunOn(root, "MatchingFiles", start + "/*/lines")) ==
+          Tensor::Vector<std::string>({start + "/inner/lines"}));
   }
   CHECK(Must(RunOn(root, "MatchingFiles", "*/../../*")).size() == 0);
+  fs::create_symlink(top / "root2", root / "way out");
+  CHECK(Must(RunOn(root, "MatchingFiles", "./way*")) == Tensor::Vector<std::string>({"./way out"}));
+  for (const fs::path& pattern :
+       {top / "*/lines", root / "*/lines", fs::path("../*"), fs::path("way out/*")}) {
+    CHECK_ERROR(RunOn(root, "MatchingFiles", pattern), kPermissionDenied, "outside --data-root");
+  }
   CHECK_ERROR(RunOn(root, "ReadFile", "way out/lines"), kPermissionDenied, "outside --data-root");
   CHECK_ERROR(RunOn(root, "ReadFile", "missing"), kNotFound, "'missing'");
 }
@@ -114,12 +123,50 @@ TEST_CASE_METHOD(Folders, "a query can only read its own database") {
   const auto run = [&](const std::string& query) { return reader.Read(Sql("rows.sqlite", query)); };
   CHECK_ERROR(run("ATTACH '" + (top / "root2/rows.sqlite").string() + "' AS o"), kPermissionDenied);
   CHECK_ERROR(run("PRAGMA journal_mode = WAL"), kPermissionDenied);
+  CHECK_ERROR(run("PRAGMA user_version = 3"), kPermissionDenied);
+  CHECK_ERROR(run("SELECT file FROM pragma_database_list"), kPermissionDenied);
+  CHECK_ERROR(run("CREATE TEMP TABLE copy AS SELECT 1"), kInvalidArgument, "not authorized");
   CHECK_ERROR(run("DELETE FROM rows RETURNING name"), kPermissionDenied);
   CHECK_ERROR(run("VACUUM INTO '" + (top / "copy").string() + "'"), kInvalidArgument, "SELECT");
   CHECK_ERROR(run("SELECT load_extension('lines')"), kInvalidArgument, "not authorized");
   CHECK_ERROR(run(" "), kInvalidArgument, "SELECT");
   CHECK(Must(run("SELECT count(*) FROM rows")) == std::vector<Element>{{Text("3")}});
   CHECK(CountFiles() == files);
+}
+
+TEST_CASE_METHOD(Folders, "a database's URI stays under the data root, and makes no file") {
+  const auto files = CountFiles();
+  const auto read = [&](const std::string& uri) {
+    return Reader(root).Read(Sql(uri, "SELECT name FROM rows"));
+  };
+  CHECK_ERROR(read("file:%2E%2E%2Froot2/rows.sqlite"), kPermissionDenied, "outside --data-root");
+  CHECK_ERROR(read("file:new.sqlite?mode=rwc"), kNotFound, "new.sqlite");
+  CHECK_ERROR(read("file://elsewhere/rows.sqlite"), kInvalidArgument, "host");
+  CHECK(Must(read("file:rows.sqlite?mode=rw&vfs=unix-dotfile")).size() == 3);
+  CHECK(CountFiles() == files);
+}
+
+TEST_CASE_METHOD(Folders, "a query fails if its database changes meanwhile") {
+  Reader reader(root);
+  const Sequence rows = Sql("rows.sqlite", "SELECT name FROM rows").ToSequence();
+  const auto iterator = Must(internal::IterateSequence(rows, reader.run));
+  Element first;
+  CHECK(Must(iterator->Next(reader.run, first)));
+  const fs::path database = root / "rows.sqlite";
+  fs::last_write_time(database, fs::last_write_time(database) + std::chrono::seconds(1));
+  CHECK_ERROR(reader.Read(*iterator), kFailedPrecondition, "changed", "rows.sqlite");
+}
+
+TEST_CASE_METHOD(Folders, "a decoder's error names the file that its input came from") {
+  std::ofstream(root / "cat.jpg") << "\xFF\xD8\xFF damaged";
+  const std::string op = GENERATE("DecodeImage", "DecodeJpeg", "ExtractJpegShape", "DecodeWav");
+  // Another file is read in between, as when a dataset reads in one stage and decodes in a later
+  // one.
+  Pipeline pipeline("ReadFile", {Text("cat.jpg")});
+  const std::string other = pipeline.writer.Add("ReadFile", {pipeline.writer.Bind(Text("lines"))});
+  pipeline.last = pipeline.writer.Add(op, {pipeline.last, "^" + other});
+  CHECK_ERROR(Reader(root).Read(pipeline.Then("TensorDataset")), kInvalidArgument,
+              "file 'cat.jpg'");
 }
 
 TEST_CASE_METHOD(Folders, "reading a database in write-ahead mode makes no file") {

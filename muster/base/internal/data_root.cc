@@ -22,6 +22,13 @@ absl::Status Denied(std::string_view path, std::string_view reason) {
 
 }  // namespace
 
+std::string_view WithoutFileScheme(std::string_view name) {
+  constexpr std::string_view kScheme = "file://";
+  if (!name.starts_with(kScheme)) return name;
+  const size_t slash = name.find('/', kScheme.size());
+  return slash == std::string_view::npos ? name : name.substr(slash);
+}
+
 absl::StatusOr<std::string> ResolveDataPath(std::string_view root, std::string_view path) {
   NoteFileUse(path);  // A pool compares the file between its workers.
   if (root.empty()) return Denied(path, "files are read only under --data-root, which is not set");
@@ -33,7 +40,8 @@ absl::StatusOr<std::string> ResolveDataPath(std::string_view root, std::string_v
   if (error) return NotFound("cannot open --data-root ", Quote(root), ": ", error.message());
 
   // The root "/" confines nothing, so there a relative path means what it does to any program.
-  const fs::path whole = base == base.root_path() ? fs::path(path) : base / path;
+  const fs::path local = WithoutFileScheme(path);
+  const fs::path whole = base == base.root_path() ? local : base / local;
   const fs::path resolved = fs::canonical(whole, error);
   // A path outside gets one answer whether it exists or not.
   std::error_code ignored;

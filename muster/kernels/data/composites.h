@@ -39,6 +39,9 @@ Tensor Pack(T value) {
 // There is at least one part. The shape is the largest along each axis.
 absl::StatusOr<SparseTensor> StackSparse(std::span<const SparseTensor> parts);
 
+// The variants of a tensor of strings, each a VariantTensorDataProto.
+absl::StatusOr<Tensor> DecodeVariants(const Tensor& messages);
+
 // A TensorProto of ragged tensors, sparse tensors or optionals, which ParseTensor reads back.
 absl::StatusOr<std::string> SerializeVariants(const Tensor& variants);
 

@@ -6,6 +6,7 @@ namespace muster::internal {
 
 void AddDataOps(OpTable& ops) {
   AddBatchingStages(ops);
+  AddCacheStage(ops);
   AddCombiningStages(ops);
   AddCompositeOps(ops);
   AddDatasetGraphOps(ops);
@@ -19,6 +20,7 @@ void AddDataOps(OpTable& ops) {
   AddNestingStages(ops);
   AddOptionalOps(ops);
   AddRandomStages(ops);
+  AddRestoreOp(ops);
   AddSelectingStages(ops);
   AddSourceStages(ops);
   AddSqlStage(ops);

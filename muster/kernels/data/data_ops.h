@@ -6,6 +6,7 @@
 namespace muster::internal {
 
 void AddBatchingStages(OpTable& ops);
+void AddCacheStage(OpTable& ops);
 void AddCombiningStages(OpTable& ops);
 void AddCompositeOps(OpTable& ops);
 void AddDatasetGraphOps(OpTable& ops);
@@ -19,6 +20,7 @@ void AddMappingStages(OpTable& ops);
 void AddNestingStages(OpTable& ops);
 void AddOptionalOps(OpTable& ops);
 void AddRandomStages(OpTable& ops);
+void AddRestoreOp(OpTable& ops);
 void AddSelectingStages(OpTable& ops);
 void AddSourceStages(OpTable& ops);
 void AddSqlStage(OpTable& ops);

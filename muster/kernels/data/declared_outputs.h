@@ -16,6 +16,8 @@ class DeclaredOutputs {
     shapes_.resize(dtypes_.size(), PartialShape::UnknownRank());
   }
 
+  const std::vector<DType>& dtypes() const { return dtypes_; }
+
   // Fails with INVALID_ARGUMENT unless the tensors keep the promise.
   absl::Status Check(std::span<const Tensor> tensors) const {
     if (tensors.size() != dtypes_.size()) {

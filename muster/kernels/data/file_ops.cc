@@ -11,6 +11,7 @@
 #include "muster/engine/internal/engine.h"
 #include "muster/kernels/data/data_ops.h"
 #include "muster/kernels/data/file_stream.h"
+#include "muster/kernels/internal/file_origins.h"
 #include "muster/kernels/state/handles.h"
 #include "muster/kernels/state/table.h"
 #include "muster/kernels/text/strings.h"
@@ -22,23 +23,15 @@ namespace fs = std::filesystem;
 
 absl::Status ReadFile(KernelContext& context) {
   MUSTER_ASSIGN_OR_RETURN(const auto path, ReadScalar<std::string>(context.input(0), "filename"));
-  MUSTER_ASSIGN_OR_RETURN(const auto file,
-                          FileStream::Open(context.run(), path, Compression::kNone));
-  std::string contents;
-  for (const size_t count : {FileStream::kMaxRecordBytes, size_t{1}}) {
-    MUSTER_RETURN_IF_ERROR(
-        Annotate(file->Read(context.run(), count, contents), "file ", Quote(path)));
-  }
-  if (contents.size() > FileStream::kMaxRecordBytes) {
-    return ResourceExhausted("the file ", Quote(path), " is longer than ",
-                             FileStream::kMaxRecordBytes >> 30, " GiB");
-  }
+  MUSTER_ASSIGN_OR_RETURN(std::string contents, FileStream::ReadWhole(context.run(), path));
+  RememberFile(context.run(), path, contents);
   return SetResult(context, Tensor::Scalar(std::move(contents)));
 }
 
-// Appends the entries of a folder that match. What leads out of the root is not among them.
+// Appends the entries of a folder that match. A link that leads out of the root is among them, so
+// that using it is refused. Leaving it out would drop a part of the data in silence.
 absl::Status MatchIn(const RunContext& run, const fs::path& folder, const fs::path& pattern,
-                     std::vector<fs::path>& found) {
+                     bool only_folders, std::vector<fs::path>& found) {
   // The result depends on the names that match, and not on what those files hold.
   NoteFileUse(folder.native(), pattern.native());
   const FileUseScope not_opened(nullptr);
@@ -53,16 +46,18 @@ absl::Status MatchIn(const RunContext& run, const fs::path& folder, const fs::pa
     MUSTER_RETURN_IF_ERROR(run.cancel.status());
     const fs::path name = entry->path().filename();
     if (fnmatch(pattern.c_str(), name.c_str(), 0) != 0) continue;
-    if (ResolveDataPath(root, (folder / name).native()).ok()) found.push_back(folder / name);
+    std::error_code ignored;
+    if (!only_folders || entry->is_directory(ignored)) found.push_back(folder / name);
     if (found.size() > kMostMatches)
       return ResourceExhausted("more than ", kMostMatches, " files match");
   }
   return absl::OkStatus();
 }
 
-absl::Status Match(const RunContext& run, const fs::path& pattern,
+absl::Status Match(const RunContext& run, std::string_view pattern,
                    std::vector<std::string>& names) {
-  std::vector<fs::path> parts(pattern.begin(), pattern.end());
+  const fs::path local = WithoutFileScheme(pattern);
+  std::vector<fs::path> parts(local.begin(), local.end());
   if (parts.empty()) return absl::OkStatus();
   // The folders before the first wildcard are not searched, and so may lie above the root.
   const auto first = std::find_if(parts.begin(), parts.end() - 1, [](const fs::path& part) {
@@ -72,10 +67,13 @@ absl::Status Match(const RunContext& run, const fs::path& pattern,
   for (const fs::path& part : std::span(parts.begin(), first)) start /= part;
   std::vector<fs::path> level = {start};
   for (const fs::path& part : std::span(first, parts.end())) {
+    const bool only_folders = &part != &parts.back();
     for (const fs::path& folder : std::exchange(level, {}))
-      MUSTER_RETURN_IF_ERROR(MatchIn(run, folder, part, level));
+      MUSTER_RETURN_IF_ERROR(MatchIn(run, folder, part, only_folders, level));
   }
-  names.insert(names.end(), level.begin(), level.end());
+  // As in TensorFlow, the names keep the pattern's file://.
+  const std::string_view scheme = pattern.substr(0, pattern.size() - local.native().size());
+  for (const fs::path& path : level) names.push_back(Concat(scheme, path.native()));
   return absl::OkStatus();
 }
 

@@ -3,10 +3,9 @@
 #include <cstring>
 #include <optional>
 
-#include <boost/crc.hpp>
-
 #include "muster/kernels/data/data_ops.h"
 #include "muster/kernels/data/file_stream.h"
+#include "muster/kernels/data/masked_crc.h"
 #include "muster/kernels/data/stage.h"
 #include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/math/segments.h"
@@ -50,13 +49,6 @@ struct FixedLengthReader {
   std::string ahead;
 };
 
-// The checksum of the TFRecord format: CRC-32C, rotated and offset.
-uint32_t MaskedCrc(std::string_view bytes) {
-  boost::crc_optimal<32, 0x1EDC6F41, ~0U, ~0U, true, true> crc;
-  crc.process_bytes(bytes.data(), bytes.size());
-  return std::rotr(static_cast<uint32_t>(crc.checksum()), 15) + 0xA282EAD8U;
-}
-
 // `count` bytes that are followed by their checksum.
 absl::StatusOr<Record> ReadChecked(const RunContext& run, FileStream& file, uint64_t count) {
   uint32_t checksum = 0;
@@ -67,7 +59,8 @@ absl::StatusOr<Record> ReadChecked(const RunContext& run, FileStream& file, uint
   if (bytes.size() != count + sizeof(checksum)) return absl::DataLossError("a record is cut short");
   std::memcpy(&checksum, bytes.data() + count, sizeof(checksum));
   bytes.resize(count);
-  if (checksum != MaskedCrc(bytes)) return absl::DataLossError("a record is corrupt");
+  if (checksum != MaskedCrc().Add(bytes.data(), bytes.size()).value())
+    return absl::DataLossError("a record is corrupt");
   return Record(std::move(bytes));
 }
 
@@ -116,12 +109,21 @@ struct FilesPass {
   }
 };
 
-StageMaker FromFiles(const RecordReader& read) {
-  return [read](KernelContext& context) -> absl::StatusOr<Behavior> {
-    MUSTER_ASSIGN_OR_RETURN(const FileList files,
-                            FileList::Read(context.input(0), context.input(1), context.input(2)));
-    return Behavior{Passes<FilesPass>(files.paths, files.compression, read)};
-  };
+absl::StatusOr<Behavior> FromTextFiles(KernelContext& context) {
+  MUSTER_ASSIGN_OR_RETURN(const FileList files,
+                          FileList::Read(context.input(0), context.input(1), context.input(2)));
+  return Behavior{Passes<FilesPass>(files.paths, files.compression, RecordReader(ReadTextLine))};
+}
+
+// For records alone, TensorFlow takes a compression that it does not know, such as "NONE", for no
+// compression. If the file is compressed after all, its first checksum shows that.
+absl::StatusOr<Behavior> FromRecordFiles(KernelContext& context) {
+  MUSTER_ASSIGN_OR_RETURN(std::string name,
+                          ReadScalar<std::string>(context.input(1), "compression_type"));
+  if (name != "SNAPPY" && !ParseCompression(name).ok()) name.clear();
+  MUSTER_ASSIGN_OR_RETURN(const FileList files,
+                          FileList::Read(context.input(0), Tensor::Scalar(name), context.input(2)));
+  return Behavior{Passes<FilesPass>(files.paths, files.compression, RecordReader(ReadTfRecord))};
 }
 
 absl::StatusOr<Behavior> FromFixedLengthFiles(KernelContext& context) {
@@ -138,8 +140,8 @@ absl::StatusOr<Behavior> FromFixedLengthFiles(KernelContext& context) {
 
 void AddFileStages(OpTable& ops) {
   constexpr std::string_view kInputs = "filenames, compression_type, buffer_size";
-  AddStage(ops, "TextLineDataset", kInputs, FromFiles(ReadTextLine));
-  AddStage(ops, "TFRecordDataset", kInputs, FromFiles(ReadTfRecord));
+  AddStage(ops, "TextLineDataset", kInputs, FromTextFiles);
+  AddStage(ops, "TFRecordDataset", kInputs, FromRecordFiles);
   AddStage(ops, "FixedLengthRecordDatasetV2",
            "filenames, header_bytes, record_bytes, footer_bytes, buffer_size, compression_type",
            FromFixedLengthFiles);

@@ -3,9 +3,11 @@
 #define ZLIB_CONST
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 #include <zlib.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <system_error>
 
@@ -73,6 +75,10 @@ class FileStream::Inflater {
   bool between_ = true;
 };
 
+absl::Status DamagedFile(std::string_view path, std::string_view reason) {
+  return Error(absl::StatusCode::kDataLoss, "the file ", Quote(path), " is damaged: ", reason);
+}
+
 absl::StatusOr<Compression> ParseCompression(std::string_view name) {
   if (name.empty()) return Compression::kNone;
   if (name == "GZIP") return Compression::kGzip;
@@ -101,9 +107,23 @@ absl::StatusOr<std::unique_ptr<FileStream>> FileStream::Open(const RunContext& r
   const int descriptor = open(resolved.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
   if (descriptor < 0) return SystemError(errno, path);
   std::unique_ptr<FileStream> stream(new FileStream(descriptor));
+  struct stat facts{};
+  if (fstat(descriptor, &facts) != 0) return SystemError(errno, path);
+  stream->size_ = facts.st_size;
   if (compression != Compression::kNone)
     stream->inflater_ = std::make_unique<Inflater>(compression);
   return stream;
+}
+
+absl::StatusOr<std::string> FileStream::ReadWhole(const RunContext& run, std::string_view path) {
+  MUSTER_ASSIGN_OR_RETURN(const auto file, Open(run, path, Compression::kNone));
+  std::string contents;
+  for (const size_t count : {kMaxRecordBytes, size_t{1}}) {
+    MUSTER_RETURN_IF_ERROR(Annotate(file->Read(run, count, contents), "file ", Quote(path)));
+  }
+  if (contents.size() <= kMaxRecordBytes) return contents;
+  return ResourceExhausted("the file ", Quote(path), " is longer than ", kMaxRecordBytes >> 30,
+                           " GiB");
 }
 
 FileStream::FileStream(int descriptor) : descriptor_(descriptor) {}
@@ -142,6 +162,22 @@ absl::StatusOr<std::optional<std::string>> FileStream::ReadTextLine(const RunCon
   if (line.empty()) return std::nullopt;
   if (line.back() == '\n') line.pop_back();
   return line;
+}
+
+absl::Status FileStream::ReadAt(const RunContext& run, uint64_t offset,
+                                std::span<std::byte> out) const {
+  constexpr size_t kBytesBetweenChecks = size_t{16} << 20;
+  while (!out.empty()) {
+    MUSTER_RETURN_IF_ERROR(run.cancel.status());
+    const size_t wanted = std::min(out.size(), kBytesBetweenChecks);
+    const ssize_t count =
+        TEMP_FAILURE_RETRY(pread(descriptor_, out.data(), wanted, static_cast<off_t>(offset)));
+    if (count < 0) return SystemError(errno, "");
+    if (count == 0) return absl::DataLossError("the file is cut short");
+    out = out.subspan(count);
+    offset += count;
+  }
+  return absl::OkStatus();
 }
 
 absl::Status FileStream::Refill(const RunContext& run) {

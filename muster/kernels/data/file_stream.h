@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -25,6 +26,9 @@ struct FileList {
   Compression compression;
 };
 
+// A DATA_LOSS error.
+absl::Status DamagedFile(std::string_view path, std::string_view reason);
+
 // Reads a file under the data root from start to end, inflating it on the way. A file that is cut
 // short or corrupt gives DATA_LOSS. Reads stop when the run is cancelled.
 class FileStream {
@@ -36,6 +40,10 @@ class FileStream {
   static absl::StatusOr<std::unique_ptr<FileStream>> Open(const RunContext& run,
                                                           std::string_view path,
                                                           Compression compression);
+
+  // All of a file of at most kMaxRecordBytes. Its errors name the file.
+  static absl::StatusOr<std::string> ReadWhole(const RunContext& run, std::string_view path);
+
   FileStream(const FileStream&) = delete;
   FileStream& operator=(const FileStream&) = delete;
   ~FileStream();
@@ -50,6 +58,11 @@ class FileStream {
   // carriage returns wherever they are.
   absl::StatusOr<std::optional<std::string>> ReadTextLine(const RunContext& run);
 
+  // These two see the bytes as they are stored, and do not move the stream. The size is that at
+  // the time of opening.
+  uint64_t size() const { return size_; }
+  absl::Status ReadAt(const RunContext& run, uint64_t offset, std::span<std::byte> out) const;
+
  private:
   class Inflater;
   explicit FileStream(int descriptor);
@@ -59,6 +72,7 @@ class FileStream {
   absl::StatusOr<std::string_view> ReadChunk();
 
   int descriptor_;
+  uint64_t size_ = 0;
   std::string chunk_;
   std::unique_ptr<Inflater> inflater_;  // Null for a plain file.
   std::string_view unread_;

@@ -145,51 +145,6 @@ absl::StatusOr<Behavior> AssertCardinality(KernelContext& context) {
   return Behavior{Passes<CountingPass>(input, count), std::max(count, kUnknownCount)};
 }
 
-// Set by the first pass that reaches the end.
-using CachedElements = std::optional<std::vector<Element>>;
-
-struct CacheReadPass {
-  std::shared_ptr<const CachedElements> cache;
-  size_t next = 0;
-
-  absl::StatusOr<bool> Next(RunContext& /*run*/, Element& element) {
-    if (next == (*cache)->size()) return false;
-    element = (**cache)[next++];
-    return true;
-  }
-};
-
-struct CacheFillPass {
-  Cursor input;
-  int64_t cardinality;
-  std::shared_ptr<CachedElements> cache;
-  std::vector<Element> elements;
-  BufferBudget budget;
-
-  absl::StatusOr<bool> Next(RunContext& run, Element& element) {
-    MUSTER_ASSIGN_OR_RETURN(const bool more, input.Next(run, element));
-    if (cache->has_value()) return more;
-    if (more) {
-      MUSTER_RETURN_IF_ERROR(budget.Hold(element));
-      elements.push_back(element);
-    }
-    if (!more || std::ssize(elements) == cardinality) *cache = std::move(elements);
-    return more;
-  }
-};
-
-// The elements stay in memory even if a file is named, since graphs write no files.
-absl::StatusOr<Behavior> Cache(KernelContext& context) {
-  MUSTER_ASSIGN_OR_RETURN(const StagePtr input, ReadStage(context.input(0)));
-  if (!input->behavior().columns.empty()) return input->behavior();
-  auto cache = std::make_shared<CachedElements>();
-  return Behavior{[cache, read = Passes<CacheReadPass>(cache),
-                   fill = Passes<CacheFillPass>(input, input->cardinality(), cache)] {
-                    return cache->has_value() ? read() : fill();
-                  },
-                  input->cardinality()};
-}
-
 absl::StatusOr<Behavior> Prefetch(KernelContext& context) {
   MUSTER_ASSIGN_OR_RETURN(const int64_t size, ReadScalar<int64_t>(context.input(1), "buffer_size"));
   if (size < -1) return InvalidArgument("buffer_size must be AUTOTUNE or more, but is ", size);
@@ -205,9 +160,6 @@ void AddSelectingStages(OpTable& ops) {
   AddStage(ops, "UniqueDataset", "input_dataset", OverInput<UniquePass>);
   AddStage(ops, "IgnoreErrorsDataset", "input_dataset", OverInput<IgnoreErrorsPass>);
   AddStage(ops, "AssertCardinalityDataset", "input_dataset, cardinality", AssertCardinality);
-  AddStage(ops, "CacheDataset", "input_dataset, filename", Cache);
-  AddStage(ops, "CacheDatasetV2", "input_dataset, filename, cache", Cache);
-  AddUnusedResource(ops, "DummyMemoryCache");
 
   // These only tune TensorFlow's runtime.
   AddStage(ops, "PrefetchDataset", "input_dataset, buffer_size", Prefetch);

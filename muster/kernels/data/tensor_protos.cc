@@ -58,7 +58,7 @@ absl::StatusOr<Tensor> DecodeOne(VariantData data) {
     return MakeOptional(std::move(data.tensors));
   }
   if (data.type_name != kRaggedName) {
-    return Unimplemented("a variant of the kind ", Quote(data.type_name), " cannot be a constant");
+    return Unimplemented("a variant of the kind ", Quote(data.type_name), " cannot be read");
   }
   MUSTER_ASSIGN_OR_RETURN(Ragged ragged, Ragged::Read(data.tensors));
   return Pack(std::move(ragged));
@@ -73,18 +73,6 @@ absl::StatusOr<Tensor> DecodeSparse(std::span<const std::string> messages) {
   if (parts.size() != kSparseParts) return InvalidArgument("the variants make no sparse tensor");
   MUSTER_ASSIGN_OR_RETURN(SparseTensor sparse, SparseTensor::From(parts[0], parts[1], parts[2]));
   return Pack(std::move(sparse));
-}
-
-// Tensor::kMaxRank bounds the recursion.
-absl::StatusOr<Tensor> DecodeVariants(const Tensor& messages) {
-  if (messages.rank() == 0 || messages.shape() == Shape{kSparseParts}) {
-    MUSTER_ASSIGN_OR_RETURN(VariantData first, VariantData::Parse(messages.data<std::string>()[0]));
-    if (messages.rank() == 0) return DecodeOne(std::move(first));
-    if (first.type_name == kTensorName) return DecodeSparse(messages.values<std::string>());
-  }
-  if (messages.size() == 0 && messages.dim(0) > 0) return InvalidArgument("a row has no variants");
-  return MakeVariantRows(messages.dim(0),
-                         [&](int64_t row) { return DecodeVariants(messages.Row(row)); });
 }
 
 absl::Status ParseTensor(KernelContext& context, DType dtype) {
@@ -156,6 +144,18 @@ absl::Status SerializeTensor(KernelContext& context) {
 }
 
 }  // namespace
+
+// Tensor::kMaxRank bounds the recursion.
+absl::StatusOr<Tensor> DecodeVariants(const Tensor& messages) {
+  if (messages.rank() == 0 || messages.shape() == Shape{kSparseParts}) {
+    MUSTER_ASSIGN_OR_RETURN(VariantData first, VariantData::Parse(messages.data<std::string>()[0]));
+    if (messages.rank() == 0) return DecodeOne(std::move(first));
+    if (first.type_name == kTensorName) return DecodeSparse(messages.values<std::string>());
+  }
+  if (messages.size() == 0 && messages.dim(0) > 0) return InvalidArgument("a row has no variants");
+  return MakeVariantRows(messages.dim(0),
+                         [&](int64_t row) { return DecodeVariants(messages.Row(row)); });
+}
 
 absl::StatusOr<std::string> SerializeVariants(const Tensor& variants) {
   MUSTER_ASSIGN_OR_RETURN(const std::vector<Tensor> all, FlattenVariants(variants));

@@ -5,8 +5,8 @@
 #include <string>
 
 #include "muster/kernels/array/pad.h"
-#include "muster/kernels/array/with_attr.h"
 #include "muster/kernels/internal/arguments.h"
+#include "muster/kernels/internal/file_origins.h"
 #include "muster/kernels/text/text_ops.h"
 
 namespace muster::internal {
@@ -108,6 +108,12 @@ absl::Status ExtractJpegShape(KernelContext& context, DType dtype) {
   return SetResult(context, MakeIntegers(dtype, {shape.rank()}, shape));
 }
 
+absl::StatusOr<Kernel> MakeExtractJpegShape(NodeInfo& node) {
+  return NamingTheFile([dtype = node.Get("output_type", DType::kInt32)](KernelContext& context) {
+    return ExtractJpegShape(context, dtype);
+  });
+}
+
 absl::Status EncodeWithQuality(KernelContext& context) {
   const Tensor& image = context.input(0);
   if (image.dtype() != DType::kUInt8 || image.rank() != 3 ||
@@ -147,7 +153,8 @@ absl::StatusOr<Kernel> MakeImageDecoder(NodeInfo& node) {
     return InvalidArgument("an image cannot be read as ", dtype);
   }
   MUSTER_ASSIGN_OR_RETURN(const JpegOptions jpeg, ReadJpegOptions(node));
-  return ImageDecoder{node.op(), channels, dtype, jpeg, node.Get("expand_animations", true)};
+  return NamingTheFile(
+      ImageDecoder{node.op(), channels, dtype, jpeg, node.Get("expand_animations", true)});
 }
 
 }  // namespace
@@ -165,8 +172,7 @@ void AddImageDecodingOps(OpTable& ops) {
     ops.Add(name, "contents -> image", MakeImageDecoder);
   }
   ops.Add("DecodeAndCropJpeg", "contents, crop_window -> image", MakeImageDecoder);
-  ops.Add("ExtractJpegShape", "contents -> image_shape",
-          WithAttr(ExtractJpegShape, "output_type", DType::kInt32));
+  ops.Add("ExtractJpegShape", "contents -> image_shape", MakeExtractJpegShape);
   ops.Add("EncodeJpegVariableQuality", "images, quality -> contents", EncodeWithQuality);
 }
 

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "muster/kernels/internal/arguments.h"
+#include "muster/kernels/internal/file_origins.h"
 #include "muster/kernels/text/image.h"
 #include "muster/kernels/text/text_ops.h"
 
@@ -103,8 +104,10 @@ absl::StatusOr<Tensor> DecodeBmp(std::string_view bytes, int channels) {
 
 void AddSoundOps(OpTable& ops) {
   ops.Add("DecodeWav", "contents -> audio, sample_rate", [](NodeInfo& node) -> Kernel {
-    return [samples = node.Get("desired_samples", -1), channels = node.Get("desired_channels", -1)](
-               KernelContext& context) { return DecodeWav(context, samples, channels); };
+    return NamingTheFile([samples = node.Get("desired_samples", -1),
+                          channels = node.Get("desired_channels", -1)](KernelContext& context) {
+      return DecodeWav(context, samples, channels);
+    });
   });
 }
 

@@ -381,6 +381,8 @@ def add_files(c: Cases) -> None:
         c.graph_fails("lines", lines, name, compression)
     for names, compression in ((["records", "empty", "records"], ""), ("records.gz", "GZIP"), ("records.z", "ZLIB")):
         c.graph("records", records, names, compression)
+    c.graph("records", records, "records", "NONE")
+    c.graph_fails("records", records, "records.gz", "NONE")
     for name in ("missing", "lines", "records.short", "records.corrupt"):
         c.graph_fails("records", records, name, "")
     damaged = ["records.corrupt", "records.short", "records"]
@@ -391,6 +393,13 @@ def add_files(c: Cases) -> None:
     c.graph("sql", sql((tf.string,)), "rows.sqlite", "SELECT name FROM rows WHERE number = 5")
     for dtype in (d for d in INTEGERS if d not in (tf.uint32, tf.uint64)):
         c.graph("sql", lambda *a, t=dtype: sql((t,))(*a), "rows.sqlite", "SELECT number FROM rows")
+    for path, query in (
+        ("rows.sqlite", "SELECT name || value FROM rows, json_each('[1, 2]')"),
+        ("rows.sqlite", "SELECT name FROM pragma_table_info('rows')"),
+        ("file:rows%2Esqlite?mode=ro#part", "SELECT name FROM rows"),
+        (":memory:", "SELECT fullkey FROM json_tree('[[1]]')"),
+    ):
+        c.graph("sql", sql((tf.string,)), path, query)
     for path, query in (
         ("rows.sqlite", "SELECT * FROM rows"),
         ("rows.sqlite", "SELECT x"),
