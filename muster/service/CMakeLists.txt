@@ -4,6 +4,6 @@ pkg_check_modules(grpc REQUIRED IMPORTED_TARGET grpc++)
 
 muster_layer(service
   PUBLIC muster::executors muster::serialization
-  PRIVATE muster::proto ${MUSTER_GRPC_REFLECTION} PkgConfig::grpc OpenSSL::SSL)
+  PRIVATE muster::kernels muster::proto ${MUSTER_GRPC_REFLECTION} PkgConfig::grpc OpenSSL::SSL)
 set_source_files_properties(internal/process_status.cc PROPERTIES
                             COMPILE_DEFINITIONS MUSTER_VERSION="${PROJECT_VERSION}")

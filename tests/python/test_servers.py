@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import json
 import os
 import queue
 import socket
@@ -176,6 +177,13 @@ def test_the_socket_of_a_killed_worker_is_taken_over_and_removed_at_the_end(tmp_
     with listening("worker", f"--listen=unix:{path}") as worker, connect(worker.address) as channel:
         assert health(channel) == SERVING
     assert not path.exists()
+
+
+def test_the_status_gives_the_numerics_class(muster):
+    with started("worker", "--port=0", stderr=subprocess.PIPE, under=["env", "MUSTER_MAX_ISA=SSE41"]) as worker:
+        address = next_address(worker)
+        numerics = json.loads(muster("status", "--json", address).stdout)["numerics"]
+        assert numerics.startswith("SSE41-") and muster("status", address).stdout.split()[-1] == numerics
 
 
 def test_many_reflection_streams_are_open_at_once(worker):

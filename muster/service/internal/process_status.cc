@@ -10,6 +10,7 @@
 #include "muster/base/internal/counters.h"
 #include "muster/base/internal/memory_limit.h"
 #include "muster/base/scheduler.h"
+#include "muster/kernels/numerics.h"
 #include "muster/proto/status.pb.h"
 #include "muster/service/internal/doors.h"
 #include "muster/service/internal/drain.h"
@@ -45,6 +46,7 @@ uint64_t ResidentBytes() {
 
 void WriteStatus(Writer& out, const ProcessStatus& status) {
   out.Text(Wire::kVersionFieldNumber, status.version);
+  out.Text(Wire::kNumericsFieldNumber, status.numerics);
   out.Double(Wire::kUptimeSecondsFieldNumber, status.uptime_seconds);
   out.Number(Wire::kDrainingFieldNumber, status.draining ? 1 : 0);
   out.Double(Wire::kCpuSecondsFieldNumber, status.cpu_seconds);
@@ -55,6 +57,7 @@ ProcessStatus ReadStatus(Reader& in) {
   ProcessStatus status;
   for (const int field : in.Fields()) {
     if (field == Wire::kVersionFieldNumber) status.version = in.Text();
+    if (field == Wire::kNumericsFieldNumber) status.numerics = in.Text();
     if (field == Wire::kUptimeSecondsFieldNumber) status.uptime_seconds = in.Double();
     if (field == Wire::kDrainingFieldNumber) status.draining = in.Bool();
     if (field == Wire::kCpuSecondsFieldNumber) status.cpu_seconds = in.Double();
@@ -70,6 +73,7 @@ ProcessStatus ReadStatus(Reader& in) {
 ProcessStatus ReadProcessStatus(const Server::Stats& server, const EngineOptions& engine) {
   const Scheduler& scheduler = *(engine.scheduler ? engine.scheduler : Scheduler::Default());
   return {.version = MUSTER_VERSION,
+          .numerics = NumericsClass(),
           .uptime_seconds = std::chrono::duration<double>(Clock::now() - process_start).count(),
           .draining = Draining().cancelled(),
           .sessions = server.sessions,

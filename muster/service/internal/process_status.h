@@ -14,6 +14,7 @@ namespace muster::internal {
 // As the message of this name in muster/proto/status.proto.
 struct ProcessStatus {
   std::string version;
+  std::string numerics;
   double uptime_seconds = 0;
   bool draining = false;
   uint64_t sessions = 0;

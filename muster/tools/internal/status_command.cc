@@ -35,13 +35,14 @@ Row RowOf(const std::string& address, const ProcessStatus& status) {
           Concat(status.running_computations),
           Concat(status.busy_threads, "/", status.threads),
           Concat(status.queued_tasks),
-          absl::StrFormat("%.1fMiB", static_cast<double>(status.resident_bytes) / (1 << 20))};
+          absl::StrFormat("%.1fMiB", static_cast<double>(status.resident_bytes) / (1 << 20)),
+          status.numerics.empty() ? "-" : EscapeForOneLine(status.numerics)};
 }
 
 void PrintTable(std::vector<Row> rows) {
   if (rows.empty()) return;
   rows.insert(rows.begin(), {"ADDRESS", "STATE", "VERSION", "UPTIME", "SESSIONS", "VALUES",
-                             "RUNNING", "LOAD", "QUEUED", "MEMORY"});
+                             "RUNNING", "LOAD", "QUEUED", "MEMORY", "NUMERICS"});
   for (size_t column = 0; column + 1 < rows[0].size(); ++column) {
     size_t width = 0;
     for (const Row& row : rows) width = std::max(width, row[column].size());
@@ -56,14 +57,14 @@ std::string JsonOf(const std::string& address, const absl::StatusOr<ProcessStatu
     return Concat(start, R"(,"error":)", JsonString(FromAbsl(status.status().message())), "}");
   }
   return Concat(start, R"(,"state":")", StateOf(*status), R"(","version":)",
-                JsonString(status->version), R"(,"uptime_seconds":)",
-                Seconds(status->uptime_seconds), R"(,"sessions":)", status->sessions,
-                R"(,"values":)", status->values, R"(,"value_bytes":)", status->value_bytes,
-                R"(,"running_computations":)", status->running_computations, R"(,"threads":)",
-                status->threads, R"(,"busy_threads":)", status->busy_threads, R"(,"queued_tasks":)",
-                status->queued_tasks, R"(,"cpu_seconds":)", Seconds(status->cpu_seconds),
-                R"(,"resident_bytes":)", status->resident_bytes, R"(,"memory_limit_bytes":)",
-                status->memory_limit_bytes, "}");
+                JsonString(status->version), R"(,"numerics":)", JsonString(status->numerics),
+                R"(,"uptime_seconds":)", Seconds(status->uptime_seconds), R"(,"sessions":)",
+                status->sessions, R"(,"values":)", status->values, R"(,"value_bytes":)",
+                status->value_bytes, R"(,"running_computations":)", status->running_computations,
+                R"(,"threads":)", status->threads, R"(,"busy_threads":)", status->busy_threads,
+                R"(,"queued_tasks":)", status->queued_tasks, R"(,"cpu_seconds":)",
+                Seconds(status->cpu_seconds), R"(,"resident_bytes":)", status->resident_bytes,
+                R"(,"memory_limit_bytes":)", status->memory_limit_bytes, "}");
 }
 
 class StatusCommand final : public Command {
