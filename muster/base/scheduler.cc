@@ -17,6 +17,7 @@
 #include <boost/asio/post.hpp>
 
 #include "muster/base/internal/counters.h"
+#include "muster/base/internal/fork.h"
 #include "muster/base/internal/process_limits.h"
 #include "muster/base/internal/subnormals.h"
 #include "muster/base/pending.h"
@@ -258,6 +259,10 @@ absl::Status CheckMayWait() {
         "cannot wait for a result on one of Muster's compute threads, as in a kernel or a "
         "DataResolver: the work might need this very thread");
   }
+  return internal::CheckNotForked();
+}
+
+absl::Status internal::CheckNotForked() {
   if (const pid_t owner = process_with_threads; owner != 0 && owner != getpid()) {
     return FailedPrecondition(
         "this process was forked after Muster started its threads, and so has none of them; fork "

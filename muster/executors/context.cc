@@ -5,8 +5,11 @@
 #include <mutex>
 #include <utility>
 
+#include "muster/base/internal/fork.h"
 #include "muster/base/status.h"
 #include "muster/engine/internal/engine.h"
+#include "muster/executors/internal/computation_traits.h"
+#include "muster/executors/internal/invocation_key.h"
 #include "muster/executors/internal/sequence_intrinsics.h"
 #include "muster/kernels/standard_ops.h"
 
@@ -47,6 +50,34 @@ absl::StatusOr<Cardinalities> CardinalitiesOf(const std::optional<Value>& argume
                          inferred[Placement::kClients], " clients");
 }
 
+// Whether the value has a list of clients' members, even an empty one.
+bool ListsClients(const Value& value) {
+  if (!value.HasPlacement()) return false;
+  return value.is_tuple() ? std::ranges::any_of(value.elements(), ListsClients)
+                          : !value.all_equal();
+}
+
+// Starts the call, unless the stack has no clients. A factory may give its stacks a number of its
+// own, and only the stack knows that: it accepts an empty list of members only if it has none.
+Pending<Value> CallIfThereAreClients(Executor& executor, const CancelToken& cancel,
+                                     absl::AnyInvocable<Pending<Value>()> call) {
+  Promise<Value> promise;
+  Pending<Value> result = promise.pending();
+  executor.Compute(executor.CreateValue(Value::AtClients({})), cancel)
+      .OnReady([promise = std::move(promise),
+                call = std::move(call)](const absl::StatusOr<Value>& nobody) mutable {
+        if (nobody.ok()) {
+          return promise.Set(InvalidArgument(
+              "the computation needs clients, but nothing says how many there are; set "
+              "num_clients, or pass a value with a member for each client"));
+        }
+        call().OnReady([promise = std::move(promise)](absl::StatusOr<Value> value) mutable {
+          promise.Set(std::move(value));
+        });
+      });
+  return result;
+}
+
 struct Defaults {
   std::mutex mutex;
   std::optional<Context> context;
@@ -79,12 +110,10 @@ Context::Context(std::shared_ptr<ExecutorFactory> factory, std::optional<uint64_
 }
 
 Pending<Value> Context::InvokeAsync(const Computation& computation, std::optional<Value> argument,
-                                    const InvokeOptions& options) const {
+                                    const InvokeOptions& options) const try {
   if (!state_->factory) return InvalidArgument("the context has no factory");
+  MUSTER_RETURN_IF_ERROR(internal::CheckNotForked());
   const uint64_t invocation = state_->invocations++;
-  const RandomKey key = options.key    ? *options.key
-                        : state_->seed ? RandomKey::FromSeed(*state_->seed, invocation)
-                                       : RandomKey::Fresh();
   std::optional<Type> type = computation.type();
   Computation function = computation;
   if (!argument && !IsFunction(computation)) {
@@ -100,16 +129,28 @@ Pending<Value> Context::InvokeAsync(const Computation& computation, std::optiona
   MUSTER_ASSIGN_OR_RETURN(const std::shared_ptr<Executor> executor,
                           state_->factory->Create(cardinalities));
 
-  return internal::CallThrough(*executor, function, std::move(argument), key, options.cancel)
+  const RandomKey key = options.key
+                            ? *options.key
+                            : internal::InvocationKey(state_->seed, invocation, function, argument);
+  const bool lacks_count = !options.num_clients && !(argument && ListsClients(*argument)) &&
+                           internal::TraitsOf(function).needs_clients;
+  auto call = [executor, function, argument = std::move(argument), key,
+               cancel = options.cancel]() mutable {
+    return internal::CallThrough(*executor, function, std::move(argument), key, cancel);
+  };
+  return (lacks_count ? CallIfThereAreClients(*executor, options.cancel, std::move(call)) : call())
       .Then([executor, result = typed ? std::optional(type->result())
                                       : std::nullopt](Value value) -> absl::StatusOr<Value> {
         if (!result) return value;
         return CollapseAllEqual(std::move(value).WithNamesFrom(*result), *result);
       });
+} catch (...) {
+  return StatusFromCurrentException();
 }
 
 absl::StatusOr<Value> Context::Invoke(const Computation& computation, std::optional<Value> argument,
                                       const InvokeOptions& options) const {
+  MUSTER_RETURN_IF_ERROR(CheckMayWait());
   return InvokeAsync(computation, std::move(argument), options).Wait();
 }
 

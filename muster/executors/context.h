@@ -13,10 +13,11 @@ namespace muster {
 struct InvokeOptions {
   CancelToken cancel;
 
-  // For a computation whose argument does not say how many clients there are.
+  // For a computation whose argument does not say how many clients there are. One that needs
+  // clients fails with INVALID_ARGUMENT if nothing gives their number; 0 is a number.
   std::optional<int64_t> num_clients;
 
-  // Replaces the key that the context would choose.
+  // Replaces the key that the context would choose. It is used as it is, whatever the argument.
   std::optional<RandomKey> key;
 };
 
@@ -24,7 +25,9 @@ struct InvokeOptions {
 // thread.
 class Context {
  public:
-  // With a seed, invocation n has the key RandomKey::FromSeed(seed, n), so a run repeats exactly.
+  // With a seed, an invocation's key follows from the seed, its number and a digest of its
+  // argument. So a run repeats exactly, and one that is resumed never adds the same noise to other
+  // data.
   explicit Context(std::shared_ptr<ExecutorFactory> factory,
                    std::optional<uint64_t> seed = std::nullopt);
 
@@ -34,7 +37,7 @@ class Context {
                              std::optional<Value> argument = std::nullopt,
                              const InvokeOptions& options = {}) const;
 
-  // The same, and blocks until it is done.
+  // The same, and blocks until it is done. Where CheckMayWait fails, so does this, before any work.
   absl::StatusOr<Value> Invoke(const Computation& computation,
                                std::optional<Value> argument = std::nullopt,
                                const InvokeOptions& options = {}) const;

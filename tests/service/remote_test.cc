@@ -242,13 +242,16 @@ TEST_CASE("A call's key travels, and a seeded server numbers the calls that have
   };
   const auto server = Must(Server::Start(watched, {.seed = 7}));
   const Computation same = Function("int32", [](const Expr& x) { return x; });
-  const RandomKey own = RandomKey::Fresh();
+  const RandomKey own = RandomKey::FromSeed(3, 4).ForClient(5);
   Must(Apply(*Connect(server->address(), {.mode = RemoteMode::kTff}), same, 1));
   Must(Apply(*Connect(server->address(), EachMode()), same, 1, {own}));
   Must(Apply(*Connect(server->address()), same, 1));
   const std::lock_guard lock(*mutex);
-  CHECK(*keys == std::vector<std::optional<RandomKey>>{RandomKey::FromSeed(7, 0), own,
-                                                       RandomKey::FromSeed(7, 1)});
+  REQUIRE(keys->size() == 3);
+  const Digest argument = Value(1).ComputeDigest();
+  CHECK((*keys)[0] == RandomKey::FromSeed(7, 0).WithArguments(argument));
+  CHECK((*keys)[1] == own);
+  CHECK((*keys)[2]->low == RandomKey::FromSeed(7, 1).WithArguments(argument).low);
 }
 
 TEST_CASE("Handles dispose of themselves, and a result outlives its executor") {

@@ -139,7 +139,8 @@ CancelToken Master::WithTimeout(const CancelToken& cancel, absl::Duration timeou
   return CancelSource(cancel, absl::Now() + timeout).token();
 }
 
-absl::StatusOr<std::shared_ptr<MasterStep>> Master::AddStep(ProgramPtr program) {
+absl::StatusOr<std::shared_ptr<MasterStep>> Master::AddStep(ProgramPtr program,
+                                                            const Digest& feeds) {
   const std::lock_guard lock(mutex_);
   if (closed_) return SessionClosed();
   if (steps_.size() >= kMostSteps) {
@@ -149,8 +150,11 @@ absl::StatusOr<std::shared_ptr<MasterStep>> Master::AddStep(ProgramPtr program) 
   for (const int member : program->layout().members) {
     MUSTER_RETURN_IF_ERROR(task_->mesh().CheckReachable(member));
   }
-  StepId id{++last_step_, program->id(), key_.Derive(last_step_)};
-  if (!host_->options().devices.seed) id.key.start_time = absl::GetCurrentTimeNanos() * 1e-9;
+  const uint64_t number = ++last_step_;
+  const StepId id{number, program->id(),
+                  key_.has_simulated_clock()
+                      ? RandomKey::FromSeed(key_.low, number).WithArguments(feeds)
+                      : key_.Derive(number)};
   return steps_[id.step] = std::make_shared<MasterStep>(
              task_, std::move(program), id, [weak = weak_from_this(), step = id.step] {
                const auto master = weak.lock();
@@ -167,14 +171,17 @@ Pending<StepResult> Master::RunProgram(ProgramPtr program, std::vector<Tensor> f
   if (feeds.size() != cut.feeds.size()) {
     return InvalidArgument("expected ", cut.feeds.size(), " feeds, but got ", feeds.size());
   }
+  Digester digester(HashFunction::kXxh3);
   std::vector<std::pair<int, Tensor>> numbered;
   for (int feed = 0; feed < std::ssize(feeds); ++feed) {
     MUSTER_RETURN_IF_ERROR(program->CheckFeed(feed, feeds[feed]));
+    if (key_.has_simulated_clock()) digester.AddDigest(feeds[feed].ComputeDigest());
     numbered.emplace_back(feed, std::move(feeds[feed]));
   }
   std::vector<int> fetches(cut.fetches.size());
   std::iota(fetches.begin(), fetches.end(), 0);
-  MUSTER_ASSIGN_OR_RETURN(const std::shared_ptr<MasterStep> step, AddStep(program));
+  MUSTER_ASSIGN_OR_RETURN(const std::shared_ptr<MasterStep> step,
+                          AddStep(program, digester.Finish()));
   Pending<StepResult> result = step->Fetch(std::move(fetches), true, cancel);
   step->Feed(std::move(numbered));
   return result;

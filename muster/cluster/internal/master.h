@@ -52,7 +52,8 @@ class Master final : public SessionCore, public std::enable_shared_from_this<Mas
   absl::StatusOr<std::shared_ptr<const PlacedGraph>> graph();
   PlacementRules rules() const;
   CancelToken WithTimeout(const CancelToken& cancel, absl::Duration timeout) const;
-  absl::StatusOr<std::shared_ptr<MasterStep>> AddStep(ProgramPtr program);
+  // In a seeded session, the digest of the step's feeds goes into its random key.
+  absl::StatusOr<std::shared_ptr<MasterStep>> AddStep(ProgramPtr program, const Digest& feeds = {});
   Pending<StepResult> RunProgram(ProgramPtr program, std::vector<Tensor> feeds,
                                  const CancelToken& cancel);
   void Take(int from, const Data& data);

@@ -5,8 +5,24 @@
 
 #include "absl/container/fixed_array.h"
 #include "absl/time/clock.h"
+#include "muster/base/internal/clocks.h"
 
 namespace muster::cluster::internal {
+namespace {
+
+// A step's nodes have different names, so its segments draw from one key, and where a node is
+// placed does not change its draws. Only their clocks must differ.
+RandomKey KeyOfSegment(RandomKey key, const Mesh& mesh, size_t segment, size_t num_segments) {
+  const auto task = static_cast<uint32_t>(mesh.self());
+  const auto num_tasks = static_cast<uint32_t>(mesh.members().size());
+  if (!key.has_simulated_clock()) return ForProcess(key, task, num_tasks);
+  key.clock_phase = task;
+  const double share = 1.0 / static_cast<double>(num_segments);
+  const double from = static_cast<double>(segment) * share;
+  return WithPartOfTime(WithStepForCohort(key, num_tasks), from, from + share);
+}
+
+}  // namespace
 
 TaskStep::TaskStep(std::shared_ptr<Task> task, std::shared_ptr<const LoadedPart> part,
                    const StepId& id)
@@ -104,9 +120,9 @@ absl::Status TaskStep::Run(size_t segment, Ready& ready, Outgoing& outgoing) try
 
   absl::FixedArray<Tensor, 8> results(outputs.size());
   const int64_t start = absl::GetCurrentTimeNanos();
-  const absl::Status status =
-      loaded.Run(task_->host(), device.site(), cancel_.token(),
-                 id_.key.Derive(task_->mesh().self()).Derive(segment), arguments, results);
+  const absl::Status status = loaded.Run(
+      task_->host(), device.site(), cancel_.token(),
+      KeyOfSegment(id_.key, task_->mesh(), segment, part_->segments.size()), arguments, results);
   const int64_t nanos = absl::GetCurrentTimeNanos() - start;
   loaded.NoteDuration(argument_bytes, nanos);
   if (!status.ok()) return Annotate(status, "on ", device.name());

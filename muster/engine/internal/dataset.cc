@@ -54,6 +54,7 @@ absl::StatusOr<Tensor> SequenceToDataset(const Sequence& sequence, RunContext& r
   // Sequences name their nodes alike, so each makes its tables and variables apart from the rest.
   RunContext own(run.engine, run.cancel, run.NextRandomKey());
   own.depth = run.depth;
+  own.node = own.key.low;  // For the same reason, their random ops must not count as one node.
   // Many clients' rows are often parts of one tensor.
   std::vector<Tensor> arguments;
   arguments.reserve(sequence.bound().size());

@@ -10,6 +10,7 @@ absl::StatusOr<std::vector<Tensor>> RunDeviceCall(Engine& engine, DeviceCall cal
   MUSTER_ASSIGN_OR_RETURN(const std::shared_ptr<const Plan> plan, engine.Compile(call.function));
   RunContext run(engine, cancel, call.key, site);
   run.depth = call.depth;
+  run.node = call.function.digest().low;  // Nodes of different functions may have one name.
   std::vector<Tensor> results(plan->num_results());
   MUSTER_RETURN_IF_ERROR(plan->Run(run, call.arguments, results));
   return results;

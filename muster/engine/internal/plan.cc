@@ -6,6 +6,7 @@
 
 #include "absl/container/fixed_array.h"
 #include "muster/base/internal/memory_limit.h"
+#include "muster/base/internal/mix.h"
 #include "muster/base/internal/subnormals.h"
 #include "muster/base/internal/timeline.h"
 #include "muster/base/limits.h"
@@ -99,10 +100,13 @@ absl::Status Plan::Run(RunContext& run, std::span<Tensor> arguments,
     return run.cancel.status();
   HoldSharedState(run, instruction.stateful);
   KernelContext context(slots, {inputs, instruction.inputs.count}, Slots(instruction.outputs), run);
+  const uint64_t caller = run.node;
+  if (instruction.stateful) run.node = Mix(caller, instruction.name_hash);
   absl::Status status =
       Timeline::AnyExists()
           ? RunTraced(instruction.kernel, context, labels_[&instruction - instructions_.data()])
           : RunKernel(instruction.kernel, context);
+  run.node = caller;
   if (status.ok() && !instruction.outputs_optional && !are_filled(instruction.outputs)) {
     status = absl::InternalError("the kernel left an output unset");
   }

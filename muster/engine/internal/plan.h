@@ -57,11 +57,12 @@ class Plan {
 
   struct Instruction {
     Kernel kernel;
-    Range inputs;        // Of operands_.
-    Range outputs;       // Of slot_lists_; -1 for one that nothing reads.
-    Range releases;      // Of slot_lists_: the slots that nothing later reads.
-    Range guards;        // Of slot_lists_: the instruction is skipped if one of them is empty.
-    int32_t token = -1;  // A slot that is filled if the instruction ran, for others' guards.
+    Range inputs;            // Of operands_.
+    Range outputs;           // Of slot_lists_; -1 for one that nothing reads.
+    Range releases;          // Of slot_lists_: the slots that nothing later reads.
+    Range guards;            // Of slot_lists_: the instruction is skipped if one of them is empty.
+    int32_t token = -1;      // A slot that is filled if the instruction ran, for others' guards.
+    uint64_t name_hash = 0;  // Of its node, if it is stateful.
     bool outputs_optional = false;
     bool stateful = false;
     Reads reads = Reads::kMore;

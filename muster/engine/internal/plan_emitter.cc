@@ -2,6 +2,7 @@
 #include <limits>
 #include <utility>
 
+#include "muster/base/digest.h"
 #include "muster/engine/internal/compiler.h"
 #include "muster/engine/internal/plan.h"
 #include "muster/engine/internal/specialization.h"
@@ -141,6 +142,8 @@ class PlanEmitter {
                                   .stateful = op == nullptr || op->effect != OpEffect::kPure};
     MUSTER_ASSIGN_OR_RETURN(instruction.kernel, compiler_.MakeKernel(node));
     instruction.inputs = EmitOperands(index);
+    if (instruction.stateful)
+      instruction.name_hash = Digest::Of(node.name, HashFunction::kXxh3).low;
     if (!instruction.stateful && state.guards.empty()) {
       const bool reads_shapes = ReadsOnlyShapes(node.op) && !op->replaces;
       instruction.reads = reads_shapes ? Plan::Reads::kShapes : Plan::Reads::kInputs;

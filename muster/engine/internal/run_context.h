@@ -8,6 +8,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "muster/base/cancellation.h"
+#include "muster/base/internal/clocks.h"
 #include "muster/base/random_key.h"
 #include "muster/base/status.h"
 #include "muster/values/tensor.h"
@@ -20,6 +21,7 @@ namespace muster::internal {
 
 class Device;
 class Engine;
+class SeededStreams;
 class SharedState;
 
 // The named state of a run: variables, tables, queues and iterators. One thread uses it at a time.
@@ -56,19 +58,26 @@ class Resources {
 struct RunSite {
   SharedState* shared = nullptr;  // If null, the run has fresh state, and no op can wait for it.
   Device* device = nullptr;       // If null, the run is in no cluster session.
+  // Whether the rows of a product belong to different callers. Each row's bits must then follow
+  // from that row alone, and not from its position, the other rows or their number.
+  bool separate_rows = false;
 };
 
 // What one call of a leaf shares among its plans, kernels and iterators, which run one at a time.
 // Objects that can outlive the call must not keep it.
 struct RunContext {
   RunContext(Engine& engine, const CancelToken& cancel, const RandomKey& key, RunSite site = {})
-      : engine(engine), cancel(cancel), key(key), site(site) {}
+      : engine(engine), cancel(cancel), key(key), site(site), clock(key) {}
 
   // Only a stateful kernel may use them.
   Resources& resources();
 
-  // A key that no other draw of this call, or of any other, is given.
-  RandomKey NextRandomKey() { return key.Derive(draws++); }
+  // How often the running node has asked before, in this call.
+  uint64_t NextStep() { return steps[node]++; }
+
+  // A key that no other draw of this call, or of any other, is given. It follows from the running
+  // node and its step, so what other nodes draw, and when, does not change it.
+  RandomKey NextRandomKey() { return key.Derive(node).Derive(NextStep()); }
 
   // Scheduler::ParallelFor on the engine's scheduler. Tiles must be fixed by shapes alone.
   void ParallelFor(int64_t count, absl::FunctionRef<void(int64_t)> tile) const;
@@ -79,8 +88,13 @@ struct RunContext {
   const RunSite site;
   Resources own_resources;
   bool holds_shared = false;  // Whether it has the lock of `site.shared`.
-  uint64_t draws = 0;
-  int depth = 0;  // Of plans that are running inside one another.
+  CallClock clock;
+  // Names the stateful node that is running: a hash of its name, and of the names of the nodes
+  // whose functions it is in.
+  uint64_t node = 0;
+  std::map<uint64_t, uint64_t> steps;       // By node.
+  SeededStreams* seeded_streams = nullptr;  // Those of the iterator that is reading, if one is.
+  int depth = 0;                            // Of plans that are running inside one another.
 };
 
 }  // namespace muster::internal

@@ -1,5 +1,7 @@
 #include "muster/executors/internal/calls.h"
 
+#include <atomic>
+
 #include "muster/base/status.h"
 
 namespace muster::internal {
@@ -18,6 +20,11 @@ Pending<Value> CallThrough(Executor& executor, Value function, std::optional<Val
       cancel);
 } catch (...) {
   return StatusFromCurrentException();
+}
+
+RandomKey KeyOf(const CallOptions& options) {
+  static std::atomic<uint64_t> invocations = 0;
+  return options.key ? *options.key : RandomKey::Fresh(invocations++);
 }
 
 Value IntrinsicValue(std::string_view uri) {

@@ -33,9 +33,8 @@ std::shared_ptr<DirectCaller> FindDirectCaller(Executor& executor);
 Pending<Value> CallThrough(Executor& executor, Value function, std::optional<Value> argument,
                            const RandomKey& key, const CancelToken& cancel);
 
-inline RandomKey KeyOf(const CallOptions& options) {
-  return options.key ? *options.key : RandomKey::Fresh();
-}
+// The call's own key. Calls that have none count as the invocations of one run without a seed.
+RandomKey KeyOf(const CallOptions& options);
 
 // An untyped intrinsic.
 Value IntrinsicValue(std::string_view uri);

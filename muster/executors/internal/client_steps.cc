@@ -59,7 +59,7 @@ void ClientSteps::Run(int64_t offset, Members& members, const CancelToken& cance
 absl::StatusOr<Value> ClientSteps::RunStep(int index, int64_t offset, Members& members,
                                            const CancelToken& cancel) {
   const Step& step = pass_.steps[index];
-  const auto key = [&] { return step.key.Derive(pass_.range.ClientAt(offset)); };
+  const auto key = [&] { return step.key.ForClient(pass_.range.ClientAt(offset)); };
   switch (step.kind) {
     case Step::Kind::kGiven:
       return Resolve(step.members()[offset], cancel);
@@ -70,7 +70,14 @@ absl::StatusOr<Value> ClientSteps::RunStep(int index, int64_t offset, Members& m
       return caller_.Call(step.operands[0], std::nullopt, key(), cancel);
     case Step::Kind::kMap: {
       MUSTER_ASSIGN_OR_RETURN(Value argument, members.Take(step.inputs[0]));
-      return caller_.Call(step.operands[0], std::move(argument), key(), cancel);
+      if (step.inputs.size() == 1) {
+        return caller_.Call(step.operands[0], std::move(argument), key(), cancel);
+      }
+      MUSTER_ASSIGN_OR_RETURN(const Value id, members.Take(step.inputs[1]));
+      MUSTER_RETURN_IF_ERROR(Annotate(id.CheckType(Type::Tensor(DType::kInt64)), "a client's id"));
+      // Not ForClient, whose clock has room only for numbers below the size of the cohort.
+      return caller_.Call(step.operands[0], std::move(argument),
+                          step.key.Derive(id.tensor().scalar<int64_t>()), cancel);
     }
     case Step::Kind::kSelect: {
       MUSTER_ASSIGN_OR_RETURN(const Value keys, members.Take(step.inputs[0]));

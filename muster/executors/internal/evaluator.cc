@@ -7,10 +7,12 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_map.h"
+#include "muster/base/internal/mix.h"
 #include "muster/base/internal/overloaded.h"
 #include "muster/base/internal/ownership.h"
 #include "muster/base/status.h"
 #include "muster/executors/internal/builtins.h"
+#include "muster/executors/internal/computation_traits.h"
 #include "muster/executors/internal/tuples.h"
 
 namespace muster::internal {
@@ -79,6 +81,33 @@ Value LiftFreeNames(const Computation& lambda) {
 bool IsAllHere(const Term& term) {
   return term.kind != Kind::kInChild &&
          std::ranges::all_of(term.parts, [](const TermPointer& part) { return IsAllHere(*part); });
+}
+
+bool MayReadClock(const Term& function) {
+  if (function.value.is_computation() && TraitsOf(function.value.computation()).reads_clock) {
+    return true;
+  }
+  return std::ranges::any_of(function.parts,
+                             [](const TermPointer& part) { return MayReadClock(*part); });
+}
+
+CallKeys::Callee Describe(const Term& function, const Term* argument, const RandomKey& key) {
+  CallKeys::Callee callee{.is_intrinsic = !IntrinsicUri(function.value).empty()};
+  const auto add = [&](const Term& term) {
+    if (!term.value.is_computation()) return;
+    callee.identity = Mix(callee.identity, term.value.computation().digest().low);
+    callee.reads_clock = callee.reads_clock || (key.has_simulated_clock() && MayReadClock(term));
+  };
+  if (!callee.is_intrinsic) {
+    add(function);
+  } else if (argument != nullptr) {
+    // An intrinsic takes a function, or a tuple with functions among its elements.
+    add(*argument);
+    if (argument->kind == Kind::kTuple) {
+      for (const TermPointer& element : argument->parts) add(*element);
+    }
+  }
+  return callee;
 }
 
 absl::StatusOr<Value> TakeValue(TermPointer term) {
@@ -235,7 +264,8 @@ TermPointer Evaluator::Call(const TermPointer& function, TermPointer argument) {
 
 TermPointer Evaluator::Apply(const TermPointer& function, TermPointer argument) {
   if (function->kind != Kind::kClosure) {
-    return CallBelow(function, std::move(argument), key_.Derive(calls_++));
+    const RandomKey key = call_keys_.Next(Describe(*function, argument.get(), key_));
+    return CallBelow(function, std::move(argument), key);
   }
   const Computation& computation = function->value.computation();
   const auto& lambda = *computation.As<Computation::Lambda>();

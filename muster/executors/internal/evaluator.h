@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "muster/executors/executor.h"
+#include "muster/executors/internal/call_keys.h"
 #include "muster/executors/internal/calls.h"
 
 namespace muster::internal {
@@ -23,9 +24,9 @@ class Evaluator {
   static constexpr int kMaxDepth = 2000;
   static constexpr int64_t kMaxSteps = 10'000'000;
 
-  Evaluator(Executor& child, const RandomKey& key) : child_(&child), key_(key) {}
+  Evaluator(Executor& child, const RandomKey& key) : child_(&child), key_(key), call_keys_(key) {}
   Evaluator(DirectCaller& direct, const RandomKey& key, const CancelToken& cancel)
-      : direct_(&direct), cancel_(&cancel), key_(key) {}
+      : direct_(&direct), cancel_(&cancel), key_(key), call_keys_(key) {}
 
   static TermPointer FromHandle(Handle handle);
   static TermPointer Failure(absl::Status status);
@@ -58,7 +59,7 @@ class Evaluator {
   DirectCaller* direct_ = nullptr;
   const CancelToken* cancel_ = nullptr;
   const RandomKey key_;
-  uint64_t calls_ = 0;
+  CallKeys call_keys_;
   int64_t steps_ = 0;
 };
 

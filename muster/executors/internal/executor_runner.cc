@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "muster/base/internal/clocks.h"
 #include "muster/base/status.h"
 #include "muster/executors/internal/builtins.h"
 #include "muster/executors/internal/calls.h"
@@ -52,6 +53,8 @@ class ExecutorRunner final : public PassRunner,
   explicit ExecutorRunner(std::shared_ptr<Executor> executor) : executor_(std::move(executor)) {}
 
   Pending<PassResult> Run(Pass pass, const CancelToken& cancel) override try {
+    for (Step& step : pass.steps) step.key = index_.ForWorker(step.key);
+    for (Sink& sink : pass.sinks) sink.key = index_.ForWorker(sink.key);
     std::vector<Sink::Kind> sinks;
     for (const Sink& sink : pass.sinks) sinks.push_back(sink.kind);
     Promise<PassResult> promise;
@@ -152,6 +155,7 @@ class ExecutorRunner final : public PassRunner,
   }
 
   const std::shared_ptr<Executor> executor_;
+  const WorkerIndex index_;
   std::mutex mutex_;
   absl::flat_hash_map<Digest, Sent> sent_;
   RandomKey last_key_;

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "muster/base/internal/clocks.h"
 #include "muster/base/status.h"
 #include "muster/executors/internal/builtins.h"
 #include "muster/executors/internal/calls.h"
@@ -42,8 +43,8 @@ class FederatingExecutor final : public Executor, public MaybePrompt {
                     const CallOptions& options) override {
     const PlacedPointer callee = Open(function);
     const PlacedPointer given = argument ? Open(*argument) : nullptr;
-    absl::StatusOr<PlacedPointer> result =
-        DescribeCall({planner_, at_server_, callee, given, KeyOf(options)});
+    const RandomKey key = WithStepForCohort(KeyOf(options), planner_.cohort().options.num_clients);
+    absl::StatusOr<PlacedPointer> result = DescribeCall({planner_, at_server_, callee, given, key});
     return Make(result.ok() ? *std::move(result) : MakeFailure(result.status()));
   }
 

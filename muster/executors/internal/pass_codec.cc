@@ -5,6 +5,7 @@
 #include <limits>
 #include <utility>
 
+#include "muster/base/internal/clocks.h"
 #include "muster/base/internal/timeline.h"
 #include "muster/base/limits.h"
 #include "muster/base/status.h"
@@ -54,13 +55,21 @@ class Reader {
 };
 
 void AppendKey(const RandomKey& key, std::vector<int64_t>& numbers) {
-  numbers.insert(numbers.end(), {std::bit_cast<int64_t>(key.high), std::bit_cast<int64_t>(key.low),
-                                 std::bit_cast<int64_t>(key.start_time)});
+  numbers.insert(numbers.end(),
+                 {std::bit_cast<int64_t>(key.high), std::bit_cast<int64_t>(key.low),
+                  std::bit_cast<int64_t>(key.start_time), std::bit_cast<int64_t>(key.end_time),
+                  key.clock_step, key.clock_phase, std::bit_cast<int64_t>(key.repeatable)});
 }
 
 RandomKey ReadKey(Reader<int64_t>& numbers) {
-  return {std::bit_cast<uint64_t>(numbers.Next()), std::bit_cast<uint64_t>(numbers.Next()),
-          std::bit_cast<double>(numbers.Next())};
+  constexpr int64_t kMost = std::numeric_limits<uint32_t>::max();
+  return {.high = std::bit_cast<uint64_t>(numbers.Next()),
+          .low = std::bit_cast<uint64_t>(numbers.Next()),
+          .start_time = std::bit_cast<double>(numbers.Next()),
+          .end_time = std::bit_cast<double>(numbers.Next()),
+          .clock_step = static_cast<uint32_t>(numbers.NextUpTo(kMost)),
+          .clock_phase = static_cast<uint32_t>(numbers.NextUpTo(kMost)),
+          .repeatable = std::bit_cast<uint64_t>(numbers.Next())};
 }
 
 bool IsWellFormed(const Step& step, const ClientRange& range) {
@@ -73,7 +82,7 @@ bool IsWellFormed(const Step& step, const ClientRange& range) {
     case Step::Kind::kEval:
       return inputs == 0 && operands == 1;
     case Step::Kind::kMap:
-      return inputs == 1 && operands == 1;
+      return (inputs == 1 || inputs == 2) && operands == 1;
     case Step::Kind::kSelect:
       return inputs == 1 && (operands == 2 || operands == 3);
     case Step::Kind::kZip:
@@ -92,6 +101,7 @@ class PassDecoder {
 
   absl::StatusOr<Pass> Decode() && {
     MUSTER_RETURN_IF_ERROR(ReadRange(own_.Next()));
+    CatchUpWith(numbers_.Next());
     pass_.kept_bytes = static_cast<size_t>(numbers_.Next());
     for (int64_t n = numbers_.NextUpTo(numbers_.remaining()); n > 0; --n) {
       if (!IsWellFormed(pass_.steps.emplace_back(ReadStep()), pass_.range)) return Malformed();
@@ -168,7 +178,8 @@ EncodedPass EncodePass(const Pass& pass) {
   std::vector<Value> shared;
   std::vector<std::string> names;
 
-  std::vector<int64_t> numbers = {static_cast<int64_t>(pass.kept_bytes), std::ssize(pass.steps)};
+  std::vector<int64_t> numbers = {RealMicros(), static_cast<int64_t>(pass.kept_bytes),
+                                  std::ssize(pass.steps)};
   for (const Step& step : pass.steps) {
     numbers.push_back(static_cast<int64_t>(step.kind));
     AppendKey(step.key, numbers);
@@ -207,9 +218,10 @@ absl::StatusOr<Pass> DecodePass(const Value& request) {
   return PassDecoder(request[0], request[1], request[2]).Decode();
 }
 
-// <[threads, then each sink's code and failed client], each sink's message, each sink's value>
+// <[the time, threads, then each sink's code and failed client], each sink's message, each sink's
+// value>
 Value EncodePassResult(PassResult result) {
-  std::vector<int64_t> numbers = {result.threads};
+  std::vector<int64_t> numbers = {RealMicros(), result.threads};
   std::vector<std::string> messages;
   std::vector<Value> values;
   for (SinkResult& sink : result.sinks) {
@@ -231,6 +243,7 @@ absl::StatusOr<PassResult> DecodePassResult(Value encoded, const std::vector<Sin
   std::vector<Value> values = std::move(parts[2]).TakeParts();
   Reader<int64_t> numbers(parts[0].tensor().values<int64_t>());
   Reader<std::string> messages(parts[1].tensor().values<std::string>());
+  CatchUpWith(numbers.Next());
   PassResult result{.threads = std::max<int64_t>(1, numbers.NextUpTo(kMostThreads))};
   for (size_t i = 0; i < sinks.size(); ++i) {
     const auto code = static_cast<absl::StatusCode>(

@@ -11,7 +11,7 @@ namespace muster::internal {
 // The intrinsic that runs a pass. Its argument is <outline, <shared...>, own>, and each of those
 // values is wrapped at all clients, which keeps the executors on the way from looking inside. The
 // number is the version of this encoding; a worker that lacks it refuses the call by name.
-inline constexpr std::string_view kPassUri = "muster_pass_v1";
+inline constexpr std::string_view kPassUri = "muster_pass_v2";
 
 struct EncodedPass {
   Value outline;              // Steps, sinks and keys.

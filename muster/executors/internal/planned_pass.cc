@@ -5,6 +5,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "muster/base/status.h"
+#include "muster/executors/internal/computation_traits.h"
 #include "muster/executors/internal/post_order.h"
 #include "muster/executors/observer.h"
 
@@ -37,6 +38,18 @@ absl::StatusOr<std::vector<Value>> ValuesOf(const std::vector<CellPointer>& cell
     MUSTER_ASSIGN_OR_RETURN(values.emplace_back(), *cell->result());
   }
   return values;
+}
+
+// Whether the recipe's own work may read the real clock, and so give other members each time that
+// it runs. A function that does not exist yet may.
+bool MayReadRealClock(const Recipe& recipe) {
+  if (recipe.key.has_simulated_clock()) return false;
+  return std::ranges::any_of(recipe.operands, [&](const CellPointer& operand) {
+    const absl::StatusOr<Value>* const value = operand->result();
+    if (value == nullptr)
+      return recipe.kind == Step::Kind::kEval || recipe.kind == Step::Kind::kMap;
+    return value->ok() && TraitsOf(**value).reads_clock;
+  });
 }
 
 class Preparer {
@@ -76,6 +89,7 @@ class Preparer {
     int64_t references = 1;  // From within this pass, with the one in `recipes_`.
     bool needed = false;
     bool costs_work = false;
+    bool unrepeatable = false;  // Running it again, from what is kept, could give other members.
     int step = -1;
   };
 
@@ -112,7 +126,9 @@ class Preparer {
                       recipe->kind != Step::Kind::kZip;
     Step& step = out_.pass.steps.emplace_back(
         Step{recipe->kind, {}, *ValuesOf(recipe->operands), recipe->names, recipe->key});
+    here.unrepeatable = MayReadRealClock(*recipe);
     for (const RecipePointer& input : recipe->inputs) {
+      here.unrepeatable |= state(input).unrepeatable;
       step.inputs.push_back(state(input).step);
       here.costs_work |= state(input).costs_work;
     }
@@ -122,7 +138,11 @@ class Preparer {
     // Any other owner is a handle, or a recipe or sink that will run later.
     if (here.costs_work && recipe.use_count() > here.references) {
       out_.kept.emplace_back(recipe, static_cast<int>(out_.pass.sinks.size()));
-      out_.pass.sinks.push_back({.kind = Sink::Kind::kKeep, .step = here.step});
+      // A kKeep sink gives up when it holds too much, which is only right if the work can be
+      // redone.
+      const bool must_keep = std::exchange(here.unrepeatable, false);
+      out_.pass.sinks.push_back(
+          {.kind = must_keep ? Sink::Kind::kCollect : Sink::Kind::kKeep, .step = here.step});
     }
   }
 
@@ -186,8 +206,12 @@ Pending<Value> RunPass(const std::shared_ptr<Cohort>& cohort, const std::vector<
 void DefinePass(const std::shared_ptr<Cohort>& cohort, std::vector<PendingSink> sinks) {
   std::vector<CellPointer> inputs;
   std::vector<CellPointer> results;
-  for (const RecipePointer& recipe : RecipesOf(sinks)) {
+  const std::vector<RecipePointer> recipes = RecipesOf(sinks);
+  for (const RecipePointer& recipe : recipes) {
     inputs.insert(inputs.end(), recipe->operands.begin(), recipe->operands.end());
+    // If the two passes ran side by side, each would read the clock for the same members.
+    CellPointer earlier = recipe->last_pass.lock();
+    if (earlier && MayReadRealClock(*recipe)) inputs.push_back(std::move(earlier));
   }
   for (PendingSink& sink : sinks) {
     inputs.insert(inputs.end(), sink.operands.begin(), sink.operands.end());
@@ -202,6 +226,7 @@ void DefinePass(const std::shared_ptr<Cohort>& cohort, std::vector<PendingSink> 
         return RunPass(cohort, sinks, outcome, cancel);
       },
       Cell::OnFailedInput::kProceed);
+  for (const RecipePointer& recipe : recipes) recipe->last_pass = pass;
   for (size_t i = 0; i < results.size(); ++i) {
     results[i]->Define({pass}, [outcome, i](const std::vector<Value>&, const CancelToken&) {
       return Pending<Value>(outcome->values[i]);

@@ -26,6 +26,7 @@ struct Recipe {
   Names names;
   RandomKey key;
   bool unreported_broadcast = false;
+  std::weak_ptr<Cell> last_pass;  // The latest pass that was defined with this recipe in it.
   BacklogEntry entry;
 };
 

@@ -33,12 +33,20 @@ absl::StatusOr<Sequence> ExpectSequence(const Value& value, std::string_view uri
   return InvalidArgument(uri, " takes a sequence, but got ", Quote(value.ToString()));
 }
 
+// Calls a function for the next element, with draws of its own and on the intrinsic's clock.
+absl::StatusOr<Value> CallForElement(DirectCaller& caller, const Value& function, Value argument,
+                                     RunContext& run) {
+  absl::StatusOr<Value> result = CallDirectly(caller, function, std::move(argument),
+                                              run.clock.Lend(run.NextRandomKey()), run.cancel);
+  run.clock.TakeBack();
+  return result;
+}
+
 absl::StatusOr<Value> Reduce(const Sequence& sequence, Value state, const Value& step,
                              DirectCaller& caller, RunContext& run) {
   MUSTER_RETURN_IF_ERROR(ForEachElement(sequence, kAll, run, [&](Value element) -> absl::Status {
     Value pair = TupleOf(std::move(state), std::move(element));
-    MUSTER_ASSIGN_OR_RETURN(
-        state, CallDirectly(caller, step, std::move(pair), run.NextRandomKey(), run.cancel));
+    MUSTER_ASSIGN_OR_RETURN(state, CallForElement(caller, step, std::move(pair), run));
     return absl::OkStatus();
   }));
   return state;
@@ -67,9 +75,8 @@ absl::StatusOr<Value> MapNow(const Value& function, const Sequence& sequence, co
   std::vector<Value> elements;
   size_t bytes = 0;
   MUSTER_RETURN_IF_ERROR(ForEachElement(sequence, kAll, run, [&](Value element) -> absl::Status {
-    MUSTER_ASSIGN_OR_RETURN(
-        elements.emplace_back(),
-        CallDirectly(caller, function, std::move(element), run.NextRandomKey(), run.cancel));
+    MUSTER_ASSIGN_OR_RETURN(elements.emplace_back(),
+                            CallForElement(caller, function, std::move(element), run));
     bytes += elements.back().MemorySize();
     if (bytes <= kMostBytes) return absl::OkStatus();
     return ResourceExhausted(

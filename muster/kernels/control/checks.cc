@@ -69,12 +69,19 @@ absl::StatusOr<Kernel> MakeEnsureShape(NodeInfo& node) {
   };
 }
 
-// Whatever stream the graph asks for, the text goes to the log: a graph writes no files.
+// Whatever stream the graph asks for, the text goes to the log.
 absl::Status Print(KernelContext& context) {
   MUSTER_ASSIGN_OR_RETURN(const std::string text,
                           ReadScalar<std::string>(context.input(0), "the text"));
   LogInfo("print: ", text);
   return absl::OkStatus();
+}
+
+absl::StatusOr<Kernel> MakePrint(NodeInfo& node) {
+  const auto stream = node.Get<std::string>("output_stream", "stderr");
+  if (!stream.starts_with("file://")) return Kernel(Print);
+  return Unimplemented("a graph may not write files, so it cannot print to ", Quote(stream),
+                       "; leave out output_stream");
 }
 
 // The older op, which passes its first input on. `first_n` counts the lines of all clients
@@ -99,12 +106,8 @@ absl::Status ToBool(KernelContext& context) {
   return SetResult(context, Cast(x, DType::kBool));
 }
 
-// The call's start, plus under a second. TFF seeds noise from the microseconds, so each reading of
-// each client differs.
 absl::Status Timestamp(KernelContext& context) {
-  const RandomKey key = context.run().NextRandomKey();
-  const double offset = static_cast<double>(key.low >> 11) * 0x1p-53;
-  return SetResult(context, Tensor::Scalar(key.start_time + offset));
+  return SetResult(context, Tensor::Scalar(context.run().clock.Read()));
 }
 
 }  // namespace
@@ -117,7 +120,7 @@ void AddCheckOps(OpTable& ops) {
   ops.Add("ToBool", "input -> output", ToBool);
   ops.Add("Print", "input, data* -> output", MakePrintAndPass, kStateful);
   ops.Add("EnsureShape", "input -> output", MakeEnsureShape);
-  ops.Add("PrintV2", "input ->", Print, kStateful);
+  ops.Add("PrintV2", "input ->", MakePrint, kStateful);
   ops.Add("Timestamp", "-> ts", Timestamp, kStateful);
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 
+#include "muster/engine/internal/seeded_streams.h"
 #include "muster/kernels/data/data_ops.h"
 #include "muster/kernels/data/stage.h"
 #include "muster/kernels/internal/arguments.h"
@@ -22,6 +23,11 @@ absl::StatusOr<std::vector<StagePtr>> ReadStages(const KernelContext& context, i
 // A pass over each of several inputs.
 struct Cursors : std::vector<Cursor> {
   Cursors(const std::vector<StagePtr>& inputs) : vector(inputs.begin(), inputs.end()) {}
+
+  absl::StatusOr<bool> Next(size_t index, RunContext& run, Element& element) {
+    const ReadingInput reading(run, index);
+    return (*this)[index].Next(run, element);
+  }
 };
 
 bool IsShuffle(const Stage& stage) {
@@ -59,9 +65,14 @@ struct ConcatenatePass {
   StagePtr second;
 
   absl::StatusOr<bool> Next(RunContext& run, Element& element) {
-    MUSTER_ASSIGN_OR_RETURN(const bool more, input.Next(run, element));
+    MUSTER_ASSIGN_OR_RETURN(const bool more, Read(run, element));
     if (more || second == nullptr) return more;
     input = Cursor(std::exchange(second, nullptr));
+    return Read(run, element);
+  }
+
+  absl::StatusOr<bool> Read(RunContext& run, Element& element) {
+    const ReadingInput reading(run, second != nullptr ? 0 : 1);
     return input.Next(run, element);
   }
 };
@@ -86,8 +97,8 @@ struct ZipPass {
     element.clear();
     // Every input takes its step even after one has failed, so that they stay in line.
     absl::Status status;
-    for (Cursor& input : inputs) {
-      const absl::StatusOr<bool> more = input.Next(run, part);
+    for (size_t index = 0; index < inputs.size(); ++index) {
+      const absl::StatusOr<bool> more = inputs.Next(index, run, part);
       status.Update(more.status());
       if (!more.ok()) continue;
       if (!*more) return status.ok() ? more : status;
@@ -122,7 +133,7 @@ struct ChoicePass {
       if (index < 0 || index >= std::ssize(inputs)) {
         return InvalidArgument("there is no dataset ", index, " among ", inputs.size());
       }
-      MUSTER_ASSIGN_OR_RETURN(const bool more, inputs[index].Next(run, element));
+      MUSTER_ASSIGN_OR_RETURN(const bool more, inputs.Next(index, run, element));
       if (more || stop_on_empty || std::ranges::all_of(inputs, &Cursor::ended)) return more;
     }
   }

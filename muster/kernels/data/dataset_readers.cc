@@ -3,6 +3,7 @@
 #include <iterator>
 #include <utility>
 
+#include "muster/engine/internal/seeded_streams.h"
 #include "muster/kernels/data/data_ops.h"
 #include "muster/kernels/data/declared_outputs.h"
 #include "muster/kernels/data/generator_stage.h"
@@ -18,6 +19,9 @@ namespace {
 // a step allocates nothing here.
 absl::Status Reduce(RunContext& run, Iterator& input, const StageFunction& function,
                     std::vector<Tensor>& state) {
+  // Inside a dataset's transformation, TensorFlow starts the body's seeded ops again each time.
+  SeededStreams replayed;
+  const UsingStreams streams(run, run.seeded_streams != nullptr ? &replayed : nullptr);
   Element element;
   while (true) {
     MUSTER_ASSIGN_OR_RETURN(const bool more, input.Next(run, element));

@@ -35,8 +35,8 @@ absl::StatusOr<Kernel> LoadIterator(NodeInfo& node) {
 }
 
 absl::StatusOr<Kernel> LoadOneShot(NodeInfo& node) {
-  StageFunction factory;
-  MUSTER_ASSIGN_OR_RETURN(factory.plan, node.CompileFunction("dataset_factory"));
+  MUSTER_ASSIGN_OR_RETURN(const std::shared_ptr<const Plan> factory,
+                          node.CompileFunction("dataset_factory"));
   // Nodes of different functions may have one name.
   const std::string kind =
       node.Get<std::string>("shared_name", "").empty()
@@ -47,7 +47,8 @@ absl::StatusOr<Kernel> LoadOneShot(NodeInfo& node) {
         MUSTER_ASSIGN_OR_RETURN(IteratorPtr iterator, FindIterator(context.run(), name, type));
         if (!iterator->initialized()) {
           std::vector<Tensor> made;
-          MUSTER_RETURN_IF_ERROR(factory.Call(context.run(), made));
+          const StageFunction function{.plan = factory, .node = context.run().node};
+          MUSTER_RETURN_IF_ERROR(function.Call(context.run(), made));
           if (made.size() != 1)
             return InvalidArgument("expected a dataset, but got ", made.size(), " tensors");
           MUSTER_ASSIGN_OR_RETURN(const StagePtr dataset, ReadStage(made[0]));

@@ -57,7 +57,7 @@ struct InterleavePass {
     if (!more) return absl::OkStatus();
     if (scratch.size() != 1) return InvalidArgument("the function must give one dataset");
     MUSTER_ASSIGN_OR_RETURN(const StagePtr stage, ReadStage(scratch[0]));
-    cycle[place] = stage->Iterate();
+    cycle[place] = stage->IterateWithin();
     ++open;
     return absl::OkStatus();
   }

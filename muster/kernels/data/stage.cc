@@ -4,6 +4,7 @@
 
 #include "muster/base/internal/memory_limit.h"
 #include "muster/base/limits.h"
+#include "muster/engine/internal/seeded_streams.h"
 #include "muster/kernels/data/variants.h"
 #include "muster/kernels/internal/arguments.h"
 #include "muster/values/internal/dispatch.h"
@@ -16,13 +17,15 @@ constexpr int kStagesPerLevel = 32;
 
 class OutermostPass final : public Iterator {
  public:
-  OutermostPass(const Stage& stage, int levels) : cursor_(stage), levels_(levels) {}
+  OutermostPass(const Stage& stage, int levels, bool is_iterator)
+      : cursor_(stage), levels_(levels), is_iterator_(is_iterator) {}
 
   absl::StatusOr<bool> Next(RunContext& run, Element& element) override {
     if (run.depth + levels_ > GetLimits().max_call_depth) {
       return ResourceExhausted(
           "datasets and functions lie too deep inside one another (max-call-depth)");
     }
+    const UsingStreams streams(run, is_iterator_ ? &streams_ : run.seeded_streams);
     const int outer = std::exchange(run.depth, run.depth + levels_);
     absl::StatusOr<bool> more = UnderMemoryLimit([&] { return cursor_.Next(run, element); });
     run.depth = outer;
@@ -32,6 +35,8 @@ class OutermostPass final : public Iterator {
  private:
   Cursor cursor_;
   int levels_;
+  bool is_iterator_;  // If not, it is a part of another stage's pass.
+  SeededStreams streams_;
 };
 
 struct ListPass {
@@ -99,7 +104,12 @@ Stage::~Stage() {
 }
 
 std::unique_ptr<Iterator> Stage::Iterate() const {
-  return std::make_unique<OutermostPass>(*this, 1 + depth_ / kStagesPerLevel);
+  return std::make_unique<OutermostPass>(*this, 1 + depth_ / kStagesPerLevel, /*is_iterator=*/true);
+}
+
+std::unique_ptr<Iterator> Stage::IterateWithin() const {
+  return std::make_unique<OutermostPass>(*this, 1 + depth_ / kStagesPerLevel,
+                                         /*is_iterator=*/false);
 }
 
 void Stage::Rewind() const {

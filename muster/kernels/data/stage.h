@@ -70,6 +70,9 @@ class Stage final : public Dataset {
   ~Stage() override;
 
   std::unique_ptr<Iterator> Iterate() const override;
+  // Iterate, for a stage that reads this one as a part of its own pass. Seeded ops then go on from
+  // where that iterator has them, and do not start again.
+  std::unique_ptr<Iterator> IterateWithin() const;
   bool endless() const override { return cardinality() == kEndless && !behavior_.may_end; }
   absl::StatusOr<Sequence> ToSequence(std::optional<Type> element_type) const override;
 
@@ -93,7 +96,8 @@ class Stage final : public Dataset {
 absl::StatusOr<StagePtr> ReadStage(const Tensor& tensor);
 
 // A stage's pass over one of its inputs. Every step checks for cancellation, and the end is final.
-// A dataset that is met only at run time is read through Stage::Iterate, which bounds the stack.
+// A dataset that is met only at run time is read through Stage::IterateWithin, which bounds the
+// stack.
 class Cursor {
  public:
   Cursor() = default;  // At its end.

@@ -1,7 +1,9 @@
 #include "muster/kernels/data/stage_function.h"
 
 #include <algorithm>
+#include <utility>
 
+#include "muster/base/digest.h"
 #include "muster/kernels/internal/arguments.h"
 
 namespace muster::internal {
@@ -28,7 +30,9 @@ absl::Status StageFunction::Call(RunContext& run, std::vector<Tensor>& tensors) 
   const size_t arguments = tensors.size();
   const size_t results = plan->num_results();
   tensors.resize(std::max(arguments, results));
+  const uint64_t reader = std::exchange(run.node, node);
   absl::Status status = plan->Run(run, {tensors.data(), arguments}, {tensors.data(), results});
+  run.node = reader;
   tensors.resize(status.ok() ? results : 0);
   return status;
 }
@@ -49,6 +53,7 @@ absl::StatusOr<UnboundFunction> UnboundFunction::Load(NodeInfo& node, std::strin
                                                       int first_input) {
   UnboundFunction out;
   MUSTER_ASSIGN_OR_RETURN(out.plan_, node.CompileFunction(function));
+  out.attr_hash_ = Digest::Of(function, HashFunction::kXxh3).low;
   out.first_input_ = first_input;
   out.end_input_ = first_input + CountTypes(node, captured_types);
   return out;

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "muster/base/internal/mix.h"
 #include "muster/engine/internal/plan.h"
 #include "muster/kernels/data/stage.h"
 
@@ -14,6 +15,8 @@ namespace muster::internal {
 struct StageFunction {
   std::shared_ptr<const Plan> plan;
   std::vector<Tensor> captured;
+  // Its nodes' names start from this, so their draws do not depend on which node reads the dataset.
+  uint64_t node = 0;
 
   // Replaces the arguments with the results. They are moved, so it can work in place.
   absl::Status Call(RunContext& run, std::vector<Tensor>& tensors) const;
@@ -32,7 +35,8 @@ class UnboundFunction {
                                               std::string_view captured_types, int first_input);
 
   StageFunction Bind(const KernelContext& context) const {
-    return {plan_, CopyInputs(context, first_input_, end_input_)};
+    return {plan_, CopyInputs(context, first_input_, end_input_),
+            Mix(context.run().node, attr_hash_)};
   }
 
   // The input after the captured ones.
@@ -40,6 +44,7 @@ class UnboundFunction {
 
  private:
   std::shared_ptr<const Plan> plan_;
+  uint64_t attr_hash_ = 0;  // Tells apart the functions of one node.
   int first_input_ = 0;
   int end_input_ = 0;
 };

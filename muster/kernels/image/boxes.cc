@@ -84,9 +84,10 @@ struct Cropper {
                             ReadScalar<float>(context.input(2), "min_object_covered"));
     if (!(covered >= 0))
       return InvalidArgument("min_object_covered must not be negative, but is ", covered);
-    MUSTER_ASSIGN_OR_RETURN(Philox stream, context.num_inputs() > 3
-                                               ? StreamFromSeed(context.input(3))
-                                               : seeds.NextStream(context.run()));
+    MUSTER_ASSIGN_OR_RETURN(Philox stream,
+                            context.num_inputs() > 3
+                                ? StreamFromSeed(context.input(3))
+                                : seeds.NextStream(context.run(), /*blocks=*/attempts));
     for (int attempt = 0; attempt < attempts && image.Area() > 0 && areas[0] <= areas[1];
          ++attempt) {
       MUSTER_RETURN_IF_ERROR(context.CheckCancelled());

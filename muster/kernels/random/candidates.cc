@@ -1,8 +1,10 @@
 // Draws of the classes that a sampled softmax or a noise-contrastive loss compares with.
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <numeric>
+#include <span>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -22,15 +24,63 @@ absl::Status ExpectTrueClasses(const Tensor& classes, int64_t num_true) {
                          classes.TypeString());
 }
 
+// A number below `count`. Words that would favour the low ones are drawn again.
+template <typename Bits>
+Bits DrawBelow(Bits count, Philox& stream) {
+  const auto next = [&] {
+    Bits bits = stream.NextWord();
+    if constexpr (sizeof(Bits) == 8) bits |= Bits{stream.NextWord()} << 32;
+    return bits;
+  };
+  const Bits least = std::has_single_bit(count) ? 0 : std::numeric_limits<Bits>::max() % count + 1;
+  Bits bits = next();
+  while (bits < least) bits = next();
+  return bits % count;
+}
+
+// Walker's alias method: a slot is chosen evenly, and gives its own class or one other.
+struct AliasSlot {
+  float own_chance = 1;
+  int64_t alias = 0;
+};
+
+// Vose's construction (1991), which fills each slot that is under its share from one that is over.
+std::vector<AliasSlot> MakeAliasSlots(std::span<const float> weights, double total) {
+  std::vector<double> shares;
+  std::vector<int64_t> under;
+  std::vector<int64_t> over;
+  for (const float weight : weights) {
+    const double share = weight * static_cast<double>(weights.size()) / total;
+    (share < 1 ? under : over).push_back(std::ssize(shares));
+    shares.push_back(share);
+  }
+  std::vector<AliasSlot> slots(weights.size());
+  while (!under.empty() && !over.empty()) {
+    const int64_t filled = under.back();
+    const int64_t giver = over.back();
+    under.pop_back();
+    over.pop_back();
+    slots[filled] = {static_cast<float>(shares[filled]), giver};
+    shares[giver] -= 1 - shares[filled];
+    (shares[giver] < 1 ? under : over).push_back(giver);
+  }
+  return slots;
+}
+
 struct Classes {
   enum class Kind : uint8_t { kUniform, kLogUniform, kWeighted };
 
-  // `unit` is from 0 up to 1.
-  int64_t Draw(double unit) const {
+  // Spends the stream's words as TensorFlow does.
+  int64_t Draw(Philox& stream) const {
+    if (kind == Kind::kUniform) return static_cast<int64_t>(DrawBelow<uint64_t>(count, stream));
+    const uint32_t word = stream.NextWord();
+    if (kind == Kind::kWeighted) {
+      const int64_t slot = DrawBelow(static_cast<uint32_t>(count), stream);
+      const float unit = static_cast<float>(word & 0x7FFFFF) * 0x1p-23F;
+      return unit < slots[slot].own_chance ? slot : slots[slot].alias;
+    }
     const auto size = static_cast<double>(count);
-    if (kind == Kind::kWeighted)
-      return std::ranges::upper_bound(totals, unit * totals.back()) - totals.begin();
-    const double place = kind == Kind::kUniform ? unit * size : std::expm1(unit * std::log1p(size));
+    const double place = std::expm1(UnitDouble(word, stream.NextWord()) * std::log1p(size));
     return place < size ? static_cast<int64_t>(place) : count - 1;
   }
 
@@ -46,6 +96,7 @@ struct Classes {
   Kind kind;
   int64_t count;
   std::vector<double> totals;  // The running sums of the weights.
+  std::vector<AliasSlot> slots;
 };
 
 // Gives how many classes have any weight.
@@ -60,17 +111,19 @@ absl::StatusOr<int64_t> ReadWeights(NodeInfo& node, Classes& classes) {
     return InvalidArgument(reserved, " reserved ids and ", unigrams.size(),
                            " unigrams do not make ", classes.count);
   }
-  const double distortion = node.Get("distortion", 1.0F);
+  const float distortion = node.Get("distortion", 1.0F);
   classes.totals.assign(reserved, 0);
+  std::vector<float> weights(reserved);
   double total = 0;
   int64_t possible = 0;
   for (const float unigram : unigrams) {
-    const double weight = std::pow(unigram, distortion);
+    const float weight = weights.emplace_back(std::pow(unigram, distortion));
     if (!(weight >= 0) || !std::isfinite(total + weight))
       return InvalidArgument("a class cannot have the weight ", weight);
     possible += total + weight > total ? 1 : 0;
     classes.totals.push_back(total += weight);
   }
+  if (possible > 0) classes.slots = MakeAliasSlots(weights, total);
   return possible;
 }
 
@@ -90,13 +143,13 @@ struct CandidateSampler {
   absl::Status operator()(KernelContext& context) const {
     MUSTER_RETURN_IF_ERROR(ExpectTrueClasses(context.input(0), num_true));
     MUSTER_ASSIGN_OR_RETURN(Tensor sampled, Tensor::Allocate(DType::kInt64, {num_sampled}));
-    Philox stream = seeds.NextStream(context.run());
+    constexpr uint64_t kBlocksPerCandidate = 512;
+    Philox stream = seeds.NextStream(context.run(), num_sampled * kBlocksPerCandidate);
     absl::flat_hash_set<int64_t> seen;
     int64_t draws = 0;
     for (int64_t count = 0; count < num_sampled; ++draws) {
       MUSTER_RETURN_IF_ERROR(context.CheckCancelled());
-      const uint32_t high = stream.NextWord();
-      const int64_t id = classes.Draw(UnitDouble(high, stream.NextWord()));
+      const int64_t id = classes.Draw(stream);
       if (!unique || seen.insert(id).second) sampled.mutable_data<int64_t>()[count++] = id;
     }
     return SetResults(context, {sampled, ExpectedCounts(context.input(0), draws),

@@ -136,8 +136,6 @@ absl::StatusOr<Shape> SampleShape(const Draw& draw, const Shape& parameters) {
   return shape;
 }
 
-constexpr uint64_t kBlocksPerSample = 256;
-
 // `sample` is given the index of its parameters, and its place in TensorFlow's order of drawing.
 absl::StatusOr<Tensor> SampleInOrder(const Draw& draw, const Tensor& parameters, DType dtype,
                                      absl::FunctionRef<double(int64_t, int64_t)> sample) {

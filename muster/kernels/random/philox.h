@@ -18,6 +18,10 @@ class Philox {
   static constexpr int kBlockWords = 4;
   using Block = std::array<uint32_t, kBlockWords>;
 
+  static constexpr uint64_t BlocksFor(uint64_t words) {
+    return (words + kBlockWords - 1) / kBlockWords;
+  }
+
   Philox(uint64_t key, absl::uint128 counter) : key_(key), counter_(counter) {}
 
   // The stream of a dataset op, such as a shuffle, with the inputs `seed` and `seed2`.

@@ -30,6 +30,11 @@ absl::StatusOr<Tensor> Shuffle(const Draw& draw) {
   return out;
 }
 
+// One word for each row but the last.
+uint64_t ReserveForShuffle(const Draw& /*draw*/, const Tensor& output) {
+  return output.size() <= 1 ? 0 : Philox::BlocksFor(output.dim(0) - 1);
+}
+
 // Replaces logits with the running sums of their weights. One that is not finite weighs nothing.
 void Accumulate(std::span<double> logits) {
   double largest = std::numeric_limits<double>::lowest();
@@ -75,13 +80,20 @@ absl::StatusOr<Tensor> DrawClasses(const Draw& draw) {
   return Cast(std::move(out), draw.dtype);
 }
 
+// Each row's samples are rounded up to whole blocks, and count twice for logits of float64.
+uint64_t ReserveForClasses(const Draw& draw, const Tensor& output) {
+  const uint64_t samples = Philox::BlocksFor(output.dim(1)) * Philox::kBlockWords;
+  const uint64_t words = draw.parameter(0).dtype() == DType::kFloat64 ? 2 : 1;
+  return output.dim(0) * samples * words * kBlocksPerSample;
+}
+
 }  // namespace
 
 void AddSelectionOps(OpTable& ops) {
   constexpr DTypeAttr kClasses = {"output_dtype", DType::kInt64};
-  AddRandomOp(ops, "RandomShuffle", "value", Shuffle);
+  AddRandomOp(ops, "RandomShuffle", "value", Shuffle, {}, ReserveForShuffle);
   AddRandomOp(ops, "StatelessShuffle", "value, key, counter, alg", Shuffle);
-  AddRandomOp(ops, "Multinomial", "logits, num_samples", DrawClasses, kClasses);
+  AddRandomOp(ops, "Multinomial", "logits, num_samples", DrawClasses, kClasses, ReserveForClasses);
   AddRandomOp(ops, "StatelessMultinomial", "logits, num_samples, seed", DrawClasses, kClasses);
 }
 

@@ -1,9 +1,12 @@
 #include "muster/kernels/random/streams.h"
 
+#include <memory>
 #include <utility>
 
 #include "absl/strings/str_split.h"
+#include "muster/engine/internal/device.h"
 #include "muster/engine/internal/run_context.h"
+#include "muster/engine/internal/seeded_streams.h"
 #include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/internal/variable.h"
 
@@ -74,7 +77,7 @@ StreamInputs FindStreamInputs(std::string_view inputs) {
 
 absl::StatusOr<Philox> OpenStream(KernelContext& context, StreamInputs inputs,
                                   const NodeSeeds& seeds) {
-  if (inputs.count == 0) return seeds.NextStream(context.run());
+  if (inputs.count == 0) return seeds.NextStream(context.run(), /*blocks=*/0);
   if (inputs.count == 1) return StreamFromSeed(context.input(inputs.first));
   return StreamFromKey(context.input(inputs.first), context.input(inputs.first + 1),
                        context.input(inputs.first + 2));
@@ -94,7 +97,6 @@ absl::StatusOr<Philox> StreamFromSeed(const Tensor& seed) {
 absl::StatusOr<Philox> TakeFromGenerator(const Tensor& handle, const Tensor& algorithm,
                                          uint64_t samples) {
   constexpr int64_t kStateSize = 3;
-  constexpr uint64_t kBlocksPerSample = 256;
   MUSTER_RETURN_IF_ERROR(ExpectPhilox(algorithm));
   MUSTER_ASSIGN_OR_RETURN(Variable* const variable, InitializedVariable(handle));
   Tensor& state = variable->value;
@@ -113,20 +115,45 @@ absl::StatusOr<Philox> TakeFromGenerator(const Tensor& handle, const Tensor& alg
 NodeSeeds::NodeSeeds(NodeInfo& node)
     : seed_(node.Get<int64_t>("seed", 0)), seed2_(node.Get<int64_t>("seed2", 0)) {}
 
-Philox NodeSeeds::NextStream(RunContext& run) const {
-  return Philox::FromKey(run.NextRandomKey().Derive(seed_).Derive(seed2_));
+uint64_t* NodeSeeds::FindPosition(RunContext& run) const {
+  if (!seeded()) return nullptr;
+  if (run.seeded_streams != nullptr) return &run.seeded_streams->PositionOf(run.node);
+  if (run.site.device == nullptr) return nullptr;
+  // Nothing else has this name, so the object is of the right kind.
+  const auto streams = run.site.device->session_resources.FindOrCreate<SeededStreams>(
+      "seeded streams", std::make_shared<SeededStreams>);
+  return &(*streams)->PositionOf(run.node);
+}
+
+Philox NodeSeeds::NextStream(RunContext& run, uint64_t blocks) const {
+  if (!seeded()) return Philox::FromKey(run.NextRandomKey());
+  if (uint64_t* const position = FindPosition(run)) {
+    return Philox::FromSeeds(seed_, seed2_).Skipped(std::exchange(*position, *position + blocks));
+  }
+  const RandomKey seeds{static_cast<uint64_t>(seed_), static_cast<uint64_t>(seed2_)};
+  return Philox::FromKey(seeds.Derive(run.key.repeatable).Derive(run.NextStep()));
+}
+
+void NodeSeeds::Reserve(RunContext& run, uint64_t blocks) const {
+  if (uint64_t* const position = FindPosition(run)) *position += blocks;
+}
+
+uint64_t ReserveForEachSample(const Draw& /*draw*/, const Tensor& output) {
+  return output.size() * kBlocksPerSample;
 }
 
 void AddRandomOp(OpTable& ops, std::string name, std::string_view inputs, Sampler sampler,
-                 DTypeAttr dtype) {
+                 DTypeAttr dtype, Reservation reservation) {
   const StreamInputs source = FindStreamInputs(inputs);
   const bool stateful = source.count == 0;
   const KernelFactory factory = [=](NodeInfo& node) -> absl::StatusOr<Kernel> {
     return [=, seeds = NodeSeeds(node),
             output = node.Get(dtype.name, dtype.fallback)](KernelContext& context) {
       MUSTER_ASSIGN_OR_RETURN(const Philox stream, OpenStream(context, source, seeds));
-      return SetResult(context,
-                       sampler({context, stream, output, stateful, source.first, source.count}));
+      const Draw draw{context, stream, output, stateful, source.first, source.count};
+      MUSTER_ASSIGN_OR_RETURN(Tensor samples, sampler(draw));
+      if (stateful) seeds.Reserve(context.run(), reservation(draw, samples));
+      return SetResult(context, std::move(samples));
     };
   };
   ops.Add(std::move(name), Concat(inputs, " -> output"), factory,

@@ -18,15 +18,28 @@ absl::StatusOr<Philox> StreamFromSeed(const Tensor& seed);
 absl::StatusOr<Philox> TakeFromGenerator(const Tensor& handle, const Tensor& algorithm,
                                          uint64_t samples);
 
-// The part of a stateful op's stream that comes from its `seed` and `seed2` attributes.
+// Where a stateful op gets its streams, given its `seed` and `seed2` attributes.
+//
+// Without seeds, a stream follows from the call's key, the node and its step. With seeds it follows
+// from them and the step, and not from the node. It is then TensorFlow's stream in a dataset's
+// transformations and in a cluster session. Elsewhere it also follows the invocation and the
+// client.
 class NodeSeeds {
  public:
   explicit NodeSeeds(NodeInfo& node);
 
-  // A stream that no other draw is given.
-  Philox NextStream(RunContext& run) const;
+  // The stream for this run of the node, for which TensorFlow sets aside so many blocks.
+  Philox NextStream(RunContext& run, uint64_t blocks) const;
+
+  // Sets aside more blocks for the stream that the node has just been given.
+  void Reserve(RunContext& run, uint64_t blocks) const;
 
  private:
+  bool seeded() const { return seed_ != 0 || seed2_ != 0; }
+
+  // The node's place in TensorFlow's stream; null if it does not draw from that.
+  uint64_t* FindPosition(RunContext& run) const;
+
   int64_t seed_;
   int64_t seed2_;
 };
@@ -48,6 +61,13 @@ struct Draw {
 
 using Sampler = absl::StatusOr<Tensor> (*)(const Draw&);
 
+// How many blocks of its stream TensorFlow sets aside for a run of a stateful op with this output.
+using Reservation = uint64_t (*)(const Draw&, const Tensor& output);
+
+// That of most ops, which is enough for a sample that takes many tries.
+inline constexpr uint64_t kBlocksPerSample = 256;
+uint64_t ReserveForEachSample(const Draw& draw, const Tensor& output);
+
 // The attribute that holds the output's dtype, and its default.
 struct DTypeAttr {
   std::string_view name = "dtype";
@@ -58,7 +78,7 @@ struct DTypeAttr {
 // it. If one is named "key", it comes from that and the next two, "counter" and "alg". Otherwise
 // the op is stateful.
 void AddRandomOp(OpTable& ops, std::string name, std::string_view inputs, Sampler sampler,
-                 DTypeAttr dtype = {});
+                 DTypeAttr dtype = {}, Reservation reservation = ReserveForEachSample);
 
 void AddStreamOps(OpTable& ops);
 void AddShapedSamplerOps(OpTable& ops);

@@ -70,7 +70,13 @@ struct Queue final : NamedObject {
   }
 
   Element Pop() {
-    if (shuffler) std::swap(elements.front(), elements[shuffler->NextWord() % size()]);
+    if (shuffler) {
+      // The last element fills the gap, as in TensorFlow, so that a seed gives its order.
+      std::swap(elements.back(), elements[shuffler->NextWord() % size()]);
+      Element element = std::move(elements.back());
+      elements.pop_back();
+      return element;
+    }
     Element element = std::move(elements.front());
     elements.pop_front();
     return element;
@@ -151,7 +157,7 @@ absl::StatusOr<Kernel> MakeQueue(NodeInfo& node) {
           queue->type = type;
           queue->per_call = name.per_call();
           if (kDiscipline == Discipline::kShuffle)
-            queue->shuffler = seeds.NextStream(context.run());
+            queue->shuffler = seeds.NextStream(context.run(), /*blocks=*/0);
           return queue;
         };
         MUSTER_ASSIGN_OR_RETURN(auto queue, name.FindOrCreate<Queue>(context.run(), make));

@@ -7,6 +7,10 @@
 #include "muster/base/internal/overloaded.h"
 #include "muster/base/internal/ownership.h"
 #include "muster/executors/internal/backlog.h"
+#include "muster/executors/internal/builtins.h"
+#include "muster/executors/internal/calls.h"
+#include "muster/executors/internal/invocation_key.h"
+#include "muster/executors/internal/pass_codec.h"
 #include "muster/executors/internal/prompt.h"
 #include "muster/service/internal/light_steps.h"
 #include "muster/service/internal/outline.h"
@@ -76,6 +80,7 @@ struct Session::Step {
 
 struct Session::Slot {
   Outline outline;
+  Digest digest;  // Stands for the value in the key of a call that takes it.
   std::optional<absl::StatusOr<Handle>> handle;
   std::vector<std::unique_ptr<Step>> waiting;
   size_t bytes = 0;
@@ -143,6 +148,7 @@ absl::StatusOr<Ref> Session::Create(Ref ref, Creation creation) {
     slot->bytes = value->MemorySize();
     if (!MayKeep(slot->bytes)) return MemoryLimitError();
   }
+  slot->digest = Identify(creation, inputs);
   lock.lock();
   MUSTER_RETURN_IF_ERROR(CheckRoom(ref, slot->bytes));
   value_bytes_ += slot->bytes;
@@ -150,9 +156,6 @@ absl::StatusOr<Ref> Session::Create(Ref ref, Creation creation) {
   values_.emplace(ref, slot);
   lock.unlock();
 
-  if (auto* const call = std::get_if<CallOptions>(&creation.what); call != nullptr && !call->key) {
-    call->key = options_.next_key();
-  }
   Schedule(std::move(inputs), slot->burden,
            [this, slot, creation = std::move(creation)](Handles handles) mutable {
              if (!handles.ok()) return Fill(*slot, handles.status());
@@ -160,6 +163,43 @@ absl::StatusOr<Ref> Session::Create(Ref ref, Creation creation) {
                              [&] { return Forward(*executor_, creation, *handles); }));
            });
   return ref;
+}
+
+Digest Session::Identify(Creation& creation, const Slots& inputs) {
+  Digester digester(HashFunction::kXxh3);
+  std::vector<Digest> parts;
+  for (const auto& input : inputs) parts.push_back(input->digest);
+  return std::visit(Overloaded{[&](const Value& value) {
+                                 // A pass brings its own keys, so reading all of each broadcast
+                                 // would be wasted. Should another call take such a value, it gets
+                                 // draws that never repeat.
+                                 if (IntrinsicUri(value) == kPassUri) serves_passes_ = true;
+                                 if (!serves_passes_) return DigestOfArgument(value);
+                                 const RandomKey unique = RandomKey::Fresh();
+                                 return Digest{unique.high, unique.low};
+                               },
+                               [&](CallOptions& options) {
+                                 if (!options.key) options.key = NextKey(inputs);
+                                 if (parts.size() > 1) digester.AddDigest(parts[1]);
+                                 return digester.AddNumber(options.key->repeatable).Finish();
+                               },
+                               [&](const Names&) { return DigestOfTuple(parts); },
+                               [&](const Selector& selector) {
+                                 std::visit(
+                                     [&](const auto& which) { digester.AddText(Concat(which)); },
+                                     selector);
+                                 return digester.AddDigest(parts[0]).Finish();
+                               }},
+                    creation.what);
+}
+
+RandomKey Session::NextKey(const Slots& inputs) {
+  // Ops with a seed of their own follow the session's count and not the worker's, so that a program
+  // repeats their draws whatever the worker has done before.
+  const RandomKey unseeded = RandomKey::Fresh(invocations_++);
+  RandomKey key = options_.next_key().value_or(unseeded);
+  key.repeatable = unseeded.repeatable;
+  return inputs.size() > 1 ? key.WithArguments(inputs[1]->digest) : key;
 }
 
 absl::Status Session::CreateFailure(Ref ref, absl::Status failure) {

@@ -31,7 +31,7 @@ class Session : public std::enable_shared_from_this<Session> {
     size_t max_values = 0;
     // Bounds the values that were sent, and are still referred to.
     size_t max_bytes = 0;
-    // Gives the key of a call that has none.
+    // In a seeded run, gives the key of a call that has none, before its argument is mixed in.
     std::function<std::optional<RandomKey>()> next_key;
   };
 
@@ -80,6 +80,10 @@ class Session : public std::enable_shared_from_this<Session> {
   absl::StatusOr<Slots> Find(std::span<const Ref> refs) const;
   Handles TakeHandles(Slots& inputs) const;
 
+  // Gives a call that has no key its own, and gives the digest of what is created.
+  Digest Identify(Creation& creation, const Slots& inputs);
+  RandomKey NextKey(const Slots& inputs);
+
   // Calls `use` with the inputs' handles, or with the first failure, once all have one.
   void Schedule(Slots inputs, size_t burden, absl::AnyInvocable<void(Handles)> use);
   bool MayRunHere(size_t burden) const;
@@ -94,6 +98,8 @@ class Session : public std::enable_shared_from_this<Session> {
   // Filled, with an empty handle, once `executor_` is set.
   const std::shared_ptr<Slot> opened_;
   std::shared_ptr<Executor> executor_;
+  std::atomic<uint64_t> invocations_ = 0;
+  std::atomic<bool> serves_passes_ = false;
   std::atomic<bool> prompt_ = false;  // Whether `executor_` is set, and is prompt.
   std::atomic<size_t> steps_ = 0;
 

@@ -1,11 +1,17 @@
-"""Random ops. The stateless ones must give TensorFlow's bits; of the others, only shapes and errors can be pinned."""
+"""Random ops. The stateless ones must give TensorFlow's bits, and so must seeded ones in a dataset's transformations.
+Of the others, only shapes and errors can be pinned."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from dtypes import EACH_SIZE, FLOATS, INDICES, array, f32, f64, i32, i64, supported
-from recorder import EXACT, SHAPE_ONLY, Cases
+from recorder import CLOSE, EXACT, SHAPE_ONLY, Cases
+
+from families.datasets import collect
+
+Dataset = tf.data.Dataset
 
 SEED = i64([7, -11])
 KEY = array([0x0123456789ABCDEF], tf.uint64)
@@ -110,8 +116,66 @@ def add_stateful(c: Cases) -> None:
     c.op("RandomGamma", [2], f64([1, 20, 3]), seed=1)
 
 
+def add_seeded_ops_in_datasets(c: Cases) -> None:
+    """Three elements each, to show how far one run of the op moves its stream on."""
+
+    def add(title: str, draw: Callable[[], Any], check: Any = EXACT) -> None:
+        c.graph(f"{title} in a map", lambda n: collect(Dataset.range(n).map(lambda _: draw())), i64(3), check=check)
+
+    def candidates(sampler: Callable[..., Any], unique: bool, **attrs: Any) -> Callable[[], Any]:
+        return lambda: sampler(i64([[0]]), 1, 4, unique, 7, seed=1, **attrs).sampled_candidates
+
+    for dtype in (tf.float32, tf.float64):
+        add(f"uniform {dtype.name}", lambda d=dtype: tf.random.uniform([5], dtype=d, seed=1))
+        add(f"normal {dtype.name}", lambda d=dtype: tf.random.normal([5], dtype=d, seed=1), CLOSE)
+        add(f"truncated {dtype.name}", lambda d=dtype: tf.random.truncated_normal([5], dtype=d, seed=1), CLOSE)
+        add(f"classes {dtype.name}", lambda d=dtype: tf.random.categorical(tf.zeros([2, 9], d), 5, seed=1))
+    for dtype in INDICES:
+        add(f"integers {dtype.name}", lambda d=dtype: tf.random.uniform([5], 0, 99, d, seed=1))
+    for rows in (1, 5, 6):
+        add(f"shuffle of {rows}", lambda rows=rows: tf.random.shuffle(tf.range(rows), seed=1))
+    add("gamma", lambda: tf.random.gamma([3], [0.5, 4.0], seed=1), CLOSE)
+    add("Poisson", lambda: tf.random.poisson([3], [2.0, 50.0], seed=1))
+    for unique in (False, True):
+        add(f"uniform candidates, {unique=}", candidates(tf.random.uniform_candidate_sampler, unique))
+        add(f"log-uniform candidates, {unique=}", candidates(tf.random.log_uniform_candidate_sampler, unique))
+        weights = {"unigrams": [1, 5, 2, 9, 3, 1], "num_reserved_ids": 1, "distortion": 0.75}
+        add(f"weighted candidates, {unique=}", candidates(tf.random.fixed_unigram_candidate_sampler, unique, **weights))
+    objects = f32([[[0.1, 0.2, 0.5, 0.9]]])
+    add("crop", lambda: tf.image.sample_distorted_bounding_box([40, 30, 3], objects, seed=1)[:2])
+
+
+def add_seeded_pipelines(c: Cases) -> None:
+    """Where a seeded op starts again, and where it goes on."""
+
+    def draw(*_: Any) -> tf.Tensor:
+        return tf.random.uniform([], 0, 1000, tf.int64, seed=1)
+
+    def split(d: Dataset) -> Any:
+        marked = d.map(lambda x: (x, draw() < 700))
+        return collect(marked.filter(lambda _, train: train)), collect(marked.filter(lambda _, train: ~train))
+
+    pipelines: dict[str, Callable[[Dataset], Any]] = {
+        "two ops with one seed": lambda d: collect(d.map(lambda _: (draw(), draw()))),
+        "two maps with one seed": lambda d: collect(d.map(draw).map(lambda x: (x, draw()))),
+        "a split by a seeded mark": split,
+        "a split by seeded filters": lambda d: [collect(d.filter(lambda _, f=f: f(draw(), 700))) for f in (tf.less, tf.greater_equal)],
+        "a zip with itself": lambda d: collect(Dataset.zip((d.map(draw),) * 2)),
+        "a chain with itself": lambda d: collect(Dataset.concatenate(*(d.map(draw),) * 2)),
+        "a repeat": lambda d: collect(d.map(draw).repeat(2)),
+        "a flat map": lambda d: collect(d.take(2).flat_map(lambda _: Dataset.range(3).map(draw))),
+        "a scan": lambda d: collect(d.scan(np.int64(0), lambda total, _: (total + draw(), total))),
+        "a reduce in a map": lambda d: collect(d.map(lambda _: Dataset.range(2).reduce(np.int64(0), draw))),
+        "a loop in a map": lambda d: collect(d.map(lambda x: tf.while_loop(lambda i, _: i < 2, lambda i, _: (i + 1, draw()), (0, x))[1])),
+    }
+    for title, pipeline in pipelines.items():
+        c.graph(title, lambda n, pipeline=pipeline: pipeline(Dataset.range(n)), i64(8))
+
+
 def add_cases(c: Cases) -> None:
     c.check = EXACT
     for add in (add_streams, add_generators, add_floats, add_integers, add_parameterized, add_selections):
         add(c)
+    add_seeded_ops_in_datasets(c)
+    add_seeded_pipelines(c)
     add_stateful(c)
