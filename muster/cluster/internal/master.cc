@@ -28,11 +28,13 @@ Digest KeyOf(const GraphCut& cut, StepKind kind) {
 }  // namespace
 
 Pending<std::shared_ptr<Master>> Master::Open(std::shared_ptr<Host> host, Graph graph,
-                                              SessionOptions options, std::string target) {
+                                              SessionOptions options, std::string target,
+                                              bool for_another_user) {
   return host->Spawn([host, graph = std::move(graph), options = std::move(options),
-                      target = std::move(target)]() -> absl::StatusOr<std::shared_ptr<Master>> {
+                      target = std::move(target),
+                      for_another_user]() -> absl::StatusOr<std::shared_ptr<Master>> {
     const auto master = std::make_shared<Master>(host, options);
-    MUSTER_RETURN_IF_ERROR(master->Gather(target));
+    MUSTER_RETURN_IF_ERROR(master->Gather(target, for_another_user));
     MUSTER_RETURN_IF_ERROR(master->ExtendNow(graph, std::nullopt).status());
     return master;
   });
@@ -49,8 +51,9 @@ Master::~Master() {
   if (task_) task_->Close(SessionClosed());
 }
 
-absl::Status Master::Gather(const std::string& target) {
+absl::Status Master::Gather(const std::string& target, bool for_another_user) {
   MUSTER_ASSIGN_OR_RETURN(Hello place, ChooseMembers(host_->options(), options_, target));
+  place.for_another_user = for_another_user;
   for (size_t member = 1; member < place.members.size(); ++member) {
     MUSTER_RETURN_IF_ERROR(Annotate(host_->peers().Check(place.members[member].address), "task ",
                                     place.members[member].Name()));

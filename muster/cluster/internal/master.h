@@ -15,9 +15,11 @@ namespace muster::cluster::internal {
 // A session, in the process of its master. It must be closed. No method blocks.
 class Master final : public SessionCore, public std::enable_shared_from_this<Master> {
  public:
-  // `target` is the address by which the driver knows this worker.
+  // `target` is the address by which the driver knows this worker. `for_another_user` is as
+  // ConnectOptions has it.
   static Pending<std::shared_ptr<Master>> Open(std::shared_ptr<Host> host, Graph graph,
-                                               SessionOptions options, std::string target);
+                                               SessionOptions options, std::string target,
+                                               bool for_another_user = false);
   Master(std::shared_ptr<Host> host, SessionOptions options);
   ~Master() override;
 
@@ -43,7 +45,7 @@ class Master final : public SessionCore, public std::enable_shared_from_this<Mas
   };
 
   // These sleep, and so run on coroutines.
-  absl::Status Gather(const std::string& target);
+  absl::Status Gather(const std::string& target, bool for_another_user);
   absl::StatusOr<std::vector<Answer>> AskAll(const Frame::Body& question,
                                              const CancelToken& cancel = {});
   absl::StatusOr<ProgramPtr> FindOrRegister(GraphCut cut, StepKind kind);
