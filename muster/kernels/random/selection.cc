@@ -80,11 +80,10 @@ absl::StatusOr<Tensor> DrawClasses(const Draw& draw) {
   return Cast(std::move(out), draw.dtype);
 }
 
-// Each row's samples are rounded up to whole blocks, and count twice for logits of float64.
-uint64_t ReserveForClasses(const Draw& draw, const Tensor& output) {
+// Each row's samples are rounded up to whole blocks, and each takes two words.
+uint64_t ReserveForClasses(const Draw& /*draw*/, const Tensor& output) {
   const uint64_t samples = Philox::BlocksFor(output.dim(1)) * Philox::kBlockWords;
-  const uint64_t words = draw.parameter(0).dtype() == DType::kFloat64 ? 2 : 1;
-  return output.dim(0) * samples * words * kBlocksPerSample;
+  return output.dim(0) * samples * 2 * kBlocksPerSample;
 }
 
 }  // namespace

@@ -151,6 +151,9 @@ def add_seeded_pipelines(c: Cases) -> None:
     def draw(*_: Any) -> tf.Tensor:
         return tf.random.uniform([], 0, 1000, tf.int64, seed=1)
 
+    def second_draw(x: tf.Tensor) -> tf.Tensor:
+        return tf.while_loop(lambda i, _: i < 2, lambda i, _: (i + 1, draw()), (0, x), parallel_iterations=1)[1]
+
     def split(d: Dataset) -> Any:
         marked = d.map(lambda x: (x, draw() < 700))
         return collect(marked.filter(lambda _, train: train)), collect(marked.filter(lambda _, train: ~train))
@@ -159,14 +162,16 @@ def add_seeded_pipelines(c: Cases) -> None:
         "two ops with one seed": lambda d: collect(d.map(lambda _: (draw(), draw()))),
         "two maps with one seed": lambda d: collect(d.map(draw).map(lambda x: (x, draw()))),
         "a split by a seeded mark": split,
-        "a split by seeded filters": lambda d: [collect(d.filter(lambda _, f=f: f(draw(), 700))) for f in (tf.less, tf.greater_equal)],
+        "a split by seeded filters": lambda d: [
+            collect(d.filter(lambda _, f=f: f(draw(), 700))) for f in (tf.less, tf.greater_equal)
+        ],
         "a zip with itself": lambda d: collect(Dataset.zip((d.map(draw),) * 2)),
         "a chain with itself": lambda d: collect(Dataset.concatenate(*(d.map(draw),) * 2)),
         "a repeat": lambda d: collect(d.map(draw).repeat(2)),
         "a flat map": lambda d: collect(d.take(2).flat_map(lambda _: Dataset.range(3).map(draw))),
         "a scan": lambda d: collect(d.scan(np.int64(0), lambda total, _: (total + draw(), total))),
         "a reduce in a map": lambda d: collect(d.map(lambda _: Dataset.range(2).reduce(np.int64(0), draw))),
-        "a loop in a map": lambda d: collect(d.map(lambda x: tf.while_loop(lambda i, _: i < 2, lambda i, _: (i + 1, draw()), (0, x))[1])),
+        "a loop in a map": lambda d: collect(d.map(second_draw)),
     }
     for title, pipeline in pipelines.items():
         c.graph(title, lambda n, pipeline=pipeline: pipeline(Dataset.range(n)), i64(8))
