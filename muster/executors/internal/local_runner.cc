@@ -199,7 +199,7 @@ class LocalPass : public std::enable_shared_from_this<LocalPass> {
     const Sink& sink = pass_.sinks[index];
     absl::StatusOr<Value> next =
         place_->caller->Call(sink.accumulate(), TupleOf(std::move(state), std::move(member)),
-                             sink.key.Derive(pass_.range.ClientAt(offset)), cancel);
+                             sink.key.ForClient(pass_.range.ClientAt(offset)), cancel);
     if (!next.ok()) Fail(index, offset, next.status());
     return next;
   }

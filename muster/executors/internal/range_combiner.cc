@@ -113,7 +113,8 @@ void RangeCombiner::FoldParked(size_t sink) {
     ++calls_;
     call_(pass_.sinks[sink].accumulate(),
           TupleOf(*std::exchange(fold.state, std::nullopt), *std::move(member)),
-          pass_.sinks[sink].key.Derive(client), [this, sink, client](absl::StatusOr<Value> state) {
+          pass_.sinks[sink].key.ForClient(client),
+          [this, sink, client](absl::StatusOr<Value> state) {
             --calls_;
             if (!state.ok()) return Fail(sink, client, Annotate(state.status(), "client ", client));
             folds_[sink].state = *std::move(state);
