@@ -31,7 +31,8 @@ def as_user(user, folder):
 
 
 def run(folder, user, *arguments, **options):
-    return subprocess.run(["./muster", *arguments], capture_output=True, timeout=120, **as_user(user, folder), **options)
+    command = ["./muster", *arguments]
+    return subprocess.run(command, capture_output=True, timeout=120, **as_user(user, folder), **options)
 
 
 @contextlib.contextmanager
