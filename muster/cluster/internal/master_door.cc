@@ -37,7 +37,7 @@ absl::Status CreateSession(const TablePtr& masters, Reader& in, const CallPtr& c
   MUSTER_ASSIGN_OR_RETURN(CreateRequest request, in.Finish(ReadCreate(in)));
   Pending<std::string> handle =
       Master::Open(masters->host(), std::move(request.graph), std::move(request.options),
-                   std::move(request.target))
+                   std::move(request.target), call->from_another_user())
           .Then([masters, call](std::shared_ptr<Master> master) -> absl::StatusOr<std::string> {
             MUSTER_RETURN_IF_ERROR(call->over().status());
             return masters->Add(std::move(master), call->peer());
@@ -150,11 +150,14 @@ absl::Status ReleaseCallable(const TablePtr& masters, Reader& in, const CallPtr&
 // For a request outside any session, which is about the worker's own cluster. The session that
 // serves it ends with the last reference to it.
 template <typename T, typename Ask>
-Pending<T> InPassingSession(const TablePtr& masters, SessionOptions options, Ask ask) {
+Pending<T> InPassingSession(const TablePtr& masters, const ServerCall& call, SessionOptions options,
+                            Ask ask) {
   return masters->host()->Spawn(
-      [masters, options = std::move(options), ask]() -> absl::StatusOr<T> {
-        MUSTER_ASSIGN_OR_RETURN(const std::shared_ptr<Master> master,
-                                Await(Master::Open(masters->host(), Graph(), options, "")));
+      [masters, options = std::move(options), ask,
+       for_another_user = call.from_another_user()]() -> absl::StatusOr<T> {
+        MUSTER_ASSIGN_OR_RETURN(
+            const std::shared_ptr<Master> master,
+            Await(Master::Open(masters->host(), Graph(), options, "", for_another_user)));
         return Await(ask(*master));
       });
 }
@@ -163,7 +166,8 @@ absl::Status ListDevices(const TablePtr& masters, Reader& in, const CallPtr& cal
   const std::string session = in.TextOf(Proto::InSession::kSessionFieldNumber);
   if (in.ok() && session.empty()) {
     const auto list = [](Master& master) { return master.ListDevices(); };
-    return Respond(call, nullptr, InPassingSession<DeviceList>(masters, {}, list), WriteDevices);
+    return Respond(call, nullptr, InPassingSession<DeviceList>(masters, *call, {}, list),
+                   WriteDevices);
   }
   MUSTER_ASSIGN_OR_RETURN(const UsePtr use, FindSession(masters, in, session, call));
   return Respond(call, use, use->master().ListDevices(), WriteDevices);
@@ -187,11 +191,11 @@ absl::Status Reset(const TablePtr& masters, Reader& in, const CallPtr& call) {
   for (const std::string& filter : options.device_filters) {
     MUSTER_RETURN_IF_ERROR(DeviceName::Parse(filter).status());
   }
-  Pending<Nothing> done = masters->host()->Spawn([masters, options, containers] {
+  Pending<Nothing> done = masters->host()->Spawn([masters, call, options, containers] {
     // First, since the tasks may have no room for another session, or may be dead.
     for (Pending<Nothing>& closed : masters->CloseAll()) Await(std::move(closed)).IgnoreError();
     const auto reset = [containers](Master& master) { return master.ResetContainers(containers); };
-    return Await(InPassingSession<Nothing>(masters, options, reset));
+    return Await(InPassingSession<Nothing>(masters, *call, options, reset));
   });
   return Respond(call, nullptr, std::move(done), WriteNothing);
 }
