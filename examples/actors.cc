@@ -69,8 +69,10 @@ absl::Status Learn() {
   MUSTER_ASSIGN_OR_RETURN(const Type step, Type::Parse("<cell=int32,action=int32,reward=float32>"));
   MUSTER_ASSIGN_OR_RETURN(const auto experience, server.AddQueue("steps", step, kStepsPerUpdate));
 
-  // Both take batches of four. With a `max_wait`, a slow actor holds up nobody for long.
-  const serving::BindOptions batches = {.max_wait = absl::Milliseconds(2)};
+  // One draws random numbers and the other fills a queue, so batches of four must be asked for.
+  // With a `max_wait`, a slow actor holds up nobody for long.
+  const serving::BindOptions batches = {.batching = serving::Batching::kOn,
+                                        .max_wait = absl::Milliseconds(2)};
   const auto act = [&](const Expr& cells) {
     const Expr logits = Logits(weights.InGraph().Read(), cells);
     const Expr noise = -Log(-Log(RandomUniform(Type::Tensor(DType::kFloat32, {kCells, 2}))));

@@ -19,9 +19,12 @@
 namespace muster::serving {
 
 enum class Batching : uint8_t {
-  // On if all the arguments' tensors have one leading size, and the result's can have it too.
+  // Batches a graph whose rows provably do not affect each other. A `batch_size` or a `max_wait`
+  // also asks for batches of a callable, and of a graph that changes state or draws random numbers,
+  // but whose results provably keep the rows apart.
   kAuto,
-  // The same, but binding fails if the signature does not allow it.
+  // Batches any function, so one caller's row may reach another's result or error. Binding fails
+  // unless all the arguments' tensors have one leading size, and the result's can have it too.
   kOn,
   kOff,
 };
@@ -32,9 +35,11 @@ struct BindOptions {
   // The batch size, for a signature that leaves its leading sizes unknown, as in "float32[?,4]".
   std::optional<int64_t> batch_size;
 
-  // A batch that is not full this long after its first call runs with the rows that it has. The
-  // function is then given a smaller leading size, and must return that one.
-  absl::Duration max_wait = absl::InfiniteDuration();
+  // A batch that is not full runs this long after its first call. By default that is 2 ms for a
+  // graph whose rows provably do not affect each other, and any other batch waits until it is full.
+  // A callable, or a graph that changes shared state, is given a smaller leading size, and must
+  // return that one. For any other graph the batch is padded.
+  std::optional<absl::Duration> max_wait;
 
   // A call fails with RESOURCE_EXHAUSTED if, with it, the calls that are waiting or running would
   // pass either bound. There is always room for one whole batch.

@@ -47,8 +47,8 @@ class Server {
                     const BindOptions& options = {});
 
   // The graph that `body` builds. The result's type comes from the body, and must fit the
-  // signature's if that has one. With a `max_wait`, the body is built a second time, for an unknown
-  // leading size. It is not called after this returns.
+  // signature's if that has one. If it changes shared state and has a `max_wait`, the body is built
+  // a second time, for an unknown leading size. It is not called after this returns.
   absl::Status BindGraph(std::string_view name, const Signature& signature, const GraphBody& body,
                          const BindOptions& options = {});
   absl::Status BindGraph(std::string_view name, std::string_view signature, const GraphBody& body,

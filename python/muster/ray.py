@@ -52,7 +52,7 @@ def _free_ports(local: bool, candidates: list[int]) -> list[int]:
 
 def _this_node() -> dict[str, Any]:
     here = ray.get_runtime_context().get_node_id()
-    return next(node for node in ray.nodes() if node["NodeID"] == here)
+    return dict(next(node for node in ray.nodes() if node["NodeID"] == here))
 
 
 def _memory_share(cpus: int) -> int:

@@ -14,6 +14,7 @@ from wire_values import binary_op, fails, identity, named, number, number_in, re
 
 ROOT = Path(__file__).resolve().parents[2]
 SQUARES = ROOT / "tests" / "serialization" / "data" / "sum_of_squares.muster"
+FULL_BATCHES = "--max-wait=1e6"  # So that a lone call stays where a test can see it.
 
 
 @pytest.fixture(scope="module")
@@ -30,9 +31,11 @@ def serve(pb, tmp_path_factory):
         "parameter": named(a=tensor("DT_INT32", 2), b=tensor("DT_INT32", 2)),
         "result": tensor("DT_INT32", 2),
     }
+    pick = binary_op(pb, "Gather") | {"type": add["type"]}  # a[b], so one row can read another.
     functions = {
         "minus": binary_op(pb, "Sub"),
         "add": add,
+        "pick": pick,
         "echo": identity({"tensor": {"dtype": "DT_UINT8", "unknown_rank": True}}),
         "text": identity(tensor("DT_STRING")),
         "one": identity(named(x=tensor("DT_INT32"))),
@@ -53,7 +56,7 @@ def serve(pb, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(serve):
-    with serve() as started:
+    with serve(FULL_BATCHES) as started:
         yield started
 
 
@@ -80,7 +83,7 @@ class Stream:
 
 def test_listing_and_single_calls(fn, server):
     listed = {f.name: f for f in server.stub.ListFunctions(fn.ListFunctionsRequest()).function}
-    assert list(listed) == ["add", "echo", "minus", "one", "squares", "text"]
+    assert list(listed) == ["add", "echo", "minus", "one", "pick", "squares", "text"]
     assert [parameter.name for parameter in listed["minus"].parameter] == ["a", "b"]
     assert (listed["minus"].batch_size, listed["add"].batch_size) == (0, 2)
 
@@ -156,7 +159,7 @@ def test_a_client_that_reads_late_loses_nothing(fn, server):
 
 
 def test_waiting_calls_hear_that_the_server_closed(fn, serve):
-    with serve() as server:
+    with serve(FULL_BATCHES) as server:
         stream = Stream(fn, server)
         stream.send(call("add", 1, 2, id=1), call("minus", 1, 2, id=2))
         assert list(stream.take(1)) == [2]
@@ -188,11 +191,20 @@ def test_call_prints_json(muster, server, name, argument, result):
 
 
 def test_call_lists_functions_and_joins_batches(muster, serve):
-    with serve("--max-wait=0.001") as server:
+    with serve() as server:
         assert "add(a=int32[2],b=int32[2]) -> int32[2], in batches of 2\n" in muster("call", server.address).stdout
         assert muster("call", server.address, "add", "[1, 2]").stdout == "3\n"
     with serve("--batch=off") as server:
         assert "rank 1" in muster("call", server.address, "add", "[1, 2]").stderr
+
+
+def test_a_graph_that_mixes_rows_is_not_batched_whatever_the_wait(muster, serve):
+    for flags in [], ["--max-wait=0.001"]:
+        with serve(*flags) as server:
+            assert muster("call", server.address, "pick", "[[7, 8], [1, 0]]").stdout == "[8,7]\n"
+            refused = muster("call", server.address, "pick", "[7, 1]")
+            assert refused.returncode == 1
+            assert "Gather node 'c' may mix the rows" in refused.stderr and "--batch=on" in refused.stderr
 
 
 def test_the_commands_name_their_mistakes(muster, server):

@@ -7,14 +7,15 @@ namespace {
 
 using serving::Batching;
 
-constexpr serving::BindOptions kImpatient = {.max_wait = absl::Milliseconds(1)};
+constexpr serving::BindOptions kImpatient = {.batching = Batching::kOn,
+                                             .max_wait = absl::Milliseconds(1)};
 
 // Each row's result shows its own argument, and the sum of its batch.
 Expr WithSum(const Expr& x) { return x * 1000 + Sum(x); }
 
 TEST_CASE("Calls from several clients run once, and each gets its own row") {
   serving::Server server({"localhost:0"});
-  Must(server.BindGraph("f", "(int32[3])", WithSum));
+  Must(server.BindGraph("f", "(int32[3])", WithSum, kFullBatches));
   const auto a = StartAndConnect(server);
   const auto b = ClientOf(server);
   Pending<Value> first = a->CallAsync("f", {1});
@@ -32,7 +33,7 @@ TEST_CASE("Calls from several clients run once, and each gets its own row") {
   CHECK(server.stats().finished_runs == 2);
 }
 
-TEST_CASE("Batching is on where the signature allows, and can be forced on or off") {
+TEST_CASE("A callable is batched only if its binding asks, and its signature allows") {
   const auto batch_size = [](const char* signature,
                              serving::BindOptions options) -> absl::StatusOr<int64_t> {
     serving::Server server({});
@@ -43,7 +44,8 @@ TEST_CASE("Batching is on where the signature allows, and can be forced on or of
   for (const char* signature :
        {"(int32[4]) -> int32[4]", "(int32[4,2], <str[4]>) -> bool[?,7]", "(int32[4]) -> <>",
         "(int32[4])", "(int32[4]) -> 'int32'(shape=None)"}) {
-    CHECK(Must(batch_size(signature, {})) == 4);
+    CHECK(Must(batch_size(signature, {})) == 0);
+    CHECK(Must(batch_size(signature, {.max_wait = absl::Seconds(1)})) == 4);
     CHECK(Must(batch_size(signature, {.batching = Batching::kOn})) == 4);
     CHECK(Must(batch_size(signature, {.batching = Batching::kOff})) == 0);
   }
@@ -82,8 +84,9 @@ TEST_CASE("A batched result of rank 0, or of another leading size, fails its cal
     const int rows = arguments[0].tensor().values<int32_t>()[0];
     return rows < 0 ? Value(0.F) : Floats({rows, 5});
   };
-  Must(server.Bind("callable", "(int32[2]) -> 'float32'(shape=None)", shaped));
-  Must(server.BindGraph("graph", "(int32[2])", [](const Expr& x) { return Range(0, Max(x)); }));
+  Must(server.Bind("callable", "(int32[2]) -> 'float32'(shape=None)", shaped, kFullBatches));
+  Must(server.BindGraph(
+      "graph", "(int32[2])", [](const Expr& x) { return Range(0, Max(x)); }, kFullBatches));
   const auto client = StartAndConnect(server);
   const Caller call(/*batched=*/true);
   CHECK_ERROR(call(*client, "callable", {-1}), kInvalidArgument, "leading size, 2", "rank 0");
@@ -94,7 +97,7 @@ TEST_CASE("A batched result of rank 0, or of another leading size, fails its cal
 
 TEST_CASE("Rows of unknown sizes are batched with their like") {
   serving::Server server({"localhost:0"});
-  Must(server.BindGraph("f", "(int32[2,?])", WithSum));
+  Must(server.BindGraph("f", "(int32[2,?])", WithSum, kFullBatches));
   const auto client = StartAndConnect(server);
   Pending<Value> narrow = client->CallAsync("f", {Ints({1})});
   Pending<Value> wide = client->CallAsync("f", {Ints({2, 3})});
@@ -119,35 +122,33 @@ TEST_CASE("A batch that is partly filled has no padding in its queues, variables
   };
   Must(server.BindGraph("graph", "(int32[8])", graph, kImpatient));
   Must(server.Bind("callable", "(int32[8]) -> int32[8]", callable, kImpatient));
-  Must(server.Bind("built", Must(Build("int32[8]", WithSum)), kImpatient));
+  serving::BindOptions of_eight = kImpatient;
+  of_eight.batch_size = 8;
+  Must(server.Bind("built", Must(Build("int32[?]", graph)), of_eight));
+  // This one has the size of a full batch as a constant.
+  CHECK_ERROR(server.Bind("fixed", Must(Build("int32[8]", graph)), kImpatient), kInvalidArgument,
+              "max_wait", "int32[?]");
   const auto client = StartAndConnect(server);
   CHECK(Must(client->Call("graph", {5})) == Value(15));
   CHECK(Must(client->Call("callable", {6})) == Value(6));
-  CHECK(Must(client->Call("built", {7})) == Value(7007));
-  CHECK(Must(rows.Read()) == Value(1));
-  REQUIRE(Must(seen.Size()) == 2);
-  CHECK(Must(seen.DequeueMany(2)) == Ints({5, 6}));
+  CHECK(Must(client->Call("built", {7})) == Value(21));
+  CHECK(Must(rows.Read()) == Value(2));
+  REQUIRE(Must(seen.Size()) == 3);
+  CHECK(Must(seen.DequeueMany(3)) == Ints({5, 6, 7}));
 }
 
-TEST_CASE("A graph that insists on the full size is padded only if that changes nothing") {
+TEST_CASE("A graph without a proof answers a short batch only if padding changes nothing") {
   serving::Server server({"localhost:0"});
-  const auto total = Must(server.AddVariable("total", 0));
   const auto bind = [&](const char* name, const Body& body) {
     Must(server.Bind(name, Must(Build("int32[4]", body)), kImpatient));
   };
-  bind("by_row", [](const Expr& x) { return Reshape(x, {4, 1}) + 1; });
-  bind("across", [](const Expr& x) { return Reshape(x, {4, 1}) + Sum(x); });
-  bind("writes", [&](const Expr& x) {
-    total.InGraph().AssignAdd(Sum(Reshape(x, {2, 2})));
-    return x;
-  });
+  bind("by_row", [](const Expr& x) { return Reshape(Reshape(x, {2, 2}) + 1, {4}); });
+  bind("across", WithSum);
   const auto client = StartAndConnect(server);
   for (const int x : {0, 3}) {
-    CHECK(Must(client->Call("by_row", {x})) == Ints({x + 1}));
-    CHECK_ERROR(client->Call("across", {x}), kInvalidArgument, "1 of its 4 rows");
-    CHECK_ERROR(client->Call("writes", {x}), kInvalidArgument, "1 of its 4 rows");
+    CHECK(Must(client->Call("by_row", {x})) == Value(x + 1));
+    CHECK_ERROR(client->Call("across", {x}), kInvalidArgument, "other rows", "1 of its 4 rows");
   }
-  CHECK(Must(total.Read()) == Value(0));
 }
 
 TEST_CASE("A row that fails a repeatable graph fails alone") {
@@ -167,7 +168,7 @@ TEST_CASE("A row that fails a repeatable graph fails alone") {
 TEST_CASE("One batch fills, and runs, while another runs") {
   Gate gate;
   serving::Server server({"localhost:0"});
-  Must(server.Bind("f", "(int32[2]) -> int32[2]", gate.Echo()));
+  Must(server.Bind("f", "(int32[2]) -> int32[2]", gate.Echo(), kFullBatches));
   const auto client = StartAndConnect(server);
   std::vector<Pending<Value>> results;
   for (int i = 0; i < 3; ++i) results.push_back(client->CallAsync("f", {i}));
@@ -181,7 +182,7 @@ TEST_CASE("One batch fills, and runs, while another runs") {
 
 TEST_CASE("A cancelled, malformed or disconnected call leaves a filling batch") {
   serving::Server server({"localhost:0"});
-  Must(server.BindGraph("f", "(int32[3])", WithSum));
+  Must(server.BindGraph("f", "(int32[3])", WithSum, kFullBatches));
   const auto client = StartAndConnect(server);
   Pending<Value> innocent = client->CallAsync("f", {1});
 
@@ -214,7 +215,7 @@ TEST_CASE("A cancelled, malformed or disconnected call leaves a filling batch") 
 TEST_CASE("A running batch is cancelled only with the last of its calls") {
   Gate gate;
   serving::Server server({"localhost:0"});
-  Must(server.Bind("f", "(int32[3]) -> int32[3]", gate.Echo()));
+  Must(server.Bind("f", "(int32[3]) -> int32[3]", gate.Echo(), kFullBatches));
   const auto client = StartAndConnect(server);
   const bool one_stays = GENERATE(false, true);
   const CancelSource cancel;

@@ -19,6 +19,10 @@ namespace muster::testing {
 using Arguments = std::vector<Value>;
 using Result = absl::StatusOr<Value>;
 
+// Batches any function, and never runs a batch that is not full.
+inline constexpr serving::BindOptions kFullBatches = {.batching = serving::Batching::kOn,
+                                                      .max_wait = absl::InfiniteDuration()};
+
 inline std::unique_ptr<serving::Client> ClientOf(const serving::Server& server) {
   return Must(serving::Client::Connect(server.addresses()[0]));
 }
@@ -65,7 +69,7 @@ class Caller {
   }
 
   serving::BindOptions options() const {
-    return {.batching = batched_ ? serving::Batching::kOn : serving::Batching::kOff};
+    return batched_ ? kFullBatches : serving::BindOptions{.batching = serving::Batching::kOff};
   }
 
   int rows() const { return batched_ ? 2 : 1; }

@@ -24,7 +24,7 @@ TEST_CASE("Clients learn the functions, and call them on every address") {
   const ScratchFolder folder;
   serving::Server server({"localhost:0", "unix:" + folder / "socket"});
   Must(server.BindGraph("twice", "(x=int32)", Twice));
-  Must(server.Bind("first", "(int32[4], str[4,2]) -> int32[4]", First));
+  Must(server.Bind("first", "(int32[4], str[4,2]) -> int32[4]", First, kFullBatches));
   Must(server.Start());
   REQUIRE(server.addresses().size() == 2);
   for (const std::string& address : server.addresses()) {
@@ -159,8 +159,9 @@ TEST_CASE("A full queue blocks calls, and takes no compute thread") {
   serving::Server server({"localhost:0"},
                          {.engine = {.scheduler = std::make_shared<Scheduler>(1)}});
   const auto queue = Must(server.AddQueue("queue", Type::Tensor(DType::kInt32), 2));
-  Must(server.BindGraph("put", Concat("(", call.Of("int32"), ")"),
-                        [&](const Expr& x) { queue.InGraph().EnqueueMany(Reshape(x, {-1})); }));
+  Must(server.BindGraph(
+      "put", Concat("(", call.Of("int32"), ")"),
+      [&](const Expr& x) { queue.InGraph().EnqueueMany(Reshape(x, {-1})); }, call.options()));
   Must(server.BindGraph("take", "()", [&] { return queue.InGraph().Dequeue(); }));
   Must(server.BindGraph("loop", "(int32)", [](const Expr& n) {
     return While(0, [&](const Expr& i) { return i < n; }, [](const Expr& i) { return i + 1; });
@@ -255,7 +256,8 @@ TEST_CASE("A bad call says what was expected and what came, and the server serve
     if (how == 1) return absl::DataLossError("a returned error");
     return Value("text");
   };
-  Must(server.Bind("g", Concat("(", call.Of("int32"), ") -> ", call.Of("int32")), misbehave));
+  Must(server.Bind("g", Concat("(", call.Of("int32"), ") -> ", call.Of("int32")), misbehave,
+                   call.options()));
   const auto client = StartAndConnect(server);
 
   const Value x = Floats({4, 3});

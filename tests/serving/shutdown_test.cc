@@ -25,9 +25,9 @@ TEST_CASE("Calls in progress, calls that wait and later calls all hear that the 
     entered = true;
     return gate.Echo()(std::move(arguments), CancelToken());
   };
-  Must(server.Bind("deaf", signature, deaf));
-  Must(server.BindGraph("endless", signature, Endless));
-  Must(server.BindGraph("filling", "(int32[9])", Twice));
+  Must(server.Bind("deaf", signature, deaf, call.options()));
+  Must(server.BindGraph("endless", signature, Endless, call.options()));
+  Must(server.BindGraph("filling", "(int32[9])", Twice, kFullBatches));
   const auto client = StartAndConnect(server);
   const auto idle = ClientOf(server);
 
@@ -58,8 +58,8 @@ TEST_CASE("Destroying the server cancels calls that are blocked on a queue") {
     const absl::Status status = queue.Enqueue(8);
     return status.ok() ? Result(Value()) : status;
   };
-  Must(server->BindGraph("graph", signature, graph));
-  Must(server->Bind("callable", signature, callable));
+  Must(server->BindGraph("graph", signature, graph, call.options()));
+  Must(server->Bind("callable", signature, callable, call.options()));
   const auto client = StartAndConnect(*server);
   std::vector<Pending<Value>> results;
   for (const char* name : {"graph", "callable"}) {
@@ -79,8 +79,9 @@ TEST_CASE("After a restart nothing is left cancelled, or left over") {
   const ScratchFolder folder;
   serving::Server server({GENERATE(false, true) ? "unix:" + folder / "socket" : "localhost:0"});
   const auto queue = Must(server.AddQueue("queue", Type::Tensor(DType::kInt32), 1));
-  Must(server.BindGraph("take", signature,
-                        [&](const Expr& x) { return x * 0 + Sum(x) + queue.InGraph().Dequeue(); }));
+  Must(server.BindGraph(
+      "take", signature, [&](const Expr& x) { return x * 0 + Sum(x) + queue.InGraph().Dequeue(); },
+      call.options()));
   const auto client = StartAndConnect(server);
   const std::vector<std::string> addresses = server.addresses();
   for (int round = 0; round < 3; ++round) {
@@ -177,8 +178,9 @@ TEST_CASE("Ten clients make 100 calls each into batches of 5, until half have fi
   constexpr int kCalls = 100;
   const bool is_graph = GENERATE(false, true);
   serving::Server server({"localhost:0"});
-  Must(is_graph ? server.BindGraph("f", "(int32[5])", [](const Expr& x) { return x + 0; })
-                : server.Bind("f", "(int32[5]) -> int32[5]", First));
+  Must(is_graph ? server.BindGraph(
+                      "f", "(int32[5])", [](const Expr& x) { return x + 0; }, kFullBatches)
+                : server.Bind("f", "(int32[5]) -> int32[5]", First, kFullBatches));
   Must(server.Start());
 
   struct Tally {

@@ -163,8 +163,20 @@ absl::Status MultiplyScaledFactor(const RunContext& run, Gemm<float> g) {
   return MultiplyAsProduct(run, g);
 }
 
+// Each way of multiplying rounds differently, so this choice looks neither at the number of rows
+// nor at their zeros. Each of these ways computes all rows alike, which oneDNN does not promise.
+absl::Status MultiplySeparateRows(const RunContext& run, const VectorKernels* kernels,
+                                  const Gemm<float>& g) {
+  if (kernels != nullptr && g.depth > kShallow && !g.transpose_a && !HasWholeAddend(g)) {
+    if (g.columns == 1) return MultiplyByColumn(run, *kernels, g);
+    if (g.transpose_b) return MultiplyByDots(run, *kernels, g);
+  }
+  return MultiplyAsProduct(run, g);
+}
+
 absl::Status MultiplyFloats(const RunContext& run, const Gemm<float>& g) {
   const VectorKernels* const kernels = BestVectorKernels();
+  if (run.site.separate_rows) return MultiplySeparateRows(run, kernels, g);
   const int64_t thin = g.transpose_b ? kMostDotRows : kThin;
   if (kernels == nullptr || std::min({g.rows, g.columns, g.depth}) > thin) {
     return MultiplyWithOneDnn(run, g);

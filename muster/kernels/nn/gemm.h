@@ -23,7 +23,7 @@ struct Gemm {
 };
 
 // Large float32 products go to oneDNN, and all others to Multiply or to dot products. The choice
-// depends on the shapes and the zeros alone. T is one of kSumTypes.
+// depends on the shapes, the zeros and RunSite::separate_rows alone. T is one of kSumTypes.
 template <typename T>
 absl::Status Multiply(const RunContext& run, const Gemm<T>& gemm);
 

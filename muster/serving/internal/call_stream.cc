@@ -155,7 +155,8 @@ void CallStream::TakeEnd(const Outcome& outcome) {
 absl::Status CallStream::Explain(const Outcome& outcome) const {
   if (outcome.from_muster && !outcome.status.ok()) return outcome.status;
   if (absl::IsUnimplemented(outcome.status)) {
-    return Unimplemented("the server at ", options_.address, " serves no functions");
+    return Unimplemented("the server at ", options_.address,
+                         " serves no functions: ", outcome.status.message());
   }
   if (absl::IsResourceExhausted(outcome.status)) return outcome.status;
   return Error(absl::StatusCode::kUnavailable,

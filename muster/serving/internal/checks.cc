@@ -5,6 +5,7 @@
 
 #include "muster/base/status.h"
 #include "muster/serving/internal/position.h"
+#include "muster/serving/internal/rows.h"
 
 namespace muster::serving::internal {
 namespace {
@@ -119,8 +120,8 @@ absl::StatusOr<int64_t> ChooseBatchSize(const Signature& signature, const BindOp
   }
   MUSTER_RETURN_IF_ERROR(signature.parameters.Validate());
   if (signature.result) MUSTER_RETURN_IF_ERROR(signature.result->Validate());
-  if (options.max_wait < absl::ZeroDuration()) {
-    return InvalidArgument("max_wait cannot be ", absl::FormatDuration(options.max_wait));
+  if (options.max_wait && *options.max_wait < absl::ZeroDuration()) {
+    return InvalidArgument("max_wait cannot be ", absl::FormatDuration(*options.max_wait));
   }
   if (options.batching == Batching::kOff) return 0;
   const absl::StatusOr<int64_t> size = BatchSizeOf(signature, options.batch_size);
@@ -130,8 +131,9 @@ absl::StatusOr<int64_t> ChooseBatchSize(const Signature& signature, const BindOp
   return InvalidArgument("cannot batch ", signature, ": ", size.status().message());
 }
 
-ArgumentChecker::ArgumentChecker(const FunctionInfo& function)
+ArgumentChecker::ArgumentChecker(const FunctionInfo& function, std::string why_unbatched)
     : function_(function),
+      why_unbatched_(std::move(why_unbatched)),
       row_(function.RowSignature().parameters),
       has_names_(std::ranges::any_of(row_.elements(), HasNames)) {}
 
@@ -144,8 +146,14 @@ absl::StatusOr<bool> ArgumentChecker::Fit(Value& arguments) const {
                            arguments.elements().size());
   }
   const bool is_row = function_.batch_size > 0 && !HasWholeRank(arguments, whole).value_or(false);
-  MUSTER_RETURN_IF_ERROR(
-      Check(arguments, is_row ? row_ : whole, is_row ? &whole : nullptr, Position("arg")));
+  const absl::Status fits =
+      Check(arguments, is_row ? row_ : whole, is_row ? &whole : nullptr, Position("arg"));
+  if (!fits.ok()) {
+    const bool meant_as_row =
+        !why_unbatched_.empty() && Check(arguments, RowType(whole), nullptr, Position("arg")).ok();
+    if (!meant_as_row) return fits;
+    return InvalidArgument(fits.message(), "; ", Quote(function_.name), " ", why_unbatched_);
+  }
   if (has_names_) arguments = std::move(arguments).WithNamesFrom(whole);
   return is_row;
 }

@@ -17,14 +17,16 @@ using ::muster::internal::DirectCaller;
 // call, as they do everywhere else, and need no lock.
 class StateCaller final : public DirectCaller {
  public:
-  StateCaller(std::shared_ptr<Runtime> runtime, absl::flat_hash_set<Digest> sharing)
-      : runtime_(std::move(runtime)), sharing_(std::move(sharing)) {}
+  StateCaller(std::shared_ptr<Runtime> runtime, absl::flat_hash_set<Digest> sharing,
+              bool separate_rows)
+      : runtime_(std::move(runtime)), sharing_(std::move(sharing)), separate_rows_(separate_rows) {}
 
   absl::StatusOr<Value> CallLeaf(const Computation& leaf, std::optional<Value> argument,
                                  const RandomKey& key, const CancelToken& cancel) {
     const bool shares = sharing_.contains(leaf.digest());
-    return runtime_->engine.Call(leaf, std::move(argument), key, cancel,
-                                 {.shared = shares ? &runtime_->state : nullptr});
+    return runtime_->engine.Call(
+        leaf, std::move(argument), key, cancel,
+        {.shared = shares ? &runtime_->state : nullptr, .separate_rows = separate_rows_});
   }
 
   absl::StatusOr<Value> Call(const Value& function, std::optional<Value> argument,
@@ -38,6 +40,7 @@ class StateCaller final : public DirectCaller {
  private:
   const std::shared_ptr<Runtime> runtime_;
   const absl::flat_hash_set<Digest> sharing_;
+  const bool separate_rows_;
   const std::shared_ptr<DirectCaller> intrinsics_ =
       ::muster::internal::FindDirectCaller(*MakeEagerExecutor(runtime_->engine.options()));
 };
@@ -78,7 +81,7 @@ Implementation::Run RunFederated(const Context& context, const Computation& func
 
 absl::StatusOr<ComputationRunner> MakeRunner(const std::shared_ptr<Runtime>& runtime,
                                              const Computation& function,
-                                             const BindOptions& options) {
+                                             const BindOptions& options, bool separate_rows) {
   const EngineOptions& engine = runtime->engine.options();
   MUSTER_ASSIGN_OR_RETURN(Survey survey, SurveyComputation(function, *engine.ops));
   for (const Computation& leaf : survey.leaves) {
@@ -87,8 +90,8 @@ absl::StatusOr<ComputationRunner> MakeRunner(const std::shared_ptr<Runtime>& run
   ComputationRunner runner{.pace = survey.bounded ? Pace::kBounded : Pace::kAnyLength,
                            .repeatable = survey.repeatable};
   if (!survey.federated) {
-    runner.run =
-        RunUnplaced(std::make_shared<StateCaller>(runtime, std::move(survey.sharing)), function);
+    runner.run = RunUnplaced(
+        std::make_shared<StateCaller>(runtime, std::move(survey.sharing), separate_rows), function);
     return runner;
   }
   if (!survey.sharing.empty()) {

@@ -10,10 +10,6 @@
 namespace muster::serving::internal {
 namespace {
 
-bool RunsShort(int64_t batch_size, const BindOptions& options) {
-  return batch_size > 0 && options.max_wait != absl::InfiniteDuration();
-}
-
 Implementation::Run RunCallable(std::shared_ptr<const Callable> function,
                                 std::optional<Type> result_type) {
   return [function = std::move(function), type = std::move(result_type)](
@@ -50,22 +46,27 @@ absl::StatusOr<BuiltGraph> BuildGraph(const Type& parameters, const Body& listin
   return BuiltGraph{std::move(computation), returns_nothing};
 }
 
-// The same program, with a type that admits any number of rows.
-Computation AdmitAnyRows(const Computation& function) {
-  const Type type = Type::Function(WithAnyRows(*function.type()->parameter()),
-                                   WithAnyRows(function.type()->result()));
-  return std::visit([&](const auto& form) { return Computation(form, type); }, function.form());
+bool RunsShort(const Implementation& made) {
+  return made.batches.short_batch == ShortBatch::kRealRows;
 }
 
 absl::StatusOr<Implementation> Implement(const std::shared_ptr<Runtime>& runtime,
                                          const Computation& function, Signature signature,
                                          const BindOptions& options) {
-  MUSTER_ASSIGN_OR_RETURN(const int64_t batch_size, ChooseBatchSize(signature, options));
-  MUSTER_ASSIGN_OR_RETURN(ComputationRunner runner, MakeRunner(runtime, function, options));
+  MUSTER_ASSIGN_OR_RETURN(ComputationRunner runner,
+                          MakeRunner(runtime, function, options, /*separate_rows=*/false));
+  MUSTER_ASSIGN_OR_RETURN(
+      BatchPolicy batches,
+      PolicyForComputation(runtime, function, runner.repeatable, signature, options));
+  if (batches.size > 1) {
+    MUSTER_ASSIGN_OR_RETURN(runner, MakeRunner(runtime, function, options, /*separate_rows=*/true));
+  }
+  // A run on new shapes starts with a proof, however quick the last run was.
+  if (batches.may_share_run) runner.pace = Pace::kAnyLength;
   return Implementation{.signature = std::move(signature),
-                        .batch_size = batch_size,
+                        .computation = function,
+                        .batches = std::move(batches),
                         .pace = runner.pace,
-                        .repeatable = runner.repeatable,
                         .run = std::move(runner.run)};
 }
 
@@ -74,13 +75,13 @@ absl::StatusOr<Implementation> Implement(const std::shared_ptr<Runtime>& runtime
 absl::StatusOr<Implementation> ImplementCallable(const Signature& signature, Callable function,
                                                  const BindOptions& options) {
   if (!function) return InvalidArgument("the callable is empty");
-  MUSTER_ASSIGN_OR_RETURN(const int64_t batch_size, ChooseBatchSize(signature, options));
+  MUSTER_ASSIGN_OR_RETURN(BatchPolicy batches, PolicyForCallable(signature, options));
   const auto shared = std::make_shared<const Callable>(std::move(function));
   Implementation made{.signature = signature,
-                      .batch_size = batch_size,
+                      .batches = std::move(batches),
                       .pace = options.may_block ? Pace::kMayBlock : Pace::kBounded,
                       .run = RunCallable(shared, signature.result)};
-  if (RunsShort(batch_size, options)) {
+  if (RunsShort(made)) {
     made.run_short = RunCallable(
         shared, signature.result ? std::optional(WithAnyRows(*signature.result)) : std::nullopt);
   }
@@ -99,16 +100,14 @@ absl::StatusOr<Implementation> ImplementGraph(const std::shared_ptr<Runtime>& ru
   }
   MUSTER_ASSIGN_OR_RETURN(Implementation made,
                           Implement(runtime, built.computation, found, options));
-  if (!RunsShort(made.batch_size, options)) return made;
+  if (!RunsShort(made)) return made;
 
   // The builder turns known sizes into constants, which would count rows that are not there.
   const absl::StatusOr<BuiltGraph> open =
       BuildGraph(WithAnyRows(signature.parameters), body.listing());
-  if (!open.ok() && !made.repeatable) {
-    return Annotate(open.status(), "with a max_wait, the leading size is unknown");
-  }
-  const Computation function = open.ok() ? open->computation : AdmitAnyRows(built.computation);
-  MUSTER_ASSIGN_OR_RETURN(ComputationRunner runner, MakeRunner(runtime, function, options));
+  MUSTER_RETURN_IF_ERROR(Annotate(open.status(), "with a max_wait, the leading size is unknown"));
+  MUSTER_ASSIGN_OR_RETURN(ComputationRunner runner,
+                          MakeRunner(runtime, open->computation, options, /*separate_rows=*/true));
   made.run_short = std::move(runner.run);
   return made;
 }
@@ -126,10 +125,15 @@ absl::StatusOr<Implementation> ImplementComputation(const std::shared_ptr<Runtim
     signature.parameters = parameter->is_tuple() ? *parameter : Type::Tuple({*parameter});
   }
   MUSTER_ASSIGN_OR_RETURN(Implementation made, Implement(runtime, function, signature, options));
-  if (!RunsShort(made.batch_size, options)) return made;
-  MUSTER_ASSIGN_OR_RETURN(ComputationRunner runner,
-                          MakeRunner(runtime, AdmitAnyRows(function), options));
-  made.run_short = std::move(runner.run);
+  if (!RunsShort(made)) return made;
+
+  // A graph for exactly N rows may hold N as a constant, which would count rows that are not there.
+  if (signature.parameters != WithAnyRows(signature.parameters)) {
+    return InvalidArgument("a computation that changes shared state can have a max_wait only if ",
+                           "it takes ", WithAnyRows(signature.parameters), ", but this one takes ",
+                           signature.parameters);
+  }
+  made.run_short = made.run;
   return made;
 }
 

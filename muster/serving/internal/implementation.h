@@ -4,8 +4,10 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 
 #include "muster/serving/binding.h"
+#include "muster/serving/internal/batch_policy.h"
 #include "muster/serving/internal/runtime.h"
 #include "muster/serving/signature.h"
 
@@ -24,14 +26,12 @@ struct Implementation {
       std::function<absl::StatusOr<Value>(Value arguments, const RandomKey&, const CancelToken&)>;
 
   Signature signature;
-  int64_t batch_size = 0;
+  std::optional<Computation> computation;  // A callable has none, and needs no random key.
+  BatchPolicy batches;
   Pace pace = Pace::kAnyLength;
 
-  // Whether a run leaves nothing behind, so that it can be tried again.
-  bool repeatable = false;
-
   Run run;
-  // For a batch of fewer rows than `batch_size`. Null unless there is a `max_wait`.
+  // For a batch that is not full. Null unless the policy is ShortBatch::kRealRows.
   Run run_short;
 };
 

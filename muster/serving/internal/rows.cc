@@ -70,6 +70,13 @@ Type StackedType(const Type& row) {
 
 Type WithAnyRows(const Type& batch) { return StackedType(RowType(batch)); }
 
+Type WithKnownSizes(const Type& batch, int64_t rows, int64_t other) {
+  return MapShapes(RowType(batch), [&](Shape one) {
+    std::ranges::replace(one, PartialShape::kUnknown, other);
+    return one.WithLeading(rows);
+  });
+}
+
 absl::StatusOr<Value> StackRows(std::span<const Value* const> rows) {
   const Value& first = *rows[0];
   if (first.is_tensor()) {

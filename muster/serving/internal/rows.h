@@ -15,6 +15,9 @@ Type RowType(const Type& batch);
 Type StackedType(const Type& row);
 Type WithAnyRows(const Type& batch);
 
+// The type with this leading size, and with `other` for every other size that is unknown.
+Type WithKnownSizes(const Type& batch, int64_t rows, int64_t other);
+
 // Stacks values that agree in structure, dtypes and shapes. There must be at least one.
 absl::StatusOr<Value> StackRows(std::span<const Value* const> rows);
 

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "muster/executors/internal/invocation_key.h"
 #include "muster/kernels/standard_ops.h"
 
 namespace muster::serving::internal {
@@ -19,8 +20,8 @@ EngineOptions WithOps(EngineOptions options) {
 Runtime::Runtime(const ServerOptions& options)
     : engine(WithOps(options.engine)), seed_(options.seed) {}
 
-RandomKey Runtime::NextKey() {
-  return seed_ ? RandomKey::FromSeed(*seed_, runs_++) : RandomKey::Fresh();
+RandomKey Runtime::NextKey(const Computation& function, const Value& arguments) {
+  return ::muster::internal::InvocationKey(seed_, runs_++, function, arguments);
 }
 
 absl::Status Runtime::ClaimName(std::string_view name) {

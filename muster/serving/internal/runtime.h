@@ -20,8 +20,8 @@ class Runtime {
  public:
   explicit Runtime(const ServerOptions& options);
 
-  // The key of a function's next run.
-  RandomKey NextKey();
+  // The key of a function's next run, on these arguments.
+  RandomKey NextKey(const Computation& function, const Value& arguments);
 
   // Reserves the name of a variable or a queue.
   absl::Status ClaimName(std::string_view name);

@@ -53,8 +53,8 @@ struct Batch {
 
 ServedFunction::ServedFunction(std::string name, Implementation implementation,
                                const BindOptions& options, std::shared_ptr<Runtime> runtime)
-    : info_{std::move(name), implementation.signature, implementation.batch_size},
-      checker_(info_),
+    : info_{std::move(name), implementation.signature, implementation.batches.size},
+      checker_(info_, implementation.batches.why_not),
       options_(options),
       runtime_(std::move(runtime)),
       implementation_(std::move(implementation)) {}
@@ -104,8 +104,9 @@ std::shared_ptr<Batch>& ServedFunction::FillingBatch(const Shapes& shapes) {
   batch = std::make_shared<Batch>();
   batch->of_rows = batch->filling = true;
   batch->shapes = shapes;
-  if (options_.max_wait == absl::InfiniteDuration()) return batch;
-  batch->max_wait = {options_.max_wait, [function = weak_from_this(), due = std::weak_ptr(batch)] {
+  const absl::Duration wait = implementation_.batches.max_wait;
+  if (wait == absl::InfiniteDuration()) return batch;
+  batch->max_wait = {wait, [function = weak_from_this(), due = std::weak_ptr(batch)] {
                        const std::shared_ptr<ServedFunction> self = function.lock();
                        const std::shared_ptr<Batch> late = due.lock();
                        if (self && late) self->StartIfFilling(late);
@@ -175,7 +176,10 @@ void ServedFunction::RunOnCoroutine(const std::shared_ptr<Batch>& batch) {
 
 void ServedFunction::Run(Batch& batch) {
   const CancelToken& cancel = batch.cancel.token();
-  const RandomKey key = runtime_->NextKey();
+  const auto key_for = [&](const Value& arguments) {
+    const std::optional<Computation>& function = implementation_.computation;
+    return function ? runtime_->NextKey(*function, arguments) : RandomKey();
+  };
   ::muster::internal::MeteredCall metered;
   metered.Start(::muster::internal::ComputationMeter(), info_.name);
   const auto start = std::chrono::steady_clock::now();
@@ -184,9 +188,11 @@ void ServedFunction::Run(Batch& batch) {
     results.assign(batch.calls.size(), cancel.status());
   } else if (batch.of_rows) {
     if (!batch.stacked) batch.Stack();
+    const RandomKey key = batch.stacked->ok() ? key_for(**batch.stacked) : RandomKey();
     results =
         RunBatch(implementation_, *std::move(batch.stacked), std::ssize(batch.calls), key, cancel);
   } else {
+    const RandomKey key = key_for(batch.calls[0]->arguments);
     results.push_back(implementation_.run(std::move(batch.calls[0]->arguments), key, cancel));
   }
   // A run that fails may have stopped short of the slow part.

@@ -21,14 +21,16 @@ class ServeCommand final : public Command {
   std::vector<Flag> Flags() override {
     std::vector<Flag> flags = server_limits_.After(limits_.After(process_.After(listen_.Before({
         {"FUNCTIONS", &functions_, "NAME=FILE: a saved computation, and the name to call it by"},
-        {"--batch", &batching_, "Gather calls into batches: auto (where a type allows), on or off"},
+        {"--batch", &batching_,
+         "Gather calls into batches: auto (if rows provably do not affect each other), on or off"},
         {"--batch-size",
          &binding_.batch_size,
          "For computations whose leading sizes are unknown",
          {{1, 1e9}}},
         {"--max-wait",
          &max_wait_seconds_,
-         "Seconds after which a batch runs partly filled; by default it waits until it is full",
+         "Seconds after which a batch runs partly filled; by default 0.002 if its rows provably do "
+         "not affect each other, and otherwise never",
          {{0, 1e9}}},
         {"--max-pending",
          &binding_.max_pending_calls,
