@@ -1,6 +1,9 @@
 // What the oracle cannot check of linear algebra, since it compares within a tolerance.
 
 #include <string>
+#include <vector>
+
+#include <Eigen/Core>
 
 #include "tests/kernels/graph_script.h"
 #include "tests/support/status.h"
@@ -23,6 +26,10 @@ TEST_CASE("large solves give the same bits on every processor", "[linalg]") {
   const std::vector<Tensor> results = Must(script.Run({triangular, inverse}));
   CHECK(results[0].ComputeDigest().ToString() == "22c503d3a4a20564ebca93e3a2fd7e02");
   CHECK(results[1].ComputeDigest().ToString() == "af24960802feaf5d00dbafef00357fa4");
+  // A processor whose first cache has this size anyway gives those digests regardless.
+  CHECK(Eigen::l1CacheSize() == 32 << 10);
+  CHECK(Eigen::l2CacheSize() == 256 << 10);
+  CHECK(Eigen::l3CacheSize() == 2 << 20);
 }
 
 }  // namespace

@@ -16,7 +16,7 @@ def optimizers() -> list[Any]:
         *(legacy.RMSprop(0.1, momentum=0.5), legacy.RMSprop(0.1, momentum=0.5, centered=True)),
         # These two have variables that start from the values of others.
         new.SGD(new.schedules.ExponentialDecay(0.1, 1, 0.5), jit_compile=False),
-        new.Adam(0.1, use_ema=True, ema_momentum=0.5, ema_overwrite_frequency=2, jit_compile=False),
+        new.Adam(0.1, use_ema=True, ema_momentum=0.5, jit_compile=False),
         new.SGD(0.1, 0.9, clipnorm=1.0, jit_compile=False),
         *(kind(0.1, jit_compile=False) for kind in (new.AdamW, new.Lion, new.Adafactor, new.RMSprop, new.Ftrl)),
     ]
@@ -36,7 +36,9 @@ def train(rows: tf.Tensor) -> Any:
         for trainee in trainees:
             step(*trainee, rows)
             step(*trainee, rows[:2])
-        return [(table.read_value(), bias.read_value()) for _, table, bias in trainees]
+        averaging = [o for o, _, _ in trainees if getattr(o, "use_ema", False)]
+        slots = [variable.read_value() for variable in averaging[0].variables]
+        return slots, [(table.read_value(), bias.read_value()) for _, table, bias in trainees]
 
     return run()
 

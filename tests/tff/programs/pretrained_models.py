@@ -45,9 +45,9 @@ def chain() -> None:
     def outer(x: tf.Tensor) -> tf.Tensor:
         first = tf.Variable(x)
         power = tf.function(lambda: tf.while_loop(lambda y: y < 100, lambda y: [y * first], [1.0])[0], jit_compile=True)
-        return tf.Variable(inner(tf.Variable(power()).read_value())).read_value()
+        return tf.Variable(inner(tf.Variable(power() - 3).read_value())).read_value()
 
-    assert outer(3.0) == 244
+    assert outer(3.0) == 3**5 - 3 + 1
 
 
 def filled_cache(folder: Path) -> None:
