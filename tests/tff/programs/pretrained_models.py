@@ -13,7 +13,7 @@ computation = tff.tensorflow.computation
 
 
 def saved_model(folder: Path) -> None:
-    spec = tf.TensorSpec([None, 2]), tf.TensorSpec([None, 1])
+    data = toy.clients(toy.normal(2), toy.normal(1))
     layers = tf.keras.layers
     model = tf.keras.Sequential([layers.Dense(3, input_shape=(2,)), layers.BatchNormalization(), layers.Dense(1)])
     model.set_weights([np.random.default_rng(0).uniform(size=weight.shape) for weight in model.weights])
@@ -21,13 +21,13 @@ def saved_model(folder: Path) -> None:
 
     def model_fn() -> Any:
         loaded = tf.keras.models.load_model(folder / "model", compile=False)
-        return tff.learning.models.from_keras_model(loaded, tf.keras.losses.MeanSquaredError(), spec)
+        return tff.learning.models.from_keras_model(loaded, tf.keras.losses.MeanSquaredError(), data[0].element_spec)
 
     process = tff.learning.algorithms.build_weighted_fed_avg(model_fn, tff.learning.optimizers.build_sgdm(0.01))
     weights = process.get_model_weights(process.initialize())
     toy.assert_same(list(weights.trainable), list(model.trainable_weights))
     toy.assert_same(list(weights.non_trainable), list(model.non_trainable_weights))
-    toy.assert_learns(process, toy.clients(toy.normal(2), toy.normal(1)))
+    toy.assert_learns(process, data)
 
     @computation
     def doubled() -> tf.Tensor:
@@ -44,10 +44,11 @@ def chain() -> None:
     @computation(np.float32)
     def outer(x: tf.Tensor) -> tf.Tensor:
         first = tf.Variable(x)
-        power = tf.function(lambda: tf.while_loop(lambda y: y < 100, lambda y: [y * first], [1.0])[0], jit_compile=True)
-        return tf.Variable(inner(tf.Variable(power() - 3).read_value())).read_value()
+        power = tf.Variable(first**5)
+        last = tf.Variable(inner(power.read_value()))
+        return tf.function(lambda: last - first, jit_compile=True)()
 
-    assert outer(3.0) == 3**5 - 3 + 1
+    assert outer(3.0) == 3**5 + 1 - 3
 
 
 def filled_cache(folder: Path) -> None:
