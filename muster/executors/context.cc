@@ -69,7 +69,7 @@ Pending<Value> CallIfThereAreClients(Executor& executor, const CancelToken& canc
         if (nobody.ok()) {
           return promise.Set(InvalidArgument(
               "the computation needs clients, but nothing says how many there are; set "
-              "num_clients, or pass a value with a member for each client"));
+              "num_clients (--clients), or pass a value with a member for each client"));
         }
         call().OnReady([promise = std::move(promise)](absl::StatusOr<Value> value) mutable {
           promise.Set(std::move(value));

@@ -59,11 +59,11 @@ TEST_CASE("The local factory refuses what cannot be, with the reason") {
               "2 and 3");
 }
 
-TEST_CASE("The number of clients is fixed, inferred, or else zero") {
+TEST_CASE("The number of clients is fixed, inferred or given") {
   const Computation sum = Function("{int32}@CLIENTS", FederatedSum);
   CHECK(Must(Invoke(sum, Numbers(4))) == Value::AtServer(6));
   CHECK(Must(Invoke(sum, Numbers(0))) == Value::AtServer(0));
-  CHECK(Must(Invoke(CountClients())) == Value::AtServer(0));
+  CHECK(Must(Invoke(CountClients(), std::nullopt, {.num_clients = 0})) == Value::AtServer(0));
   CHECK(Must(Invoke(CountClients(), std::nullopt, {.num_clients = 9})) == Value::AtServer(9));
   CHECK(Must(WithClients(3).InvokeAsync(CountClients()).Wait()) == Value::AtServer(3));
   CHECK_ERROR(WithClients(3).Invoke(sum, Numbers(4)), kInvalidArgument, "3", "4");
@@ -86,7 +86,7 @@ TEST_CASE("The default context can be replaced, scoped and reset") {
   }
   CHECK(clients() == 2);
   ResetDefaultContext();
-  CHECK(clients() == 0);
+  CHECK_ERROR(Invoke(CountClients()), kInvalidArgument, "num_clients");
 }
 
 }  // namespace
