@@ -183,7 +183,7 @@ def test_committed_checkpoints_resume(muster, sample, flags):
     train = ["train", "--json", "--model=softmax", "--algorithm=fedadam", "--rounds=5", *flags]
     resumed = rounds_of(muster(*train, "--checkpoint=run", "--save=resumed.npz"))
     assert [report["round"] for report in resumed] == [4, 5]
-    rounds_of(muster(*train, "--save=straight.npz"))
+    # Beside each sample lie the weights of its run after five unbroken rounds.
     # The sample may come from a processor with other vector instructions.
-    kernels = (np.load(name)["weights/0/kernel"] for name in ("resumed.npz", "straight.npz"))
+    kernels = (np.load(name)["weights/0/kernel"] for name in ("resumed.npz", SAMPLES / f"{sample}-round-5.npz"))
     np.testing.assert_allclose(*kernels, rtol=0, atol=1e-5, equal_nan=False)
