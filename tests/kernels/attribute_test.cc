@@ -93,5 +93,12 @@ TEST_CASE("every standard op refuses an unknown attribute", "[attributes]") {
   CHECK(Join(lenient, " ") == "");
 }
 
+TEST_CASE("printing to a file is refused", "[attributes]") {
+  GraphScript script;
+  script.Add("PrintV2", {Tensor::Scalar<std::string>("text")},
+             {{"output_stream", "file:///out.txt"}});
+  CHECK_ERROR(script.Run(), kUnimplemented, "may not write files", "file:///out.txt");
+}
+
 }  // namespace
 }  // namespace muster::testing
