@@ -233,6 +233,7 @@ class Trainer {
     std::vector<Value> argument;
     argument.push_back(Value::AtServer(std::move(progress.state)));
     argument.push_back(std::move(cohort.data));
+    argument.push_back(std::move(cohort.ids));
     Pending<Value> running =
         context_.InvokeAsync(fedavg_.round, Value::Tuple(std::move(argument)), For(round));
     if (round < options_.rounds) progress.next_cohort = CohortOf(round + 1, progress.digests);
@@ -363,7 +364,8 @@ absl::StatusOr<RoundReport> Train(const Classifier& model, const TrainingOptions
   const Tensor& inputs = data.test.inputs;
   MUSTER_ASSIGN_OR_RETURN(
       FedAvg fedavg, BuildFedAvg(model, {inputs.shape().AxesFrom(1), data.classes, data.epochs,
-                                         options.learning_rate, options.algorithm, inputs.dtype()}));
+                                         options.learning_rate, options.algorithm, inputs.dtype(),
+                                         /*takes_ids=*/true}));
   std::optional<CheckpointFolder> checkpoints;
   if (!options.checkpoint.empty()) {
     MUSTER_ASSIGN_OR_RETURN(

@@ -259,5 +259,35 @@ TEST_CASE("a checkpoint whose model is not finite is not resumed") {
   CHECK_ERROR(Run("softmax", options), kFailedPrecondition, "not finite");
 }
 
+TEST_CASE("a client's draws follow from its id, whoever else is in the cohort") {
+  // A client's step is all noise, so two rounds agree only if their clients drew the same.
+  const Type pair = Type::Tensor(DType::kFloat32, {2});
+  const Classifier noise{"noise", [&](const Shape&, int) { return Zeros(pair); },
+                         [&](const Expr& bias, const Expr& images) {
+                           return 0 * Reshape(images, {-1, 1}) + bias + RandomNormal(pair);
+                         }};
+  const FedAvg fedavg =
+      Must(BuildFedAvg(noise, {.input = {1, 1}, .classes = 2, .takes_ids = true}));
+  // Only the client at this position has an example.
+  const auto step_of = [&](const std::vector<int64_t>& ids, size_t position, int round = 1) {
+    std::vector<Value> data;
+    for (size_t i = 0; i < ids.size(); ++i) {
+      const int64_t rows = i == position ? 1 : 0;
+      const Examples examples{Must(Tensor::Zeros(DType::kUInt8, {rows, 1, 1})),
+                              Must(Tensor::Zeros(DType::kInt32, {rows}))};
+      data.emplace_back(Must(Sequence::FromSlices(examples.Columns(), 10)));
+    }
+    const Value argument =
+        Value::Tuple({Value::AtServer(Tensor::Vector({0.0F, 0.0F})), Value::AtClients(data),
+                      Value::AtClients(std::vector<Value>(ids.begin(), ids.end()))});
+    return Must(Invoke(fedavg.round, argument, {.key = RandomKey::FromSeed(3, round)})).member()[0];
+  };
+  const Value alone = step_of({7}, 0);
+  CHECK(step_of({2, 5, 7}, 2) == alone);
+  CHECK(step_of({7, 9}, 0) == alone);
+  CHECK_FALSE(step_of({8}, 0) == alone);
+  CHECK_FALSE(step_of({7}, 0, /*round=*/2) == alone);
+}
+
 }  // namespace
 }  // namespace muster::testing
