@@ -392,7 +392,8 @@ def test_committed_split_of_format_1_still_trains(train, tmp_path):
 
 def test_plot_shows_the_reported_figures(muster, write, tmp_path):
     data = write(text_of(), "<a&b>\x01.csv")
-    result = muster("train", "--json", "--data", data, "--rounds=7", "--plot", tmp_path / "curves.svg")
+    slowly = "--learning-rate=0.01"  # So that the accuracy is still rising when it is first measured.
+    result = muster("train", "--json", "--data", data, "--rounds=7", slowly, "--plot", tmp_path / "curves.svg")
     rounds = [json.loads(line) for line in result.stdout.splitlines()]
     svg = ElementTree.parse(tmp_path / "curves.svg")
     assert "<a&b>" in svg.find(f"{SVG}text").text

@@ -1,6 +1,7 @@
 """Pools of real worker processes, and real signals."""
 
 import contextlib
+import gzip
 import json
 import os
 import signal
@@ -192,9 +193,12 @@ def test_run_takes_workers(workers, muster):
     assert muster("run", saved, "--arg=[1,2,3]", listed([workers(), workers()])).stdout == "14\n"
 
 
-def test_a_worker_warns_once_of_a_client_that_diverges(workers, data):
+def test_a_worker_warns_once_of_a_client_that_diverges(workers, muster, pb, tmp_path):
+    scaled_mean = gzip.decompress((TESTS / "conformance/stress_inputs/scaled_mean_1024.pb.gz").read_bytes())
+    (tmp_path / "mean.pb").write_bytes(pb.value.Value.FromString(scaled_mean).computation.SerializeToString())
+    overflowing = json.dumps({"model": [1e30] * 1024, "factors": [1, 1e30, 1e30]})
     worker = workers("--warn-non-finite")
-    train(data, listed([worker]), "--learning-rate=1e9")
+    assert muster("run", tmp_path / "mean.pb", f"--arg={overflowing}", listed([worker])).returncode == 0
     worker.process.terminate()
     assert worker.process.stderr.read().count("brought NaN or infinity") == 1
 

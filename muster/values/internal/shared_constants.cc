@@ -45,9 +45,11 @@ class ConstantTable {
 Tensor ShareConstant(Tensor constant) {
   static auto* const table = new ConstantTable;
   if (!IsPlain(constant.dtype())) return constant;
-  // It may be a view of the message that it came in, and would keep all of that alive.
-  constant.MakeUnique();
-  if (constant.byte_size() < kFewestBytesShared) return constant;
+  if (constant.byte_size() < kFewestBytesShared) {
+    // It may be a view of the message that it came in, and would keep all of that alive.
+    constant.MakeUnique();
+    return constant;
+  }
   const std::shared_ptr<const Tensor> shared = table->FindOrAdd(constant);
   // A driver could craft a collision of the fast digest, so the elements are compared too.
   if (*shared != constant) return constant;
