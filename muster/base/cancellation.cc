@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "absl/time/clock.h"
-#include "muster/base/internal/timer.h"
+#include "muster/base/support/timer.h"
 
 namespace muster {
 namespace internal {

@@ -3,8 +3,8 @@
 #include <limits>
 #include <string_view>
 
-#include "muster/base/internal/memory_limit.h"
 #include "muster/base/status.h"
+#include "muster/base/support/system/memory_limit.h"
 
 namespace muster {
 namespace {

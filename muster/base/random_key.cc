@@ -6,8 +6,8 @@
 
 #include "absl/time/clock.h"
 #include "muster/base/digest.h"
-#include "muster/base/internal/clocks.h"
-#include "muster/base/internal/mix.h"
+#include "muster/base/support/mix.h"
+#include "muster/base/support/system/clocks.h"
 
 namespace muster {
 namespace {

@@ -16,12 +16,12 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/post.hpp>
 
-#include "muster/base/internal/counters.h"
-#include "muster/base/internal/fork.h"
-#include "muster/base/internal/process_limits.h"
-#include "muster/base/internal/subnormals.h"
 #include "muster/base/pending.h"
 #include "muster/base/status.h"
+#include "muster/base/support/counters.h"
+#include "muster/base/support/subnormals.h"
+#include "muster/base/support/system/fork.h"
+#include "muster/base/support/system/process_limits.h"
 
 namespace muster {
 namespace {

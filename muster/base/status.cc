@@ -6,8 +6,8 @@
 #include <new>
 #include <stdexcept>
 
-#include "muster/base/internal/memory_limit.h"
-#include "muster/base/internal/process_limits.h"
+#include "muster/base/support/system/memory_limit.h"
+#include "muster/base/support/system/process_limits.h"
 
 namespace muster {
 

@@ -3,7 +3,7 @@
 #include <array>
 #include <charconv>
 
-#include "muster/base/internal/escape.h"
+#include "muster/base/support/escape.h"
 
 namespace muster {
 namespace {

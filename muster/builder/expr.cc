@@ -5,7 +5,7 @@
 
 #include "muster/builder/federated.h"
 #include "muster/builder/internal/operation.h"
-#include "muster/values/internal/dispatch.h"
+#include "muster/values/support/dispatch.h"
 
 namespace muster {
 namespace {

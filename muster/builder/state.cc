@@ -1,7 +1,7 @@
 #include "muster/builder/state.h"
 
 #include "muster/builder/internal/operands.h"
-#include "muster/engine/internal/resource_names.h"
+#include "muster/engine/support/resource_names.h"
 
 namespace muster {
 namespace {

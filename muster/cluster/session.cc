@@ -1,7 +1,7 @@
 #include "muster/cluster/session.h"
 
-#include "muster/cluster/internal/master.h"
-#include "muster/cluster/internal/remote_master.h"
+#include "muster/cluster/master/master.h"
+#include "muster/cluster/master/remote_master.h"
 
 namespace muster::cluster {
 namespace {

@@ -4,7 +4,7 @@
 #include <type_traits>
 
 #include "muster/engine/internal/compiler.h"
-#include "muster/engine/internal/run_context.h"
+#include "muster/engine/support/run_context.h"
 
 namespace muster {
 namespace {

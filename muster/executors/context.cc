@@ -5,12 +5,12 @@
 #include <mutex>
 #include <utility>
 
-#include "muster/base/internal/fork.h"
 #include "muster/base/status.h"
-#include "muster/engine/internal/engine.h"
+#include "muster/base/support/system/fork.h"
+#include "muster/engine/support/engine.h"
+#include "muster/executors/eager/sequence_intrinsics.h"
 #include "muster/executors/internal/computation_traits.h"
 #include "muster/executors/internal/invocation_key.h"
-#include "muster/executors/internal/sequence_intrinsics.h"
 #include "muster/kernels/standard_ops.h"
 
 namespace muster {

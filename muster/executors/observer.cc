@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
-#include "muster/base/internal/log.h"
-#include "muster/values/internal/dispatch.h"
+#include "muster/base/support/log.h"
+#include "muster/values/support/dispatch.h"
 
 namespace muster {
 namespace {

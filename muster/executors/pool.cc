@@ -4,10 +4,10 @@
 #include <utility>
 
 #include "muster/base/status.h"
-#include "muster/executors/internal/composing_runner.h"
-#include "muster/executors/internal/executor_runner.h"
-#include "muster/executors/internal/federating_executor.h"
+#include "muster/executors/composing/composing_runner.h"
+#include "muster/executors/composing/executor_runner.h"
 #include "muster/executors/internal/stack_parts.h"
+#include "muster/executors/passes/pass_executor.h"
 
 namespace muster {
 namespace {

@@ -2,9 +2,9 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/numbers.h"
-#include "muster/base/internal/data_root.h"
-#include "muster/base/internal/file_digest.h"
 #include "muster/base/status.h"
+#include "muster/base/support/files/data_root.h"
+#include "muster/base/support/files/file_digest.h"
 #include "muster/learning/idx.h"
 #include "muster/learning/internal/data_digests.h"
 #include "muster/learning/internal/npy.h"

@@ -1,7 +1,7 @@
 #include "muster/learning/population.h"
 
-#include "muster/base/internal/log.h"
 #include "muster/base/status.h"
+#include "muster/base/support/log.h"
 #include "muster/learning/internal/files.h"
 #include "muster/learning/internal/images.h"
 #include "muster/learning/internal/table.h"

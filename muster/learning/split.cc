@@ -8,8 +8,8 @@
 #include <cerrno>
 
 #include "absl/cleanup/cleanup.h"
-#include "muster/base/internal/file_digest.h"
 #include "muster/base/status.h"
+#include "muster/base/support/files/file_digest.h"
 #include "muster/learning/idx.h"
 #include "muster/learning/internal/client_folders.h"
 #include "muster/learning/internal/data_digests.h"

@@ -3,8 +3,8 @@
 #include <chrono>
 #include <cmath>
 
-#include "muster/base/internal/log.h"
 #include "muster/base/status.h"
+#include "muster/base/support/log.h"
 #include "muster/executors/context.h"
 #include "muster/learning/checkpoint.h"
 #include "muster/learning/fedavg.h"

@@ -5,7 +5,7 @@
 #include <limits>
 #include <utility>
 
-#include "muster/values/internal/dispatch.h"
+#include "muster/values/support/dispatch.h"
 
 namespace muster {
 namespace {

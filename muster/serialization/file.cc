@@ -11,10 +11,10 @@
 #include <cstring>
 #include <utility>
 
-#include "muster/base/internal/file_plan.h"
-#include "muster/base/internal/output_file.h"
-#include "muster/serialization/internal/codec.h"
-#include "muster/values/internal/buffer_pool.h"
+#include "muster/base/support/files/file_plan.h"
+#include "muster/base/support/files/output_file.h"
+#include "muster/serialization/support/codec.h"
+#include "muster/values/support/buffer_pool.h"
 
 namespace muster {
 namespace {

@@ -1,6 +1,6 @@
 #include "muster/serialization/wire.h"
 
-#include "muster/serialization/internal/codec.h"
+#include "muster/serialization/support/codec.h"
 
 namespace muster {
 

@@ -3,7 +3,7 @@
 #include <mutex>
 #include <utility>
 
-#include "muster/base/internal/escape.h"
+#include "muster/base/support/escape.h"
 #include "muster/service/internal/doors.h"
 #include "muster/service/internal/listen_options.h"
 #include "muster/service/internal/process_status.h"

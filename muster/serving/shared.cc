@@ -3,7 +3,7 @@
 #include "muster/serving/shared.h"
 
 #include "muster/builder/build.h"
-#include "muster/serving/internal/rows.h"
+#include "muster/serving/batching/rows.h"
 #include "muster/serving/internal/runtime.h"
 
 namespace muster::serving {

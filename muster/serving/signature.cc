@@ -2,7 +2,7 @@
 
 #include "absl/strings/ascii.h"
 #include "muster/base/status.h"
-#include "muster/serving/internal/rows.h"
+#include "muster/serving/batching/rows.h"
 
 namespace muster::serving {
 namespace {

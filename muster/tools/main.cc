@@ -5,8 +5,8 @@
 #include <exception>
 
 #include "absl/synchronization/mutex.h"
-#include "muster/base/internal/log.h"
-#include "muster/base/internal/process_limits.h"
+#include "muster/base/support/log.h"
+#include "muster/base/support/system/process_limits.h"
 #include "muster/tools/internal/command.h"
 
 namespace {

@@ -5,7 +5,7 @@
 #include <new>
 
 #include "absl/base/config.h"
-#include "muster/base/internal/memory_limit.h"
+#include "muster/base/support/system/memory_limit.h"
 
 // ThreadSanitizer needs its own, to tell which library allocates.
 #ifndef ABSL_HAVE_THREAD_SANITIZER

@@ -4,9 +4,9 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
-#include "muster/base/internal/nearest_name.h"
 #include "muster/base/limits.h"
 #include "muster/base/status.h"
+#include "muster/base/support/nearest_name.h"
 #include "muster/types/type.h"
 
 namespace muster {

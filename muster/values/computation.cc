@@ -5,7 +5,7 @@
 #include <string_view>
 #include <utility>
 
-#include "muster/base/internal/overloaded.h"
+#include "muster/base/support/overloaded.h"
 #include "muster/base/text.h"
 
 namespace muster {

@@ -5,7 +5,7 @@
 #include <mutex>
 #include <type_traits>
 
-#include "muster/values/internal/graph_digest.h"
+#include "muster/values/support/graph_digest.h"
 
 namespace muster {
 namespace {

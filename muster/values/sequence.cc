@@ -5,11 +5,11 @@
 #include <string_view>
 
 #include "absl/container/flat_hash_map.h"
-#include "muster/base/internal/lru_cache.h"
 #include "muster/base/status.h"
-#include "muster/values/internal/components.h"
-#include "muster/values/internal/find_attr.h"
-#include "muster/values/internal/sequence_writer.h"
+#include "muster/base/support/lru_cache.h"
+#include "muster/values/support/components.h"
+#include "muster/values/support/find_attr.h"
+#include "muster/values/support/sequence_writer.h"
 #include "muster/values/value.h"
 
 namespace muster {

@@ -3,11 +3,11 @@
 #include <cstring>
 #include <new>
 
-#include "muster/base/internal/ownership.h"
 #include "muster/base/limits.h"
 #include "muster/base/status.h"
-#include "muster/values/internal/buffer_pool.h"
-#include "muster/values/internal/own_count.h"
+#include "muster/base/support/ownership.h"
+#include "muster/values/support/buffer_pool.h"
+#include "muster/values/support/own_count.h"
 
 namespace muster {
 namespace {

@@ -2,7 +2,7 @@
 #include <string>
 
 #include "muster/base/text.h"
-#include "muster/values/internal/dispatch.h"
+#include "muster/values/support/dispatch.h"
 #include "muster/values/tensor.h"
 
 namespace muster {

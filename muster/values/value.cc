@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "muster/base/internal/ownership.h"
 #include "muster/base/status.h"
+#include "muster/base/support/ownership.h"
 #include "muster/base/text.h"
 
 namespace muster {

@@ -7,11 +7,11 @@
 
 #include "muster/base/cancellation.h"
 #include "muster/base/digest.h"
-#include "muster/base/internal/lru_cache.h"
 #include "muster/base/pending.h"
 #include "muster/base/random_key.h"
 #include "muster/base/scheduler.h"
 #include "muster/base/status.h"
+#include "muster/base/support/lru_cache.h"
 #include "tests/support/status.h"
 
 namespace muster {

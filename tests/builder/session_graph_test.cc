@@ -5,9 +5,9 @@
 #include <numeric>
 
 #include "muster/base/scheduler.h"
-#include "muster/engine/internal/device.h"
-#include "muster/engine/internal/engine.h"
-#include "muster/engine/internal/shared_state.h"
+#include "muster/engine/support/device.h"
+#include "muster/engine/support/engine.h"
+#include "muster/engine/support/shared_state.h"
 #include "muster/kernels/standard_ops.h"
 #include "muster/serialization/wire.h"
 #include "tests/builder/run.h"

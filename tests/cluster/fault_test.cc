@@ -5,7 +5,7 @@
 #include <future>
 
 #include "absl/time/clock.h"
-#include "muster/cluster/internal/master_codec.h"
+#include "muster/cluster/master/master_codec.h"
 #include "muster/service/internal/connect_options.h"
 #include "tests/cluster/workers.h"
 

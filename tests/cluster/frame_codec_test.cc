@@ -1,7 +1,7 @@
 // What a link keeps of a peer that does not follow the protocol.
 #include "muster/cluster/internal/frame_codec.h"
 
-#include "muster/base/internal/memory_limit.h"
+#include "muster/base/support/system/memory_limit.h"
 #include "muster/proto/cluster_service.pb.h"
 #include "muster/proto/executor_service.pb.h"
 #include "tests/support/lowered_limits.h"

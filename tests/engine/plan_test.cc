@@ -1,6 +1,6 @@
 #include <stdexcept>
 
-#include "muster/engine/internal/engine.h"
+#include "muster/engine/support/engine.h"
 #include "muster/kernels/standard_ops.h"
 #include "tests/support/status.h"
 

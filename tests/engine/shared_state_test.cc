@@ -1,11 +1,11 @@
 // Runs that share state, and wait for each other on coroutines.
 
-#include "muster/engine/internal/shared_state.h"
+#include "muster/engine/support/shared_state.h"
 
 #include <numeric>
 
 #include "muster/base/scheduler.h"
-#include "muster/engine/internal/engine.h"
+#include "muster/engine/support/engine.h"
 #include "muster/kernels/standard_ops.h"
 #include "tests/support/status.h"
 

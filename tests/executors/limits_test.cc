@@ -1,5 +1,5 @@
 // Small requests that ask the executors for much.
-#include "muster/base/internal/memory_limit.h"
+#include "muster/base/support/system/memory_limit.h"
 #include "muster/executors/context.h"
 #include "muster/executors/internal/backlog.h"
 #include "tests/executors/stacks.h"

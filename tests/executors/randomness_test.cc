@@ -4,7 +4,7 @@
 #include <set>
 
 #include "absl/time/clock.h"
-#include "muster/base/internal/clocks.h"
+#include "muster/base/support/system/clocks.h"
 #include "muster/executors/context.h"
 #include "tests/executors/stacks.h"
 

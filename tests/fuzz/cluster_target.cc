@@ -4,8 +4,8 @@
 #include "muster/builder/builder.h"
 #include "muster/cluster/internal/doors.h"
 #include "muster/cluster/internal/frame_codec.h"
-#include "muster/cluster/internal/master_codec.h"
-#include "muster/kernels/data/variants.h"
+#include "muster/cluster/master/master_codec.h"
+#include "muster/kernels/variants/variants.h"
 #include "tests/fuzz/scripted_calls.h"
 #include "tests/fuzz/targets.h"
 

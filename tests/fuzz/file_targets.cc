@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "muster/engine/internal/run_context.h"
+#include "muster/engine/support/run_context.h"
 #include "muster/kernels/standard_ops.h"
 #include "muster/learning/checkpoint.h"
 #include "muster/learning/idx.h"

@@ -2,8 +2,8 @@
 // and the fetches.
 #include <random>
 
-#include "muster/engine/internal/run_context.h"
 #include "muster/engine/op_table.h"
+#include "muster/engine/support/run_context.h"
 #include "muster/kernels/standard_ops.h"
 #include "muster/serialization/wire.h"
 #include "tests/fuzz/targets.h"

@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "absl/strings/str_replace.h"
-#include "muster/serialization/internal/codec.h"
+#include "muster/serialization/support/codec.h"
 #include "tests/fuzz/targets.h"
 
 namespace muster::testing {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "muster/engine/internal/engine.h"
+#include "muster/engine/support/engine.h"
 #include "muster/kernels/standard_ops.h"
 #include "tests/kernels/graph_script.h"
 #include "tests/support/status.h"

@@ -4,8 +4,8 @@
 #include <map>
 #include <numeric>
 
-#include "muster/kernels/data/variants.h"
-#include "muster/values/internal/components.h"
+#include "muster/kernels/variants/variants.h"
+#include "muster/values/support/components.h"
 #include "tests/kernels/pipeline.h"
 
 namespace muster::testing {

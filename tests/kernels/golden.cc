@@ -10,7 +10,7 @@
 
 #include "muster/kernels/standard_ops.h"
 #include "muster/serialization/wire.h"
-#include "muster/values/internal/dispatch.h"
+#include "muster/values/support/dispatch.h"
 #include "tests/support/status.h"
 
 namespace muster::testing {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "muster/engine/internal/engine.h"
+#include "muster/engine/support/engine.h"
 #include "muster/values/graph.h"
 
 namespace muster::testing {

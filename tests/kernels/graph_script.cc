@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "muster/engine/internal/engine.h"
+#include "muster/engine/support/engine.h"
 #include "muster/kernels/standard_ops.h"
 
 namespace muster::testing {

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "muster/engine/internal/engine.h"
+#include "muster/engine/support/engine.h"
 #include "muster/kernels/standard_ops.h"
 #include "tests/support/status.h"
 

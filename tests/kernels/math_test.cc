@@ -8,12 +8,12 @@
 #include <set>
 #include <vector>
 
-#include "muster/base/internal/subnormals.h"
-#include "muster/engine/internal/engine.h"
+#include "muster/base/support/subnormals.h"
+#include "muster/engine/support/engine.h"
 #include "muster/kernels/internal/families.h"
 #include "muster/kernels/math/elementwise.h"
 #include "muster/kernels/math/float_rows.h"
-#include "muster/kernels/math/reducer.h"
+#include "muster/kernels/reductions/reducer.h"
 #include "muster/kernels/standard_ops.h"
 #include "tests/support/status.h"
 

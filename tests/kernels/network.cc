@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "muster/base/scheduler.h"
-#include "muster/engine/internal/engine.h"
+#include "muster/engine/support/engine.h"
 #include "muster/kernels/internal/families.h"
 #include "muster/kernels/math/cast.h"
 

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "muster/engine/internal/engine.h"
+#include "muster/engine/support/engine.h"
 #include "muster/kernels/standard_ops.h"
 #include "tests/kernels/golden.h"
 #include "tests/support/status.h"

@@ -5,10 +5,10 @@
 #include <utility>
 #include <vector>
 
-#include "muster/engine/internal/dataset.h"
-#include "muster/engine/internal/engine.h"
+#include "muster/engine/support/dataset.h"
+#include "muster/engine/support/engine.h"
 #include "muster/kernels/standard_ops.h"
-#include "muster/values/internal/sequence_writer.h"
+#include "muster/values/support/sequence_writer.h"
 #include "tests/support/status.h"
 
 namespace muster::testing {

@@ -7,7 +7,7 @@
 
 #include "muster/kernels/internal/elements.h"
 #include "muster/kernels/math/cast.h"
-#include "muster/values/internal/dispatch.h"
+#include "muster/values/support/dispatch.h"
 #include "tests/kernels/golden.h"
 
 namespace muster::testing {

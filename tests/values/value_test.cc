@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "muster/values/internal/own_count.h"
+#include "muster/values/support/own_count.h"
 #include "tests/support/status.h"
 
 namespace muster {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "muster/values/internal/components.h"
+#include "muster/values/support/components.h"
 
 namespace muster::internal {
 namespace {

@@ -4,10 +4,10 @@
 #include <atomic>
 #include <set>
 
-#include "muster/base/internal/ownership.h"
+#include "muster/base/support/ownership.h"
 #include "muster/builder/internal/operands.h"
 #include "muster/types/device_name.h"
-#include "muster/values/internal/find_attr.h"
+#include "muster/values/support/find_attr.h"
 
 namespace muster::internal {
 namespace {

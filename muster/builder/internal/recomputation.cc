@@ -5,7 +5,7 @@
 #include <set>
 
 #include "absl/container/flat_hash_set.h"
-#include "muster/values/internal/graph_digest.h"
+#include "muster/values/support/graph_digest.h"
 
 namespace muster::internal {
 namespace {

@@ -6,7 +6,7 @@
 #include "muster/builder/internal/operands.h"
 #include "muster/builder/internal/shapes.h"
 #include "muster/builder/math.h"
-#include "muster/values/internal/dispatch.h"
+#include "muster/values/support/dispatch.h"
 
 namespace muster::internal {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "muster/cluster/internal/master_table.h"
+#include "muster/cluster/master/master_table.h"
 #include "muster/service/internal/transport.h"
 
 namespace muster::cluster::internal {

@@ -4,9 +4,9 @@
 #include <mutex>
 #include <utility>
 
-#include "muster/base/internal/memory_limit.h"
-#include "muster/cluster/internal/forwarding.h"
-#include "muster/kernels/data/variants.h"
+#include "muster/base/support/system/memory_limit.h"
+#include "muster/cluster/task/forwarding.h"
+#include "muster/kernels/variants/variants.h"
 #include "muster/proto/cluster_service.pb.h"
 #include "muster/service/internal/failure.h"
 #include "muster/service/internal/key_codec.h"

@@ -2,8 +2,8 @@
 
 #include <random>
 
-#include "muster/cluster/internal/forwarding.h"
 #include "muster/cluster/internal/roster.h"
+#include "muster/cluster/task/forwarding.h"
 #include "muster/kernels/fusion/plain_products.h"
 #include "muster/kernels/standard_ops.h"
 #include "muster/service/internal/connect_options.h"

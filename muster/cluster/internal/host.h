@@ -9,13 +9,13 @@
 #include <utility>
 #include <vector>
 
-#include "muster/base/internal/lru_cache.h"
 #include "muster/base/scheduler.h"
+#include "muster/base/support/lru_cache.h"
 #include "muster/cluster/internal/link.h"
 #include "muster/cluster/internal/peer_policy.h"
 #include "muster/cluster/internal/worker.h"
-#include "muster/engine/internal/engine.h"
-#include "muster/engine/internal/shared_state.h"
+#include "muster/engine/support/engine.h"
+#include "muster/engine/support/shared_state.h"
 
 namespace muster::cluster::internal {
 

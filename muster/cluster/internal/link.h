@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "muster/cluster/internal/frames.h"
-#include "muster/serialization/internal/writer.h"
+#include "muster/serialization/support/writer.h"
 
 namespace muster::internal {
 struct ConnectOptions;

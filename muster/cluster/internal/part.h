@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "muster/cluster/internal/lower_layers.h"
-#include "muster/engine/internal/engine.h"
+#include "muster/engine/support/engine.h"
 #include "muster/values/graph.h"
 
 namespace muster::cluster::internal {

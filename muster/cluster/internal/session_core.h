@@ -11,7 +11,7 @@
 #include "muster/base/pending.h"
 #include "muster/cluster/internal/lower_layers.h"
 #include "muster/cluster/session.h"
-#include "muster/engine/internal/engine.h"
+#include "muster/engine/support/engine.h"
 
 namespace muster::cluster::internal {
 

@@ -1,7 +1,7 @@
 #include "muster/cluster/internal/worker.h"
 
 #include "muster/cluster/internal/doors.h"
-#include "muster/cluster/internal/remote_master.h"
+#include "muster/cluster/master/remote_master.h"
 
 namespace muster::cluster {
 

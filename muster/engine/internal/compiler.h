@@ -4,9 +4,9 @@
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
-#include "muster/engine/internal/engine.h"
-#include "muster/engine/internal/flow_graph.h"
 #include "muster/engine/op_table.h"
+#include "muster/engine/support/engine.h"
+#include "muster/engine/support/flow_graph.h"
 
 namespace muster::internal {
 

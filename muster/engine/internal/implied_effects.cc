@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "muster/engine/internal/node_scope.h"
-#include "muster/values/internal/find_attr.h"
+#include "muster/values/support/find_attr.h"
 
 namespace muster::internal {
 namespace {

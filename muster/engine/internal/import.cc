@@ -10,7 +10,7 @@
 #include "muster/engine/internal/node_scope.h"
 #include "muster/engine/internal/signature.h"
 #include "muster/engine/internal/unknown_attrs.h"
-#include "muster/values/internal/find_attr.h"
+#include "muster/values/support/find_attr.h"
 
 namespace muster::internal {
 namespace {

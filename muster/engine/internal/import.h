@@ -2,9 +2,9 @@
 
 #include <string>
 
-#include "muster/engine/internal/engine.h"
-#include "muster/engine/internal/flow_graph.h"
 #include "muster/engine/op_table.h"
+#include "muster/engine/support/engine.h"
+#include "muster/engine/support/flow_graph.h"
 
 namespace muster::internal {
 

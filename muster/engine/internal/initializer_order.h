@@ -1,7 +1,7 @@
 #pragma once
 
 #include "absl/status/status.h"
-#include "muster/engine/internal/flow_graph.h"
+#include "muster/engine/support/flow_graph.h"
 
 namespace muster::internal {
 

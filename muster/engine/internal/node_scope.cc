@@ -3,7 +3,7 @@
 #include <charconv>
 
 #include "muster/base/status.h"
-#include "muster/values/internal/find_attr.h"
+#include "muster/values/support/find_attr.h"
 
 namespace muster::internal {
 

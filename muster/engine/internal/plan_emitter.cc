@@ -4,9 +4,9 @@
 
 #include "muster/base/digest.h"
 #include "muster/engine/internal/compiler.h"
-#include "muster/engine/internal/plan.h"
 #include "muster/engine/internal/specialization.h"
 #include "muster/engine/internal/structural_ops.h"
+#include "muster/engine/support/plan.h"
 
 namespace muster::internal {
 

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "muster/engine/internal/structural_ops.h"
-#include "muster/values/internal/find_attr.h"
+#include "muster/values/support/find_attr.h"
 
 namespace muster::internal {
 namespace {

@@ -1,8 +1,8 @@
 // Standard ops that the user has replaced with kernels of their own.
 #pragma once
 
-#include "muster/engine/internal/flow_graph.h"
 #include "muster/engine/op_table.h"
+#include "muster/engine/support/flow_graph.h"
 
 namespace muster::internal {
 

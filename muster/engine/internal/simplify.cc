@@ -5,9 +5,9 @@
 #include <numeric>
 #include <utility>
 
-#include "muster/base/internal/subnormals.h"
+#include "muster/base/support/subnormals.h"
 #include "muster/engine/internal/structural_ops.h"
-#include "muster/values/internal/graph_digest.h"
+#include "muster/values/support/graph_digest.h"
 
 namespace muster::internal {
 namespace {

@@ -10,7 +10,7 @@
 #include <span>
 #include <vector>
 
-#include "muster/engine/internal/plan.h"
+#include "muster/engine/support/plan.h"
 
 namespace muster::internal {
 

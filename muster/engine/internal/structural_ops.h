@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "muster/engine/internal/plan.h"
 #include "muster/engine/op_table.h"
+#include "muster/engine/support/plan.h"
 
 namespace muster::internal {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "muster/engine/internal/engine.h"
 #include "muster/engine/op_table.h"
+#include "muster/engine/support/engine.h"
 
 namespace muster::internal {
 

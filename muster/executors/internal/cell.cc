@@ -3,8 +3,8 @@
 #include <deque>
 #include <utility>
 
-#include "muster/base/internal/ownership.h"
 #include "muster/base/status.h"
+#include "muster/base/support/ownership.h"
 #include "muster/executors/internal/backlog.h"
 
 namespace muster::internal {

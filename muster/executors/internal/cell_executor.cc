@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "muster/executors/internal/builtins.h"
+#include "muster/executors/eager/builtins.h"
 #include "muster/executors/internal/calls.h"
 #include "muster/executors/internal/tuples.h"
 

@@ -9,8 +9,8 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/functional/function_ref.h"
-#include "muster/base/internal/overloaded.h"
-#include "muster/values/internal/find_attr.h"
+#include "muster/base/support/overloaded.h"
+#include "muster/values/support/find_attr.h"
 
 namespace muster::internal {
 namespace {

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "muster/base/status.h"
-#include "muster/executors/internal/federating_executor.h"
+#include "muster/executors/passes/pass_executor.h"
 #include "muster/kernels/numerics.h"
 
 namespace muster::internal {

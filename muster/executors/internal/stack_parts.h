@@ -5,8 +5,8 @@
 #include <memory>
 
 #include "muster/executors/factory.h"
-#include "muster/executors/internal/pass.h"
 #include "muster/executors/layers.h"
+#include "muster/executors/passes/pass.h"
 
 namespace muster::internal {
 

@@ -7,9 +7,9 @@
 #include "muster/kernels/array/sizes.h"
 #include "muster/kernels/array/strided_copy.h"
 #include "muster/kernels/array/with_attr.h"
-#include "muster/kernels/data/variants.h"
 #include "muster/kernels/internal/elements.h"
-#include "muster/values/internal/dispatch.h"
+#include "muster/kernels/variants/variants.h"
+#include "muster/values/support/dispatch.h"
 
 namespace muster::internal {
 namespace {

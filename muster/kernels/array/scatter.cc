@@ -8,7 +8,7 @@
 #include "muster/kernels/array/sizes.h"
 #include "muster/kernels/array/strided_copy.h"
 #include "muster/kernels/internal/elements.h"
-#include "muster/values/internal/dispatch.h"
+#include "muster/values/support/dispatch.h"
 
 namespace muster::internal {
 namespace {

@@ -6,8 +6,8 @@
 #include "muster/kernels/array/array_ops.h"
 #include "muster/kernels/array/sizes.h"
 #include "muster/kernels/array/with_attr.h"
-#include "muster/kernels/data/variants.h"
 #include "muster/kernels/internal/broadcast.h"
+#include "muster/kernels/variants/variants.h"
 
 namespace muster::internal {
 namespace {

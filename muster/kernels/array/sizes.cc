@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "muster/values/internal/dispatch.h"
+#include "muster/values/support/dispatch.h"
 
 namespace muster::internal {
 

@@ -4,13 +4,13 @@
 #include <cmath>
 #include <memory>
 
-#include "muster/base/internal/escape.h"
-#include "muster/base/internal/log.h"
-#include "muster/engine/internal/run_context.h"
+#include "muster/base/support/escape.h"
+#include "muster/base/support/log.h"
+#include "muster/engine/support/run_context.h"
 #include "muster/kernels/control/control_ops.h"
 #include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/math/cast.h"
-#include "muster/values/internal/dispatch.h"
+#include "muster/values/support/dispatch.h"
 
 namespace muster::internal {
 namespace {

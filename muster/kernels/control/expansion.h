@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "muster/base/status.h"
-#include "muster/engine/internal/flow_graph.h"
+#include "muster/engine/support/flow_graph.h"
 #include "muster/kernels/math/cast.h"
-#include "muster/values/internal/find_attr.h"
+#include "muster/values/support/find_attr.h"
 
 namespace muster::internal {
 

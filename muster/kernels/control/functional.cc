@@ -4,10 +4,10 @@
 #include <utility>
 
 #include "absl/container/fixed_array.h"
-#include "muster/engine/internal/plan.h"
+#include "muster/engine/support/plan.h"
 #include "muster/kernels/control/control_ops.h"
 #include "muster/kernels/internal/arguments.h"
-#include "muster/values/internal/dispatch.h"
+#include "muster/values/support/dispatch.h"
 
 namespace muster::internal {
 namespace {

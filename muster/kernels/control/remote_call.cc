@@ -2,12 +2,12 @@
 #include <utility>
 #include <vector>
 
-#include "muster/engine/internal/device.h"
-#include "muster/engine/internal/plan.h"
-#include "muster/engine/internal/shared_state.h"
+#include "muster/engine/support/device.h"
+#include "muster/engine/support/plan.h"
+#include "muster/engine/support/shared_state.h"
 #include "muster/kernels/control/control_ops.h"
 #include "muster/kernels/internal/arguments.h"
-#include "muster/values/internal/sequence_writer.h"
+#include "muster/values/support/sequence_writer.h"
 
 namespace muster::internal {
 namespace {

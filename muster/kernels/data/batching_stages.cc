@@ -4,12 +4,12 @@
 #include <iterator>
 #include <numeric>
 
-#include "muster/kernels/data/composites.h"
 #include "muster/kernels/data/data_ops.h"
 #include "muster/kernels/data/stage_function.h"
-#include "muster/kernels/data/variants.h"
 #include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/internal/elements.h"
+#include "muster/kernels/variants/composites.h"
+#include "muster/kernels/variants/variants.h"
 
 namespace muster::internal {
 namespace {

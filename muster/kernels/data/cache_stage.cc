@@ -9,12 +9,12 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
-#include "muster/base/internal/data_root.h"
-#include "muster/engine/internal/engine.h"
-#include "muster/kernels/data/bundle_reader.h"
+#include "muster/base/support/files/data_root.h"
+#include "muster/engine/support/engine.h"
 #include "muster/kernels/data/data_ops.h"
 #include "muster/kernels/data/declared_outputs.h"
 #include "muster/kernels/data/stage.h"
+#include "muster/kernels/files/bundle_reader.h"
 #include "muster/kernels/internal/arguments.h"
 
 namespace muster::internal {

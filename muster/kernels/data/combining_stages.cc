@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <iterator>
 
-#include "muster/engine/internal/seeded_streams.h"
+#include "muster/engine/support/seeded_streams.h"
 #include "muster/kernels/data/data_ops.h"
 #include "muster/kernels/data/stage.h"
 #include "muster/kernels/internal/arguments.h"

@@ -8,26 +8,17 @@ namespace muster::internal {
 void AddBatchingStages(OpTable& ops);
 void AddCacheStage(OpTable& ops);
 void AddCombiningStages(OpTable& ops);
-void AddCompositeOps(OpTable& ops);
 void AddDatasetGraphOps(OpTable& ops);
 void AddDatasetReaders(OpTable& ops);
 void AddFileStages(OpTable& ops);
 void AddGeneratorStage(OpTable& ops);
 void AddIteratorOps(OpTable& ops);
-void AddListOps(OpTable& ops);
-void AddListTensorOps(OpTable& ops);
 void AddMappingStages(OpTable& ops);
 void AddNestingStages(OpTable& ops);
-void AddOptionalOps(OpTable& ops);
 void AddRandomStages(OpTable& ops);
-void AddRestoreOp(OpTable& ops);
 void AddSelectingStages(OpTable& ops);
 void AddSourceStages(OpTable& ops);
 void AddSqlStage(OpTable& ops);
-void AddTensorArrayOps(OpTable& ops);
-void AddTensorProtoOps(OpTable& ops);
-void AddVariantArrayOps(OpTable& ops);
-void AddFileOps(OpTable& ops);
 void AddCsvStage(OpTable& ops);
 void AddExampleStage(OpTable& ops);
 

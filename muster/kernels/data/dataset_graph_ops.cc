@@ -1,6 +1,6 @@
 // Datasets to and from serialized graphs.
 
-#include "muster/engine/internal/dataset.h"
+#include "muster/engine/support/dataset.h"
 #include "muster/kernels/data/data_ops.h"
 #include "muster/kernels/internal/arguments.h"
 #include "muster/serialization/wire.h"

@@ -3,7 +3,7 @@
 #include <iterator>
 #include <utility>
 
-#include "muster/engine/internal/seeded_streams.h"
+#include "muster/engine/support/seeded_streams.h"
 #include "muster/kernels/data/data_ops.h"
 #include "muster/kernels/data/declared_outputs.h"
 #include "muster/kernels/data/generator_stage.h"

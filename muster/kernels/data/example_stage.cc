@@ -4,11 +4,11 @@
 #include <string>
 #include <vector>
 
-#include "muster/kernels/data/composites.h"
 #include "muster/kernels/data/data_ops.h"
 #include "muster/kernels/data/stage.h"
 #include "muster/kernels/internal/run_kernel.h"
 #include "muster/kernels/text/example.h"
+#include "muster/kernels/variants/composites.h"
 
 namespace muster::internal {
 namespace {

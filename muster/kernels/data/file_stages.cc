@@ -4,11 +4,11 @@
 #include <optional>
 
 #include "muster/kernels/data/data_ops.h"
-#include "muster/kernels/data/file_stream.h"
 #include "muster/kernels/data/masked_crc.h"
 #include "muster/kernels/data/stage.h"
+#include "muster/kernels/files/file_stream.h"
 #include "muster/kernels/internal/arguments.h"
-#include "muster/kernels/math/segments.h"
+#include "muster/kernels/reductions/segments.h"
 
 namespace muster::internal {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <mutex>
 
-#include "muster/base/internal/log.h"
+#include "muster/base/support/log.h"
 #include "muster/kernels/data/data_ops.h"
 #include "muster/kernels/data/stage_function.h"
 #include "muster/kernels/state/handles.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "muster/engine/internal/run_context.h"
+#include "muster/engine/support/run_context.h"
 
 namespace muster::internal {
 

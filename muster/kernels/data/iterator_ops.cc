@@ -4,8 +4,8 @@
 #include "muster/kernels/data/declared_outputs.h"
 #include "muster/kernels/data/iterator_resource.h"
 #include "muster/kernels/data/stage_function.h"
-#include "muster/kernels/data/variants.h"
 #include "muster/kernels/internal/arguments.h"
+#include "muster/kernels/variants/variants.h"
 
 namespace muster::internal {
 namespace {

@@ -7,7 +7,7 @@
 #include <map>
 
 #include "absl/strings/escaping.h"
-#include "muster/engine/internal/shared_state.h"
+#include "muster/engine/support/shared_state.h"
 #include "muster/kernels/data/generator_stage.h"
 
 namespace muster::internal {

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "muster/base/internal/memory_limit.h"
 #include "muster/base/limits.h"
-#include "muster/engine/internal/seeded_streams.h"
-#include "muster/kernels/data/variants.h"
+#include "muster/base/support/system/memory_limit.h"
+#include "muster/engine/support/seeded_streams.h"
 #include "muster/kernels/internal/arguments.h"
-#include "muster/values/internal/dispatch.h"
+#include "muster/kernels/variants/variants.h"
+#include "muster/values/support/dispatch.h"
 
 namespace muster::internal {
 namespace {

@@ -14,8 +14,8 @@
 #include <utility>
 #include <vector>
 
-#include "muster/engine/internal/dataset_object.h"
 #include "muster/engine/op_table.h"
+#include "muster/engine/support/dataset_object.h"
 
 namespace muster::internal {
 

@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "muster/base/internal/mix.h"
-#include "muster/engine/internal/plan.h"
+#include "muster/base/support/mix.h"
+#include "muster/engine/support/plan.h"
 #include "muster/kernels/data/stage.h"
 
 namespace muster::internal {

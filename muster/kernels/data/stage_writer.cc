@@ -1,14 +1,14 @@
 // Writes a dataset back as a graph, from the node and the inputs that each stage remembers.
 
 #include "absl/container/flat_hash_map.h"
-#include "muster/engine/internal/resource_names.h"
-#include "muster/kernels/data/composites.h"
+#include "muster/engine/support/resource_names.h"
 #include "muster/kernels/data/stage.h"
-#include "muster/kernels/data/variant_arrays.h"
-#include "muster/kernels/data/variants.h"
 #include "muster/kernels/internal/variable.h"
 #include "muster/kernels/state/table.h"
-#include "muster/values/internal/sequence_writer.h"
+#include "muster/kernels/variants/composites.h"
+#include "muster/kernels/variants/variant_arrays.h"
+#include "muster/kernels/variants/variants.h"
+#include "muster/values/support/sequence_writer.h"
 
 namespace muster::internal {
 namespace {

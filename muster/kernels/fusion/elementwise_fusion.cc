@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "muster/engine/internal/flow_graph.h"
+#include "muster/engine/support/flow_graph.h"
 #include "muster/kernels/fusion/elementwise_chain.h"
 
 namespace muster::internal {

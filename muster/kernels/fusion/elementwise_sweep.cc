@@ -4,7 +4,7 @@
 #include <bit>
 #include <functional>
 
-#include "muster/engine/internal/run_context.h"
+#include "muster/engine/support/run_context.h"
 #include "muster/kernels/math/vector_width.h"
 
 namespace muster::internal {

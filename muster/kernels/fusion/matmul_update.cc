@@ -8,7 +8,7 @@
 #include "muster/kernels/internal/variable.h"
 #include "muster/kernels/math/elementwise.h"
 #include "muster/kernels/nn/compute_type.h"
-#include "muster/kernels/nn/matmul.h"
+#include "muster/kernels/products/matmul.h"
 
 namespace muster::internal {
 namespace {

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "muster/engine/internal/flow_graph.h"
+#include "muster/engine/support/flow_graph.h"
 #include "muster/kernels/fusion/plain_products.h"
 #include "muster/kernels/nn/nn_ops.h"
 

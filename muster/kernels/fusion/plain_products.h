@@ -1,6 +1,6 @@
 #pragma once
 
-#include "muster/engine/internal/flow_graph.h"
+#include "muster/engine/support/flow_graph.h"
 
 namespace muster::internal {
 

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "muster/engine/internal/flow_graph.h"
+#include "muster/engine/support/flow_graph.h"
 #include "muster/kernels/fusion/network_fusion.h"
 
 namespace muster::internal {

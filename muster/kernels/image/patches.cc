@@ -2,7 +2,7 @@
 #include <utility>
 #include <vector>
 
-#include "muster/engine/internal/run_context.h"
+#include "muster/engine/support/run_context.h"
 #include "muster/kernels/array/sizes.h"
 #include "muster/kernels/image/image_ops.h"
 #include "muster/kernels/internal/arguments.h"

@@ -1,16 +1,16 @@
 // Ops that need to know where each window of a max pooling has its largest value.
 #include <utility>
 
-#include "muster/engine/internal/run_context.h"
+#include "muster/engine/support/run_context.h"
 #include "muster/kernels/array/gather.h"
 #include "muster/kernels/array/scatter.h"
 #include "muster/kernels/array/sizes.h"
 #include "muster/kernels/array/with_attr.h"
 #include "muster/kernels/image/image_ops.h"
 #include "muster/kernels/math/cast.h"
-#include "muster/kernels/math/positions.h"
 #include "muster/kernels/nn/window.h"
 #include "muster/kernels/nn/window_placement.h"
+#include "muster/kernels/reductions/positions.h"
 #include "muster/kernels/sparse/sparse_tensor.h"
 
 namespace muster::internal {

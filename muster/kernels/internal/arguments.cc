@@ -3,7 +3,7 @@
 #include <cassert>
 #include <utility>
 
-#include "muster/values/internal/dispatch.h"
+#include "muster/values/support/dispatch.h"
 
 namespace muster::internal {
 

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "muster/base/digest.h"
-#include "muster/engine/internal/run_context.h"
+#include "muster/engine/support/run_context.h"
 
 namespace muster::internal {
 namespace {

@@ -11,8 +11,8 @@
 #include "muster/kernels/array/strided_copy.h"
 #include "muster/kernels/linalg/linalg_ops.h"
 #include "muster/kernels/math/cast.h"
-#include "muster/kernels/math/reducer.h"
-#include "muster/kernels/nn/matmul.h"
+#include "muster/kernels/products/matmul.h"
+#include "muster/kernels/reductions/reducer.h"
 
 namespace muster::internal {
 namespace {

@@ -3,11 +3,11 @@
 #include <utility>
 
 #include "muster/kernels/array/gather.h"
-#include "muster/kernels/data/variants.h"
 #include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/internal/broadcast.h"
 #include "muster/kernels/math/elementwise.h"
 #include "muster/kernels/math/math_ops.h"
+#include "muster/kernels/variants/variants.h"
 
 namespace muster::internal {
 namespace {

@@ -4,7 +4,7 @@
 #include <complex>
 #include <functional>
 
-#include "muster/base/internal/subnormals.h"
+#include "muster/base/support/subnormals.h"
 #include "muster/kernels/math/elementwise_table.h"
 #include "muster/kernels/math/row_loops.h"
 #include "muster/kernels/math/scalar_ops.h"

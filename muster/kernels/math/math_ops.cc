@@ -9,12 +9,6 @@ void AddMathOps(OpTable& ops) {
   AddCompoundOps(ops);  // After the elementwise ops, since it replaces two of their kernels.
   AddCastOps(ops);
   AddSelectOps(ops);
-  AddReductionOps(ops);
-  AddOrderingOps(ops);
-  AddDistinctOps(ops);
-  AddSegmentOps(ops);
-  AddHistogramOps(ops);
-  AddLogScanOps(ops);
   AddBetaOp(ops);
   AddQuantizationOps(ops);
 }

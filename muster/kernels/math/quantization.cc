@@ -8,8 +8,8 @@
 #include "muster/kernels/array/with_attr.h"
 #include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/math/math_ops.h"
-#include "muster/kernels/math/reducer.h"
-#include "muster/values/internal/dispatch.h"
+#include "muster/kernels/reductions/reducer.h"
+#include "muster/values/support/dispatch.h"
 
 namespace muster::internal {
 namespace {

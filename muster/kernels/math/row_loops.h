@@ -7,7 +7,7 @@
 
 #include "muster/kernels/math/elementwise.h"
 #include "muster/kernels/math/vector_width.h"
-#include "muster/values/internal/dispatch.h"
+#include "muster/values/support/dispatch.h"
 
 namespace muster::internal {
 

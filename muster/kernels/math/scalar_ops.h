@@ -6,7 +6,7 @@
 #include <type_traits>
 
 #include "muster/kernels/math/float_math.h"
-#include "muster/values/internal/dispatch.h"
+#include "muster/values/support/dispatch.h"
 
 namespace muster::internal {
 

@@ -9,7 +9,7 @@
 #include "muster/kernels/math/float_math.h"
 #include "muster/kernels/nn/compute_type.h"
 #include "muster/kernels/nn/nn_ops.h"
-#include "muster/kernels/nn/overwritten.h"
+#include "muster/kernels/products/overwritten.h"
 
 namespace muster::internal {
 namespace {

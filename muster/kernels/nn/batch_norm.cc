@@ -4,7 +4,7 @@
 #include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/nn/channels.h"
 #include "muster/kernels/nn/nn_ops.h"
-#include "muster/kernels/nn/overwritten.h"
+#include "muster/kernels/products/overwritten.h"
 
 namespace muster::internal {
 namespace {

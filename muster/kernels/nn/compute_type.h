@@ -9,7 +9,7 @@
 
 #include "muster/engine/kernel.h"
 #include "muster/kernels/math/vector_width.h"
-#include "muster/values/internal/dispatch.h"
+#include "muster/values/support/dispatch.h"
 
 namespace muster::internal {
 

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "muster/kernels/nn/sparse_gradient.h"
-#include "muster/kernels/nn/transpose.h"
+#include "muster/kernels/products/transpose.h"
 
 namespace muster::internal {
 namespace {

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "muster/kernels/nn/product.h"
 #include "muster/kernels/nn/window.h"
-#include "muster/values/internal/dispatch.h"
+#include "muster/kernels/products/product.h"
+#include "muster/values/support/dispatch.h"
 
 namespace muster::internal {
 

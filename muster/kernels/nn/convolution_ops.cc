@@ -5,9 +5,9 @@
 #include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/nn/compute_type.h"
 #include "muster/kernels/nn/convolution.h"
-#include "muster/kernels/nn/fused_tail.h"
 #include "muster/kernels/nn/nn_ops.h"
 #include "muster/kernels/nn/padding_products.h"
+#include "muster/kernels/products/fused_tail.h"
 
 namespace muster::internal {
 namespace {

@@ -9,7 +9,7 @@ void AddNnOps(OpTable& ops) {
   AddBatchNormOps(ops);
   AddBiasOps(ops);
   AddConvolutionOps(ops);
-  AddMatMulOps(ops);
+  AddCtcOps(ops);
   AddPoolingOps(ops);
   AddResizeOps(ops);
   AddSoftmaxOps(ops);

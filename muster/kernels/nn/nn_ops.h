@@ -14,7 +14,7 @@ void AddActivationOps(OpTable& ops);
 void AddBatchNormOps(OpTable& ops);
 void AddBiasOps(OpTable& ops);
 void AddConvolutionOps(OpTable& ops);
-void AddMatMulOps(OpTable& ops);
+void AddCtcOps(OpTable& ops);
 void AddPoolingOps(OpTable& ops);
 void AddResizeOps(OpTable& ops);
 void AddSoftmaxOps(OpTable& ops);

@@ -6,7 +6,7 @@
 #include <limits>
 #include <vector>
 
-#include "muster/engine/internal/run_context.h"
+#include "muster/engine/support/run_context.h"
 
 namespace muster::internal {
 namespace {

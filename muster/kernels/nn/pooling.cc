@@ -9,9 +9,9 @@
 #include "muster/kernels/math/scalar_ops.h"
 #include "muster/kernels/nn/compute_type.h"
 #include "muster/kernels/nn/nn_ops.h"
-#include "muster/kernels/nn/overwritten.h"
-#include "muster/kernels/nn/product.h"
 #include "muster/kernels/nn/window.h"
+#include "muster/kernels/products/overwritten.h"
+#include "muster/kernels/products/product.h"
 
 namespace muster::internal {
 namespace {

@@ -8,9 +8,9 @@
 
 #include "muster/kernels/math/finite.h"
 #include "muster/kernels/nn/compute_type.h"
-#include "muster/kernels/nn/transpose.h"
-#include "muster/kernels/nn/vector_kernels.h"
-#include "muster/values/internal/buffer_pool.h"
+#include "muster/kernels/products/transpose.h"
+#include "muster/kernels/products/vector_kernels.h"
+#include "muster/values/support/buffer_pool.h"
 
 namespace muster::internal {
 namespace {

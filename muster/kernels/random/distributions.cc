@@ -6,8 +6,8 @@
 #include <numbers>
 #include <type_traits>
 
-#include "muster/engine/internal/run_context.h"
-#include "muster/values/internal/dispatch.h"
+#include "muster/engine/support/run_context.h"
+#include "muster/values/support/dispatch.h"
 
 namespace muster::internal {
 namespace {

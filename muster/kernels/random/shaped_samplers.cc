@@ -4,7 +4,7 @@
 #include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/random/distributions.h"
 #include "muster/kernels/random/streams.h"
-#include "muster/values/internal/dispatch.h"
+#include "muster/values/support/dispatch.h"
 
 namespace muster::internal {
 namespace {

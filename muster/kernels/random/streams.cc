@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "absl/strings/str_split.h"
-#include "muster/engine/internal/device.h"
-#include "muster/engine/internal/run_context.h"
-#include "muster/engine/internal/seeded_streams.h"
+#include "muster/engine/support/device.h"
+#include "muster/engine/support/run_context.h"
+#include "muster/engine/support/seeded_streams.h"
 #include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/internal/variable.h"
 

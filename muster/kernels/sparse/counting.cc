@@ -10,7 +10,7 @@
 #include "muster/kernels/array/sizes.h"
 #include "muster/kernels/array/strided_copy.h"
 #include "muster/kernels/array/with_attr.h"
-#include "muster/kernels/math/segments.h"
+#include "muster/kernels/reductions/segments.h"
 #include "muster/kernels/sparse/row_splits.h"
 #include "muster/kernels/sparse/sparse_ops.h"
 #include "muster/kernels/sparse/sparse_tensor.h"

@@ -13,7 +13,7 @@
 #include "muster/kernels/sparse/row_splits.h"
 #include "muster/kernels/sparse/sparse_ops.h"
 #include "muster/kernels/sparse/sparse_tensor.h"
-#include "muster/values/internal/dispatch.h"
+#include "muster/values/support/dispatch.h"
 
 namespace muster::internal {
 namespace {

@@ -10,7 +10,6 @@ void AddSparseOps(OpTable& ops) {
   AddSparseArithmeticOps(ops);
   AddSparseLayoutOps(ops);
   AddCountingOps(ops);
-  AddCtcOps(ops);
   AddCrossOps(ops);
 }
 

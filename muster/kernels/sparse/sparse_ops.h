@@ -10,7 +10,6 @@ void AddSetOps(OpTable& ops);
 void AddSparseArithmeticOps(OpTable& ops);
 void AddSparseLayoutOps(OpTable& ops);
 void AddCountingOps(OpTable& ops);
-void AddCtcOps(OpTable& ops);
 void AddCrossOps(OpTable& ops);
 
 }  // namespace muster::internal

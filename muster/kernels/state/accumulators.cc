@@ -3,7 +3,7 @@
 #include <string>
 #include <utility>
 
-#include "muster/engine/internal/shared_state.h"
+#include "muster/engine/support/shared_state.h"
 #include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/math/elementwise.h"
 #include "muster/kernels/state/handles.h"

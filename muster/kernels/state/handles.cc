@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "muster/engine/internal/device.h"
-#include "muster/engine/internal/resource_names.h"
+#include "muster/engine/support/device.h"
+#include "muster/engine/support/resource_names.h"
 
 namespace muster::internal {
 namespace {

@@ -7,8 +7,8 @@
 #include <string>
 #include <string_view>
 
-#include "muster/engine/internal/run_context.h"
 #include "muster/engine/kernel.h"
+#include "muster/engine/support/run_context.h"
 
 namespace muster::internal {
 

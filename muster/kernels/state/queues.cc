@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "muster/engine/internal/shared_state.h"
+#include "muster/engine/support/shared_state.h"
 #include "muster/kernels/array/pad.h"
 #include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/internal/elements.h"

@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "absl/status/status.h"
-#include "muster/engine/internal/flow_graph.h"
+#include "muster/engine/support/flow_graph.h"
 
 namespace muster::internal {
 

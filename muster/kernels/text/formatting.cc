@@ -11,7 +11,7 @@
 #include "absl/strings/str_split.h"
 #include "muster/kernels/text/strings.h"
 #include "muster/kernels/text/text_ops.h"
-#include "muster/values/internal/dispatch.h"
+#include "muster/values/support/dispatch.h"
 
 namespace muster::internal {
 namespace {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "muster/kernels/array/sizes.h"
-#include "muster/kernels/math/segments.h"
+#include "muster/kernels/reductions/segments.h"
 #include "muster/kernels/sparse/row_splits.h"
 #include "muster/kernels/text/strings.h"
 #include "muster/kernels/text/text_ops.h"

@@ -10,13 +10,11 @@ void AddTextOps(OpTable& ops) {
   AddExampleOps(ops);
   AddFormattingOps(ops);
   AddHashingOps(ops);
-  AddImageDecodingOps(ops);
   AddJoiningOps(ops);
   AddRegexOps(ops);
   AddSplittingOps(ops);
   AddSubstringOps(ops);
   AddUnicodeOps(ops);
-  AddSoundOps(ops);
   AddSequenceExampleOps(ops);
 }
 

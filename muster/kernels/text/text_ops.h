@@ -10,13 +10,11 @@ void AddCsvOps(OpTable& ops);
 void AddExampleOps(OpTable& ops);
 void AddFormattingOps(OpTable& ops);
 void AddHashingOps(OpTable& ops);
-void AddImageDecodingOps(OpTable& ops);
 void AddJoiningOps(OpTable& ops);
 void AddRegexOps(OpTable& ops);
 void AddSplittingOps(OpTable& ops);
 void AddSubstringOps(OpTable& ops);
 void AddUnicodeOps(OpTable& ops);
-void AddSoundOps(OpTable& ops);
 void AddSequenceExampleOps(OpTable& ops);
 
 }  // namespace muster::internal

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "muster/base/internal/output_file.h"  // IWYU pragma: export
+#include "muster/base/support/files/output_file.h"  // IWYU pragma: export
 
 namespace muster::internal {
 

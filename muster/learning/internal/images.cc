@@ -8,7 +8,7 @@
 #include "muster/base/status.h"
 #include "muster/learning/idx.h"
 #include "muster/learning/internal/files.h"
-#include "muster/values/internal/dispatch.h"
+#include "muster/values/support/dispatch.h"
 
 namespace muster::internal {
 namespace {

@@ -13,7 +13,7 @@
 #include "muster/learning/internal/npz.h"
 #include "muster/learning/internal/table.h"
 #include "muster/learning/internal/table_columns.h"
-#include "muster/values/internal/dispatch.h"
+#include "muster/values/support/dispatch.h"
 
 namespace muster::internal {
 namespace {

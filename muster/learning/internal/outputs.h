@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "muster/base/internal/file_plan.h"
+#include "muster/base/support/files/file_plan.h"
 #include "muster/learning/checkpoint.h"
 
 namespace muster::internal {

@@ -1,10 +1,10 @@
 #include "muster/learning/internal/table.h"
 
 #include "absl/strings/numbers.h"
-#include "muster/base/internal/nearest_name.h"
 #include "muster/base/status.h"
+#include "muster/base/support/nearest_name.h"
 #include "muster/learning/internal/cells.h"
-#include "muster/values/internal/dispatch.h"
+#include "muster/values/support/dispatch.h"
 
 namespace muster::internal {
 namespace {

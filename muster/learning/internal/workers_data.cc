@@ -3,8 +3,8 @@
 #include <optional>
 #include <utility>
 
-#include "muster/base/internal/log.h"
 #include "muster/base/status.h"
+#include "muster/base/support/log.h"
 #include "muster/builder/builder.h"
 #include "muster/learning/internal/client_folders.h"
 #include "muster/learning/internal/data_digests.h"

@@ -1,10 +1,10 @@
 #include <limits>
 #include <utility>
 
-#include "muster/base/internal/counters.h"
+#include "muster/base/support/counters.h"
 #include "muster/proto/value.pb.h"
-#include "muster/serialization/internal/codec.h"
-#include "muster/values/internal/shared_constants.h"
+#include "muster/serialization/support/codec.h"
+#include "muster/values/support/shared_constants.h"
 
 namespace muster::internal {
 namespace {

@@ -3,11 +3,11 @@
 #include <map>
 #include <utility>
 
-#include "muster/base/internal/overloaded.h"
+#include "muster/base/support/overloaded.h"
 #include "muster/proto/graph.pb.h"
-#include "muster/serialization/internal/codec.h"
-#include "muster/serialization/internal/variant_constants.h"
-#include "muster/values/internal/find_attr.h"
+#include "muster/serialization/support/codec.h"
+#include "muster/serialization/support/variant_constants.h"
+#include "muster/values/support/find_attr.h"
 
 namespace muster::internal {
 namespace {

@@ -9,8 +9,8 @@
 #include <utility>
 
 #include "muster/proto/value.pb.h"
-#include "muster/serialization/internal/codec.h"
-#include "muster/serialization/internal/variant_constants.h"
+#include "muster/serialization/support/codec.h"
+#include "muster/serialization/support/variant_constants.h"
 
 namespace muster::internal {
 namespace {

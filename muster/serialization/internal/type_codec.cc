@@ -1,7 +1,7 @@
 #include <utility>
 
 #include "muster/proto/value.pb.h"
-#include "muster/serialization/internal/codec.h"
+#include "muster/serialization/support/codec.h"
 
 namespace muster::internal {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "muster/proto/value.pb.h"
-#include "muster/serialization/internal/codec.h"
+#include "muster/serialization/support/codec.h"
 
 namespace muster::internal {
 namespace {

@@ -12,9 +12,9 @@
 #include <vector>
 
 #include "absl/time/clock.h"
-#include "muster/base/internal/log.h"
-#include "muster/base/internal/process_limits.h"
 #include "muster/base/status.h"
+#include "muster/base/support/log.h"
+#include "muster/base/support/system/process_limits.h"
 #include "muster/service/internal/health.h"
 
 namespace muster::internal {

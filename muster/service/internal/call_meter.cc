@@ -1,6 +1,6 @@
 #include "muster/service/internal/call_meter.h"
 
-#include "muster/base/internal/timeline.h"
+#include "muster/base/support/timeline.h"
 
 namespace muster::internal {
 namespace {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "muster/proto/executor_service.pb.h"
-#include "muster/values/internal/buffer_pool.h"
+#include "muster/values/support/buffer_pool.h"
 
 namespace muster::internal {
 namespace {

@@ -7,7 +7,7 @@
 #include <optional>
 #include <vector>
 
-#include "muster/serialization/internal/codec.h"
+#include "muster/serialization/support/codec.h"
 
 namespace muster::internal {
 

@@ -11,7 +11,7 @@
 #include <thread>
 #include <utility>
 
-#include "muster/base/internal/process_limits.h"
+#include "muster/base/support/system/process_limits.h"
 #include "muster/service/internal/grpc_support.h"
 
 namespace muster::internal {

@@ -1,7 +1,7 @@
 // Statuses on the wire.
 #pragma once
 
-#include "muster/serialization/internal/writer.h"
+#include "muster/serialization/support/writer.h"
 
 namespace muster::internal {
 

@@ -8,8 +8,8 @@
 
 #include "absl/strings/match.h"
 #include "absl/time/clock.h"
-#include "muster/base/internal/timer.h"
 #include "muster/base/scheduler.h"
+#include "muster/base/support/timer.h"
 #include "muster/service/internal/client_threads.h"
 #include "muster/service/internal/grpc_support.h"
 #include "muster/service/internal/server_kinds.h"

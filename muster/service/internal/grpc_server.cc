@@ -14,8 +14,8 @@
 #include <mutex>
 #include <utility>
 
-#include "muster/base/internal/memory_limit.h"
-#include "muster/base/internal/process_limits.h"
+#include "muster/base/support/system/memory_limit.h"
+#include "muster/base/support/system/process_limits.h"
 #include "muster/service/internal/call_meter.h"
 #include "muster/service/internal/drain.h"
 #include "muster/service/internal/grpc_support.h"

@@ -6,10 +6,10 @@
 #include <utility>
 
 #include "absl/base/config.h"
-#include "muster/base/internal/escape.h"
-#include "muster/base/internal/process_limits.h"
 #include "muster/base/scheduler.h"
-#include "muster/serialization/internal/codec.h"
+#include "muster/base/support/escape.h"
+#include "muster/base/support/system/process_limits.h"
+#include "muster/serialization/support/codec.h"
 #include "muster/service/internal/failure.h"
 
 #ifdef ABSL_HAVE_THREAD_SANITIZER

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "muster/base/random_key.h"
-#include "muster/serialization/internal/writer.h"
+#include "muster/serialization/support/writer.h"
 
 namespace muster::internal {
 

@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "muster/executors/internal/remote_session.h"
+#include "muster/executors/remote/remote_session.h"
 
 namespace muster::internal {
 

@@ -1,8 +1,8 @@
 #include "muster/service/internal/listen_options.h"
 
-#include "muster/base/internal/process_limits.h"
-#include "muster/base/internal/timer.h"
 #include "muster/base/scheduler.h"
+#include "muster/base/support/system/process_limits.h"
+#include "muster/base/support/timer.h"
 
 namespace muster::internal {
 namespace {

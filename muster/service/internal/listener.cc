@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "muster/base/internal/log.h"
 #include "muster/base/status.h"
+#include "muster/base/support/log.h"
 #include "muster/service/internal/acceptor.h"
 #include "muster/service/internal/grpc_server.h"
 #include "muster/service/internal/network_start.h"

@@ -4,8 +4,8 @@
 #include <mutex>
 #include <thread>
 
-#include "muster/base/internal/process_limits.h"
 #include "muster/base/status.h"
+#include "muster/base/support/system/process_limits.h"
 #include "muster/service/internal/grpc_support.h"
 
 namespace muster::internal {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "muster/base/internal/overloaded.h"
 #include "muster/base/status.h"
+#include "muster/base/support/overloaded.h"
 #include "muster/executors/internal/tuples.h"
 
 namespace muster::internal {

@@ -7,9 +7,9 @@
 #include <fstream>
 #include <utility>
 
-#include "muster/base/internal/counters.h"
-#include "muster/base/internal/memory_limit.h"
 #include "muster/base/scheduler.h"
+#include "muster/base/support/counters.h"
+#include "muster/base/support/system/memory_limit.h"
 #include "muster/kernels/numerics.h"
 #include "muster/proto/status.pb.h"
 #include "muster/service/internal/doors.h"

@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <utility>
 
-#include "muster/base/internal/memory_limit.h"
-#include "muster/base/internal/overloaded.h"
-#include "muster/base/internal/ownership.h"
+#include "muster/base/support/overloaded.h"
+#include "muster/base/support/ownership.h"
+#include "muster/base/support/system/memory_limit.h"
+#include "muster/executors/eager/builtins.h"
 #include "muster/executors/internal/backlog.h"
-#include "muster/executors/internal/builtins.h"
 #include "muster/executors/internal/calls.h"
 #include "muster/executors/internal/invocation_key.h"
-#include "muster/executors/internal/pass_codec.h"
 #include "muster/executors/internal/prompt.h"
+#include "muster/executors/passes/pass_codec.h"
 #include "muster/service/internal/light_steps.h"
 #include "muster/service/internal/outline.h"
 #include "muster/service/internal/waiter.h"

@@ -11,8 +11,8 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "muster/executors/factory.h"
-#include "muster/executors/internal/remote_session.h"
-#include "muster/serialization/internal/codec.h"
+#include "muster/executors/remote/remote_session.h"
+#include "muster/serialization/support/codec.h"
 #include "muster/service/internal/work_queue.h"
 
 namespace muster::internal {

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
-#include "muster/base/internal/timer.h"
+#include "muster/base/support/timer.h"
 #include "muster/service/internal/session.h"
 #include "muster/service/server.h"
 

@@ -4,7 +4,7 @@
 #include <mutex>
 #include <utility>
 
-#include "muster/base/internal/timer.h"
+#include "muster/base/support/timer.h"
 
 namespace muster::internal {
 namespace {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
-#include "muster/base/internal/timer.h"
+#include "muster/base/support/timer.h"
 #include "muster/executors/internal/own_failure.h"
 #include "muster/proto/executor_service.pb.h"
 #include "muster/service/internal/driver_sessions.h"

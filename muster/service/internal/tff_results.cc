@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "absl/time/clock.h"
-#include "muster/base/internal/log.h"
-#include "muster/executors/internal/listing.h"
+#include "muster/base/support/log.h"
+#include "muster/executors/eager/listing.h"
 
 namespace muster::internal {
 namespace {

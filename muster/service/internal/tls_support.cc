@@ -15,8 +15,8 @@
 #include <utility>
 #include <vector>
 
-#include "muster/base/internal/log.h"
 #include "muster/base/status.h"
+#include "muster/base/support/log.h"
 
 namespace muster::internal {
 namespace {

@@ -14,7 +14,7 @@
 
 #include "absl/functional/any_invocable.h"
 #include "muster/base/cancellation.h"
-#include "muster/serialization/internal/writer.h"
+#include "muster/serialization/support/writer.h"
 #include "muster/service/internal/address.h"
 #include "muster/service/internal/tls_support.h"
 

@@ -5,8 +5,8 @@
 #include <memory>
 #include <mutex>
 
-#include "muster/base/internal/timer.h"
 #include "muster/base/scheduler.h"
+#include "muster/base/support/timer.h"
 
 namespace muster::internal {
 

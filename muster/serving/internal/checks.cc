@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "muster/base/status.h"
+#include "muster/serving/batching/rows.h"
 #include "muster/serving/internal/position.h"
-#include "muster/serving/internal/rows.h"
 
 namespace muster::serving::internal {
 namespace {

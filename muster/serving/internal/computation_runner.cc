@@ -2,9 +2,9 @@
 
 #include <utility>
 
-#include "muster/engine/internal/leaf_plan.h"
+#include "muster/engine/support/leaf_plan.h"
 #include "muster/executors/context.h"
-#include "muster/executors/internal/evaluator.h"
+#include "muster/executors/lambda/evaluator.h"
 #include "muster/executors/layers.h"
 #include "muster/serving/internal/survey.h"
 

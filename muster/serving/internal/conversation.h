@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "absl/container/flat_hash_map.h"
-#include "muster/base/internal/timer.h"
+#include "muster/base/support/timer.h"
 #include "muster/service/internal/transport.h"
 #include "muster/serving/internal/mailbox.h"
 #include "muster/serving/internal/messages.h"

@@ -3,9 +3,9 @@
 #include <utility>
 
 #include "muster/builder/build.h"
+#include "muster/serving/batching/rows.h"
 #include "muster/serving/internal/checks.h"
 #include "muster/serving/internal/computation_runner.h"
-#include "muster/serving/internal/rows.h"
 
 namespace muster::serving::internal {
 namespace {

@@ -6,8 +6,8 @@
 #include <memory>
 #include <optional>
 
+#include "muster/serving/batching/batch_policy.h"
 #include "muster/serving/binding.h"
-#include "muster/serving/internal/batch_policy.h"
 #include "muster/serving/internal/runtime.h"
 #include "muster/serving/signature.h"
 

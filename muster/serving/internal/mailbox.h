@@ -7,7 +7,7 @@
 #include <optional>
 #include <vector>
 
-#include "muster/serialization/internal/writer.h"
+#include "muster/serialization/support/writer.h"
 
 namespace muster::serving::internal {
 

@@ -9,8 +9,8 @@
 #include <string_view>
 
 #include "muster/base/scheduler.h"
-#include "muster/engine/internal/engine.h"
-#include "muster/engine/internal/shared_state.h"
+#include "muster/engine/support/engine.h"
+#include "muster/engine/support/shared_state.h"
 #include "muster/service/server.h"
 
 namespace muster::serving::internal {

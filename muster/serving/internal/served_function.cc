@@ -5,12 +5,12 @@
 #include <optional>
 #include <utility>
 
-#include "muster/base/internal/coroutine.h"
-#include "muster/base/internal/timer.h"
+#include "muster/base/support/coroutine.h"
+#include "muster/base/support/timer.h"
 #include "muster/service/internal/call_meter.h"
-#include "muster/serving/internal/batch_run.h"
+#include "muster/serving/batching/batch_run.h"
+#include "muster/serving/batching/rows.h"
 #include "muster/serving/internal/mailbox.h"
-#include "muster/serving/internal/rows.h"
 
 namespace muster::serving::internal {
 namespace {

@@ -4,14 +4,14 @@
 #include <initializer_list>
 #include <utility>
 
-#include "muster/base/internal/overloaded.h"
 #include "muster/base/status.h"
-#include "muster/engine/internal/leaf_plan.h"
+#include "muster/base/support/overloaded.h"
 #include "muster/engine/internal/op_names.h"
-#include "muster/engine/internal/resource_names.h"
+#include "muster/engine/support/leaf_plan.h"
+#include "muster/engine/support/resource_names.h"
 #include "muster/kernels/standard_ops.h"
 #include "muster/types/device_name.h"
-#include "muster/values/internal/find_attr.h"
+#include "muster/values/support/find_attr.h"
 
 namespace muster::serving::internal {
 namespace {

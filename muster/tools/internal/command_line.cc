@@ -11,10 +11,10 @@
 #include <CLI/Formatter.hpp>
 
 #include "absl/strings/ascii.h"
-#include "muster/base/internal/escape.h"
-#include "muster/base/internal/log.h"
-#include "muster/base/internal/nearest_name.h"
 #include "muster/base/status.h"
+#include "muster/base/support/escape.h"
+#include "muster/base/support/log.h"
+#include "muster/base/support/nearest_name.h"
 #include "muster/kernels/numerics.h"
 #include "muster/tools/internal/command.h"
 

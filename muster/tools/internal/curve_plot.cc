@@ -6,7 +6,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
-#include "muster/base/internal/escape.h"
+#include "muster/base/support/escape.h"
 #include "muster/base/text.h"
 
 namespace muster::internal {

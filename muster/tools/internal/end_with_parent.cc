@@ -7,8 +7,8 @@
 #include <filesystem>
 #include <thread>
 
-#include "muster/base/internal/process_limits.h"
 #include "muster/base/status.h"
+#include "muster/base/support/system/process_limits.h"
 #include "muster/service/internal/address.h"
 
 namespace muster::internal {

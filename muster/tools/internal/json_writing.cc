@@ -6,7 +6,7 @@
 #include "absl/strings/escaping.h"
 #include "muster/executors/context.h"
 #include "muster/tools/internal/json_value.h"
-#include "muster/values/internal/dispatch.h"
+#include "muster/values/support/dispatch.h"
 
 namespace muster::internal {
 namespace {

@@ -13,8 +13,8 @@
 #include <utility>
 
 #include "absl/time/clock.h"
-#include "muster/base/internal/counters.h"
 #include "muster/base/status.h"
+#include "muster/base/support/counters.h"
 #include "muster/service/internal/call_meter.h"
 #include "muster/tools/internal/page_server.h"
 

@@ -7,13 +7,13 @@
 #include <cstdlib>
 #include <utility>
 
-#include "muster/base/internal/log.h"
-#include "muster/base/internal/output_file.h"
-#include "muster/base/internal/process_limits.h"
-#include "muster/base/internal/timeline.h"
 #include "muster/base/status.h"
-#include "muster/tools/internal/file_flags.h"
-#include "muster/tools/internal/flag_values.h"
+#include "muster/base/support/files/output_file.h"
+#include "muster/base/support/log.h"
+#include "muster/base/support/system/process_limits.h"
+#include "muster/base/support/timeline.h"
+#include "muster/tools/flags/file_flags.h"
+#include "muster/tools/flags/flag_values.h"
 #include "muster/tools/internal/metrics_server.h"
 #include "muster/tools/internal/trace_file.h"
 

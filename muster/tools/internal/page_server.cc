@@ -16,9 +16,9 @@
 #include <boost/beast/http/string_body.hpp>
 #include <boost/beast/http/write.hpp>
 
-#include "muster/base/internal/log.h"
-#include "muster/base/internal/process_limits.h"
 #include "muster/base/status.h"
+#include "muster/base/support/log.h"
+#include "muster/base/support/system/process_limits.h"
 #include "muster/service/internal/acceptor.h"
 
 namespace muster::internal {

@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "absl/time/clock.h"
-#include "muster/base/internal/log.h"
 #include "muster/base/status.h"
+#include "muster/base/support/log.h"
 #include "muster/service/internal/doors.h"
 #include "muster/service/internal/drain.h"
 

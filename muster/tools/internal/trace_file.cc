@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
-#include "muster/base/internal/escape.h"
+#include "muster/base/support/escape.h"
 #include "muster/base/text.h"
 
 namespace muster::internal {

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "muster/base/internal/timeline.h"
+#include "muster/base/support/timeline.h"
 
 namespace muster::internal {
 

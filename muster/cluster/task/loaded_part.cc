@@ -1,0 +1,121 @@
+#include "muster/cluster/task/loaded_part.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/container/flat_hash_set.h"
+#include "muster/cluster/placement/op_traits.h"
+#include "muster/cluster/task/forwarding.h"
+#include "muster/engine/internal/compiler.h"
+#include "muster/engine/internal/import.h"
+#include "muster/engine/internal/op_names.h"
+#include "muster/engine/internal/unknown_ops.h"
+
+namespace muster::cluster::internal {
+namespace {
+
+// Waking a thread takes a good part of this.
+constexpr int64_t kQuickNanos = 100'000;
+constexpr int kQuickRunsToTrust = 2;
+constexpr size_t kLargestQuickArguments = 64 << 10;
+
+// If not, past runs say nothing of how long the next will take.
+bool HasSteadySizes(const std::vector<Node>& nodes) {
+  absl::flat_hash_set<std::string> constants;
+  for (const Node& node : nodes) {
+    if (node.op == "Const") constants.insert(node.name);
+  }
+  const auto steady = [&](const std::string& input) {
+    return input.starts_with('^') || constants.contains(input);
+  };
+  return std::ranges::all_of(nodes, [&](const Node& node) {
+    return !IsSizedByValues(node.op) || std::ranges::all_of(node.inputs, steady);
+  });
+}
+
+}  // namespace
+
+size_t BytesOf(std::span<const Tensor> tensors) {
+  size_t bytes = 0;
+  for (const Tensor& tensor : tensors) bytes += tensor.valid() ? tensor.MemorySize() : 0;
+  return bytes;
+}
+
+LoadedSegment::LoadedSegment(Segment segment, bool has_branches, size_t first_argument)
+    : segment_(std::move(segment)), has_branches_(has_branches), first_argument_(first_argument) {}
+
+absl::Status LoadedSegment::Compile(Host& host) {
+  if (segment_.cpu < 0 || segment_.cpu >= host.options().devices.cpu_devices ||
+      segment_.inputs.empty()) {
+    return InvalidArgument("a segment needs an input, and one of this worker's devices");
+  }
+  const OpTable& ops = *host.engine().options().ops;
+  const std::vector<Node>& nodes = segment_.graph.nodes();
+  brief_ = std::ranges::all_of(nodes, [&](const Node& node) { return IsBrief(node.op, ops); }) &&
+           HasSteadySizes(nodes);
+  always_forwards_ =
+      std::ranges::any_of(nodes, [](const Node& node) { return node.attrs.contains(kHomeAttr); });
+  MUSTER_ASSIGN_OR_RETURN(plan_, MakePlan(host.engine()));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::shared_ptr<const Plan>> LoadedSegment::MakePlan(Engine& engine) const try {
+  Compiler compiler(engine, segment_.graph);
+  MUSTER_RETURN_IF_ERROR(RefuseUnknownOps(segment_.graph, segment_.cut, compiler.ops()));
+  MUSTER_ASSIGN_OR_RETURN(FlowGraph flow,
+                          ImportLoweredCut(segment_.graph, segment_.cut, compiler.ops()));
+  flow.is_loop_body = has_branches_;  // Arguments and results may then be missing.
+  return compiler.Finish(std::move(flow));
+} catch (...) {
+  return StatusFromCurrentException();
+}
+
+bool LoadedSegment::IsQuick(std::span<const Tensor> arguments) const {
+  if (!brief_ || always_forwards_ || quick_runs_ < kQuickRunsToTrust) return false;
+  return std::ranges::count(arguments, DType::kVariant, &Tensor::dtype) == 0 &&
+         BytesOf(arguments) <= quick_bytes_ && !HasForeignHandle(arguments);
+}
+
+void LoadedSegment::NoteDuration(size_t argument_bytes, int64_t nanos) const {
+  if (nanos > kQuickNanos) {
+    quick_runs_ = 0;
+    quick_bytes_ = 0;
+    return;
+  }
+  if (quick_runs_ < kQuickRunsToTrust) ++quick_runs_;
+  if (argument_bytes > quick_bytes_)
+    quick_bytes_ = std::min(argument_bytes, kLargestQuickArguments);
+}
+
+absl::Status LoadedSegment::Run(Host& host, RunSite site, const CancelToken& cancel,
+                                const RandomKey& key, std::span<Tensor> arguments,
+                                std::span<Tensor> results) const {
+  if (!has_branches_ && !std::ranges::all_of(arguments, &Tensor::valid)) {
+    return InvalidArgument("a tensor is missing from a step that has no branches");
+  }
+  if (!always_forwards_ && !HasForeignHandle(arguments)) {
+    RunContext run(host.engine(), cancel, key, site);
+    return plan_->Run(run, arguments, results);
+  }
+  std::call_once(forwarding_once_, [&] { forwarding_plan_ = MakePlan(host.forwarding_engine()); });
+  MUSTER_RETURN_IF_ERROR(forwarding_plan_.status());
+  RunContext run(host.forwarding_engine(), cancel, key, site);
+  return (*forwarding_plan_)->Run(run, arguments, results);
+}
+
+absl::StatusOr<std::shared_ptr<const LoadedPart>> LoadedPart::Load(Part part, Host& host) {
+  const auto loaded = std::make_shared<LoadedPart>();
+  loaded->traced = part.traced;
+  for (Segment& segment : part.segments) {
+    const size_t first_argument = loaded->num_arguments;
+    for (const Wire wire : segment.inputs) {
+      loaded->readings[wire].push_back({loaded->segments.size(), loaded->num_arguments++});
+    }
+    MUSTER_RETURN_IF_ERROR(
+        loaded->segments.emplace_back(std::move(segment), part.has_branches, first_argument)
+            .Compile(host));
+  }
+  return loaded;
+}
+
+}  // namespace muster::cluster::internal

@@ -1,0 +1,193 @@
+#include "muster/engine/support/plan.h"
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+
+#include "absl/container/fixed_array.h"
+#include "muster/base/limits.h"
+#include "muster/base/support/mix.h"
+#include "muster/base/support/subnormals.h"
+#include "muster/base/support/system/memory_limit.h"
+#include "muster/base/support/timeline.h"
+#include "muster/engine/internal/compiler.h"
+#include "muster/engine/internal/specialization.h"
+#include "muster/engine/support/shared_state.h"
+
+namespace muster::internal {
+namespace {
+
+void Release(Tensor& slot) {
+  if (!slot.valid()) return;
+  std::destroy_at(&slot);
+  new (&slot) Tensor;
+}
+
+absl::Status RunKernel(const Kernel& kernel, KernelContext& context) {
+  try {
+    return kernel(context);
+  } catch (...) {
+    return StatusFromCurrentException();
+  }
+}
+
+[[gnu::noinline]] absl::Status RunTraced(const Kernel& kernel, KernelContext& context,
+                                         const auto& label) {
+  const OpSpan span(label.op, label.node);
+  return RunKernel(kernel, context);
+}
+
+}  // namespace
+
+absl::Status Plan::Run(RunContext& run, std::span<Tensor> arguments,
+                       std::span<Tensor> results) const {
+  if (arguments.size() != argument_slots_.size() || results.size() != results_.size()) {
+    return InvalidArgument("a function of ", argument_slots_.size(), " arguments and ",
+                           results_.size(), " results was called with ", arguments.size(), " and ",
+                           results.size());
+  }
+  if (run.depth >= GetLimits().max_call_depth) {
+    return ResourceExhausted("functions run inside one another deeper than ",
+                             GetLimits().max_call_depth, " (max-call-depth)");
+  }
+  if (run.cancel.cancelled()) return run.cancel.status();
+
+  const uint64_t shapes_key = specializations_ ? Specializations::KeyOf(arguments) : 0;
+  constexpr size_t kSlotsOnStack = 48;
+  absl::FixedArray<Tensor, kSlotsOnStack> slots(num_slots_);
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (argument_slots_[i] < 0) {
+      Release(arguments[i]);
+    } else {
+      slots[argument_slots_[i]] = std::move(arguments[i]);
+    }
+  }
+
+  const FlushSubnormals flush;
+  const bool held_shared = run.holds_shared;
+  ++run.depth;
+  const auto execute = [&] { return Execute(run, shapes_key, slots.data()); };
+  absl::Status status = run.depth > 1 ? execute() : UnderMemoryLimit(execute);
+  --run.depth;
+  HoldSharedState(run, held_shared);
+  if (!status.ok()) return status;
+
+  for (size_t i = 0; i < results.size(); ++i) {
+    const Operand& result = results_[i];
+    if (result.last_use) {
+      results[i] = std::move(slots[result.slot]);
+    } else {
+      results[i] = result.constant != nullptr ? *result.constant : slots[result.slot];
+    }
+    if (!results[i].valid() && !results_optional_) {
+      return InvalidArgument("result ", i, " lies on a branch that was not taken");
+    }
+  }
+  return absl::OkStatus();
+}
+
+[[gnu::always_inline]] inline absl::Status Plan::ExecuteOne(const Instruction& instruction,
+                                                            const Operand* inputs, RunContext& run,
+                                                            Tensor* slots) const {
+  const auto are_filled = [&](Range range) {
+    for (const int32_t slot : Slots(range)) {
+      if (slot >= 0 && !slots[slot].valid()) return false;
+    }
+    return true;
+  };
+  if (!are_filled(instruction.guards)) return absl::OkStatus();
+  if (run.cancel.cancelled()) [[unlikely]]
+    return run.cancel.status();
+  HoldSharedState(run, instruction.stateful);
+  KernelContext context(slots, {inputs, instruction.inputs.count}, Slots(instruction.outputs), run);
+  const uint64_t caller = run.node;
+  if (instruction.stateful) run.node = Mix(caller, instruction.name_hash);
+  absl::Status status =
+      Timeline::AnyExists()
+          ? RunTraced(instruction.kernel, context, labels_[&instruction - instructions_.data()])
+          : RunKernel(instruction.kernel, context);
+  run.node = caller;
+  if (status.ok() && !instruction.outputs_optional && !are_filled(instruction.outputs)) {
+    status = absl::InternalError("the kernel left an output unset");
+  }
+  if (!status.ok()) [[unlikely]] {
+    if (run.cancel.cancelled()) return run.cancel.status();
+    const Label& label = labels_[&instruction - instructions_.data()];
+    return AtNode(status, label.op, label.node);
+  }
+  if (instruction.token >= 0) slots[instruction.token] = Tensor::Scalar(true);
+  return absl::OkStatus();
+}
+
+inline void Plan::ReleaseInputs(const Instruction& instruction, Tensor* slots) const {
+  for (const int32_t slot : Slots(instruction.releases)) Release(slots[slot]);
+}
+
+absl::Status Plan::Execute(RunContext& run, uint64_t shapes_key, Tensor* slots) const try {
+  if (!specializations_) return ExecuteFrom(0, run, slots);
+  if (const Specialization* const found = specializations_->Find(shapes_key)) {
+    return ExecuteSpecialized(*found, run, slots);
+  }
+  if (specializations_->full()) return ExecuteFrom(0, run, slots);
+  Specializer specializer(*this);
+  for (size_t i = 0; i < instructions_.size(); ++i) {
+    const Instruction& next = instructions_[i];
+    specializer.Before(i, slots);
+    MUSTER_RETURN_IF_ERROR(ExecuteOne(next, operands_.data() + next.inputs.first, run, slots));
+    specializer.After(i, slots);
+    ReleaseInputs(next, slots);
+  }
+  specializations_->Add(shapes_key, std::move(specializer).Finish());
+  return absl::OkStatus();
+} catch (...) {
+  return StatusFromCurrentException();
+}
+
+absl::Status Plan::ExecuteFrom(size_t first, RunContext& run, Tensor* slots) const {
+  for (const Instruction& next : std::span(instructions_).subspan(first)) {
+    MUSTER_RETURN_IF_ERROR(ExecuteOne(next, operands_.data() + next.inputs.first, run, slots));
+    ReleaseInputs(next, slots);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Plan::ExecuteSpecialized(const Specialization& specialization, RunContext& run,
+                                      Tensor* slots) const {
+  for (const Specialization::Step& step : specialization.steps()) {
+    const Instruction& next = instructions_[step.instruction];
+    if (step.first_shape < 0) {
+      MUSTER_RETURN_IF_ERROR(ExecuteOne(next, specialization.OperandsOf(step), run, slots));
+    } else if (!specialization.Passes(step, next.inputs.count, slots)) {
+      specialization.Restore(step.instruction, slots);
+      return ExecuteFrom(step.instruction, run, slots);
+    }
+    ReleaseInputs(next, slots);
+  }
+  specialization.Restore(instructions_.size(), slots);
+  return absl::OkStatus();
+}
+
+size_t Plan::MemorySize() const {
+  constexpr size_t kKernelBytes = 256;
+  size_t total = sizeof(Plan) + operands_.size() * sizeof(Operand) +
+                 instructions_.size() * (sizeof(Instruction) + sizeof(Label) + kKernelBytes);
+  if (specializations_) {
+    total +=
+        Specializations::kMost * (Specialization::kMostBytes + operands_.size() * sizeof(Operand) +
+                                  instructions_.size() * sizeof(Tensor));
+  }
+  // A large constant is shared with the graph, which is counted too; only a folded one is ours.
+  constexpr size_t kLargestFolded = size_t{256} << 10;
+  for (const Tensor& constant : constants_)
+    total += std::min(constant.MemorySize(), kLargestFolded);
+  return total;
+}
+
+std::vector<std::string> Plan::Ops() const {
+  std::vector<std::string> ops;
+  ops.reserve(labels_.size());
+  for (const Label& label : labels_) ops.push_back(label.op);
+  return ops;
+}
+
+}  // namespace muster::internal

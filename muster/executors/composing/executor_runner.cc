@@ -1,0 +1,171 @@
+#include "muster/executors/composing/executor_runner.h"
+
+#include <algorithm>
+#include <mutex>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "muster/base/status.h"
+#include "muster/base/support/system/clocks.h"
+#include "muster/executors/eager/builtins.h"
+#include "muster/executors/internal/calls.h"
+#include "muster/executors/internal/own_failure.h"
+#include "muster/executors/passes/pass_codec.h"
+#include "muster/executors/passes/pass_trace.h"
+#include "muster/executors/passes/pool_codec.h"
+
+namespace muster::internal {
+namespace {
+
+// Running out of memory while a request is put together is no fault of the child.
+absl::Status CaughtHere() {
+  const absl::Status status = StatusFromCurrentException();
+  return absl::IsResourceExhausted(status) ? OwnFailure(status) : status;
+}
+
+// The sessions of a coordinator share its runners. With a weaker hash, one driver could craft a
+// value that is then taken for another's. It is slower, so a pass's ranges share the work.
+std::vector<Digest> DigestsOf(const std::vector<Value>& shared, const Pass& pass) {
+  SharedDigests own;
+  SharedDigests& known = pass.shared_digests ? *pass.shared_digests : own;
+  std::call_once(known.set, [&] {
+    known.digests.resize(shared.size());
+    std::ranges::transform(shared, known.digests.begin(), [](const Value& value) {
+      return value.ComputeDigest(HashFunction::kSha256);
+    });
+  });
+  return known.digests;
+}
+
+absl::StatusOr<PassResult> DecodeReply(Value reply, Timeline* timeline,
+                                       const std::vector<Sink::Kind>& sinks, int64_t num_clients) {
+  MUSTER_ASSIGN_OR_RETURN(reply, DetachTimeline(std::move(reply), timeline));
+  MUSTER_ASSIGN_OR_RETURN(std::vector<Value> parts, Unpack(std::move(reply), 2, kPassUri));
+  MUSTER_ASSIGN_OR_RETURN(PassResult result,
+                          DecodePassResult(std::move(parts[0]), sinks, num_clients));
+  MUSTER_ASSIGN_OR_RETURN(result.report, DecodeReport(parts[1]));
+  return result;
+}
+
+class ExecutorRunner final : public PassRunner,
+                             public std::enable_shared_from_this<ExecutorRunner> {
+ public:
+  explicit ExecutorRunner(std::shared_ptr<Executor> executor) : executor_(std::move(executor)) {}
+
+  Pending<PassResult> Run(Pass pass, const CancelToken& cancel) override try {
+    for (Step& step : pass.steps) step.key = index_.ForWorker(step.key);
+    for (Sink& sink : pass.sinks) sink.key = index_.ForWorker(sink.key);
+    std::vector<Sink::Kind> sinks;
+    for (const Sink& sink : pass.sinks) sinks.push_back(sink.kind);
+    Promise<PassResult> promise;
+    Pending<PassResult> pending = promise.pending();
+    executor_->Compute(CreatePassCall(pass), cancel)
+        .OnReady([self = shared_from_this(), sinks = std::move(sinks), count = pass.range.count,
+                  timeline = pass.timeline,
+                  promise = std::move(promise)](absl::StatusOr<Value> reply) mutable {
+          if (!reply.ok()) return promise.Set(self->Failed(reply.status()));
+          promise.Set(DecodeReply(*std::move(reply), timeline.get(), sinks, count));
+        });
+    return pending;
+  } catch (...) {
+    return CaughtHere();
+  }
+
+  Pending<Survey> Ask(Inquiry inquiry, const CancelToken& cancel) override try {
+    Promise<Survey> promise;
+    Pending<Survey> pending = promise.pending();
+    CallThrough(*executor_, IntrinsicValue(kSurveyUri), Value::AtAllClients(EncodeInquiry(inquiry)),
+                {}, cancel)
+        .OnReady([self = shared_from_this(), members = inquiry.locate.elements().size(),
+                  promise = std::move(promise)](const absl::StatusOr<Value>& reply) mutable {
+          promise.Set(reply.ok() ? DecodeSurvey(*reply, members) : self->Failed(reply.status()));
+        });
+    return pending;
+  } catch (...) {
+    return CaughtHere();
+  }
+
+  void Close() override {
+    Forget();
+    executor_->Close();
+  }
+
+ private:
+  struct Sent {
+    Handle handle;
+    uint64_t expiry = 0;  // The number of the pass at which it is dropped.
+  };
+
+  Handle Send(Value value) { return executor_->CreateValue(Value::AtAllClients(std::move(value))); }
+
+  Handle CreatePassCall(const Pass& pass) {
+    EncodedPass encoded = EncodePass(pass);
+    if (!pass.sinks.empty()) NotePass(pass.sinks[0].key);
+    std::vector<Handle> shared;
+    const std::vector<Digest> digests = DigestsOf(encoded.shared, pass);
+    for (size_t i = 0; i < digests.size(); ++i) {
+      shared.push_back(SendOnce(std::move(encoded.shared[i]), digests[i]));
+    }
+    Handle parts = executor_->CreateTuple({Send(std::move(encoded.outline)),
+                                           executor_->CreateTuple(std::move(shared)),
+                                           Send(std::move(encoded.own))});
+    Handle argument =
+        executor_->CreateTuple({std::move(parts), Send(EncodeDelegation(pass.delegation))});
+    return executor_->CreateCall(executor_->CreateValue(IntrinsicValue(kPassUri)),
+                                 std::move(argument));
+  }
+
+  // The ranges of one pass have the same keys.
+  void NotePass(const RandomKey& key) {
+    std::vector<Handle> dropped;
+    const std::lock_guard lock(mutex_);
+    if (std::exchange(last_key_, key) == key) return;
+    ++passes_;
+    for (auto entry = sent_.begin(); entry != sent_.end();) {
+      const auto current = entry++;
+      if (current->second.expiry <= passes_)
+        dropped.push_back(sent_.extract(current).mapped().handle);
+    }
+  }
+
+  Handle SendOnce(Value value, const Digest& digest) {
+    const uint64_t lifetime = value.is_computation() ? 32 : 2;
+    std::unique_lock lock(mutex_);
+    if (const auto found = sent_.find(digest); found != sent_.end()) {
+      found->second.expiry = passes_ + lifetime;
+      return found->second.handle;
+    }
+    lock.unlock();
+    Handle handle = Send(std::move(value));
+    lock.lock();
+    sent_.try_emplace(digest, Sent{handle, passes_ + lifetime});
+    return handle;
+  }
+
+  // The child may have lost what it was sent.
+  absl::Status Failed(absl::Status status) {
+    if (!absl::IsCancelled(status)) Forget();
+    return status;
+  }
+
+  void Forget() {
+    absl::flat_hash_map<Digest, Sent> dropped;
+    const std::lock_guard lock(mutex_);
+    dropped.swap(sent_);
+  }
+
+  const std::shared_ptr<Executor> executor_;
+  const WorkerIndex index_;
+  std::mutex mutex_;
+  absl::flat_hash_map<Digest, Sent> sent_;
+  RandomKey last_key_;
+  uint64_t passes_ = 0;
+};
+
+}  // namespace
+
+std::shared_ptr<PassRunner> MakeExecutorRunner(std::shared_ptr<Executor> executor) {
+  return std::make_shared<ExecutorRunner>(std::move(executor));
+}
+
+}  // namespace muster::internal

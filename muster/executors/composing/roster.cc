@@ -1,0 +1,51 @@
+#include "muster/executors/composing/roster.h"
+
+#include <bit>
+#include <map>
+#include <utility>
+
+#include "muster/executors/composing/executor_runner.h"
+
+namespace muster::internal {
+
+Roster::Roster(Children children, Composition composition)
+    : composition_(std::move(composition)),
+      id_(std::bit_cast<int64_t>(RandomKey::Fresh().low | 1)),
+      children_(std::move(children)) {}
+
+Children Roster::Refresh() {
+  if (!composition_.refresh) return children_;
+  const std::vector<Worker> workers = composition_.refresh();
+  std::map<std::string_view, std::shared_ptr<Child>> known;
+  const std::lock_guard lock(mutex_);
+  for (const auto& child : children_) known.emplace(child->name(), child);
+  children_.clear();
+  for (const Worker& worker : workers) {
+    if (!worker.executor) continue;
+    const auto found = known.find(worker.name);
+    children_.push_back(
+        found != known.end()
+            ? found->second
+            : std::make_shared<Child>(worker.name, MakeExecutorRunner(worker.executor)));
+  }
+  return children_;
+}
+
+std::string Roster::numerics() const {
+  const std::lock_guard lock(mutex_);
+  return numerics_;
+}
+
+bool Roster::KeepTo(const std::string& numerics) {
+  const std::lock_guard lock(mutex_);
+  if (!numerics_.empty()) return false;
+  numerics_ = numerics;
+  return true;
+}
+
+void Roster::ForgetNumerics() {
+  const std::lock_guard lock(mutex_);
+  numerics_.clear();
+}
+
+}  // namespace muster::internal

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string_view>
+
+#include "muster/executors/passes/pass.h"
+
+namespace muster::internal {
+
+// Answers a call of kPassUri or kSurveyUri, whose argument has been unwrapped. It is the other end
+// of MakeExecutorRunner.
+Pending<Value> AnswerParent(PassRunner& runner, std::string_view uri, const Value& request,
+                            const CancelToken& cancel);
+
+}  // namespace muster::internal

@@ -1,0 +1,514 @@
+#include "muster/kernels/products/vector_kernels.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+
+#include "muster/kernels/math/vector_width.h"
+
+// Highway compiles this file once for each instruction set.
+#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL)
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "muster/kernels/products/vector_kernels.cc"
+#include "hwy/foreach_target.h"
+#include "hwy/highway.h"
+
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+HWY_BEFORE_NAMESPACE();
+namespace muster::internal::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+// Loops over registers must be unrolled, or their arrays would live in memory.
+#define MUSTER_UNROLL _Pragma("GCC unroll 16")
+#define MUSTER_INLINED __attribute__((always_inline))
+#define MUSTER_FOR_TILE(i, v) \
+  MUSTER_UNROLL for (int i = 0; i < kRows; ++i) MUSTER_UNROLL for (int v = 0; v < kVectors; ++v)
+
+using Floats = hn::ScalableTag<float>;
+using Vector = hn::Vec<Floats>;
+constexpr Floats kFloats;
+constexpr int64_t kLanes = hn::MaxLanes(kFloats);
+constexpr int kRegisters = HWY_TARGET == HWY_AVX3 ? 32 : 16;
+
+constexpr int kTileRows = 6;
+constexpr int kTileVectors = kRegisters / 8;
+// A tall tile keeps the multipliers busy on few columns, and reads `b` just once for a few rows.
+constexpr int kTallTileRows = 10;
+constexpr int kTallTileVectors = kRegisters / 16;
+constexpr int64_t kStripWidth = kTileVectors * kLanes;
+constexpr int64_t kFloatsOfLine = 16;
+constexpr int64_t kLookAhead = std::max(kStripWidth, 2 * kFloatsOfLine);
+
+// Hides where an address came from. The compiler would otherwise work out each of a tile's
+// addresses beforehand, and keep more of them than it has registers.
+template <typename T>
+HWY_INLINE T* Opaque(T* address) {
+  __asm__("" : "+r"(address));
+  return address;
+}
+
+// The next tile's height: a short tile leaves the multipliers idle, so the last two share evenly.
+int NextHeight(int64_t rows_left, int most) {
+  if (rows_left <= most) return static_cast<int>(rows_left);
+  return rows_left < 2 * most ? static_cast<int>(rows_left + 1) / 2 : most;
+}
+
+// Covers `width` floats with kVectors vectors, and touches no other. The last of several overlaps
+// the one before it, since masked stores are slow on some processors. A lone one is masked.
+template <int kVectors>
+struct Strip {
+  HWY_INLINE int64_t Offset(int v) const { return v + 1 < kVectors ? v * kLanes : width - kLanes; }
+
+  HWY_INLINE Vector Load(const float* row, int v) const {
+    if (kVectors == 1) return hn::MaskedLoad(hn::FirstN(kFloats, width), kFloats, row);
+    return hn::LoadU(kFloats, row + Offset(v));
+  }
+
+  HWY_INLINE void Store(Vector value, float* row, int v) const {
+    if (kVectors == 1 && width < kLanes) {
+      hn::BlendedStore(value, hn::FirstN(kFloats, width), kFloats, row);
+    } else {
+      hn::StoreU(value, kFloats, row + Offset(v));
+    }
+  }
+
+  int64_t width;
+};
+
+template <int kRows>
+struct TileRows {
+  const float* a[kRows];
+  const float* addend[kRows];
+  float* c[kRows];
+};
+
+// Sums that are not scaled start from their addends, which saves an operation on each.
+template <int kRows, int kVectors>
+HWY_INLINE void StartSums(const Epilogue<float>& epilogue, const TileRows<kRows>& rows,
+                          int64_t column, Strip<kVectors> strip, Vector (&sums)[kRows][kVectors]) {
+  if (epilogue.addend != nullptr && epilogue.scale == 1) {
+    MUSTER_FOR_TILE(i, v) sums[i][v] = strip.Load(rows.addend[i] + column, v);
+  } else {
+    MUSTER_FOR_TILE(i, v) sums[i][v] = hn::Zero(kFloats);
+  }
+}
+
+template <int kRows, int kVectors>
+HWY_INLINE void StoreSums(const Epilogue<float>& epilogue, const TileRows<kRows>& rows,
+                          int64_t column, Strip<kVectors> strip, Vector (&sums)[kRows][kVectors]) {
+  if (epilogue.scale != 1) {
+    const Vector scale = hn::Set(kFloats, epilogue.scale);
+    MUSTER_FOR_TILE(i, v) {
+      sums[i][v] = hn::MulAdd(sums[i][v], scale, strip.Load(rows.addend[i] + column, v));
+    }
+  }
+  if (epilogue.relu) {
+    // On x86, Max gives its second operand if that is NaN.
+    MUSTER_FOR_TILE(i, v) sums[i][v] = hn::Max(hn::Zero(kFloats), sums[i][v]);
+  }
+  MUSTER_FOR_TILE(i, v) strip.Store(sums[i][v], rows.c[i] + column, v);
+}
+
+// Adds one term to each sum. Its factors are a(row), and the strip at `b`.
+template <int kRows, int kVectors, typename A>
+HWY_INLINE void AddTerm(A a, const float* b, Strip<kVectors> strip,
+                        Vector (&sums)[kRows][kVectors]) {
+  Vector factors[kVectors];
+  MUSTER_UNROLL for (int v = 0; v < kVectors; ++v) factors[v] = strip.Load(b, v);
+  MUSTER_UNROLL for (int i = 0; i < kRows; ++i) {
+    const Vector factor = hn::Set(kFloats, a(i));
+    MUSTER_UNROLL for (int v = 0; v < kVectors; ++v) {
+      sums[i][v] = hn::MulAdd(factor, factors[v], sums[i][v]);
+    }
+  }
+}
+
+// Adds four terms whose factors lie side by side in each row. On a narrow strip, finding the rows
+// for each term would cost more than its products.
+template <int kRows>
+HWY_INLINE void AddFourTerms(const TileRows<kRows>& rows, int64_t a, const float* b, int64_t b_step,
+                             Strip<1> strip, Vector (&sums)[kRows][1]) {
+  Vector factors[4];
+  MUSTER_UNROLL for (int k = 0; k < 4; ++k) factors[k] = strip.Load(b + k * b_step, 0);
+  MUSTER_UNROLL for (int i = 0; i < kRows; ++i) {
+    const float* const row = Opaque(rows.a[i] + a);
+    MUSTER_UNROLL for (int k = 0; k < 4; ++k) {
+      sums[i][0] = hn::MulAdd(hn::Set(kFloats, row[k]), factors[k], sums[i][0]);
+    }
+  }
+}
+
+template <int kRows, int kVectors>
+HWY_INLINE void MultiplyTile(const Product<float>& p, const TileRows<kRows>& rows, int64_t column,
+                             Strip<kVectors> strip) {
+  Vector sums[kRows][kVectors];
+  StartSums(p.epilogue, rows, column, strip, sums);
+  const int64_t a_step = p.a_step;
+  const int64_t b_step = p.b_step;
+  for (const DepthRun& run : p.depth) {
+    int64_t a = run.a;
+    const float* b = p.b + run.b + column;
+    int64_t left = run.length;
+    if constexpr (kVectors == 1) {
+      for (; a_step == 1 && left >= 4; left -= 4, a += 4, b += 4 * b_step) {
+        AddFourTerms(rows, a, b, b_step, strip, sums);
+      }
+    }
+    for (; left > 0; --left, a += a_step, b += b_step) {
+      // The processor does not foresee the next strips, since `b` is read across its rows.
+      MUSTER_UNROLL for (int64_t j = 0; j < kVectors * kLanes; j += kFloatsOfLine) {
+        __builtin_prefetch(b + kLookAhead + j);
+      }
+      AddTerm([&](int i) { return rows.a[i][a]; }, b, strip, sums);
+    }
+  }
+  StoreSums(p.epilogue, rows, column, strip, sums);
+}
+
+// Calls tile(strip) for a strip of `width` columns, which are at most kVectors vectors' worth.
+template <int kVectors, typename Tile>
+HWY_INLINE void WithStrip(int64_t width, Tile tile) {
+  if (width > (kVectors - 1) * kLanes) {
+    tile(Strip<kVectors>{width});
+  } else if constexpr (kVectors > 1) {
+    WithStrip<kVectors - 1>(width, tile);
+  }
+}
+
+// Calls tile(first column, strip) for each strip.
+template <int kVectors = kTileVectors, typename Tile>
+HWY_INLINE void ForEachStrip(int64_t columns, Tile tile) {
+  constexpr int64_t kWidth = kVectors * kLanes;
+  int64_t column = 0;
+  for (; column + kWidth <= columns; column += kWidth) tile(column, Strip<kVectors>{kWidth});
+  WithStrip<kVectors>(columns - column, [&](auto strip) MUSTER_INLINED { tile(column, strip); });
+}
+
+template <int kRows>
+HWY_NOINLINE void MultiplyRows(const Product<float>& p, int64_t first, int height) {
+  if constexpr (kRows > 1) {
+    if (height < kRows) return MultiplyRows<kRows - 1>(p, first, height);
+  }
+  TileRows<kRows> rows;
+  MUSTER_UNROLL for (int i = 0; i < kRows; ++i) {
+    rows.a[i] = p.a + p.a_rows[first + i];
+    rows.addend[i] = p.AddendRow(first + i);
+    rows.c[i] = p.c + p.c_rows[first + i];
+  }
+  ForEachStrip<(kRows > kTileRows ? kTallTileVectors : kTileVectors)>(
+      p.columns,
+      [&](int64_t column, auto strip) MUSTER_INLINED { MultiplyTile(p, rows, column, strip); });
+}
+
+// Whether the product is like the update of a layer's weights: a sum of a few outer products, added
+// to a dense matrix. Its tiles are so brief that finding their rows would slow them down.
+bool IsShallowUpdate(const Product<float>& p) {
+  return p.depth.size() == 1 && p.depth[0].length <= kShallow && p.a_rows.table == nullptr &&
+         p.a_rows.stride == 1 && p.c_rows.table == nullptr && p.epilogue.addend != nullptr &&
+         !p.epilogue.addend_is_row && p.epilogue.scale == 1 && !p.epilogue.relu;
+}
+
+// Does the rows that fill whole tiles, and gives their number.
+template <int kRows, int kMostVectors>
+HWY_NOINLINE int64_t UpdateInTiles(const Product<float>& product) {
+  const Product<float> p = product;  // A copy, which no store can seem to change.
+  const DepthRun run = p.depth[0];
+  const int64_t stride = p.c_rows.stride;
+  int64_t row = 0;
+  const auto tile = [&]<int kVectors>(int64_t column, Strip<kVectors> strip) MUSTER_INLINED {
+    Vector sums[kRows][kVectors];
+    const float* addend = p.epilogue.addend + row * stride + column;
+    MUSTER_UNROLL for (int i = 0; i < kRows; ++i, addend = Opaque(addend + stride)) {
+      MUSTER_UNROLL for (int v = 0; v < kVectors; ++v) sums[i][v] = strip.Load(addend, v);
+    }
+    float* c = p.c + row * stride + column;
+    const float* a = p.a + run.a + row;
+    const float* b = p.b + run.b + column;
+    for (int64_t k = 0; k < run.length; ++k, a += p.a_step, b += p.b_step) {
+      if constexpr (kMostVectors == 1) {
+        __builtin_prefetch(a + 2 * kRows);
+        __builtin_prefetch(addend + k * kFloatsOfLine);
+        __builtin_prefetch(c + kRows * stride + k * kFloatsOfLine);
+      }
+      AddTerm([&](int i) { return a[i]; }, b, strip, sums);
+    }
+    MUSTER_UNROLL for (int i = 0; i < kRows; ++i, c = Opaque(c + stride)) {
+      MUSTER_UNROLL for (int v = 0; v < kVectors; ++v) strip.Store(sums[i][v], c, v);
+    }
+  };
+  for (; row + kRows <= p.rows; row += kRows) ForEachStrip<kMostVectors>(p.columns, tile);
+  return row;
+}
+
+int64_t UpdateShallowly(const Product<float>& p) {
+  return p.columns <= kLanes ? UpdateInTiles<kRegisters / 2, 1>(p)
+                             : UpdateInTiles<kTileRows, kTileVectors>(p);
+}
+
+void MultiplyBlock(const Product<float>& p) {
+  const bool tall =
+      p.columns <= kTallTileVectors * kLanes || (kTallTileVectors > 1 && p.rows <= kTallTileRows);
+  for (int64_t row = IsShallowUpdate(p) ? UpdateShallowly(p) : 0; row < p.rows;) {
+    const int height = NextHeight(p.rows - row, tall ? kTallTileRows : kTileRows);
+    MultiplyRows<kTallTileRows>(p, row, height);
+    row += height;
+  }
+}
+
+void PackAndMultiplyBlock(const Product<float>& p, float* packed) {
+  const int64_t columns = p.columns;
+  const int64_t b_step = p.b_step;
+  std::array<DepthRun, kMostDepthRuns> runs;
+  float* next = packed;
+  for (size_t r = 0; r < p.depth.size(); ++r) {
+    const DepthRun& run = p.depth[r];
+    runs[r] = {run.a, next - packed, run.length};
+    const float* b = p.b + run.b;
+    for (int64_t left = run.length; left > 0; --left, b += b_step, next += kStripWidth) {
+      MUSTER_UNROLL for (int64_t j = 0; j < kStripWidth; j += kLanes) {
+        const Strip<1> rest{std::clamp<int64_t>(columns - j, 0, kLanes)};
+        hn::Store(rest.Load(b + j, 0), kFloats, next + j);
+      }
+    }
+  }
+  Product<float> near = p;
+  near.depth = {runs.data(), p.depth.size()};
+  near.b = packed;
+  near.b_step = kStripWidth;
+  MultiplyBlock(near);
+}
+
+constexpr int kDotRows = kRegisters == 32 ? 5 : 3;
+constexpr int kDotColumns = 4;
+
+template <typename D>
+HWY_INLINE hn::Vec128<float> SumOfBlocks(D /*tag*/, hn::Vec<D> v) {
+  if constexpr (hn::MaxLanes(D()) == kDotColumns) {
+    return v;
+  } else {
+    const hn::Half<D> half;
+    return SumOfBlocks(half, hn::Add(hn::LowerHalf(half, v), hn::UpperHalf(half, v)));
+  }
+}
+
+// The sum of the lanes of each vector.
+HWY_INLINE hn::Vec128<float> SumEach(const Vector (&v)[kDotColumns]) {
+  const Vector even =
+      hn::Add(hn::InterleaveLower(kFloats, v[0], v[2]), hn::InterleaveUpper(kFloats, v[0], v[2]));
+  const Vector odd =
+      hn::Add(hn::InterleaveLower(kFloats, v[1], v[3]), hn::InterleaveUpper(kFloats, v[1], v[3]));
+  return SumOfBlocks(kFloats, hn::Add(hn::InterleaveLower(kFloats, even, odd),
+                                      hn::InterleaveUpper(kFloats, even, odd)));
+}
+
+template <int kRows, bool kMasked>
+HWY_INLINE void AddDotTerms(const float* a, const float* const (&b)[kDotColumns], int64_t k,
+                            int64_t depth, Vector (&sums)[kRows][kDotColumns]) {
+  const Strip<kMasked ? 1 : 2> strip{depth - k};
+  Vector factors[kRows];
+  MUSTER_UNROLL for (int i = 0; i < kRows; ++i) factors[i] = strip.Load(a + i * depth + k, 0);
+  MUSTER_UNROLL for (int j = 0; j < kDotColumns; ++j) {
+    const Vector factor = strip.Load(b[j] + k, 0);
+    MUSTER_UNROLL for (int i = 0; i < kRows; ++i) {
+      sums[i][j] = hn::MulAdd(factors[i], factor, sums[i][j]);
+    }
+  }
+}
+
+template <int kRows>
+void DotTile(const RowDots& dots, int64_t row, int height, int64_t column) {
+  if constexpr (kRows > 1) {
+    if (height < kRows) return DotTile<kRows - 1>(dots, row, height, column);
+  }
+  const int64_t depth = dots.depth;
+  const float* const a = dots.a + row * depth;
+  const float* b[kDotColumns];
+  Vector sums[kRows][kDotColumns];
+  MUSTER_UNROLL for (int j = 0; j < kDotColumns; ++j) {
+    b[j] = dots.b + std::min(column + j, dots.columns - 1) * depth;
+    MUSTER_UNROLL for (int i = 0; i < kRows; ++i) sums[i][j] = hn::Zero(kFloats);
+  }
+  int64_t k = 0;
+  for (; k + kLanes <= depth; k += kLanes) AddDotTerms<kRows, false>(a, b, k, depth, sums);
+  if (k < depth) AddDotTerms<kRows, true>(a, b, k, depth, sums);
+
+  const hn::Full128<float> four;
+  const int64_t width = dots.columns - column;
+  MUSTER_UNROLL for (int i = 0; i < kRows; ++i) {
+    float* const c = dots.c + (row + i) * dots.c_stride + column;
+    if (width >= kDotColumns) {
+      hn::StoreU(SumEach(sums[i]), four, c);
+    } else {
+      hn::BlendedStore(SumEach(sums[i]), hn::FirstN(four, width), four, c);
+    }
+  }
+}
+
+void DotRows(const RowDots& dots) {
+  for (int64_t column = 0; column < dots.columns; column += kDotColumns) {
+    for (int64_t row = 0; row < dots.rows;) {
+      const int height = NextHeight(dots.rows - row, kDotRows);
+      DotTile<kDotRows>(dots, row, height, column);
+      row += height;
+    }
+  }
+}
+
+constexpr int kSparseVectors = 13;
+
+// Calls tile(first column, strip) for as few strips as will do, of about equal width.
+template <typename Tile>
+HWY_INLINE void ForEachWideStrip(int64_t columns, Tile tile) {
+  const int64_t vectors = DivideRoundingUp(columns, kLanes);
+  const int64_t width =
+      DivideRoundingUp(vectors, DivideRoundingUp(vectors, kSparseVectors)) * kLanes;
+  for (int64_t column = 0; column < columns; column += width) {
+    WithStrip<kSparseVectors>(std::min(width, columns - column),
+                              [&](auto strip) { tile(column, strip); });
+  }
+}
+
+template <int kVectors>
+void AddSparseStrip(const SparseProduct& p, int64_t column, Strip<kVectors> strip) {
+  const float* const b = p.b + column;
+  const SparseTerm* term = p.terms;
+  for (int64_t row = 0; row < std::ssize(p.row_ends); ++row) {
+    const SparseTerm* const end = p.terms + p.row_ends[row];
+    if (term == end) continue;
+    float* const c = p.c + p.c_rows[row] + column;
+    Vector sums[kVectors];
+    MUSTER_UNROLL for (int v = 0; v < kVectors; ++v) sums[v] = strip.Load(c, v);
+    for (; term != end; ++term) {
+      const Vector factor = hn::Set(kFloats, term->factor);
+      MUSTER_UNROLL for (int v = 0; v < kVectors; ++v) {
+        sums[v] = hn::MulAdd(factor, strip.Load(b + term->offset, v), sums[v]);
+      }
+    }
+    MUSTER_UNROLL for (int v = 0; v < kVectors; ++v) strip.Store(sums[v], c, v);
+  }
+}
+
+void AddSparse(const SparseProduct& p) {
+  ForEachWideStrip(p.columns,
+                   [&](int64_t column, auto strip) { AddSparseStrip(p, column, strip); });
+}
+
+// `p` is a copy, which no store can seem to change.
+template <int kVectors>
+HWY_NOINLINE void MultiplyMaskedStrip(const MaskedProduct p, int64_t column,
+                                      Strip<kVectors> strip) {
+  const float* a = p.a;
+  const float* const b = p.b + column;
+  for (size_t row = 0; row < p.masks.size(); ++row, a += p.a_stride, column += p.columns) {
+    uint32_t mask = p.masks[row];
+    if (mask == 0 && p.addend == p.c) continue;
+    Vector sums[kVectors];
+    if (p.addend != nullptr) {
+      MUSTER_UNROLL for (int v = 0; v < kVectors; ++v) sums[v] = strip.Load(p.addend + column, v);
+    } else {
+      MUSTER_UNROLL for (int v = 0; v < kVectors; ++v) sums[v] = hn::Zero(kFloats);
+    }
+    for (; mask != 0; mask &= mask - 1) {
+      const int64_t k = std::countr_zero(mask);
+      const Vector factor = hn::Set(kFloats, a[k * p.a_step]);
+      MUSTER_UNROLL for (int v = 0; v < kVectors; ++v) {
+        sums[v] = hn::MulAdd(factor, strip.Load(b + k * p.b_step, v), sums[v]);
+      }
+    }
+    MUSTER_UNROLL for (int v = 0; v < kVectors; ++v) strip.Store(sums[v], p.c + column, v);
+  }
+}
+
+void MultiplyMasked(const MaskedProduct& p) {
+  ForEachWideStrip(p.columns,
+                   [&](int64_t column, auto strip) { MultiplyMaskedStrip(p, column, strip); });
+}
+
+// Of the first `count` values, or a vector of them. A NaN is not zero.
+HWY_INLINE auto FindNonZeros(const float* values, int64_t count) {
+  const Vector loaded =
+      count >= kLanes ? hn::LoadU(kFloats, values) : Strip<1>{count}.Load(values, 0);
+  return hn::Not(hn::Eq(loaded, hn::Zero(kFloats)));
+}
+
+int64_t MaskRows(const float* matrix, int64_t rows, int64_t columns, uint32_t* masks) {
+  int64_t count = 0;
+  for (int64_t first = 0; first < columns; first += kMaskBits) {
+    for (int64_t i = 0; i < rows; ++i) {
+      uint32_t mask = 0;
+      MUSTER_UNROLL for (int64_t j = 0; j < kMaskBits; j += kLanes) {
+        const int64_t left = columns - first - j;
+        if (left <= 0) break;
+        std::array<uint8_t, 8> bytes;
+        hn::StoreMaskBits(kFloats, FindNonZeros(matrix + i * columns + first + j, left),
+                          bytes.data());
+        hwy::UnsignedFromSize<kLanes / 8> bits;
+        std::memcpy(&bits, bytes.data(), sizeof(bits));
+        mask |= uint32_t{bits} << j;
+      }
+      *masks++ = mask;
+      count += std::popcount(mask);
+    }
+  }
+  return count;
+}
+
+int64_t MaskColumns(const float* matrix, int64_t rows, int64_t columns, int64_t stride,
+                    uint32_t* masks) {
+  const hn::RebindToUnsigned<Floats> words;
+  int64_t count = 0;
+  for (int64_t j = 0; j < columns; j += kLanes) {
+    auto found = hn::Zero(words);
+    for (int64_t i = rows; i-- > 0;) {
+      const auto nonzeros = FindNonZeros(matrix + i * stride + j, columns - j);
+      // A lane of all ones is -1.
+      found =
+          hn::Sub(hn::Add(found, found), hn::BitCast(words, hn::VecFromMask(kFloats, nonzeros)));
+      count += static_cast<int64_t>(hn::CountTrue(kFloats, nonzeros));
+    }
+    if (j + kLanes <= columns) {
+      hn::StoreU(found, words, masks + j);
+    } else {
+      hn::BlendedStore(found, hn::FirstN(words, columns - j), words, masks + j);
+    }
+  }
+  return count;
+}
+
+constexpr VectorKernels kKernels = {kStripWidth, MultiplyBlock, PackAndMultiplyBlock,
+                                    DotRows,     AddSparse,     MultiplyMasked,
+                                    MaskRows,    MaskColumns};
+
+#undef MUSTER_INLINED
+#undef MUSTER_FOR_TILE
+#undef MUSTER_UNROLL
+
+}  // namespace
+}  // namespace muster::internal::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+#endif
+
+#if HWY_ONCE
+namespace muster::internal {
+
+const VectorKernels* BestVectorKernels() {
+  static const VectorKernels* const best = []() -> const VectorKernels* {
+    [[maybe_unused]] const auto usable = [](int64_t target, VectorWidth width) {
+      return UsableVectorWidth() >= width && (hwy::SupportedTargets() & target) != 0;
+    };
+#if HWY_TARGETS & HWY_AVX3
+    if (usable(HWY_AVX3, VectorWidth::kAvx512)) return &N_AVX3::kKernels;
+#endif
+#if HWY_TARGETS & HWY_AVX2
+    if (usable(HWY_AVX2, VectorWidth::kAvx2)) return &N_AVX2::kKernels;
+#endif
+    return nullptr;
+  }();
+  return best;
+}
+
+}  // namespace muster::internal
+#endif

@@ -1,0 +1,81 @@
+#include "muster/tools/flags/limit_flags.h"
+
+#include <charconv>
+#include <cmath>
+#include <string_view>
+
+#include "absl/strings/ascii.h"
+#include "muster/base/status.h"
+
+namespace muster::internal {
+namespace {
+
+constexpr Flag::Range kPositive = {1, 1e15};
+
+// Reads "1048576", "512M", "1.5 GiB" or "2gb". Each unit is 1024 of the one before.
+absl::StatusOr<int64_t> ParseBytes(std::string_view flag, const std::string& text) {
+  double number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  std::string unit = absl::AsciiStrToLower(absl::StripAsciiWhitespace(end));
+  if (unit.ends_with('b')) unit.pop_back();
+  if (unit.size() == 2 && unit.ends_with('i')) unit.pop_back();
+  const size_t power = unit.empty() ? 0 : std::string_view("kmgt").find(unit[0]) + 1;
+  const double bytes = std::ldexp(number, static_cast<int>(10 * power));
+  if (error == std::errc() && unit.size() <= 1 && (unit.empty() || power > 0) && bytes >= 1 &&
+      bytes < 0x1p60) {
+    return static_cast<int64_t>(bytes);
+  }
+  return InvalidArgument(flag, " takes a size such as 512M or 4G, not ", Quote(text));
+}
+
+}  // namespace
+
+std::vector<Flag> LimitFlags::After(std::vector<Flag> flags) {
+  flags.insert(
+      flags.end(),
+      {{"--max-memory", &memory_,
+        "Limit: this process's memory, as in 4G; by default 90% of its cgroup's or the machine's"},
+       {"--max-tensor", &tensor_, "Limit: the size of one tensor"},
+       {"--max-nesting", &limits_.max_nesting, "Limit: levels of a type, value or computation"},
+       {"--max-tuple-elements", &limits_.max_tuple_elements, "Limit: a tuple's elements in all"},
+       {"--max-graph-nodes", &limits_.max_graph_nodes, "Limit: a graph's nodes, calls inlined"},
+       {"--max-call-depth", &limits_.max_call_depth,
+        "Limit: functions and loops inside one another"},
+       {"--max-clients", &limits_.max_clients, "Limit: the clients of a computation"},
+       {"--max-endless-seconds", &limits_.max_endless_seconds,
+        "Limit: how long a reduction reads a dataset that is known to be endless"}});
+  return flags;
+}
+
+absl::Status LimitFlags::Apply() {
+  if (memory_) {
+    MUSTER_ASSIGN_OR_RETURN(limits_.max_memory_bytes, ParseBytes("--max-memory", *memory_));
+  }
+  MUSTER_ASSIGN_OR_RETURN(limits_.max_tensor_bytes, ParseBytes("--max-tensor", tensor_));
+  return SetLimits(limits_);
+}
+
+std::vector<Flag> ServerLimitFlags::After(std::vector<Flag> flags) {
+  flags.insert(
+      flags.end(),
+      {{"--max-sessions", &sessions_,
+        Concat("Limit: live sessions; by default ", options_.max_sessions, ", and ",
+               options_.max_tff_sessions, " of TFF's"),
+        kPositive},
+       {"--max-session-values", &options_.max_values_per_session,
+        "Limit: the live values of a session", kPositive},
+       {"--max-session-bytes", &session_, "Limit: the live values that were sent to a session"},
+       {"--max-value", &value_, "Limit: a value that comes in chunks"},
+       {"--max-calls", &options_.max_calls, "Limit: calls in flight", kPositive}});
+  return flags;
+}
+
+absl::Status ServerLimitFlags::Apply() {
+  if (sessions_) options_.max_sessions = options_.max_tff_sessions = *sessions_;
+  MUSTER_ASSIGN_OR_RETURN(options_.max_value_bytes, ParseBytes("--max-value", value_));
+  MUSTER_ASSIGN_OR_RETURN(options_.max_bytes_per_session,
+                          ParseBytes("--max-session-bytes", session_));
+  return absl::OkStatus();
+}
+
+}  // namespace muster::internal
