@@ -169,7 +169,7 @@ Expr RawOp(std::string_view op, const std::vector<Expr>& inputs, Attrs attrs, co
     return InvalidArgument(op, ": an op gives tensors and sequences, not ", result);
   }
   const Op* const known = StandardOps()->Find(op);
-  const bool pure = known != nullptr && known->effect == OpEffect::kPure;
+  const bool pure = known != nullptr && known->traits.pure();
   OperationSpec spec{.op = std::string(op),
                      .attrs = std::move(attrs),
                      .raw = true,

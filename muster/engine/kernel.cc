@@ -3,7 +3,6 @@
 #include <optional>
 #include <type_traits>
 
-#include "muster/engine/internal/compiler.h"
 #include "muster/engine/support/run_context.h"
 
 namespace muster {
@@ -39,6 +38,16 @@ std::optional<std::vector<T>> Read(const Attr& attr, std::type_identity<std::vec
 
 absl::Status KernelContext::CheckCancelled() const { return run_.cancel.status(); }
 
+absl::StatusOr<RandomKey> KernelContext::NextRandomKey() {
+  // A pure op may be run once at load, and would then give the same numbers to every call.
+  if (pure_) return FailedPrecondition("an op that draws must be added with OpEffect::kRandom");
+  return run_.NextRandomKey();
+}
+
+void KernelContext::ParallelFor(int64_t count, absl::FunctionRef<void(int64_t)> tile) const {
+  run_.ParallelFor(count, tile);
+}
+
 template <typename T>
 T NodeInfo::Get(std::string_view attr) {
   const auto found = attrs_.find(attr);
@@ -66,19 +75,5 @@ MUSTER_INSTANTIATE_GET(Tensor);
 MUSTER_INSTANTIATE_GET(FunctionName);
 #undef MUSTER_INSTANTIATE_GET
 template std::vector<Attr> NodeInfo::Get<std::vector<Attr>>(std::string_view);
-
-const Graph& NodeInfo::graph() const { return compiler_.graph(); }
-
-absl::StatusOr<std::shared_ptr<const internal::Plan>> NodeInfo::Compile(
-    const FunctionName& function) {
-  return compiler_.CompileFunction(function.name);
-}
-
-absl::StatusOr<std::shared_ptr<const internal::Plan>> NodeInfo::CompileFunction(
-    std::string_view attr) {
-  const auto function = Get<FunctionName>(attr);
-  MUSTER_RETURN_IF_ERROR(status_);
-  return Compile(function);
-}
 
 }  // namespace muster

@@ -10,6 +10,8 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
+#include "muster/base/random_key.h"
 #include "muster/base/status.h"
 #include "muster/values/graph.h"
 #include "muster/values/tensor.h"
@@ -17,7 +19,7 @@
 namespace muster {
 namespace internal {
 class Compiler;
-class Plan;
+struct KernelAccess;
 struct RunContext;
 
 // Where an instruction finds an input.
@@ -55,17 +57,29 @@ class KernelContext {
   // Not OK once the call has been cancelled. A kernel that can run long checks it now and then.
   absl::Status CheckCancelled() const;
 
-  // Internal to Muster.
-  internal::RunContext& run() const { return run_; }
-  KernelContext(Tensor* slots, std::span<const internal::Operand> inputs,
-                std::span<const int32_t> outputs, internal::RunContext& run)
-      : slots_(slots), inputs_(inputs), outputs_(outputs), run_(run) {}
+  // A key for random numbers (see muster/kernels/random_generator.h) that no other draw is given.
+  // It follows from the call's key, the node's name and how often the node has asked before, so a
+  // seeded run repeats. Fails with FAILED_PRECONDITION if the op was added as pure.
+  absl::StatusOr<RandomKey> NextRandomKey();
+
+  // Calls `tile` once for each number from 0 to count - 1, on this thread and on idle threads of
+  // the engine, and returns when all are done. Tiles may read inputs and fill separate parts of a
+  // tensor, but of this object they may call only the const methods. To get the same bits on any
+  // number of threads, let shapes alone decide what each tile does.
+  void ParallelFor(int64_t count, absl::FunctionRef<void(int64_t)> tile) const;
 
  private:
+  friend struct internal::KernelAccess;
+
+  KernelContext(Tensor* slots, std::span<const internal::Operand> inputs,
+                std::span<const int32_t> outputs, internal::RunContext& run, bool pure)
+      : slots_(slots), inputs_(inputs), outputs_(outputs), run_(run), pure_(pure) {}
+
   Tensor* slots_;
   std::span<const internal::Operand> inputs_;
   std::span<const int32_t> outputs_;
   internal::RunContext& run_;
+  bool pure_;
 };
 
 // Runs a node. Many threads call one kernel at once, so it keeps no state between calls, and it
@@ -97,11 +111,9 @@ class NodeInfo {
   // The first error in reading an attribute.
   const absl::Status& status() const { return status_; }
 
-  // Internal to Muster. The graph whose library this node refers to, and the plan of a function in
-  // it. CompileFunction reads the function's name from an attribute.
-  const Graph& graph() const;
-  absl::StatusOr<std::shared_ptr<const internal::Plan>> Compile(const FunctionName& function);
-  absl::StatusOr<std::shared_ptr<const internal::Plan>> CompileFunction(std::string_view attr);
+ private:
+  friend struct internal::KernelAccess;
+
   NodeInfo(const std::string& name, const std::string& op, const Attrs& attrs, int num_inputs,
            int num_outputs, internal::Compiler& compiler)
       : name_(name),
@@ -111,7 +123,6 @@ class NodeInfo {
         num_outputs_(num_outputs),
         compiler_(compiler) {}
 
- private:
   const std::string& name_;
   const std::string& op_;
   const Attrs& attrs_;

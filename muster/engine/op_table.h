@@ -10,19 +10,17 @@
 
 #include "absl/status/statusor.h"
 #include "muster/engine/kernel.h"
+#include "muster/engine/op_traits.h"
 
 namespace muster {
 namespace internal {
 struct FlowGraph;
-}  // namespace internal
-
-enum class OpEffect : uint8_t {
-  // The outputs follow from the inputs and attributes alone. The engine may run it at load, if its
-  // inputs are constant, and may merge it with an equal node.
-  kPure,
-  // It reads or changes state, draws random numbers, makes a dataset or runs a function.
-  kStateful,
+using Rewrite = std::function<absl::Status(FlowGraph&)>;
+struct Rewrites {
+  std::vector<Rewrite> lowerings;
+  std::vector<Rewrite> optimizations;
 };
+}  // namespace internal
 
 struct Op {
   // A named input or output. It is one tensor unless it is a `list`.
@@ -35,11 +33,11 @@ struct Op {
 
   std::vector<Argument> inputs;
   std::vector<Argument> outputs;
-  OpEffect effect = OpEffect::kPure;
+  OpTraits traits;
   KernelFactory factory;
 
-  // Whether it took the place of an earlier op of its name. Muster then assumes nothing about what
-  // it computes, so no rewrite fuses it or reasons from its name.
+  // Whether it took the place of an earlier op of its name. Muster then knows only its traits, so
+  // no rewrite fuses it or reasons from its name.
   bool replaces = false;
 };
 
@@ -56,11 +54,15 @@ class OpTable {
   //   "resource, value ->"            no output
   // Graphs refer to outputs by name, so an op with several must use TensorFlow's names.
   void Add(std::string name, std::string_view signature, KernelFactory factory,
-           OpEffect effect = OpEffect::kPure);
+           const OpTraits& traits = {});
 
   // The same, for an op that has no attributes to read.
   void Add(std::string name, std::string_view signature, Kernel kernel,
-           OpEffect effect = OpEffect::kPure);
+           const OpTraits& traits = {});
+
+  // The same, for an op whose only trait is its effect.
+  void Add(std::string name, std::string_view signature, KernelFactory factory, OpEffect effect);
+  void Add(std::string name, std::string_view signature, Kernel kernel, OpEffect effect);
 
   // Stores an op as it is, `replaces` included. It is for wrapping a kernel without changing what
   // the op computes.
@@ -69,24 +71,20 @@ class OpTable {
   // Null if there is none.
   const Op* Find(std::string_view name) const;
 
+  // Those of the op. If there is none, those of a stateful op of which nothing else is known.
+  const OpTraits& TraitsOf(std::string_view name) const;
+
   // Whether the op of this name has taken the place of an earlier one.
   bool IsReplaced(std::string_view name) const;
 
   // Sorted. Ops whose names start with "_Muster" are the engine's own, and are left out.
   std::vector<std::string> Names() const;
 
-  // Internal to Muster: changes to make to each graph at load, in the order that they were added.
-  // A lowering runs as soon as calls are inlined, and an optimisation after simplification.
-  using Rewrite = std::function<absl::Status(internal::FlowGraph&)>;
-  void AddLowering(Rewrite rewrite) { lowerings_.push_back(std::move(rewrite)); }
-  void AddOptimization(Rewrite rewrite) { optimizations_.push_back(std::move(rewrite)); }
-  const std::vector<Rewrite>& lowerings() const { return lowerings_; }
-  const std::vector<Rewrite>& optimizations() const { return optimizations_; }
-
  private:
+  friend struct internal::KernelAccess;
+
   std::map<std::string, Op, std::less<>> ops_;
-  std::vector<Rewrite> lowerings_;
-  std::vector<Rewrite> optimizations_;
+  internal::Rewrites rewrites_;
 };
 
 }  // namespace muster

@@ -5,7 +5,7 @@
 #include "muster/cluster/internal/doors.h"
 #include "muster/cluster/internal/frame_codec.h"
 #include "muster/cluster/master/master_codec.h"
-#include "muster/kernels/variants/variants.h"
+#include "muster/kernels/support/variants.h"
 #include "tests/fuzz/scripted_calls.h"
 #include "tests/fuzz/targets.h"
 

@@ -4,7 +4,7 @@
 #include <map>
 #include <numeric>
 
-#include "muster/kernels/variants/variants.h"
+#include "muster/kernels/support/variants.h"
 #include "muster/values/support/components.h"
 #include "tests/kernels/pipeline.h"
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "muster/base/text.h"
-#include "muster/kernels/math/cast.h"
+#include "muster/kernels/support/cast.h"
 #include "tests/kernels/network.h"
 #include "tests/support/status.h"
 

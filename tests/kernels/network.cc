@@ -6,7 +6,7 @@
 #include "muster/base/scheduler.h"
 #include "muster/engine/support/engine.h"
 #include "muster/kernels/internal/families.h"
-#include "muster/kernels/math/cast.h"
+#include "muster/kernels/support/cast.h"
 
 namespace muster::testing {
 

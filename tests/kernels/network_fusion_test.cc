@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "muster/kernels/math/cast.h"
 #include "muster/kernels/nn/nn_ops.h"
+#include "muster/kernels/support/cast.h"
 #include "tests/kernels/network.h"
 #include "tests/support/status.h"
 

@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#include "muster/kernels/math/cast.h"
+#include "muster/kernels/support/cast.h"
 #include "tests/kernels/graph_script.h"
 #include "tests/support/status.h"
 

@@ -5,8 +5,8 @@
 #include <limits>
 #include <random>
 
-#include "muster/kernels/internal/elements.h"
-#include "muster/kernels/math/cast.h"
+#include "muster/kernels/support/cast.h"
+#include "muster/kernels/support/elements.h"
 #include "muster/values/support/dispatch.h"
 #include "tests/kernels/golden.h"
 

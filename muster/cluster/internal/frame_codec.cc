@@ -6,7 +6,7 @@
 
 #include "muster/base/support/system/memory_limit.h"
 #include "muster/cluster/task/forwarding.h"
-#include "muster/kernels/variants/variants.h"
+#include "muster/kernels/support/variants.h"
 #include "muster/proto/cluster_service.pb.h"
 #include "muster/service/internal/failure.h"
 #include "muster/service/internal/key_codec.h"

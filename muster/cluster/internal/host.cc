@@ -4,8 +4,9 @@
 
 #include "muster/cluster/internal/roster.h"
 #include "muster/cluster/task/forwarding.h"
-#include "muster/kernels/fusion/plain_products.h"
+#include "muster/engine/support/kernel_access.h"
 #include "muster/kernels/standard_ops.h"
+#include "muster/kernels/support/plain_products.h"
 #include "muster/service/internal/connect_options.h"
 
 namespace muster::cluster::internal {
@@ -43,7 +44,7 @@ absl::StatusOr<std::shared_ptr<Host>> Host::Create(WorkerOptions options, Link::
   std::shared_ptr<const OpTable>& ops = options.devices.engine.ops;
   // So that placement cannot change a result.
   auto exact = std::make_shared<OpTable>(ops ? *ops : *StandardOps());
-  exact->AddLowering(KeepProductsPlain);
+  AddLowering(*exact, KeepProductsPlain);
   ops = std::move(exact);
   return std::make_shared<Host>(std::move(options), std::move(peers), dialler);
 }

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "muster/engine/internal/op_names.h"
-#include "muster/engine/internal/structural_ops.h"
+#include "muster/engine/support/structural_ops.h"
 #include "muster/kernels/state/references.h"
 
 namespace muster::cluster::internal {
@@ -18,7 +18,7 @@ bool NamesFunction(const Attr& attr) {
 
 Tie TieMadeBy(std::string_view op, const OpTable& ops) {
   const Op* const found = ops.Find(op);
-  if (found == nullptr || found->effect == OpEffect::kPure || found->outputs.empty()) {
+  if (found == nullptr || found->traits.pure() || found->outputs.empty()) {
     return Tie::kNone;
   }
   if (PassesReference(op)) return Tie::kResource;
@@ -49,7 +49,7 @@ bool RunsFunctions(const Attrs& attrs) {
 bool IsBrief(std::string_view op, const OpTable& ops) {
   const Op* const found = ops.Find(op);
   if (found == nullptr) return false;
-  if (found->effect == OpEffect::kPure || PassesReference(op)) return true;
+  if (found->traits.pure() || PassesReference(op)) return true;
   return !HasAnyOf(op, {"Queue", "Dataset", "Accumulator"}) &&
          HasAnyOf(op, {"Variable", "VarHandle", "VarIsInitialized", "Resource", "Random",
                        "TruncatedNormal", "Switch", "Merge", "Assert", "Placeholder"});

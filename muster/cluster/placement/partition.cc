@@ -8,8 +8,9 @@
 #include "absl/container/flat_hash_set.h"
 #include "muster/cluster/placement/grouping.h"
 #include "muster/engine/internal/import.h"
-#include "muster/engine/internal/node_scope.h"
 #include "muster/engine/internal/unknown_ops.h"
+#include "muster/engine/support/kernel_access.h"
+#include "muster/engine/support/node_scope.h"
 
 namespace muster::cluster::internal {
 namespace {
@@ -276,7 +277,7 @@ absl::StatusOr<Partition> PartitionStep(const Graph& placed, const GraphCut& cut
   MUSTER_RETURN_IF_ERROR(RefuseUnknownOps(placed, cut, rules.ops));
   MUSTER_ASSIGN_OR_RETURN(FlowGraph step, ImportCut(placed, cut, rules.ops));
   MUSTER_RETURN_IF_ERROR(step.Tidy());
-  for (const OpTable::Rewrite& lower : rules.ops.lowerings()) MUSTER_RETURN_IF_ERROR(lower(step));
+  for (const Rewrite& lower : RewritesOf(rules.ops).lowerings) MUSTER_RETURN_IF_ERROR(lower(step));
   MUSTER_RETURN_IF_ERROR(step.Tidy());
 
   MUSTER_ASSIGN_OR_RETURN(std::vector<int> devices, PlaceStep(step, rules));

@@ -8,7 +8,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "muster/cluster/placement/op_traits.h"
 #include "muster/engine/internal/compiler.h"
-#include "muster/engine/internal/node_scope.h"
+#include "muster/engine/support/node_scope.h"
 #include "muster/kernels/state/references.h"
 
 namespace muster::cluster::internal {

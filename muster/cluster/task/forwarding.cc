@@ -7,9 +7,10 @@
 
 #include "muster/cluster/internal/part.h"
 #include "muster/cluster/placement/op_traits.h"
-#include "muster/engine/internal/structural_ops.h"
 #include "muster/engine/support/device.h"
+#include "muster/engine/support/kernel_access.h"
 #include "muster/engine/support/shared_state.h"
+#include "muster/engine/support/structural_ops.h"
 #include "muster/kernels/state/references.h"
 
 namespace muster::cluster::internal {
@@ -47,13 +48,13 @@ absl::StatusOr<Forwarded> Describe(NodeInfo& node) {
   const std::string ran = add("Const", {"^" + call.name}, {{"value", Tensor::Scalar(true)}});
   add("_Retval", {ran}, {{"index", results}});
   nodes.push_back(std::move(call));
-  forwarded.function = Graph(std::move(nodes), {}, node.graph().producer());
+  forwarded.function = Graph(std::move(nodes), {}, GraphOf(node).producer());
   return forwarded;
 }
 
 // Null if the node can run here.
 absl::StatusOr<const DeviceName*> FindTarget(const Forwarded& node, const KernelContext& context) {
-  const DeviceName& here = context.run().site.device->name();
+  const DeviceName& here = RunOf(context).site.device->name();
   const DeviceName* target = node.home ? &*node.home : nullptr;
   for (int i = 0; i < context.num_inputs(); ++i) {
     if (context.input(i).dtype() != DType::kResource) continue;
@@ -68,7 +69,7 @@ absl::StatusOr<const DeviceName*> FindTarget(const Forwarded& node, const Kernel
 }
 
 absl::Status Forward(const Forwarded& node, const DeviceName& target, KernelContext& context) {
-  RunContext& run = context.run();
+  RunContext& run = RunOf(context);
   DeviceCall call{.function = node.function, .key = run.NextRandomKey(), .depth = run.depth};
   for (int i = 0; i < context.num_inputs(); ++i) call.arguments.push_back(context.input(i));
   const bool held = run.holds_shared;
@@ -90,7 +91,7 @@ KernelFactory Forwarding(KernelFactory factory) {
     if (RunsFunctions(node.attrs())) return kernel;
     MUSTER_ASSIGN_OR_RETURN(Forwarded forwarded, Describe(node));
     return [kernel = std::move(kernel), forwarded = std::move(forwarded)](KernelContext& context) {
-      if (context.run().site.device == nullptr) return kernel(context);
+      if (RunOf(context).site.device == nullptr) return kernel(context);
       MUSTER_ASSIGN_OR_RETURN(const DeviceName* const target, FindTarget(forwarded, context));
       return target != nullptr ? Forward(forwarded, *target, context) : kernel(context);
     };
@@ -108,11 +109,11 @@ std::shared_ptr<const OpTable> MakeForwardingOps(const OpTable& ops) {
   AddStructuralOps(*table);
   for (const std::string& name : ops.Names()) {
     Op op = *ops.Find(name);
-    const bool stays = op.effect == OpEffect::kPure || PassesOn(name, 0);
+    const bool stays = op.traits.pure() || PassesOn(name, 0);
     if (!stays) op.factory = Forwarding(op.factory);
     table->Put(name, std::move(op));
   }
-  for (const OpTable::Rewrite& lowering : ops.lowerings()) table->AddLowering(lowering);
+  for (const Rewrite& lowering : RewritesOf(ops).lowerings) AddLowering(*table, lowering);
   return table;
 }
 

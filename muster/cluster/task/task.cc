@@ -6,7 +6,7 @@
 
 #include "muster/base/support/overloaded.h"
 #include "muster/cluster/task/task_step.h"
-#include "muster/kernels/state/handles.h"
+#include "muster/kernels/support/handles.h"
 
 namespace muster::cluster::internal {
 namespace {

@@ -9,6 +9,7 @@
 #include "muster/engine/internal/replaced_ops.h"
 #include "muster/engine/internal/simplify.h"
 #include "muster/engine/internal/unknown_ops.h"
+#include "muster/engine/support/kernel_access.h"
 
 namespace muster::internal {
 
@@ -38,7 +39,7 @@ absl::StatusOr<std::shared_ptr<const Plan>> Compiler::LowerAndFinish(FlowGraph g
   MUSTER_RETURN_IF_ERROR(RefuseReplacedStructure(ops()));
   MUSTER_RETURN_IF_ERROR(graph.Tidy());
   graph.is_replaced = [this](std::string_view op) { return ops().IsReplaced(op); };
-  for (const OpTable::Rewrite& lower : ops().lowerings()) MUSTER_RETURN_IF_ERROR(lower(graph));
+  for (const Rewrite& lower : RewritesOf(ops()).lowerings) MUSTER_RETURN_IF_ERROR(lower(graph));
   return Finish(std::move(graph));
 }
 
@@ -52,7 +53,7 @@ absl::StatusOr<std::shared_ptr<const Plan>> Compiler::Finish(FlowGraph graph) {
   MUSTER_RETURN_IF_ERROR(RaiseLoops(graph, *this));
   HideReplacedOps(graph, ops());
   MUSTER_RETURN_IF_ERROR(Simplify(graph, *this));
-  for (const OpTable::Rewrite& optimize : ops().optimizations()) {
+  for (const Rewrite& optimize : RewritesOf(ops()).optimizations) {
     MUSTER_RETURN_IF_ERROR(optimize(graph));
   }
   RevealReplacedOps(graph);

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "muster/engine/internal/node_scope.h"
+#include "muster/engine/support/node_scope.h"
 #include "muster/values/support/find_attr.h"
 
 namespace muster::internal {
@@ -30,7 +30,7 @@ bool IsOnlyRead(std::string_view op) {
 bool IsUpdate(const Node& node, const Graph& library, const OpTable& ops) {
   if (const GraphFunction* const callee = FindCallee(library, node)) return callee->stateful;
   const Op* const op = ops.Find(node.op);
-  return op != nullptr && op->effect != OpEffect::kPure && !IsOnlyRead(node.op);
+  return op != nullptr && !op->traits.pure() && !IsOnlyRead(node.op);
 }
 
 // Lowered loops carry references by ops of the same names, with a prefix.

@@ -7,9 +7,9 @@
 #include "muster/base/limits.h"
 #include "muster/engine/internal/compiler.h"
 #include "muster/engine/internal/implied_effects.h"
-#include "muster/engine/internal/node_scope.h"
 #include "muster/engine/internal/signature.h"
 #include "muster/engine/internal/unknown_attrs.h"
+#include "muster/engine/support/node_scope.h"
 #include "muster/values/support/find_attr.h"
 
 namespace muster::internal {

@@ -11,8 +11,8 @@
 #include <boost/graph/strong_components.hpp>
 
 #include "muster/base/status.h"
-#include "muster/engine/internal/structural_ops.h"
 #include "muster/engine/support/resource_names.h"
+#include "muster/engine/support/structural_ops.h"
 #include "muster/values/support/find_attr.h"
 
 namespace muster::internal {

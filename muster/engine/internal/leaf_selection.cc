@@ -7,8 +7,8 @@
 #include <string_view>
 #include <utility>
 
-#include "muster/engine/internal/node_scope.h"
 #include "muster/engine/support/leaf_plan.h"
+#include "muster/engine/support/node_scope.h"
 
 namespace muster::internal {
 namespace {

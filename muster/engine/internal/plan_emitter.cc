@@ -5,8 +5,8 @@
 #include "muster/base/digest.h"
 #include "muster/engine/internal/compiler.h"
 #include "muster/engine/internal/specialization.h"
-#include "muster/engine/internal/structural_ops.h"
 #include "muster/engine/support/plan.h"
+#include "muster/engine/support/structural_ops.h"
 
 namespace muster::internal {
 
@@ -139,7 +139,7 @@ class PlanEmitter {
     NodeState& state = states_[index];
     const Op* const op = compiler_.ops().Find(node.op);
     Plan::Instruction instruction{.outputs_optional = MayOmitOutputs(node.op),
-                                  .stateful = op == nullptr || op->effect != OpEffect::kPure};
+                                  .stateful = op == nullptr || !op->traits.pure()};
     MUSTER_ASSIGN_OR_RETURN(instruction.kernel, compiler_.MakeKernel(node));
     instruction.inputs = EmitOperands(index);
     if (instruction.stateful)

@@ -4,7 +4,8 @@
 #include <map>
 #include <utility>
 
-#include "muster/engine/internal/structural_ops.h"
+#include "muster/engine/internal/raised_loop.h"
+#include "muster/engine/support/structural_ops.h"
 #include "muster/values/support/find_attr.h"
 
 namespace muster::internal {

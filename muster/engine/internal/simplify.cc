@@ -6,7 +6,8 @@
 #include <utility>
 
 #include "muster/base/support/subnormals.h"
-#include "muster/engine/internal/structural_ops.h"
+#include "muster/engine/support/kernel_access.h"
+#include "muster/engine/support/structural_ops.h"
 #include "muster/values/support/graph_digest.h"
 
 namespace muster::internal {
@@ -142,7 +143,7 @@ class Simplifier {
 
   bool IsPure(const FlowNode& node) const {
     const Op* const op = compiler_.ops().Find(node.op);
-    return op != nullptr && op->effect == OpEffect::kPure;
+    return op != nullptr && op->traits.pure();
   }
 
   int AddOrMerge(FlowNode node) {
@@ -179,7 +180,7 @@ class Simplifier {
     const FlushSubnormals flush;
     const CancelToken never;
     RunContext run(compiler_.engine(), never, RandomKey());
-    KernelContext context(outputs.data(), inputs, slots, run);
+    KernelContext context = KernelAccess::MakeContext(outputs.data(), inputs, slots, run);
     const bool folded =
         (*kernel)(context).ok() && std::ranges::all_of(outputs, [](const Tensor& t) {
           return ElementSize(t.dtype()) > 0 && t.size() <= kLargestFoldedOutput &&

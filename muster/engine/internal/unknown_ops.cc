@@ -4,7 +4,7 @@
 #include <set>
 #include <utility>
 
-#include "muster/engine/internal/node_scope.h"
+#include "muster/engine/support/node_scope.h"
 
 namespace muster::internal {
 namespace {

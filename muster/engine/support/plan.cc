@@ -12,6 +12,7 @@
 #include "muster/base/support/timeline.h"
 #include "muster/engine/internal/compiler.h"
 #include "muster/engine/internal/specialization.h"
+#include "muster/engine/support/kernel_access.h"
 #include "muster/engine/support/shared_state.h"
 
 namespace muster::internal {
@@ -99,7 +100,8 @@ absl::Status Plan::Run(RunContext& run, std::span<Tensor> arguments,
   if (run.cancel.cancelled()) [[unlikely]]
     return run.cancel.status();
   HoldSharedState(run, instruction.stateful);
-  KernelContext context(slots, {inputs, instruction.inputs.count}, Slots(instruction.outputs), run);
+  KernelContext context = KernelAccess::MakeContext(slots, {inputs, instruction.inputs.count},
+                                                    Slots(instruction.outputs), run);
   const uint64_t caller = run.node;
   if (instruction.stateful) run.node = Mix(caller, instruction.name_hash);
   absl::Status status =

@@ -12,6 +12,7 @@
 
 namespace muster::internal {
 
+class Compiler;
 struct FlowGraph;
 class Specialization;
 class Specializations;
@@ -73,7 +74,7 @@ class Plan {
     std::string node;
   };
 
-  absl::Status Execute(RunContext& run, uint64_t shapes_key, Tensor* slots) const;
+  absl::Status Execute(RunContext& run, Tensor* slots) const;
   absl::Status ExecuteFrom(size_t first, RunContext& run, Tensor* slots) const;
   absl::Status ExecuteSpecialized(const Specialization& specialization, RunContext& run,
                                   Tensor* slots) const;

@@ -4,7 +4,7 @@
 #include <array>
 #include <string_view>
 
-#include "muster/engine/internal/node_scope.h"
+#include "muster/engine/support/node_scope.h"
 #include "muster/values/support/find_attr.h"
 
 namespace muster::internal {

@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "muster/base/status.h"
-#include "muster/engine/internal/node_scope.h"
 #include "muster/engine/support/leaf_plan.h"
+#include "muster/engine/support/node_scope.h"
 #include "muster/executors/internal/tuples.h"
 #include "muster/executors/lambda/evaluator.h"
 #include "muster/values/support/find_attr.h"

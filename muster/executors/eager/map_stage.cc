@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "muster/builder/internal/operands.h"
-#include "muster/engine/internal/node_scope.h"
 #include "muster/engine/internal/signature.h"
 #include "muster/engine/support/leaf_plan.h"
+#include "muster/engine/support/node_scope.h"
 #include "muster/executors/eager/flatten.h"
 #include "muster/values/support/components.h"
 #include "muster/values/support/graph_digest.h"

@@ -130,8 +130,10 @@ KernelFactory OnImages(absl::StatusOr<Tensor> (*run)(const Tensor&, int64_t)) {
 }  // namespace
 
 void AddBlockOps(OpTable& ops) {
-  ops.Add("SpaceToBatchND", "input, block_shape, paddings -> output", SpaceToBatch);
-  ops.Add("BatchToSpaceND", "input, block_shape, crops -> output", BatchToSpace);
+  ops.Add("SpaceToBatchND", "input, block_shape, paddings -> output", SpaceToBatch,
+          {.shape_inputs = {1, 2}, .expands = true});
+  ops.Add("BatchToSpaceND", "input, block_shape, crops -> output", BatchToSpace,
+          {.shape_inputs = {1, 2}});
   ops.Add("SpaceToDepth", "input -> output", OnImages(SpaceToDepth));
   ops.Add("DepthToSpace", "input -> output", OnImages(DepthToSpace));
 }

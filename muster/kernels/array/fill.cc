@@ -7,8 +7,8 @@
 #include "muster/kernels/array/sizes.h"
 #include "muster/kernels/array/strided_copy.h"
 #include "muster/kernels/array/with_attr.h"
-#include "muster/kernels/internal/elements.h"
-#include "muster/kernels/variants/variants.h"
+#include "muster/kernels/support/elements.h"
+#include "muster/kernels/support/variants.h"
 #include "muster/values/support/dispatch.h"
 
 namespace muster::internal {
@@ -138,16 +138,20 @@ absl::Status OneHot(KernelContext& context, int64_t given_axis) {
 }  // namespace
 
 void AddFillOps(OpTable& ops) {
-  ops.Add("Fill", "dims, value -> output", Fill);
-  ops.Add("Empty", "shape -> output", WithAttr(Empty, "dtype"));
+  ops.Add("Fill", "dims, value -> output", Fill, {.shape_inputs = {0}, .expands = true});
+  ops.Add("Empty", "shape -> output", WithAttr(Empty, "dtype"),
+          {.shape_inputs = {0}, .expands = true});
   ops.Add("DeepCopy", "x -> y", PassOn);
   ops.Add("GuaranteeConst", "input -> output", PassOn);
-  ops.Add("ZerosLike", "x -> y", ZerosLike);
-  ops.Add("OnesLike", "x -> y", OnesLike);
-  ops.Add("Range", "start, limit, delta -> output", Range);
-  ops.Add("BroadcastTo", "input, shape -> output", BroadcastTo);
-  ops.Add("Tile", "input, multiples -> output", Tile);
-  ops.Add("OneHot", "indices, depth, on_value, off_value -> output", WithAttr(OneHot, "axis", -1));
+  ops.Add("ZerosLike", "x -> y", ZerosLike, {.reads_only_shapes = true});
+  ops.Add("OnesLike", "x -> y", OnesLike, {.reads_only_shapes = true});
+  ops.Add("Range", "start, limit, delta -> output", Range,
+          {.shape_inputs = {0, 1, 2}, .expands = true});
+  ops.Add("BroadcastTo", "input, shape -> output", BroadcastTo,
+          {.shape_inputs = {1}, .expands = true});
+  ops.Add("Tile", "input, multiples -> output", Tile, {.shape_inputs = {1}, .expands = true});
+  ops.Add("OneHot", "indices, depth, on_value, off_value -> output", WithAttr(OneHot, "axis", -1),
+          {.shape_inputs = {1}, .expands = true});
 }
 
 }  // namespace muster::internal

@@ -7,7 +7,7 @@
 #include "muster/kernels/array/array_ops.h"
 #include "muster/kernels/array/sizes.h"
 #include "muster/kernels/array/with_attr.h"
-#include "muster/kernels/internal/elements.h"
+#include "muster/kernels/support/elements.h"
 
 namespace muster::internal {
 namespace {
@@ -176,9 +176,11 @@ void AddGatherOps(OpTable& ops) {
   ops.Add("Gather", "params, indices -> output", [](KernelContext& context) {
     return SetResult(context, Gather(context.input(0), context.input(1)));
   });
-  ops.Add("GatherV2", "params, indices, axis -> output", WithAttr(GatherV2, "batch_dims", 0));
+  ops.Add("GatherV2", "params, indices, axis -> output", WithAttr(GatherV2, "batch_dims", 0),
+          {.shape_inputs = {2}});
   ops.Add("GatherNd", "params, indices -> output", MakeGatherNd);
-  ops.Add("DynamicPartition", "data, partitions -> outputs*num_partitions", DynamicPartition);
+  ops.Add("DynamicPartition", "data, partitions -> outputs*num_partitions", DynamicPartition,
+          {.shape_from_data = true});
 }
 
 }  // namespace muster::internal

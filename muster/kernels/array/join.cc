@@ -128,13 +128,15 @@ absl::Status SplitV(KernelContext& context) {
 
 void AddJoinOps(OpTable& ops) {
   ops.Add("Concat", "concat_dim, values*N -> output",
-          [](KernelContext& context) { return Concatenate(context, 0); });
+          [](KernelContext& context) { return Concatenate(context, 0); }, {.shape_inputs = {0}});
   ops.Add("ConcatV2", "values*, axis -> output",
-          [](KernelContext& context) { return Concatenate(context, context.num_inputs() - 1); });
+          [](KernelContext& context) { return Concatenate(context, context.num_inputs() - 1); },
+          {.shape_inputs = {-1}});
   ops.Add("Pack", "values* -> output", WithAttr(Pack, "axis", 0));
   ops.Add("Unpack", "value -> output*num", WithAttr(Unpack, "axis", 0));
-  ops.Add("Split", "split_dim, value -> output*num_split", Split);
-  ops.Add("SplitV", "value, size_splits, split_dim -> output*num_split", SplitV);
+  ops.Add("Split", "split_dim, value -> output*num_split", Split, {.shape_inputs = {0}});
+  ops.Add("SplitV", "value, size_splits, split_dim -> output*num_split", SplitV,
+          {.shape_inputs = {1, 2}});
 }
 
 }  // namespace muster::internal

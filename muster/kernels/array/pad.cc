@@ -143,10 +143,14 @@ absl::StatusOr<Tensor> Crop(const Tensor& input, const Margins& margins) {
 }
 
 void AddPadOps(OpTable& ops) {
-  ops.Add("Pad", "input, paddings -> output", PadWithConstant);
-  ops.Add("PadV2", "input, paddings, constant_values -> output", PadWithConstant);
-  ops.Add("MirrorPad", "input, paddings -> output", Mirroring(MirrorPad));
-  ops.Add("MirrorPadGrad", "input, paddings -> output", Mirroring(MirrorPadGrad));
+  ops.Add("Pad", "input, paddings -> output", PadWithConstant,
+          {.shape_inputs = {1}, .expands = true});
+  ops.Add("PadV2", "input, paddings, constant_values -> output", PadWithConstant,
+          {.shape_inputs = {1}, .expands = true});
+  ops.Add("MirrorPad", "input, paddings -> output", Mirroring(MirrorPad),
+          {.shape_inputs = {1}, .expands = true});
+  ops.Add("MirrorPadGrad", "input, paddings -> output", Mirroring(MirrorPadGrad),
+          {.shape_inputs = {1}, .expands = true});
 }
 
 }  // namespace muster::internal

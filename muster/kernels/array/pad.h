@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "muster/kernels/internal/arguments.h"
+#include "muster/kernels/support/arguments.h"
 
 namespace muster::internal {
 

@@ -162,10 +162,12 @@ absl::StatusOr<Kernel> MakeFormatPermutation(NodeInfo& node) {
 void AddReorderOps(OpTable& ops) {
   ops.Add("DataFormatVecPermute", "x -> y", MakeFormatPermutation);
   ops.Add("InvertPermutation", "x -> y", InvertPermutation);
-  ops.Add("Transpose", "x, perm -> y", [](KernelContext& context) {
-    return SetResult(context, Permute(context.input(0), context.input(1)));
-  });
-  ops.Add("ConjugateTranspose", "x, perm -> y", ConjugateTranspose);
+  ops.Add("Transpose", "x, perm -> y",
+          [](KernelContext& context) {
+            return SetResult(context, Permute(context.input(0), context.input(1)));
+          },
+          {.shape_inputs = {1}});
+  ops.Add("ConjugateTranspose", "x, perm -> y", ConjugateTranspose, {.shape_inputs = {1}});
   ops.Add("ReverseV2", "tensor, axis -> output", Reverse);
   ops.Add("ReverseSequence", "input, seq_lengths -> output", MakeReverseSequence);
   ops.Add("Roll", "input, shift, axis -> output", Roll);

@@ -7,7 +7,7 @@
 #include "muster/kernels/array/gather.h"
 #include "muster/kernels/array/sizes.h"
 #include "muster/kernels/array/strided_copy.h"
-#include "muster/kernels/internal/elements.h"
+#include "muster/kernels/support/elements.h"
 #include "muster/values/support/dispatch.h"
 
 namespace muster::internal {
@@ -224,14 +224,17 @@ void AddScatterOps(OpTable& ops) {
             [mode = mode](KernelContext& context) { return UpdateRows(context, mode); });
   }
   constexpr std::string_view kTensorScatter = "tensor, indices, updates -> output";
-  ops.Add("ScatterNd", "indices, updates, shape -> output", MakeScatterIntoZeros);
+  ops.Add("ScatterNd", "indices, updates, shape -> output", MakeScatterIntoZeros,
+          {.shape_inputs = {2}, .expands = true});
   ops.Add("TensorScatterUpdate", kTensorScatter, TensorScatter(ScatterMode::kUpdate));
   ops.Add("TensorScatterAdd", kTensorScatter, TensorScatter(ScatterMode::kAdd));
   ops.Add("TensorScatterSub", kTensorScatter, TensorScatter(ScatterMode::kSub));
   ops.Add("TensorScatterMin", kTensorScatter, TensorScatter(ScatterMode::kMin));
   ops.Add("TensorScatterMax", kTensorScatter, TensorScatter(ScatterMode::kMax));
-  ops.Add("DynamicStitch", "indices*N, data*N -> merged", DynamicStitch);
-  ops.Add("ParallelDynamicStitch", "indices*N, data*N -> merged", DynamicStitch);
+  ops.Add("DynamicStitch", "indices*N, data*N -> merged", DynamicStitch,
+          {.shape_from_data = true, .expands = true});
+  ops.Add("ParallelDynamicStitch", "indices*N, data*N -> merged", DynamicStitch,
+          {.shape_from_data = true, .expands = true});
 }
 
 }  // namespace muster::internal

@@ -7,7 +7,7 @@
 #include "muster/kernels/array/sizes.h"
 #include "muster/kernels/array/with_attr.h"
 #include "muster/kernels/internal/broadcast.h"
-#include "muster/kernels/variants/variants.h"
+#include "muster/kernels/support/variants.h"
 
 namespace muster::internal {
 namespace {
@@ -137,15 +137,19 @@ absl::Status UnravelIndex(KernelContext& context) {
 }  // namespace
 
 void AddShapeOps(OpTable& ops) {
-  ops.Add("Shape", "input -> output", WithAttr(Shapes, "out_type", DType::kInt32));
-  ops.Add("ShapeN", "input*N -> output*N", WithAttr(Shapes, "out_type", DType::kInt32));
-  ops.Add("Size", "input -> output", WithAttr(Size, "out_type", DType::kInt32));
-  ops.Add("Rank", "input -> output", Rank);
-  ops.Add("Reshape", "tensor, shape -> output", Reshape);
-  ops.Add("ExpandDims", "input, dim -> output", ExpandDims);
+  ops.Add("Shape", "input -> output", WithAttr(Shapes, "out_type", DType::kInt32),
+          {.reads_only_shapes = true});
+  ops.Add("ShapeN", "input*N -> output*N", WithAttr(Shapes, "out_type", DType::kInt32),
+          {.reads_only_shapes = true});
+  ops.Add("Size", "input -> output", WithAttr(Size, "out_type", DType::kInt32),
+          {.reads_only_shapes = true});
+  ops.Add("Rank", "input -> output", Rank, {.reads_only_shapes = true});
+  ops.Add("Reshape", "tensor, shape -> output", Reshape, {.shape_inputs = {1}});
+  ops.Add("ExpandDims", "input, dim -> output", ExpandDims, {.shape_inputs = {1}});
   ops.Add("Squeeze", "input -> output", WithAttr(Squeeze, "squeeze_dims", std::vector<int64_t>()));
   ops.Add("BroadcastArgs", "s0, s1 -> r0", BroadcastArgs);
-  ops.Add("BroadcastGradientArgs", "s0, s1 -> r0, r1", BroadcastGradientArgs);
+  ops.Add("BroadcastGradientArgs", "s0, s1 -> r0, r1", BroadcastGradientArgs,
+          {.shape_inputs = {0, 1}});
   ops.Add("ConcatOffset", "concat_dim, shape*N -> offset*N", ConcatOffset);
   ops.Add("UnravelIndex", "indices, dims -> output", UnravelIndex);
 }

@@ -5,7 +5,7 @@
 #include <initializer_list>
 #include <string_view>
 
-#include "muster/kernels/internal/arguments.h"
+#include "muster/kernels/support/arguments.h"
 
 namespace muster::internal {
 

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "muster/kernels/array/sizes.h"
-#include "muster/kernels/internal/elements.h"
+#include "muster/kernels/support/elements.h"
 
 namespace muster::internal {
 namespace {

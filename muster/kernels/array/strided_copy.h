@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "muster/kernels/internal/arguments.h"
+#include "muster/kernels/support/arguments.h"
 
 namespace muster::internal {
 

@@ -175,9 +175,11 @@ absl::Status AssignStridedSlice(Tensor& target, const SliceSpec& spec, const Ten
 }
 
 void AddSliceOps(OpTable& ops) {
-  ops.Add("Slice", "input, begin, size -> output", Slice);
-  ops.Add("StridedSlice", "input, begin, end, strides -> output", WithMasks(ReadSlice));
-  ops.Add("StridedSliceGrad", "shape, begin, end, strides, dy -> output", WithMasks(SliceGradient));
+  ops.Add("Slice", "input, begin, size -> output", Slice, {.shape_inputs = {1, 2}});
+  ops.Add("StridedSlice", "input, begin, end, strides -> output", WithMasks(ReadSlice),
+          {.shape_inputs = {1, 2, 3}});
+  ops.Add("StridedSliceGrad", "shape, begin, end, strides, dy -> output", WithMasks(SliceGradient),
+          {.shape_inputs = {0}});
   ops.Add("TensorStridedSliceUpdate", "input, begin, end, strides, value -> output",
           WithMasks(UpdateSlice));
 }

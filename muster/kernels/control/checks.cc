@@ -6,10 +6,11 @@
 
 #include "muster/base/support/escape.h"
 #include "muster/base/support/log.h"
+#include "muster/engine/support/kernel_access.h"
 #include "muster/engine/support/run_context.h"
 #include "muster/kernels/control/control_ops.h"
-#include "muster/kernels/internal/arguments.h"
-#include "muster/kernels/math/cast.h"
+#include "muster/kernels/support/arguments.h"
+#include "muster/kernels/support/cast.h"
 #include "muster/values/support/dispatch.h"
 
 namespace muster::internal {
@@ -107,21 +108,22 @@ absl::Status ToBool(KernelContext& context) {
 }
 
 absl::Status Timestamp(KernelContext& context) {
-  return SetResult(context, Tensor::Scalar(context.run().clock.Read()));
+  return SetResult(context, Tensor::Scalar(RunOf(context).clock.Read()));
 }
 
 }  // namespace
 
 void AddCheckOps(OpTable& ops) {
   constexpr OpEffect kStateful = OpEffect::kStateful;
-  ops.Add("Assert", "condition, data* ->", MakeAssert, kStateful);
-  ops.Add("CheckNumerics", "tensor -> output", MakeCheckNumerics);
-  ops.Add("CheckNumericsV2", "tensor -> output", MakeCheckNumerics);
+  ops.Add("Assert", "condition, data* ->", MakeAssert,
+          {.effect = OpEffect::kControl, .duration = OpDuration::kBrief});
+  ops.Add("CheckNumerics", "tensor -> output", MakeCheckNumerics, {.elementwise = true});
+  ops.Add("CheckNumericsV2", "tensor -> output", MakeCheckNumerics, {.elementwise = true});
   ops.Add("ToBool", "input -> output", ToBool);
   ops.Add("Print", "input, data* -> output", MakePrintAndPass, kStateful);
-  ops.Add("EnsureShape", "input -> output", MakeEnsureShape);
+  ops.Add("EnsureShape", "input -> output", MakeEnsureShape, {.elementwise = true});
   ops.Add("PrintV2", "input ->", MakePrint, kStateful);
-  ops.Add("Timestamp", "-> ts", Timestamp, kStateful);
+  ops.Add("Timestamp", "-> ts", Timestamp, OpEffect::kReadsClock);
 }
 
 }  // namespace muster::internal

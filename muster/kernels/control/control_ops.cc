@@ -1,6 +1,7 @@
 #include "muster/kernels/control/control_ops.h"
 
-#include "muster/engine/internal/structural_ops.h"
+#include "muster/engine/support/kernel_access.h"
+#include "muster/engine/support/structural_ops.h"
 #include "muster/kernels/internal/families.h"
 
 namespace muster::internal {
@@ -11,7 +12,7 @@ void AddControlOps(OpTable& ops) {
   AddFunctionalOps(ops);
   AddRemoteCall(ops);
   AddGrapplerOps(ops);
-  ops.AddLowering(MoveChannelsLast);  // After fused ops are taken apart.
+  AddLowering(ops, MoveChannelsLast);  // After fused ops are taken apart.
 }
 
 }  // namespace muster::internal

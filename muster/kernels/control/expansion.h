@@ -8,7 +8,7 @@
 
 #include "muster/base/status.h"
 #include "muster/engine/support/flow_graph.h"
-#include "muster/kernels/math/cast.h"
+#include "muster/kernels/support/cast.h"
 #include "muster/values/support/find_attr.h"
 
 namespace muster::internal {

@@ -4,9 +4,10 @@
 #include <utility>
 
 #include "absl/container/fixed_array.h"
+#include "muster/engine/support/kernel_access.h"
 #include "muster/engine/support/plan.h"
 #include "muster/kernels/control/control_ops.h"
-#include "muster/kernels/internal/arguments.h"
+#include "muster/kernels/support/arguments.h"
 #include "muster/values/support/dispatch.h"
 
 namespace muster::internal {
@@ -33,14 +34,14 @@ absl::Status CallBranch(const Plan& branch, KernelContext& context) {
   Tensors arguments(context.num_inputs() - 1);
   for (int i = 1; i < context.num_inputs(); ++i) arguments[i - 1] = context.TakeInput(i);
   Tensors results(context.num_outputs());
-  MUSTER_RETURN_IF_ERROR(branch.Run(context.run(), arguments, results));
+  MUSTER_RETURN_IF_ERROR(branch.Run(RunOf(context), arguments, results));
   for (int i = 0; i < context.num_outputs(); ++i) context.SetOutput(i, std::move(results[i]));
   return absl::OkStatus();
 }
 
 absl::StatusOr<Kernel> MakeIf(NodeInfo& node) {
-  MUSTER_ASSIGN_OR_RETURN(const PlanPointer then_branch, node.CompileFunction("then_branch"));
-  MUSTER_ASSIGN_OR_RETURN(const PlanPointer else_branch, node.CompileFunction("else_branch"));
+  MUSTER_ASSIGN_OR_RETURN(const PlanPointer then_branch, CompileFunction(node, "then_branch"));
+  MUSTER_ASSIGN_OR_RETURN(const PlanPointer else_branch, CompileFunction(node, "else_branch"));
   return [=, lowered = AsksForLowering(node)](KernelContext& context) -> absl::Status {
     MUSTER_ASSIGN_OR_RETURN(const bool condition, IsTrue(context.input(0), lowered));
     return CallBranch(condition ? *then_branch : *else_branch, context);
@@ -50,7 +51,7 @@ absl::StatusOr<Kernel> MakeIf(NodeInfo& node) {
 absl::StatusOr<Kernel> MakeCase(NodeInfo& node) {
   std::vector<PlanPointer> branches;
   for (const FunctionName& name : node.Get<std::vector<FunctionName>>("branches")) {
-    MUSTER_ASSIGN_OR_RETURN(branches.emplace_back(), node.Compile(name));
+    MUSTER_ASSIGN_OR_RETURN(branches.emplace_back(), CompileFunction(node, name));
   }
   if (branches.empty()) return InvalidArgument("there are no branches");
   return [=](KernelContext& context) -> absl::Status {
@@ -69,18 +70,18 @@ absl::Status RunWhile(const Plan& condition, const Plan& body, bool lowered,
   while (true) {
     std::ranges::copy(state, tested.begin());
     Tensor verdict;
-    MUSTER_RETURN_IF_ERROR(condition.Run(context.run(), tested, {&verdict, 1}));
+    MUSTER_RETURN_IF_ERROR(condition.Run(RunOf(context), tested, {&verdict, 1}));
     MUSTER_ASSIGN_OR_RETURN(const bool again, IsTrue(verdict, lowered));
     if (!again) break;
-    MUSTER_RETURN_IF_ERROR(body.Run(context.run(), state, state));
+    MUSTER_RETURN_IF_ERROR(body.Run(RunOf(context), state, state));
   }
   for (int i = 0; i < context.num_outputs(); ++i) context.SetOutput(i, std::move(state[i]));
   return absl::OkStatus();
 }
 
 absl::StatusOr<Kernel> MakeWhile(NodeInfo& node) {
-  MUSTER_ASSIGN_OR_RETURN(const PlanPointer condition, node.CompileFunction("cond"));
-  MUSTER_ASSIGN_OR_RETURN(const PlanPointer body, node.CompileFunction("body"));
+  MUSTER_ASSIGN_OR_RETURN(const PlanPointer condition, CompileFunction(node, "cond"));
+  MUSTER_ASSIGN_OR_RETURN(const PlanPointer body, CompileFunction(node, "body"));
   return [=, lowered = AsksForLowering(node)](KernelContext& context) {
     return RunWhile(*condition, *body, lowered, context);
   };
@@ -103,9 +104,11 @@ absl::StatusOr<Kernel> MakeFakeParam(NodeInfo& node) {
 void AddFunctionalOps(OpTable& ops) {
   constexpr OpEffect kStateful = OpEffect::kStateful;
   for (const std::string prefix : {"", "Stateless"}) {
-    ops.Add(prefix + "If", "cond, input* -> output*Tout", MakeIf, kStateful);
-    ops.Add(prefix + "Case", "branch_index, input* -> output*Tout", MakeCase, kStateful);
-    ops.Add(prefix + "While", "input*T -> output*T", MakeWhile, kStateful);
+    const OpEffect effect = prefix.empty() ? OpEffect::kControl : OpEffect::kReadOnly;
+    ops.Add(prefix + "If", "cond, input* -> output*Tout", MakeIf, effect);
+    ops.Add(prefix + "Case", "branch_index, input* -> output*Tout", MakeCase, effect);
+    ops.Add(prefix + "While", "input*T -> output*T", MakeWhile,
+            {.effect = effect, .duration = OpDuration::kUnbounded});
   }
   ops.Add("FakeParam", "-> output", MakeFakeParam, kStateful);
 }

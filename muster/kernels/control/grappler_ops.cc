@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "muster/engine/support/kernel_access.h"
 #include "muster/kernels/control/control_ops.h"
 #include "muster/kernels/control/expansion.h"
 #include "muster/kernels/math/elementwise.h"
@@ -189,7 +190,7 @@ void AddGrapplerOps(OpTable& ops) {
   for (const Recipe& recipe : kRecipes) {
     if (!recipe.signature.empty()) ops.Add(std::string(recipe.op), recipe.signature, never_loaded);
   }
-  ops.AddLowering(Unfuse);
+  AddLowering(ops, Unfuse);
 }
 
 }  // namespace muster::internal

@@ -3,10 +3,11 @@
 #include <vector>
 
 #include "muster/engine/support/device.h"
+#include "muster/engine/support/kernel_access.h"
 #include "muster/engine/support/plan.h"
 #include "muster/engine/support/shared_state.h"
 #include "muster/kernels/control/control_ops.h"
-#include "muster/kernels/internal/arguments.h"
+#include "muster/kernels/support/arguments.h"
 #include "muster/values/support/sequence_writer.h"
 
 namespace muster::internal {
@@ -21,13 +22,13 @@ struct RemoteFunction {
 // A graph that calls the node's function, in a normal form that leaves out the rest of its library.
 absl::StatusOr<Graph> GraphOfCall(NodeInfo& node) {
   const auto function = node.Get<FunctionName>("f");
-  SequenceWriter writer(node.graph().producer());
+  SequenceWriter writer(GraphOf(node).producer());
   std::vector<std::string> arguments;
   for (const DType dtype : node.Get<std::vector<DType>>("Tin", {})) {
     arguments.push_back(writer.Add("_Arg", {}, {{"T", dtype}, {"index", std::ssize(arguments)}}));
   }
   MUSTER_ASSIGN_OR_RETURN(const std::string call,
-                          writer.Copy(function.name, std::move(arguments), {}, node.graph()));
+                          writer.Copy(function.name, std::move(arguments), {}, GraphOf(node)));
   const Graph written = std::move(writer).Finish(call, std::nullopt).graph();
   std::vector<Node> nodes = written.nodes();
   nodes.pop_back();  // A sequence's one result.
@@ -79,7 +80,7 @@ absl::StatusOr<std::vector<Tensor>> CallElsewhere(RunContext& run, const DeviceN
 }
 
 absl::Status Call(const RemoteFunction& function, KernelContext& context) {
-  RunContext& run = context.run();
+  RunContext& run = RunOf(context);
   MUSTER_ASSIGN_OR_RETURN(const std::optional<DeviceName> target,
                           ResolveTarget(context.input(0), run.site.device));
   std::vector<Tensor> arguments;
@@ -107,7 +108,7 @@ absl::StatusOr<Kernel> LoadRemoteCall(NodeInfo& node) {
   RemoteFunction function;
   function.result_types = node.Get<std::vector<DType>>("Tout", {});
   MUSTER_RETURN_IF_ERROR(node.status());
-  MUSTER_ASSIGN_OR_RETURN(function.plan, node.CompileFunction("f"));
+  MUSTER_ASSIGN_OR_RETURN(function.plan, CompileFunction(node, "f"));
   if (function.plan->num_arguments() != node.num_inputs() - 1 ||
       function.plan->num_results() != node.num_outputs()) {
     return InvalidArgument("a function of ", function.plan->num_arguments(), " arguments and ",
@@ -122,7 +123,8 @@ absl::StatusOr<Kernel> LoadRemoteCall(NodeInfo& node) {
 }  // namespace
 
 void AddRemoteCall(OpTable& ops) {
-  ops.Add("RemoteCall", "target, args*Tin -> output*Tout", LoadRemoteCall, OpEffect::kStateful);
+  ops.Add("RemoteCall", "target, args*Tin -> output*Tout", LoadRemoteCall,
+          {.effect = OpEffect::kStateful, .duration = OpDuration::kUnbounded});
 }
 
 }  // namespace muster::internal

@@ -6,10 +6,10 @@
 
 #include "muster/kernels/data/data_ops.h"
 #include "muster/kernels/data/stage_function.h"
-#include "muster/kernels/internal/arguments.h"
-#include "muster/kernels/internal/elements.h"
+#include "muster/kernels/support/arguments.h"
+#include "muster/kernels/support/elements.h"
+#include "muster/kernels/support/variants.h"
 #include "muster/kernels/variants/composites.h"
-#include "muster/kernels/variants/variants.h"
 
 namespace muster::internal {
 namespace {

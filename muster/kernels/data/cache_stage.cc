@@ -11,11 +11,12 @@
 #include "absl/strings/str_format.h"
 #include "muster/base/support/files/data_root.h"
 #include "muster/engine/support/engine.h"
+#include "muster/engine/support/kernel_access.h"
 #include "muster/kernels/data/data_ops.h"
 #include "muster/kernels/data/declared_outputs.h"
 #include "muster/kernels/data/stage.h"
 #include "muster/kernels/files/bundle_reader.h"
-#include "muster/kernels/internal/arguments.h"
+#include "muster/kernels/support/arguments.h"
 
 namespace muster::internal {
 namespace {
@@ -138,9 +139,9 @@ absl::StatusOr<StageMaker> LoadCache(NodeInfo& node) {
     MUSTER_ASSIGN_OR_RETURN(const StagePtr input, ReadStage(context.input(0)));
     MUSTER_ASSIGN_OR_RETURN(const auto prefix,
                             ReadScalar<std::string>(context.input(1), "filename"));
-    if (!IsFilled(context.run(), prefix)) return InMemory(input);
+    if (!IsFilled(RunOf(context), prefix)) return InMemory(input);
     if (!declared) return InvalidArgument("reading a cache's file needs output_types");
-    return FromFile(context.run(), prefix, *declared, *input);
+    return FromFile(RunOf(context), prefix, *declared, *input);
   };
 }
 

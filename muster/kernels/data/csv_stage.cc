@@ -7,7 +7,7 @@
 #include "muster/kernels/data/data_ops.h"
 #include "muster/kernels/data/stage.h"
 #include "muster/kernels/files/file_stream.h"
-#include "muster/kernels/internal/arguments.h"
+#include "muster/kernels/support/arguments.h"
 #include "muster/kernels/text/csv.h"
 
 namespace muster::internal {

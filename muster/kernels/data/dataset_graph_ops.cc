@@ -1,8 +1,9 @@
 // Datasets to and from serialized graphs.
 
 #include "muster/engine/support/dataset.h"
+#include "muster/engine/support/kernel_access.h"
 #include "muster/kernels/data/data_ops.h"
-#include "muster/kernels/internal/arguments.h"
+#include "muster/kernels/support/arguments.h"
 #include "muster/serialization/wire.h"
 
 namespace muster::internal {
@@ -20,14 +21,18 @@ absl::Status FromGraph(KernelContext& context) {
   MUSTER_RETURN_IF_ERROR(ExpectRank(bytes, 0, "graph_def"));
   MUSTER_ASSIGN_OR_RETURN(const Graph graph, ParseGraphDef(bytes.scalar<std::string>()));
   MUSTER_ASSIGN_OR_RETURN(const Sequence sequence, Sequence::FromDatasetGraph(graph, {}));
-  return SetResult(context, SequenceToDataset(sequence, context.run()));
+  return SetResult(context, SequenceToDataset(sequence, RunOf(context)));
 }
 
 }  // namespace
 
 void AddDatasetGraphOps(OpTable& ops) {
-  ops.Add("DatasetToGraphV2", "input_dataset -> graph", ToGraph, OpEffect::kStateful);
-  ops.Add("DatasetFromGraph", "graph_def -> handle", FromGraph, OpEffect::kStateful);
+  ops.Add("DatasetToGraphV2", "input_dataset -> graph", ToGraph,
+          {.effect = OpEffect::kStateful, .duration = OpDuration::kUnbounded});
+  ops.Add("DatasetFromGraph", "graph_def -> handle", FromGraph,
+          {.effect = OpEffect::kReadOnly,
+           .duration = OpDuration::kUnbounded,
+           .output = OpOutput::kDataset});
 }
 
 }  // namespace muster::internal

@@ -3,14 +3,16 @@
 #include <iterator>
 #include <utility>
 
+#include "muster/engine/support/kernel_access.h"
 #include "muster/engine/support/seeded_streams.h"
 #include "muster/kernels/data/data_ops.h"
 #include "muster/kernels/data/declared_outputs.h"
 #include "muster/kernels/data/generator_stage.h"
 #include "muster/kernels/data/stage_function.h"
-#include "muster/kernels/internal/arguments.h"
-#include "muster/kernels/internal/elements.h"
 #include "muster/kernels/state/table.h"
+#include "muster/kernels/support/arguments.h"
+#include "muster/kernels/support/cardinality.h"
+#include "muster/kernels/support/elements.h"
 
 namespace muster::internal {
 namespace {
@@ -46,8 +48,8 @@ absl::StatusOr<Kernel> LoadReduce(NodeInfo& node) {
     state.reserve(step.plan->num_arguments());
     for (int i = 0; i < state_size; ++i) state.push_back(context.TakeInput(1 + i));
     input->Rewind();
-    const absl::Status status = Reduce(context.run(), *input->IterateToEnd(), step, state);
-    FinishDroppedGenerators(context.run());
+    const absl::Status status = Reduce(RunOf(context), *input->IterateToEnd(), step, state);
+    FinishDroppedGenerators(RunOf(context));
     MUSTER_RETURN_IF_ERROR(status);
     return outputs.Set(context, std::move(state));
   };
@@ -66,8 +68,8 @@ absl::StatusOr<Element> OnlyElement(RunContext& run, Iterator& pass) {
 absl::StatusOr<Kernel> LoadToSingleElement(NodeInfo& node) {
   return [outputs = DeclaredOutputs(node)](KernelContext& context) {
     MUSTER_ASSIGN_OR_RETURN(const StagePtr input, ReadStage(context.input(0)));
-    absl::StatusOr<Element> element = OnlyElement(context.run(), *input->Iterate());
-    FinishDroppedGenerators(context.run());
+    absl::StatusOr<Element> element = OnlyElement(RunOf(context), *input->Iterate());
+    FinishDroppedGenerators(RunOf(context));
     return element.ok() ? outputs.Set(context, *std::move(element)) : element.status();
   };
 }
@@ -82,7 +84,7 @@ absl::Status FillTable(KernelContext& context) {
   std::vector<Element> entries;
   BufferBudget budget;
   for (Element entry;; entries.push_back(std::exchange(entry, {}))) {
-    MUSTER_ASSIGN_OR_RETURN(const bool more, pass->Next(context.run(), entry));
+    MUSTER_ASSIGN_OR_RETURN(const bool more, pass->Next(RunOf(context), entry));
     if (!more) break;
     if (entry.size() != 2 || entry[0].dtype() != type.key || entry[1].dtype() != type.value ||
         entry[0].rank() != 0 || entry[1].rank() != 0) {
@@ -107,16 +109,22 @@ absl::Status Cardinality(KernelContext& context) {
 
 }  // namespace
 
+absl::StatusOr<bool> IsKnownToExceed(const Tensor& dataset, int64_t count) {
+  MUSTER_ASSIGN_OR_RETURN(const StagePtr stage, ReadStage(dataset));
+  return stage->cardinality() == kEndless || stage->cardinality() > count;
+}
+
 void AddDatasetReaders(OpTable& ops) {
-  constexpr OpEffect kStateful = OpEffect::kStateful;
   ops.Add("ReduceDataset",
           "input_dataset, initial_state*Tstate, other_arguments*Targuments -> "
           "components*output_types",
-          LoadReduce, kStateful);
+          LoadReduce, {.effect = OpEffect::kStateful, .duration = OpDuration::kUnbounded});
   ops.Add("DatasetToSingleElement", "dataset -> components*output_types", LoadToSingleElement,
-          kStateful);
-  ops.Add("InitializeTableFromDataset", "table_handle, dataset ->", FillTable, kStateful);
-  ops.Add("DatasetCardinality", "input_dataset -> cardinality", Cardinality, kStateful);
+          {.effect = OpEffect::kStateful, .duration = OpDuration::kUnbounded});
+  ops.Add("InitializeTableFromDataset", "table_handle, dataset ->", FillTable,
+          {.effect = OpEffect::kStateful, .duration = OpDuration::kUnbounded, .initializes = true});
+  ops.Add("DatasetCardinality", "input_dataset -> cardinality", Cardinality,
+          {.effect = OpEffect::kStateful, .duration = OpDuration::kUnbounded});
 }
 
 }  // namespace muster::internal

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "muster/engine/support/kernel_access.h"
 #include "muster/kernels/data/data_ops.h"
 #include "muster/kernels/data/stage.h"
-#include "muster/kernels/internal/run_kernel.h"
 #include "muster/kernels/text/example.h"
 #include "muster/kernels/variants/composites.h"
 

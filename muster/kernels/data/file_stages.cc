@@ -7,8 +7,8 @@
 #include "muster/kernels/data/masked_crc.h"
 #include "muster/kernels/data/stage.h"
 #include "muster/kernels/files/file_stream.h"
-#include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/reductions/segments.h"
+#include "muster/kernels/support/arguments.h"
 
 namespace muster::internal {
 namespace {

@@ -6,7 +6,7 @@
 #include "muster/base/support/log.h"
 #include "muster/kernels/data/data_ops.h"
 #include "muster/kernels/data/stage_function.h"
-#include "muster/kernels/state/handles.h"
+#include "muster/kernels/support/handles.h"
 
 namespace muster::internal {
 namespace {

@@ -1,11 +1,13 @@
 // Ops that make iterators, name them by strings, and read them.
 
+#include "muster/engine/support/kernel_access.h"
 #include "muster/kernels/data/data_ops.h"
 #include "muster/kernels/data/declared_outputs.h"
 #include "muster/kernels/data/iterator_resource.h"
 #include "muster/kernels/data/stage_function.h"
-#include "muster/kernels/internal/arguments.h"
-#include "muster/kernels/variants/variants.h"
+#include "muster/kernels/support/arguments.h"
+#include "muster/kernels/support/handles.h"
+#include "muster/kernels/support/variants.h"
 
 namespace muster::internal {
 namespace {
@@ -27,7 +29,7 @@ absl::StatusOr<IteratorPtr> FindIterator(RunContext& run, const ResourceName& na
 
 absl::StatusOr<Kernel> LoadIterator(NodeInfo& node) {
   return [name = ResourceName(node, "iterator"), type = ElementType(node)](KernelContext& context) {
-    MUSTER_ASSIGN_OR_RETURN(IteratorPtr iterator, FindIterator(context.run(), name, type));
+    MUSTER_ASSIGN_OR_RETURN(IteratorPtr iterator, FindIterator(RunOf(context), name, type));
     if (context.num_outputs() > 1)
       context.SetOutput(1, Tensor::Variant(std::make_shared<Object>()));
     return SetResult(context, Tensor::Resource(std::move(iterator)));
@@ -36,7 +38,7 @@ absl::StatusOr<Kernel> LoadIterator(NodeInfo& node) {
 
 absl::StatusOr<Kernel> LoadOneShot(NodeInfo& node) {
   MUSTER_ASSIGN_OR_RETURN(const std::shared_ptr<const Plan> factory,
-                          node.CompileFunction("dataset_factory"));
+                          CompileFunction(node, "dataset_factory"));
   // Nodes of different functions may have one name.
   const std::string kind =
       node.Get<std::string>("shared_name", "").empty()
@@ -44,16 +46,16 @@ absl::StatusOr<Kernel> LoadOneShot(NodeInfo& node) {
           : "iterator";
   return
       [factory, name = ResourceName(node, kind), type = ElementType(node)](KernelContext& context) {
-        MUSTER_ASSIGN_OR_RETURN(IteratorPtr iterator, FindIterator(context.run(), name, type));
+        MUSTER_ASSIGN_OR_RETURN(IteratorPtr iterator, FindIterator(RunOf(context), name, type));
         if (!iterator->initialized()) {
           std::vector<Tensor> made;
-          const StageFunction function{.plan = factory, .node = context.run().node};
-          MUSTER_RETURN_IF_ERROR(function.Call(context.run(), made));
+          const StageFunction function{.plan = factory, .node = RunOf(context).node};
+          MUSTER_RETURN_IF_ERROR(function.Call(RunOf(context), made));
           if (made.size() != 1)
             return InvalidArgument("expected a dataset, but got ", made.size(), " tensors");
           MUSTER_ASSIGN_OR_RETURN(const StagePtr dataset, ReadStage(made[0]));
           // Another run may have started it meanwhile.
-          if (!iterator->initialized()) iterator->Start(context.run(), *dataset);
+          if (!iterator->initialized()) iterator->Start(RunOf(context), *dataset);
         }
         return SetResult(context, Tensor::Resource(std::move(iterator)));
       };
@@ -62,19 +64,19 @@ absl::StatusOr<Kernel> LoadOneShot(NodeInfo& node) {
 absl::Status MakeIterator(KernelContext& context) {
   MUSTER_ASSIGN_OR_RETURN(const StagePtr dataset, ReadStage(context.input(0)));
   MUSTER_ASSIGN_OR_RETURN(IteratorResource* const iterator, ReadIterator(context.input(1)));
-  iterator->Start(context.run(), *dataset);
+  iterator->Start(RunOf(context), *dataset);
   return absl::OkStatus();
 }
 
 absl::Status DeleteIterator(KernelContext& context) {
   MUSTER_ASSIGN_OR_RETURN(IteratorResource* const iterator, ReadIterator(context.input(0)));
-  iterator->Destroy(context.run());
+  iterator->Destroy(RunOf(context));
   return absl::OkStatus();
 }
 
 absl::Status ToStringHandle(KernelContext& context) {
   MUSTER_ASSIGN_OR_RETURN(IteratorResource* const iterator, ReadIterator(context.input(0)));
-  MUSTER_ASSIGN_OR_RETURN(std::string handle, iterator->StringHandle(context.run()));
+  MUSTER_ASSIGN_OR_RETURN(std::string handle, iterator->StringHandle(RunOf(context)));
   return SetResult(context, Tensor::Scalar(std::move(handle)));
 }
 
@@ -83,7 +85,7 @@ absl::StatusOr<Kernel> LoadFromStringHandle(NodeInfo& node) {
     MUSTER_ASSIGN_OR_RETURN(const std::string handle,
                             ReadScalar<std::string>(context.input(0), "the handle"));
     MUSTER_ASSIGN_OR_RETURN(IteratorPtr iterator,
-                            IteratorResource::FromStringHandle(context.run(), handle));
+                            IteratorResource::FromStringHandle(RunOf(context), handle));
     MUSTER_RETURN_IF_ERROR(iterator->Expect(type));
     return SetResult(context, Tensor::Resource(std::move(iterator)));
   };
@@ -91,7 +93,7 @@ absl::StatusOr<Kernel> LoadFromStringHandle(NodeInfo& node) {
 
 absl::StatusOr<bool> Advance(KernelContext& context, Element& element) {
   MUSTER_ASSIGN_OR_RETURN(IteratorResource* const iterator, ReadIterator(context.input(0)));
-  return iterator->Next(context.run(), element);
+  return iterator->Next(RunOf(context), element);
 }
 
 absl::StatusOr<Kernel> LoadGetNext(NodeInfo& node) {
@@ -124,22 +126,41 @@ absl::Status PassDataset(KernelContext& context) {
 void AddIteratorOps(OpTable& ops) {
   constexpr OpEffect kStateful = OpEffect::kStateful;
   for (const char* name : {"AnonymousIterator", "AnonymousIteratorV3", "Iterator", "IteratorV2"}) {
-    ops.Add(name, "-> handle", LoadIterator, kStateful);
+    ops.Add(
+        name, "-> handle", LoadIterator,
+        {.effect = kStateful, .duration = OpDuration::kUnbounded, .output = ResourceOutput(name)});
   }
-  ops.Add("AnonymousIteratorV2", "-> handle, deleter", LoadIterator, kStateful);
-  ops.Add("OneShotIterator", "-> handle", LoadOneShot, kStateful);
-  ops.Add("MakeIterator", "dataset, iterator ->", MakeIterator, kStateful);
-  ops.Add("DeleteIterator", "handle, deleter ->", DeleteIterator, kStateful);
-  ops.Add("IteratorToStringHandle", "resource_handle -> string_handle", ToStringHandle, kStateful);
+  ops.Add("AnonymousIteratorV2", "-> handle, deleter", LoadIterator,
+          {.effect = OpEffect::kStateful,
+           .duration = OpDuration::kUnbounded,
+           .output = OpOutput::kAnonymousResource});
+  ops.Add("OneShotIterator", "-> handle", LoadOneShot,
+          {.effect = OpEffect::kStateful,
+           .duration = OpDuration::kUnbounded,
+           .output = OpOutput::kResource});
+  ops.Add("MakeIterator", "dataset, iterator ->", MakeIterator,
+          {.effect = OpEffect::kStateful, .duration = OpDuration::kUnbounded});
+  ops.Add("DeleteIterator", "handle, deleter ->", DeleteIterator,
+          {.effect = OpEffect::kStateful, .duration = OpDuration::kUnbounded});
+  ops.Add("IteratorToStringHandle", "resource_handle -> string_handle", ToStringHandle,
+          {.effect = OpEffect::kStateful, .duration = OpDuration::kUnbounded});
   for (const char* name : {"IteratorFromStringHandle", "IteratorFromStringHandleV2"}) {
-    ops.Add(name, "string_handle -> resource_handle", LoadFromStringHandle, kStateful);
+    ops.Add(name, "string_handle -> resource_handle", LoadFromStringHandle,
+            {.effect = OpEffect::kStateful,
+             .duration = OpDuration::kUnbounded,
+             .output = OpOutput::kResource});
   }
   for (const char* name : {"IteratorGetNext", "IteratorGetNextSync"}) {
-    ops.Add(name, "iterator -> components*output_types", LoadGetNext, kStateful);
+    ops.Add(name, "iterator -> components*output_types", LoadGetNext,
+            {.effect = OpEffect::kStateful, .duration = OpDuration::kUnbounded});
   }
-  ops.Add("IteratorGetNextAsOptional", "iterator -> optional", LoadGetNextAsOptional, kStateful);
+  ops.Add("IteratorGetNextAsOptional", "iterator -> optional", LoadGetNextAsOptional,
+          {.effect = OpEffect::kStateful, .duration = OpDuration::kUnbounded});
   for (const char* name : {"WrapDatasetVariant", "UnwrapDatasetVariant"}) {
-    ops.Add(name, "input_handle -> output_handle", PassDataset, kStateful);
+    ops.Add(name, "input_handle -> output_handle", PassDataset,
+            {.effect = OpEffect::kReadOnly,
+             .duration = OpDuration::kUnbounded,
+             .output = OpOutput::kDataset});
   }
 }
 

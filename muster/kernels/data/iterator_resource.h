@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "muster/kernels/data/stage.h"
-#include "muster/kernels/state/handles.h"
+#include "muster/kernels/support/handles.h"
 
 namespace muster::internal {
 

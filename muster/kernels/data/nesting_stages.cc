@@ -7,7 +7,7 @@
 
 #include "muster/kernels/data/data_ops.h"
 #include "muster/kernels/data/stage_function.h"
-#include "muster/kernels/internal/arguments.h"
+#include "muster/kernels/support/arguments.h"
 
 namespace muster::internal {
 namespace {

@@ -3,10 +3,11 @@
 #include <deque>
 #include <limits>
 
+#include "muster/engine/support/kernel_access.h"
 #include "muster/kernels/data/data_ops.h"
 #include "muster/kernels/data/stage.h"
-#include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/random/philox.h"
+#include "muster/kernels/support/arguments.h"
 
 namespace muster::internal {
 namespace {
@@ -47,7 +48,7 @@ absl::StatusOr<std::shared_ptr<Streams>> ReadStreams(KernelContext& context, int
                           ReadScalar<int64_t>(context.input(first + 1), "seed2"));
   const bool seeded = seed != 0 || seed2 != 0;
   return std::make_shared<Streams>(
-      seeded ? Philox::FromSeeds(seed, seed2) : Philox::FromKey(context.run().NextRandomKey()),
+      seeded ? Philox::FromSeeds(seed, seed2) : Philox::FromKey(RunOf(context).NextRandomKey()),
       seeded, differ);
 }
 
@@ -134,7 +135,8 @@ void AddRandomStages(OpTable& ops) {
   AddStage(ops, "RandomDatasetV2", "seed, seed2, seed_generator", LoadRandom);
   AddUnusedResource(ops, "DummySeedGenerator");
   ops.Add("AnonymousSeedGenerator", "seed, seed2, reshuffle -> handle, deleter",
-          AnonymousSeedGenerator, OpEffect::kStateful);
+          AnonymousSeedGenerator,
+          {.effect = OpEffect::kStateful, .output = OpOutput::kAnonymousResource});
 }
 
 }  // namespace muster::internal

@@ -6,7 +6,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "muster/kernels/data/data_ops.h"
 #include "muster/kernels/data/stage.h"
-#include "muster/kernels/internal/arguments.h"
+#include "muster/kernels/support/arguments.h"
 
 namespace muster::internal {
 namespace {

@@ -19,7 +19,7 @@
 #include "muster/engine/support/engine.h"
 #include "muster/kernels/data/data_ops.h"
 #include "muster/kernels/data/stage.h"
-#include "muster/kernels/internal/arguments.h"
+#include "muster/kernels/support/arguments.h"
 
 namespace muster::internal {
 namespace {

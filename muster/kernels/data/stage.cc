@@ -4,9 +4,10 @@
 
 #include "muster/base/limits.h"
 #include "muster/base/support/system/memory_limit.h"
+#include "muster/engine/support/kernel_access.h"
 #include "muster/engine/support/seeded_streams.h"
-#include "muster/kernels/internal/arguments.h"
-#include "muster/kernels/variants/variants.h"
+#include "muster/kernels/support/arguments.h"
+#include "muster/kernels/support/variants.h"
 #include "muster/values/support/dispatch.h"
 
 namespace muster::internal {
@@ -181,7 +182,8 @@ void BufferBudget::Release(std::span<const Tensor> tensors) { bytes_ -= HeldByte
 void AddStage(OpTable& ops, std::string name, std::string_view inputs, StageFactory factory) {
   const auto load = [factory = std::move(factory)](NodeInfo& info) -> absl::StatusOr<Kernel> {
     MUSTER_ASSIGN_OR_RETURN(StageMaker maker, factory(info));
-    auto node = std::make_shared<const StageNode>(StageNode{info.op(), info.attrs(), info.graph()});
+    auto node =
+        std::make_shared<const StageNode>(StageNode{info.op(), info.attrs(), GraphOf(info)});
     return [maker = std::move(maker), node = std::move(node)](KernelContext& context) {
       MUSTER_ASSIGN_OR_RETURN(Behavior behavior, maker(context));
       MUSTER_ASSIGN_OR_RETURN(
@@ -190,7 +192,10 @@ void AddStage(OpTable& ops, std::string name, std::string_view inputs, StageFact
       return SetResult(context, Tensor::Variant(std::move(stage)));
     };
   };
-  ops.Add(std::move(name), Concat(inputs, " -> handle"), load, OpEffect::kStateful);
+  ops.Add(std::move(name), Concat(inputs, " -> handle"), load,
+          {.effect = OpEffect::kReadOnly,
+           .duration = OpDuration::kUnbounded,
+           .output = OpOutput::kDataset});
 }
 
 void AddStage(OpTable& ops, std::string name, std::string_view inputs, StageMaker maker) {
@@ -222,7 +227,8 @@ void AddUnusedResource(OpTable& ops, const std::string& name) {
   const auto make = [name](KernelContext& context) {
     return SetResult(context, Tensor::Resource(std::make_shared<UnusedResource>(name)));
   };
-  ops.Add(name, "-> handle", make, OpEffect::kStateful);
+  ops.Add(name, "-> handle", make,
+          {.effect = OpEffect::kStateful, .output = OpOutput::kAnonymousResource});
 }
 
 }  // namespace muster::internal

@@ -4,7 +4,8 @@
 #include <utility>
 
 #include "muster/base/digest.h"
-#include "muster/kernels/internal/arguments.h"
+#include "muster/engine/support/kernel_access.h"
+#include "muster/kernels/support/arguments.h"
 
 namespace muster::internal {
 namespace {
@@ -52,7 +53,7 @@ absl::StatusOr<UnboundFunction> UnboundFunction::Load(NodeInfo& node, std::strin
                                                       std::string_view captured_types,
                                                       int first_input) {
   UnboundFunction out;
-  MUSTER_ASSIGN_OR_RETURN(out.plan_, node.CompileFunction(function));
+  MUSTER_ASSIGN_OR_RETURN(out.plan_, CompileFunction(node, function));
   out.attr_hash_ = Digest::Of(function, HashFunction::kXxh3).low;
   out.first_input_ = first_input;
   out.end_input_ = first_input + CountTypes(node, captured_types);

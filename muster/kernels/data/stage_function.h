@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "muster/base/support/mix.h"
+#include "muster/engine/support/kernel_access.h"
 #include "muster/engine/support/plan.h"
 #include "muster/kernels/data/stage.h"
 
@@ -36,7 +37,7 @@ class UnboundFunction {
 
   StageFunction Bind(const KernelContext& context) const {
     return {plan_, CopyInputs(context, first_input_, end_input_),
-            Mix(context.run().node, attr_hash_)};
+            Mix(RunOf(context).node, attr_hash_)};
   }
 
   // The input after the captured ones.

@@ -2,12 +2,12 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "muster/engine/support/resource_names.h"
+#include "muster/engine/support/variable.h"
 #include "muster/kernels/data/stage.h"
-#include "muster/kernels/internal/variable.h"
 #include "muster/kernels/state/table.h"
+#include "muster/kernels/support/variants.h"
 #include "muster/kernels/variants/composites.h"
 #include "muster/kernels/variants/variant_arrays.h"
-#include "muster/kernels/variants/variants.h"
 #include "muster/values/support/sequence_writer.h"
 
 namespace muster::internal {

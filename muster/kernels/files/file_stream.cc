@@ -13,7 +13,7 @@
 
 #include "muster/base/support/files/data_root.h"
 #include "muster/engine/support/engine.h"
-#include "muster/kernels/internal/arguments.h"
+#include "muster/kernels/support/arguments.h"
 
 namespace muster::internal {
 namespace {

@@ -6,9 +6,10 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "muster/engine/support/kernel_access.h"
 #include "muster/kernels/files/bundle_reader.h"
 #include "muster/kernels/files/file_ops.h"
-#include "muster/kernels/internal/arguments.h"
+#include "muster/kernels/support/arguments.h"
 
 namespace muster::internal {
 namespace {
@@ -62,13 +63,13 @@ absl::Status Restore(KernelContext& context, const std::vector<DType>& dtypes) {
   MUSTER_RETURN_IF_ERROR(ExpectStrings(context.input(1), dtypes.size(), "tensor_names"));
   MUSTER_RETURN_IF_ERROR(ExpectStrings(context.input(2), dtypes.size(), "shape_and_slices"));
   const auto& prefix = context.input(0).scalar<std::string>();
-  MUSTER_ASSIGN_OR_RETURN(auto index, BundleIndex::Read(context.run(), prefix));
+  MUSTER_ASSIGN_OR_RETURN(auto index, BundleIndex::Read(RunOf(context), prefix));
   BundleReader reader(std::move(index));
   for (int i = 0; i < context.num_outputs(); ++i) {
     if (!context.wants_output(i)) continue;
     const std::string& name = context.input(1).data<std::string>()[i];
     const std::string& part = context.input(2).data<std::string>()[i];
-    absl::StatusOr<Tensor> tensor = RestoreOne(context.run(), reader, name, part, dtypes[i]);
+    absl::StatusOr<Tensor> tensor = RestoreOne(RunOf(context), reader, name, part, dtypes[i]);
     MUSTER_RETURN_IF_ERROR(
         Annotate(tensor.status(), "tensor ", Quote(name), " of the checkpoint ", Quote(prefix)));
     context.SetOutput(i, *std::move(tensor));
@@ -86,7 +87,7 @@ absl::StatusOr<Kernel> MakeRestore(NodeInfo& node) {
 
 void AddRestoreOp(OpTable& ops) {
   ops.Add("RestoreV2", "prefix, tensor_names, shape_and_slices -> tensors*dtypes", MakeRestore,
-          OpEffect::kStateful);
+          {.effect = OpEffect::kStateful, .duration = OpDuration::kUnbounded});
 }
 
 }  // namespace muster::internal

@@ -9,11 +9,12 @@
 #include "muster/base/support/files/data_root.h"
 #include "muster/base/support/files/file_uses.h"
 #include "muster/engine/support/engine.h"
+#include "muster/engine/support/kernel_access.h"
 #include "muster/kernels/files/file_ops.h"
 #include "muster/kernels/files/file_stream.h"
 #include "muster/kernels/internal/file_origins.h"
-#include "muster/kernels/state/handles.h"
 #include "muster/kernels/state/table.h"
+#include "muster/kernels/support/handles.h"
 #include "muster/kernels/text/strings.h"
 
 namespace muster::internal {
@@ -23,8 +24,8 @@ namespace fs = std::filesystem;
 
 absl::Status ReadFile(KernelContext& context) {
   MUSTER_ASSIGN_OR_RETURN(const auto path, ReadScalar<std::string>(context.input(0), "filename"));
-  MUSTER_ASSIGN_OR_RETURN(std::string contents, FileStream::ReadWhole(context.run(), path));
-  RememberFile(context.run(), path, contents);
+  MUSTER_ASSIGN_OR_RETURN(std::string contents, FileStream::ReadWhole(RunOf(context), path));
+  RememberFile(RunOf(context), path, contents);
   return SetResult(context, Tensor::Scalar(std::move(contents)));
 }
 
@@ -85,7 +86,7 @@ absl::Status MatchingFiles(KernelContext& context) {
   }
   std::vector<std::string> names;
   for (const std::string& pattern : patterns.values<std::string>())
-    MUSTER_RETURN_IF_ERROR(Match(context.run(), pattern, names));
+    MUSTER_RETURN_IF_ERROR(Match(RunOf(context), pattern, names));
   std::ranges::sort(names);
   return SetResult(context, StringVector(std::move(names)));
 }
@@ -153,7 +154,7 @@ struct Vocabulary {
     MUSTER_ASSIGN_OR_RETURN(LookupTable* const table,
                             ObjectOf<LookupTable>(context.input(0), "table"));
     MUSTER_ASSIGN_OR_RETURN(const auto path, ReadScalar<std::string>(context.input(1), "filename"));
-    return Annotate(Fill(context.run(), path, *table), "file ", Quote(path));
+    return Annotate(Fill(RunOf(context), path, *table), "file ", Quote(path));
   }
 
   int64_t key_column;
@@ -179,10 +180,12 @@ absl::StatusOr<Kernel> MakeVocabulary(NodeInfo& node) {
 }  // namespace
 
 void AddWholeFileOps(OpTable& ops) {
-  constexpr OpEffect kStateful = OpEffect::kStateful;
-  ops.Add("ReadFile", "filename -> contents", ReadFile, kStateful);
-  ops.Add("MatchingFiles", "pattern -> filenames", MatchingFiles, kStateful);
-  ops.Add("InitializeTableFromTextFileV2", "table_handle, filename ->", MakeVocabulary, kStateful);
+  ops.Add("ReadFile", "filename -> contents", ReadFile,
+          {.effect = OpEffect::kStateful, .duration = OpDuration::kUnbounded});
+  ops.Add("MatchingFiles", "pattern -> filenames", MatchingFiles,
+          {.effect = OpEffect::kStateful, .duration = OpDuration::kUnbounded});
+  ops.Add("InitializeTableFromTextFileV2", "table_handle, filename ->", MakeVocabulary,
+          {.effect = OpEffect::kStateful, .duration = OpDuration::kUnbounded, .initializes = true});
 }
 
 }  // namespace muster::internal

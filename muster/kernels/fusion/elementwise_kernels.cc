@@ -5,12 +5,13 @@
 #include <utility>
 
 #include "absl/container/fixed_array.h"
+#include "muster/engine/support/kernel_access.h"
+#include "muster/engine/support/variable.h"
 #include "muster/kernels/fusion/elementwise_chain.h"
 #include "muster/kernels/fusion/elementwise_fusion.h"
 #include "muster/kernels/fusion/elementwise_sweep.h"
-#include "muster/kernels/internal/arguments.h"
-#include "muster/kernels/internal/variable.h"
 #include "muster/kernels/math/finite.h"
+#include "muster/kernels/support/arguments.h"
 
 namespace muster::internal {
 namespace {
@@ -23,8 +24,8 @@ absl::StatusOr<Tensor> Delegate(const Kernel& kernel, const KernelContext& conte
   static constexpr std::array<Operand, 2> kInputs = {{{nullptr, 0, true}, {nullptr, 1, true}}};
   static constexpr std::array<int32_t, 1> kOutputs = {2};
   std::array<Tensor, 3> slots = {std::move(first), std::move(second)};
-  KernelContext inner(slots.data(), kInputs, std::span(kOutputs).first(context.num_outputs()),
-                      context.run());
+  KernelContext inner = KernelAccess::MakeContext(
+      slots.data(), kInputs, std::span(kOutputs).first(context.num_outputs()), RunOf(context));
   MUSTER_RETURN_IF_ERROR(kernel(inner));
   return std::move(slots[2]);
 }
@@ -54,7 +55,7 @@ absl::StatusOr<Kernel> MakeChain(NodeInfo& node) {
   return Kernel([chain = std::move(chain)](KernelContext& context) {
     Operands operands(context.num_inputs());
     for (int i = 0; i < context.num_inputs(); ++i) operands[i] = context.TakeInput(i);
-    return SetResult(context, Evaluate(chain, operands, context.run()));
+    return SetResult(context, Evaluate(chain, operands, RunOf(context)));
   });
 }
 
@@ -64,11 +65,11 @@ struct AssignChain {
     Operands all(context.num_inputs());
     for (int i = 1; i < context.num_inputs(); ++i) all[i] = context.TakeInput(i);
     auto* const variable = context.input(0).object<Variable>();
-    if (variable != nullptr && TryUpdate(variable->value, all, context.run())) {
+    if (variable != nullptr && TryUpdate(variable->value, all, RunOf(context))) {
       return absl::OkStatus();
     }
     MUSTER_ASSIGN_OR_RETURN(Tensor result,
-                            Evaluate(value, std::span(all).subspan(1), context.run()));
+                            Evaluate(value, std::span(all).subspan(1), RunOf(context)));
     return Delegate(assign, context, context.TakeInput(0), std::move(result)).status();
   }
 
@@ -152,7 +153,7 @@ void AddElementwiseFusion(OpTable& ops) {
   }
   ops.Add(std::string(kAllFiniteOp), "input, reduction_indices -> output",
           AllFiniteFactory(ops.Find("All")->factory));
-  ops.AddOptimization(FuseElementwise);
+  AddOptimization(ops, FuseElementwise);
 }
 
 }  // namespace muster::internal

@@ -3,12 +3,13 @@
 #include <string>
 #include <utility>
 
+#include "muster/engine/support/kernel_access.h"
+#include "muster/engine/support/variable.h"
 #include "muster/kernels/fusion/network_fusion.h"
-#include "muster/kernels/internal/arguments.h"
-#include "muster/kernels/internal/variable.h"
 #include "muster/kernels/math/elementwise.h"
 #include "muster/kernels/nn/compute_type.h"
 #include "muster/kernels/products/matmul.h"
+#include "muster/kernels/support/arguments.h"
 
 namespace muster::internal {
 namespace {
@@ -54,7 +55,7 @@ class Update {
                                 context.input(1).data<float>(), out.mutable_data<float>());
     const float rate = Rate(context) != nullptr ? Rate(context)->scalar<float>() : 1;
     gemm.epilogue = {subtract_ ? -rate : rate, base.data<float>(), is_row};
-    MUSTER_RETURN_IF_ERROR(Multiply(context.run(), gemm));
+    MUSTER_RETURN_IF_ERROR(Multiply(RunOf(context), gemm));
     return std::move(out);
   }
 
@@ -62,7 +63,7 @@ class Update {
   absl::StatusOr<Tensor> Product(const KernelContext& context) const {
     MUSTER_RETURN_IF_ERROR(MeasureMatMul(context.input(0), context.input(1), options_).status());
     MUSTER_ASSIGN_OR_RETURN(
-        Tensor product, BatchMatMul(context.run(), context.input(0), context.input(1), options_));
+        Tensor product, BatchMatMul(RunOf(context), context.input(0), context.input(1), options_));
     if (Rate(context) == nullptr) return product;
     return Apply(*FindBinaryOp("Mul"), std::move(product), *Rate(context));
   }

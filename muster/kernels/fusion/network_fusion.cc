@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "muster/engine/support/flow_graph.h"
-#include "muster/kernels/fusion/plain_products.h"
 #include "muster/kernels/nn/nn_ops.h"
+#include "muster/kernels/support/plain_products.h"
 
 namespace muster::internal {
 namespace {

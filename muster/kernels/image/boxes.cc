@@ -7,10 +7,11 @@
 #include <optional>
 #include <vector>
 
+#include "muster/engine/support/kernel_access.h"
 #include "muster/kernels/image/image_ops.h"
-#include "muster/kernels/math/cast.h"
 #include "muster/kernels/random/streams.h"
 #include "muster/kernels/sparse/sparse_tensor.h"
+#include "muster/kernels/support/cast.h"
 
 namespace muster::internal {
 namespace {
@@ -87,7 +88,7 @@ struct Cropper {
     MUSTER_ASSIGN_OR_RETURN(Philox stream,
                             context.num_inputs() > 3
                                 ? StreamFromSeed(context.input(3))
-                                : seeds.NextStream(context.run(), /*blocks=*/attempts));
+                                : seeds.NextStream(RunOf(context), /*blocks=*/attempts));
     for (int attempt = 0; attempt < attempts && image.Area() > 0 && areas[0] <= areas[1];
          ++attempt) {
       MUSTER_RETURN_IF_ERROR(context.CheckCancelled());
@@ -197,13 +198,13 @@ absl::Status NonMaxSuppression(KernelContext& context) {
 void AddBoxOps(OpTable& ops) {
   ops.Add("SampleDistortedBoundingBoxV2",
           "image_size, bounding_boxes, min_object_covered -> begin, size, bboxes", MakeCropper,
-          OpEffect::kStateful);
+          OpEffect::kRandom);
   ops.Add("StatelessSampleDistortedBoundingBox",
           "image_size, bounding_boxes, min_object_covered, seed -> begin, size, bboxes",
           MakeCropper);
   ops.Add("NonMaxSuppressionV3",
           "boxes, scores, max_output_size, iou_threshold, score_threshold -> selected_indices",
-          NonMaxSuppression);
+          NonMaxSuppression, {.shape_from_data = true});
 }
 
 }  // namespace muster::internal

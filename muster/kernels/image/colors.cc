@@ -6,8 +6,8 @@
 
 #include "absl/functional/function_ref.h"
 #include "muster/kernels/image/image_ops.h"
-#include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/math/elementwise.h"
+#include "muster/kernels/support/arguments.h"
 
 namespace muster::internal {
 namespace {

@@ -1,8 +1,8 @@
 #include "muster/kernels/image/image_ops.h"
 
-#include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/internal/families.h"
-#include "muster/kernels/math/cast.h"
+#include "muster/kernels/support/arguments.h"
+#include "muster/kernels/support/cast.h"
 
 namespace muster::internal {
 

@@ -2,12 +2,13 @@
 #include <utility>
 #include <vector>
 
+#include "muster/engine/support/kernel_access.h"
 #include "muster/engine/support/run_context.h"
 #include "muster/kernels/array/sizes.h"
 #include "muster/kernels/image/image_ops.h"
-#include "muster/kernels/internal/arguments.h"
-#include "muster/kernels/internal/elements.h"
 #include "muster/kernels/nn/window_placement.h"
+#include "muster/kernels/support/arguments.h"
+#include "muster/kernels/support/elements.h"
 
 namespace muster::internal {
 namespace {
@@ -27,7 +28,7 @@ struct Patches {
     MUSTER_ASSIGN_OR_RETURN(const int64_t depth, MultiplySizes(rows.taps * columns.taps, channels));
     MUSTER_ASSIGN_OR_RETURN(Tensor out, Tensor::Zeros(images.dtype(), window.OutputShape(depth)));
     for (int64_t image = 0; image < window.batch && out.size() > 0; ++image) {
-      window.ForEach(image, context.run().cancel, [&](int64_t patch, const Taps& taps) {
+      window.ForEach(image, RunOf(context).cancel, [&](int64_t patch, const Taps& taps) {
         taps.ForEach([&](int64_t pixel, int64_t tap) {
           CopyElements(images, pixel * channels, channels, out, patch * depth + tap * channels);
         });

@@ -1,17 +1,18 @@
 // Ops that need to know where each window of a max pooling has its largest value.
 #include <utility>
 
+#include "muster/engine/support/kernel_access.h"
 #include "muster/engine/support/run_context.h"
 #include "muster/kernels/array/gather.h"
 #include "muster/kernels/array/scatter.h"
 #include "muster/kernels/array/sizes.h"
 #include "muster/kernels/array/with_attr.h"
 #include "muster/kernels/image/image_ops.h"
-#include "muster/kernels/math/cast.h"
 #include "muster/kernels/nn/window.h"
 #include "muster/kernels/nn/window_placement.h"
 #include "muster/kernels/reductions/positions.h"
 #include "muster/kernels/sparse/sparse_tensor.h"
+#include "muster/kernels/support/cast.h"
 
 namespace muster::internal {
 namespace {
@@ -26,7 +27,7 @@ struct Pooling {
                             Tensor::Allocate(DType::kInt64, w.OutputShape(w.channels)));
     const double* const x = images.data<double>();
     for (int64_t image = 0; image < w.batch; ++image) {
-      w.ForEach(image, context.run().cancel, [&](int64_t output, const Taps& taps) {
+      w.ForEach(image, RunOf(context).cancel, [&](int64_t output, const Taps& taps) {
         for (int64_t c = 0; c < w.channels; ++c) {
           int64_t best = taps.first_pixel * w.channels + c;
           taps.ForEach([&](int64_t pixel, int64_t /*tap*/) {

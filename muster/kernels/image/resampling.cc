@@ -11,8 +11,8 @@
 
 #include "muster/kernels/array/sizes.h"
 #include "muster/kernels/image/image_ops.h"
-#include "muster/kernels/internal/arguments.h"
-#include "muster/kernels/math/cast.h"
+#include "muster/kernels/support/arguments.h"
+#include "muster/kernels/support/cast.h"
 
 namespace muster::internal {
 namespace {
@@ -221,11 +221,13 @@ absl::StatusOr<Kernel> MakeScaleAndTranslate(NodeInfo& node) {
 }  // namespace
 
 void AddResamplingOps(OpTable& ops) {
-  ops.Add("ResizeArea", "images, size -> resized_images", MakeResize);
-  ops.Add("ResizeBicubic", "images, size -> resized_images", MakeResize);
-  ops.Add("ResizeBicubicGrad", "grads, original_image -> output", MakeResize);
+  ops.Add("ResizeArea", "images, size -> resized_images", MakeResize,
+          {.shape_inputs = {1}, .expands = true});
+  ops.Add("ResizeBicubic", "images, size -> resized_images", MakeResize,
+          {.shape_inputs = {1}, .expands = true});
+  ops.Add("ResizeBicubicGrad", "grads, original_image -> output", MakeResize, {.expands = true});
   ops.Add("ScaleAndTranslate", "images, size, scale, translation -> resized_images",
-          MakeScaleAndTranslate);
+          MakeScaleAndTranslate, {.shape_inputs = {1}, .expands = true});
   ops.Add("ScaleAndTranslateGrad", "grads, original_image, scale, translation -> output",
           MakeScaleAndTranslate);
 }

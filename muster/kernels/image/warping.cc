@@ -7,8 +7,8 @@
 
 #include "muster/kernels/array/sizes.h"
 #include "muster/kernels/image/image_ops.h"
-#include "muster/kernels/internal/arguments.h"
-#include "muster/kernels/math/cast.h"
+#include "muster/kernels/support/arguments.h"
+#include "muster/kernels/support/cast.h"
 
 namespace muster::internal {
 namespace {
@@ -299,11 +299,14 @@ absl::StatusOr<Kernel> MakeCropAndResize(NodeInfo& node) {
 
 void AddWarpingOps(OpTable& ops) {
   ops.Add("ImageProjectiveTransformV3",
-          "images, transforms, output_shape, fill_value -> transformed_images", MakeProjection);
-  ops.Add("CropAndResize", "image, boxes, box_ind, crop_size -> crops", MakeCropAndResize);
+          "images, transforms, output_shape, fill_value -> transformed_images", MakeProjection,
+          {.shape_inputs = {2}, .expands = true});
+  ops.Add("CropAndResize", "image, boxes, box_ind, crop_size -> crops", MakeCropAndResize,
+          {.shape_inputs = {3}, .expands = true});
   ops.Add("CropAndResizeGradImage", "grads, boxes, box_ind, image_size -> output",
-          MakeCropAndResize);
-  ops.Add("CropAndResizeGradBoxes", "grads, image, boxes, box_ind -> output", CropGradientOfBoxes);
+          MakeCropAndResize, {.shape_inputs = {3}, .expands = true});
+  ops.Add("CropAndResizeGradBoxes", "grads, image, boxes, box_ind -> output", CropGradientOfBoxes,
+          {.expands = true});
 }
 
 }  // namespace muster::internal

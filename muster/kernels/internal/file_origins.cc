@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "muster/base/digest.h"
+#include "muster/engine/support/kernel_access.h"
 #include "muster/engine/support/run_context.h"
 
 namespace muster::internal {
@@ -27,7 +28,7 @@ struct RecentFiles final : Object {
 
 absl::Status AnnotateWithFile(const absl::Status& error, const KernelContext& context) {
   const Tensor& contents = context.input(0);
-  const auto recent = context.run().own_resources.Find<RecentFiles>(kResourceName);
+  const auto recent = RunOf(context).own_resources.Find<RecentFiles>(kResourceName);
   if (recent == nullptr || contents.dtype() != DType::kString || contents.rank() != 0) return error;
   const Digest digest = Digest::Of(contents.scalar<std::string>(), HashFunction::kXxh3);
   const auto file = std::ranges::find(recent->files, digest, &RecentFiles::File::digest);

@@ -15,8 +15,8 @@
 #include "muster/kernels/internal/broadcast.h"
 #include "muster/kernels/linalg/factorizations.h"
 #include "muster/kernels/linalg/linalg_ops.h"
-#include "muster/kernels/math/cast.h"
 #include "muster/kernels/math/scalar_ops.h"
+#include "muster/kernels/support/cast.h"
 
 namespace muster::internal {
 namespace {

@@ -5,8 +5,8 @@
 
 #include "muster/kernels/array/sizes.h"
 #include "muster/kernels/array/strided_copy.h"
-#include "muster/kernels/internal/elements.h"
 #include "muster/kernels/linalg/linalg_ops.h"
+#include "muster/kernels/support/elements.h"
 
 namespace muster::internal {
 namespace {
@@ -186,9 +186,9 @@ void AddDiagonalOps(OpTable& ops) {
   ops.Add("Diag", "diagonal -> output", Diag);
   ops.Add("DiagPart", "input -> diagonal", DiagPart);
   ops.Add("MatrixDiagV3", "diagonal, k, num_rows, num_cols, padding_value -> output",
-          OnBand(MatrixDiag, /*k_input=*/1));
+          OnBand(MatrixDiag, /*k_input=*/1), {.shape_inputs = {1, 2, 3}, .expands = true});
   ops.Add("MatrixDiagPartV3", "input, k, padding_value -> diagonal",
-          OnBand(MatrixDiagPart, /*k_input=*/1));
+          OnBand(MatrixDiagPart, /*k_input=*/1), {.shape_inputs = {1}});
   ops.Add("MatrixSetDiagV3", "input, diagonal, k -> output", OnBand(MatrixSetDiag, /*k_input=*/2));
   ops.Add("MatrixBandPart", "input, num_lower, num_upper -> band", MatrixBandPart);
 }

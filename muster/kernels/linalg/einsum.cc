@@ -7,12 +7,13 @@
 #include <vector>
 
 #include "absl/strings/str_split.h"
+#include "muster/engine/support/kernel_access.h"
 #include "muster/kernels/array/sizes.h"
 #include "muster/kernels/array/strided_copy.h"
 #include "muster/kernels/linalg/linalg_ops.h"
-#include "muster/kernels/math/cast.h"
 #include "muster/kernels/products/matmul.h"
 #include "muster/kernels/reductions/reducer.h"
+#include "muster/kernels/support/cast.h"
 
 namespace muster::internal {
 namespace {
@@ -188,7 +189,7 @@ absl::Status Einsum(KernelContext& context, const Equation& equation) {
   MUSTER_RETURN_IF_ERROR(ExpectOneSizePerLetter(std::span(terms).first(context.num_inputs())));
   const Labels output = equation.output.Expand(broadcast_rank);
   if (context.num_inputs() == 2) {
-    MUSTER_ASSIGN_OR_RETURN(terms[0], Contract(context.run(), terms[0], terms[1], output));
+    MUSTER_ASSIGN_OR_RETURN(terms[0], Contract(RunOf(context), terms[0], terms[1], output));
   }
   return SetResult(context, Arrange(terms[0], output));
 }

@@ -9,7 +9,7 @@
 #include "muster/kernels/array/strided_copy.h"
 #include "muster/kernels/linalg/fourier_transform.h"
 #include "muster/kernels/linalg/linalg_ops.h"
-#include "muster/kernels/math/cast.h"
+#include "muster/kernels/support/cast.h"
 
 namespace muster::internal {
 namespace {
@@ -127,9 +127,11 @@ void AddFourierOps(OpTable& ops) {
     ops.Add("I" + name, "input -> output",
             [axes](KernelContext& c) { return ComplexTransform(c, Direction::kInverse, axes); });
     ops.Add("R" + name, "input, fft_length -> output",
-            [axes](KernelContext& c) { return RealForward(c, axes); });
+            [axes](KernelContext& c) { return RealForward(c, axes); },
+            {.shape_inputs = {1}, .expands = true});
     ops.Add("IR" + name, "input, fft_length -> output",
-            [axes](KernelContext& c) { return RealInverse(c, axes); });
+            [axes](KernelContext& c) { return RealInverse(c, axes); },
+            {.shape_inputs = {1}, .expands = true});
   }
 }
 

@@ -1,4 +1,4 @@
-#include "muster/kernels/math/cast.h"
+#include "muster/kernels/support/cast.h"
 
 #include <algorithm>
 #include <cmath>
@@ -6,9 +6,9 @@
 #include <limits>
 #include <utility>
 
-#include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/math/math_ops.h"
 #include "muster/kernels/math/row_loops.h"
+#include "muster/kernels/support/arguments.h"
 
 namespace muster::internal {
 namespace {
@@ -166,7 +166,7 @@ absl::StatusOr<Tensor> Cast(Tensor x, DType to) {
 }
 
 void AddCastOps(OpTable& ops) {
-  ops.Add("Cast", "x -> y", MakeCast);
+  ops.Add("Cast", "x -> y", MakeCast, {.duration = OpDuration::kBrief, .elementwise = true});
   ops.Add("Bitcast", "input -> output", [](NodeInfo& node) -> Kernel {
     return [to = node.Get<DType>("type")](KernelContext& context) {
       return SetResult(context, Bitcast(context.input(0), to));

@@ -3,11 +3,11 @@
 #include <utility>
 
 #include "muster/kernels/array/gather.h"
-#include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/internal/broadcast.h"
 #include "muster/kernels/math/elementwise.h"
 #include "muster/kernels/math/math_ops.h"
-#include "muster/kernels/variants/variants.h"
+#include "muster/kernels/support/arguments.h"
+#include "muster/kernels/support/variants.h"
 
 namespace muster::internal {
 namespace {
@@ -120,8 +120,9 @@ Kernel MakeEquality(NodeInfo& node) {
 }  // namespace
 
 void AddCompoundOps(OpTable& ops) {
-  ops.Add("AddN", "inputs* -> sum", AddN);
-  ops.Add("ClipByValue", "t, clip_value_min, clip_value_max -> output", ClipByValue);
+  ops.Add("AddN", "inputs* -> sum", AddN, {.elementwise = true});
+  ops.Add("ClipByValue", "t, clip_value_min, clip_value_max -> output", ClipByValue,
+          {.elementwise = true});
   ops.Add("Cross", "a, b -> product", Cross);
   // The elementwise table has added these two, with kernels that read no attribute.
   for (const char* const name : {"Equal", "NotEqual"}) {

@@ -2,11 +2,11 @@
 
 #include <utility>
 
-#include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/internal/broadcast.h"
 #include "muster/kernels/math/broadcast_rows.h"
 #include "muster/kernels/math/elementwise_table.h"
 #include "muster/kernels/math/math_ops.h"
+#include "muster/kernels/support/arguments.h"
 
 namespace muster::internal {
 namespace {
@@ -151,21 +151,25 @@ BinaryOp& ElementwiseTable::Binary(std::string_view name, std::string_view signa
 
 void AddElementwiseOps(OpTable& ops) {
   for (const auto& [name, op] : Table().unary) {
-    ops.Add(std::string(name), op.signature, [op = &op](KernelContext& context) {
-      Tensor x = context.TakeInput(0);
-      MUSTER_RETURN_IF_ERROR(Update(*op, x));
-      context.SetOutput(0, std::move(x));
-      return absl::OkStatus();
-    });
+    ops.Add(std::string(name), op.signature,
+            [op = &op](KernelContext& context) {
+              Tensor x = context.TakeInput(0);
+              MUSTER_RETURN_IF_ERROR(Update(*op, x));
+              context.SetOutput(0, std::move(x));
+              return absl::OkStatus();
+            },
+            {.duration = OpDuration::kBrief, .elementwise = true});
   }
   for (const auto& [name, op] : Table().binary) {
-    ops.Add(std::string(name), op.signature, [op = &op](KernelContext& context) {
-      Tensor x = context.TakeInput(0);
-      Tensor y = context.TakeInput(1);
-      MUSTER_RETURN_IF_ERROR(Update(*op, x, y));
-      context.SetOutput(0, std::move(x));
-      return absl::OkStatus();
-    });
+    ops.Add(std::string(name), op.signature,
+            [op = &op](KernelContext& context) {
+              Tensor x = context.TakeInput(0);
+              Tensor y = context.TakeInput(1);
+              MUSTER_RETURN_IF_ERROR(Update(*op, x, y));
+              context.SetOutput(0, std::move(x));
+              return absl::OkStatus();
+            },
+            {.duration = OpDuration::kBrief, .elementwise = true});
   }
 }
 

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "muster/base/status.h"
-#include "muster/kernels/math/cast.h"
+#include "muster/kernels/support/cast.h"
 #include "muster/values/tensor.h"
 
 namespace muster::internal {

@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "muster/kernels/array/with_attr.h"
-#include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/math/math_ops.h"
 #include "muster/kernels/reductions/reducer.h"
+#include "muster/kernels/support/arguments.h"
 #include "muster/values/support/dispatch.h"
 
 namespace muster::internal {

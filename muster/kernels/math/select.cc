@@ -4,11 +4,11 @@
 #include <string>
 #include <utility>
 
-#include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/internal/broadcast.h"
-#include "muster/kernels/internal/elements.h"
 #include "muster/kernels/math/math_ops.h"
 #include "muster/kernels/math/vector_width.h"
+#include "muster/kernels/support/arguments.h"
+#include "muster/kernels/support/elements.h"
 
 namespace muster::internal {
 namespace {
@@ -121,7 +121,8 @@ absl::Status SelectV1(KernelContext& context) {
 void AddSelectOps(OpTable& ops) {
   ops.Add("Select", "condition, t, e -> output", SelectV1);
   ops.Add("SelectV2", "condition, t, e -> output",
-          [](KernelContext& context) { return Select(context, context.input(0).shape()); });
+          [](KernelContext& context) { return Select(context, context.input(0).shape()); },
+          {.duration = OpDuration::kBrief, .elementwise = true});
 }
 
 }  // namespace muster::internal

@@ -5,11 +5,11 @@
 
 #include <unsupported/Eigen/SpecialFunctions>
 
-#include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/math/elementwise_table.h"
 #include "muster/kernels/math/float_rows.h"
 #include "muster/kernels/math/math_ops.h"
 #include "muster/kernels/math/row_loops.h"
+#include "muster/kernels/support/arguments.h"
 
 namespace muster::internal {
 namespace {
@@ -69,7 +69,7 @@ absl::Status Betainc(KernelContext& context) {
 
 }  // namespace
 
-void AddBetaOp(OpTable& ops) { ops.Add("Betainc", "a, b, x -> z", Betainc); }
+void AddBetaOp(OpTable& ops) { ops.Add("Betainc", "a, b, x -> z", Betainc, {.elementwise = true}); }
 
 void DefineSpecialFunctions(ElementwiseTable& table) {
   DefineBessel(table);

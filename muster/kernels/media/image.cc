@@ -5,9 +5,9 @@
 #include <string>
 
 #include "muster/kernels/array/pad.h"
-#include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/internal/file_origins.h"
 #include "muster/kernels/media/media_ops.h"
+#include "muster/kernels/support/arguments.h"
 
 namespace muster::internal {
 namespace {
@@ -169,9 +169,11 @@ absl::Status CheckImageSize(int64_t height, int64_t width, int channels) {
 void AddImageDecodingOps(OpTable& ops) {
   for (const char* const name :
        {"DecodeJpeg", "DecodePng", "DecodeGif", "DecodeBmp", "DecodeImage"}) {
-    ops.Add(name, "contents -> image", MakeImageDecoder);
+    ops.Add(name, "contents -> image", MakeImageDecoder,
+            {.shape_from_data = true, .expands = true});
   }
-  ops.Add("DecodeAndCropJpeg", "contents, crop_window -> image", MakeImageDecoder);
+  ops.Add("DecodeAndCropJpeg", "contents, crop_window -> image", MakeImageDecoder,
+          {.shape_from_data = true, .expands = true});
   ops.Add("ExtractJpegShape", "contents -> image_shape", MakeExtractJpegShape);
   ops.Add("EncodeJpegVariableQuality", "images, quality -> contents", EncodeWithQuality);
 }

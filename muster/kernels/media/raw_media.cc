@@ -3,10 +3,10 @@
 #include <cstring>
 #include <string_view>
 
-#include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/internal/file_origins.h"
 #include "muster/kernels/media/image.h"
 #include "muster/kernels/media/media_ops.h"
+#include "muster/kernels/support/arguments.h"
 
 namespace muster::internal {
 namespace {
@@ -103,12 +103,15 @@ absl::StatusOr<Tensor> DecodeBmp(std::string_view bytes, int channels) {
 }
 
 void AddSoundOps(OpTable& ops) {
-  ops.Add("DecodeWav", "contents -> audio, sample_rate", [](NodeInfo& node) -> Kernel {
-    return NamingTheFile([samples = node.Get("desired_samples", -1),
-                          channels = node.Get("desired_channels", -1)](KernelContext& context) {
-      return DecodeWav(context, samples, channels);
-    });
-  });
+  ops.Add(
+      "DecodeWav", "contents -> audio, sample_rate",
+      [](NodeInfo& node) -> Kernel {
+        return NamingTheFile([samples = node.Get("desired_samples", -1),
+                              channels = node.Get("desired_channels", -1)](KernelContext& context) {
+          return DecodeWav(context, samples, channels);
+        });
+      },
+      {.shape_from_data = true, .expands = true});
 }
 
 }  // namespace muster::internal

@@ -5,11 +5,11 @@
 #include <string>
 #include <utility>
 
-#include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/math/float_math.h"
 #include "muster/kernels/nn/compute_type.h"
 #include "muster/kernels/nn/nn_ops.h"
 #include "muster/kernels/products/overwritten.h"
+#include "muster/kernels/support/arguments.h"
 
 namespace muster::internal {
 namespace {
@@ -85,25 +85,32 @@ void AddGradientOps(OpTable& ops) {
   constexpr std::string_view kOfOutput = "gradients, outputs -> backprops";
   ops.Add("ReluGrad", kOfInput,
           GradientOp(Arithmetic::kOrdered, kOrderedTypes,
-                     []<typename T>(T dy, T x) { return Gate(dy, x > 0); }));
+                     []<typename T>(T dy, T x) { return Gate(dy, x > 0); }),
+          {.elementwise = true});
   ops.Add("Relu6Grad", kOfInput,
           GradientOp(Arithmetic::kOrdered, kOrderedTypes,
-                     []<typename T>(T dy, T x) { return Gate(Gate(dy, x > 0), x < 6); }));
-  ops.Add("LeakyReluGrad", kOfInput, [](NodeInfo& node) {
-    return FloatGradientOp([alpha = node.Get("alpha", kDefaultAlpha)]<typename T>(T dy, T x) {
-      return Choose(x > 0, dy, dy * alpha);
-    });
-  });
+                     []<typename T>(T dy, T x) { return Gate(Gate(dy, x > 0), x < 6); }),
+          {.elementwise = true});
+  ops.Add("LeakyReluGrad", kOfInput,
+          [](NodeInfo& node) {
+            return FloatGradientOp([alpha = node.Get("alpha", kDefaultAlpha)]<typename T>(
+                                       T dy, T x) { return Choose(x > 0, dy, dy * alpha); });
+          },
+          {.elementwise = true});
   ops.Add("EluGrad", kOfOutput,
-          FloatGradientOp([]<typename T>(T dy, T y) { return Choose(y < 0, (y + 1) * dy, dy); }));
+          FloatGradientOp([]<typename T>(T dy, T y) { return Choose(y < 0, (y + 1) * dy, dy); }),
+          {.elementwise = true});
   ops.Add("SeluGrad", kOfOutput, FloatGradientOp([]<typename T>(T dy, T y) {
             return dy * Choose(y < 0, y + T(kSeluLimit), T(kSeluScale));
-          }));
+          }),
+          {.elementwise = true});
   ops.Add("SoftplusGrad", kOfInput,
-          FloatGradientOp([]<typename T>(T dy, T x) { return dy / (Exp(-x) + 1); }));
+          FloatGradientOp([]<typename T>(T dy, T x) { return dy / (Exp(-x) + 1); }),
+          {.elementwise = true});
   ops.Add("SoftsignGrad", kOfInput, FloatGradientOp([]<typename T>(T dy, T x) {
             return dy / ((std::abs(x) + 1) * (std::abs(x) + 1));
-          }));
+          }),
+          {.elementwise = true});
 }
 
 }  // namespace
@@ -147,12 +154,12 @@ Activation FindActivation(std::string_view op, float alpha) {
 void AddActivationOps(OpTable& ops) {
   constexpr std::string_view kSignature = "features -> activations";
   for (const char* name : {"Relu", "Relu6"}) {
-    ops.Add(name, kSignature, ActivationOp(Arithmetic::kOrdered));
+    ops.Add(name, kSignature, ActivationOp(Arithmetic::kOrdered), {.elementwise = true});
   }
   for (const char* name : {"LeakyRelu", "Elu", "Selu", "Softplus", "Softsign"}) {
-    ops.Add(name, kSignature, ActivationOp(Arithmetic::kFloats));
+    ops.Add(name, kSignature, ActivationOp(Arithmetic::kFloats), {.elementwise = true});
   }
-  ops.Add("Sigmoid", "x -> y", ActivationOp(Arithmetic::kFractions));
+  ops.Add("Sigmoid", "x -> y", ActivationOp(Arithmetic::kFractions), {.elementwise = true});
   AddGradientOps(ops);
 }
 

@@ -1,10 +1,10 @@
 #include <utility>
 #include <vector>
 
-#include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/nn/channels.h"
 #include "muster/kernels/nn/nn_ops.h"
 #include "muster/kernels/products/overwritten.h"
+#include "muster/kernels/support/arguments.h"
 
 namespace muster::internal {
 namespace {

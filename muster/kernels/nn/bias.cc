@@ -1,9 +1,9 @@
 #include <utility>
 
-#include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/nn/channels.h"
 #include "muster/kernels/nn/nn_ops.h"
 #include "muster/kernels/products/overwritten.h"
+#include "muster/kernels/support/arguments.h"
 
 namespace muster::internal {
 namespace {

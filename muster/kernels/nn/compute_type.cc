@@ -3,8 +3,9 @@
 #include <numeric>
 #include <utility>
 
-#include "muster/kernels/internal/arguments.h"
-#include "muster/kernels/math/cast.h"
+#include "muster/engine/support/kernel_access.h"
+#include "muster/kernels/support/arguments.h"
+#include "muster/kernels/support/cast.h"
 
 namespace muster::internal {
 namespace {
@@ -23,7 +24,8 @@ absl::Status RunWidened(KernelContext& context, const Kernel& kernel, std::span<
   }
   std::vector<int32_t> results(context.num_outputs());
   std::iota(results.begin(), results.end(), context.num_inputs());
-  KernelContext widened(slots.data(), operands, results, context.run());
+  KernelContext widened =
+      KernelAccess::MakeContext(slots.data(), operands, results, RunOf(context));
   MUSTER_RETURN_IF_ERROR(kernel(widened));
   for (int i = 0; i < context.num_outputs(); ++i) {
     Tensor& result = slots[results[i]];

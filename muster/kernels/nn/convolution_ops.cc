@@ -2,12 +2,13 @@
 #include <utility>
 #include <vector>
 
-#include "muster/kernels/internal/arguments.h"
+#include "muster/engine/support/kernel_access.h"
 #include "muster/kernels/nn/compute_type.h"
 #include "muster/kernels/nn/convolution.h"
 #include "muster/kernels/nn/nn_ops.h"
 #include "muster/kernels/nn/padding_products.h"
 #include "muster/kernels/products/fused_tail.h"
+#include "muster/kernels/support/arguments.h"
 
 namespace muster::internal {
 namespace {
@@ -70,17 +71,17 @@ absl::Status Forward(KernelContext& context, const ConvolutionOptions& options,
   if (y.size() == 0) return SetResult(context, std::move(y));
   if (options.depthwise) {
     MUSTER_RETURN_IF_ERROR(Dispatch(kWideFloats, x.dtype(), [&]<typename T>() {
-      return DepthwiseKernels<T>::Forward(context.run(), c, x.data<T>(), filter.data<T>(),
+      return DepthwiseKernels<T>::Forward(RunOf(context), c, x.data<T>(), filter.data<T>(),
                                           y.mutable_data<T>());
     }));
   } else {
     MUSTER_RETURN_IF_ERROR(Dispatch(kConvolutionTypes, x.dtype(), [&]<typename T>() {
-      return ConvolutionKernels<T>::Forward(context.run(), c, x.data<T>(), filter.data<T>(),
+      return ConvolutionKernels<T>::Forward(RunOf(context), c, x.data<T>(), filter.data<T>(),
                                             tail.MakeEpilogue<T>(context), y.mutable_data<T>());
     }));
   }
   if (options.multiplies_padding) {
-    MUSTER_RETURN_IF_ERROR(AddPaddingProducts(context.run(), c, filter, TermPart::kOutput, y));
+    MUSTER_RETURN_IF_ERROR(AddPaddingProducts(RunOf(context), c, filter, TermPart::kOutput, y));
   }
   return tail.Finish(context, std::move(y));
 }
@@ -111,7 +112,7 @@ absl::Status Backward(KernelContext& context, const ConvolutionOptions& options,
   MUSTER_ASSIGN_OR_RETURN(Tensor out, Tensor::Allocate(dy.dtype(), std::move(shape)));
   const auto run = [&]<template <typename> class Kernels, typename T>(Kernels<T> /*kernels*/) {
     const auto kernel = of_input ? Kernels<T>::InputGradient : Kernels<T>::FilterGradient;
-    return kernel(context.run(), c, other.data<T>(), dy.data<T>(), out.mutable_data<T>());
+    return kernel(RunOf(context), c, other.data<T>(), dy.data<T>(), out.mutable_data<T>());
   };
   MUSTER_RETURN_IF_ERROR(options.depthwise
                              ? Dispatch(kWideFloats, dy.dtype(),
@@ -120,7 +121,7 @@ absl::Status Backward(KernelContext& context, const ConvolutionOptions& options,
                                  return run(ConvolutionKernels<T>());
                                }));
   if (options.multiplies_padding && options.depthwise) {
-    MUSTER_RETURN_IF_ERROR(AddPaddingProducts(context.run(), c, of_input ? other : dy,
+    MUSTER_RETURN_IF_ERROR(AddPaddingProducts(RunOf(context), c, of_input ? other : dy,
                                               of_input ? TermPart::kInput : TermPart::kTap, out));
   }
   return SetResult(context, std::move(out));
@@ -154,9 +155,9 @@ void AddConvolutionOps(OpTable& ops) {
   for (const std::string name : {"Conv2D", "DepthwiseConv2dNative"}) {
     ops.Add(name, "input, filter -> output", MakeForward);
     ops.Add(name + "BackpropInput", "input_sizes, filter, out_backprop -> output",
-            MakeInputGradient);
+            MakeInputGradient, {.shape_inputs = {0}});
     ops.Add(name + "BackpropFilter", "input, filter_sizes, out_backprop -> output",
-            MakeFilterGradient);
+            MakeFilterGradient, {.shape_inputs = {1}});
   }
   ops.Add("_FusedConv2D", "input, filter, args* -> output", MakeForward);
 }

@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "muster/kernels/array/sizes.h"
-#include "muster/kernels/math/cast.h"
 #include "muster/kernels/nn/nn_ops.h"
 #include "muster/kernels/sparse/sparse_tensor.h"
+#include "muster/kernels/support/cast.h"
 
 namespace muster::internal {
 namespace {
@@ -223,7 +223,7 @@ void AddCtcOps(OpTable& ops) {
   ops.Add("CTCGreedyDecoder",
           "inputs, sequence_length -> decoded_indices, decoded_values, decoded_shape, "
           "log_probability",
-          MakeGreedyDecoder);
+          MakeGreedyDecoder, {.shape_from_data = true});
 }
 
 }  // namespace muster::internal

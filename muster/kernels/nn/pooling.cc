@@ -5,13 +5,14 @@
 #include <utility>
 #include <vector>
 
-#include "muster/kernels/internal/arguments.h"
+#include "muster/engine/support/kernel_access.h"
 #include "muster/kernels/math/scalar_ops.h"
 #include "muster/kernels/nn/compute_type.h"
 #include "muster/kernels/nn/nn_ops.h"
 #include "muster/kernels/nn/window.h"
 #include "muster/kernels/products/overwritten.h"
 #include "muster/kernels/products/product.h"
+#include "muster/kernels/support/arguments.h"
 
 namespace muster::internal {
 namespace {
@@ -137,8 +138,8 @@ absl::Status PoolImages(KernelContext& context, const Window& w, Tensor& out,
   if (out.size() > 0) {
     constexpr double kOperationsOfTap = 40;  // The multiply-adds that a product does in as long.
     const double operations = kOperationsOfTap * w.CountTaps() * static_cast<double>(w.channels);
-    MUSTER_RETURN_IF_ERROR(ForEachTile(context.run(), w.batch, operations, [&](int64_t index) {
-      pool_image({w, index, context.run().cancel});
+    MUSTER_RETURN_IF_ERROR(ForEachTile(RunOf(context), w.batch, operations, [&](int64_t index) {
+      pool_image({w, index, RunOf(context).cancel});
     }));
   }
   context.SetOutput(0, std::move(out));
@@ -283,7 +284,8 @@ KernelFactory GivenWindow(PoolingKernel run, std::vector<int> values) {
 
 void AddPoolingOps(OpTable& ops) {
   ops.Add("MaxPool", "input -> output", FixedWindow(MaxPool, Arithmetic::kOrdered, {0}));
-  ops.Add("MaxPoolV2", "input, ksize, strides -> output", GivenWindow(MaxPool, {0}));
+  ops.Add("MaxPoolV2", "input, ksize, strides -> output", GivenWindow(MaxPool, {0}),
+          {.shape_inputs = {1, 2}});
   ops.Add("MaxPoolGrad", "orig_input, orig_output, grad -> output",
           FixedWindow(MaxPoolGrad<false>, Arithmetic::kOrdered, {0, 1, 2}));
   ops.Add("MaxPoolGradV2", "orig_input, orig_output, grad, ksize, strides -> output",
@@ -292,7 +294,7 @@ void AddPoolingOps(OpTable& ops) {
           FixedWindow(MaxPoolGrad<true>, Arithmetic::kOrdered, {0, 1, 2}));
   ops.Add("AvgPool", "value -> output", FixedWindow(AvgPool, Arithmetic::kFloats, {0}));
   ops.Add("AvgPoolGrad", "orig_input_shape, grad -> output",
-          FixedWindow(AvgPoolGrad, Arithmetic::kFloats, {1}));
+          FixedWindow(AvgPoolGrad, Arithmetic::kFloats, {1}), {.shape_inputs = {0}});
 }
 
 }  // namespace muster::internal

@@ -4,10 +4,10 @@
 #include <utility>
 #include <vector>
 
-#include "muster/kernels/internal/arguments.h"
-#include "muster/kernels/math/cast.h"
 #include "muster/kernels/nn/compute_type.h"
 #include "muster/kernels/nn/nn_ops.h"
+#include "muster/kernels/support/arguments.h"
+#include "muster/kernels/support/cast.h"
 
 namespace muster::internal {
 namespace {
@@ -174,10 +174,14 @@ KernelFactory WithOptions(absl::Status (*run)(KernelContext&, const ResizeOption
 }  // namespace
 
 void AddResizeOps(OpTable& ops) {
-  ops.Add("ResizeBilinear", "images, size -> resized_images", WithOptions(Bilinear, true));
-  ops.Add("ResizeBilinearGrad", "grads, original_image -> output", WithOptions(BilinearGrad, true));
-  ops.Add("ResizeNearestNeighbor", "images, size -> resized_images", WithOptions(Nearest, false));
-  ops.Add("ResizeNearestNeighborGrad", "grads, size -> output", WithOptions(NearestGrad, false));
+  ops.Add("ResizeBilinear", "images, size -> resized_images", WithOptions(Bilinear, true),
+          {.shape_inputs = {1}, .expands = true});
+  ops.Add("ResizeBilinearGrad", "grads, original_image -> output", WithOptions(BilinearGrad, true),
+          {.expands = true});
+  ops.Add("ResizeNearestNeighbor", "images, size -> resized_images", WithOptions(Nearest, false),
+          {.shape_inputs = {1}, .expands = true});
+  ops.Add("ResizeNearestNeighborGrad", "grads, size -> output", WithOptions(NearestGrad, false),
+          {.shape_inputs = {1}, .expands = true});
 }
 
 }  // namespace muster::internal

@@ -3,9 +3,9 @@
 #include <cmath>
 #include <utility>
 
-#include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/nn/compute_type.h"
 #include "muster/kernels/nn/nn_ops.h"
+#include "muster/kernels/support/arguments.h"
 
 namespace muster::internal {
 namespace {

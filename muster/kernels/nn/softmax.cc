@@ -3,13 +3,13 @@
 #include <utility>
 #include <vector>
 
-#include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/internal/broadcast.h"
-#include "muster/kernels/math/cast.h"
 #include "muster/kernels/math/float_rows.h"
 #include "muster/kernels/nn/channels.h"
 #include "muster/kernels/nn/nn_ops.h"
 #include "muster/kernels/products/overwritten.h"
+#include "muster/kernels/support/arguments.h"
+#include "muster/kernels/support/cast.h"
 
 namespace muster::internal {
 namespace {

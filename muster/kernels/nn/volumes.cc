@@ -6,12 +6,13 @@
 #include <utility>
 #include <vector>
 
+#include "muster/engine/support/kernel_access.h"
 #include "muster/kernels/array/strided_copy.h"
-#include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/nn/compute_type.h"
 #include "muster/kernels/nn/convolution.h"
 #include "muster/kernels/nn/nn_ops.h"
 #include "muster/kernels/nn/window_placement.h"
+#include "muster/kernels/support/arguments.h"
 
 namespace muster::internal {
 namespace {
@@ -43,7 +44,7 @@ struct Volume {
     const int64_t pixels = plane.rows.output * plane.columns.output;
     const int64_t channels = plane.channels;
     ForEachPlane([&](int64_t out, int64_t /*tap*/, int64_t in) {
-      plane.ForEach(in, context.run().cancel, [&](int64_t pixel, const Taps& taps) {
+      plane.ForEach(in, RunOf(context).cancel, [&](int64_t pixel, const Taps& taps) {
         const int64_t target = (pixel + (out - in) * pixels) * channels;
         taps.ForEach([&](int64_t source, int64_t /*tap*/) {
           for (int64_t c = 0; c < channels; ++c) visit(target + c, source * channels + c);
@@ -187,7 +188,7 @@ absl::Status Convolve(KernelContext& context, const VolumeOptions& options) {
   MUSTER_ASSIGN_OR_RETURN(Tensor y, Tensor::Zeros(x.dtype(), volume.OutputShape(filter.dim(4))));
   if (x.size() > 0 && y.size() > 0) {
     MUSTER_RETURN_IF_ERROR(Dispatch(kWideFloats, x.dtype(), [&]<typename T>() {
-      return Stacked<T>(volume, filter.dim(4)).Forward(context.run(), x, filter, y);
+      return Stacked<T>(volume, filter.dim(4)).Forward(RunOf(context), x, filter, y);
     }));
   }
   return SetResult(context, std::move(y));
@@ -207,8 +208,8 @@ absl::Status ConvolutionGradient(KernelContext& context, const VolumeOptions& op
   if (out.size() > 0 && other.size() > 0 && dy.size() > 0) {
     MUSTER_RETURN_IF_ERROR(Dispatch(kWideFloats, dy.dtype(), [&]<typename T>() {
       const Stacked<T> stacked(volume, filter[4]);
-      return kOfInput ? stacked.InputGradient(context.run(), other, dy, out)
-                      : stacked.FilterGradient(context.run(), other, dy, out);
+      return kOfInput ? stacked.InputGradient(RunOf(context), other, dy, out)
+                      : stacked.FilterGradient(RunOf(context), other, dy, out);
     }));
   }
   return SetResult(context, std::move(out));
@@ -304,15 +305,15 @@ KernelFactory OverVolumes(decltype(&Convolve) run, const std::vector<int>& float
 void AddVolumeOps(OpTable& ops) {
   ops.Add("Conv3D", "input, filter -> output", OverVolumes(Convolve, {0, 1}));
   ops.Add("Conv3DBackpropInputV2", "input_sizes, filter, out_backprop -> output",
-          OverVolumes(ConvolutionGradient<true>, {1, 2}));
+          OverVolumes(ConvolutionGradient<true>, {1, 2}), {.shape_inputs = {0}});
   ops.Add("Conv3DBackpropFilterV2", "input, filter_sizes, out_backprop -> output",
-          OverVolumes(ConvolutionGradient<false>, {0, 2}));
+          OverVolumes(ConvolutionGradient<false>, {0, 2}), {.shape_inputs = {1}});
   ops.Add("MaxPool3D", "input -> output", OverVolumes(MaxPool, {0}));
   ops.Add("MaxPool3DGrad", "orig_input, orig_output, grad -> output",
           OverVolumes(MaxPoolGradient, {0, 1, 2}));
   ops.Add("AvgPool3D", "input -> output", OverVolumes(AveragePool, {0}));
   ops.Add("AvgPool3DGrad", "orig_input_shape, grad -> output",
-          OverVolumes(AveragePoolGradient, {1}));
+          OverVolumes(AveragePoolGradient, {1}), {.shape_inputs = {0}});
 }
 
 }  // namespace muster::internal

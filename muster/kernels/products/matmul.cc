@@ -3,12 +3,13 @@
 #include <complex>
 #include <utility>
 
-#include "muster/kernels/internal/arguments.h"
+#include "muster/engine/support/kernel_access.h"
 #include "muster/kernels/internal/broadcast.h"
 #include "muster/kernels/internal/families.h"
-#include "muster/kernels/math/cast.h"
 #include "muster/kernels/nn/compute_type.h"
 #include "muster/kernels/products/fused_tail.h"
+#include "muster/kernels/support/arguments.h"
+#include "muster/kernels/support/cast.h"
 
 namespace muster::internal {
 namespace {
@@ -88,7 +89,7 @@ absl::StatusOr<Kernel> MakeMatMul(NodeInfo& node) {
     MUSTER_RETURN_IF_ERROR(Dispatch(kSumTypes, a.dtype(), [&]<typename T>() {
       Gemm<T> gemm = MakeGemm(sizes, options, a.data<T>(), b.data<T>(), out.mutable_data<T>());
       gemm.epilogue = tail.MakeEpilogue<T>(context);
-      return Multiply(context.run(), gemm);
+      return Multiply(RunOf(context), gemm);
     }));
     return tail.Finish(context, std::move(out));
   };
@@ -108,14 +109,14 @@ Kernel MakeBatchMatMul(NodeInfo& node) {
     if (a.rank() != b.rank() || a.shape().Axes(0, batch_rank) != b.shape().Axes(0, batch_rank)) {
       return InvalidArgument("the batch axes of ", a.shape(), " and ", b.shape(), " differ");
     }
-    return SetResult(context, BatchMatMul(context.run(), a, b, options));
+    return SetResult(context, BatchMatMul(RunOf(context), a, b, options));
   };
 }
 
 Kernel MakeBatchMatMulV2(NodeInfo& node) {
   return [options = ReadAdjoints(node)](KernelContext& context) {
     return SetResult(context,
-                     BatchMatMul(context.run(), context.input(0), context.input(1), options));
+                     BatchMatMul(RunOf(context), context.input(0), context.input(1), options));
   };
 }
 
@@ -126,7 +127,7 @@ Kernel MakeSparseMatMul(NodeInfo& node) {
     MUSTER_ASSIGN_OR_RETURN(const Tensor a, Cast(context.input(0), DType::kFloat32));
     MUSTER_ASSIGN_OR_RETURN(const Tensor b, Cast(context.input(1), DType::kFloat32));
     MUSTER_RETURN_IF_ERROR(MeasureMatMul(a, b, options).status());
-    return SetResult(context, BatchMatMul(context.run(), a, b, options));
+    return SetResult(context, BatchMatMul(RunOf(context), a, b, options));
   };
 }
 
@@ -135,7 +136,7 @@ Kernel MakeBatchMatMulV3(NodeInfo& node) {
           dtype = node.Get<DType>("Tout")](KernelContext& context) -> absl::Status {
     MUSTER_ASSIGN_OR_RETURN(const Tensor a, Cast(context.input(0), dtype));
     MUSTER_ASSIGN_OR_RETURN(const Tensor b, Cast(context.input(1), dtype));
-    return SetResult(context, BatchMatMul(context.run(), a, b, options));
+    return SetResult(context, BatchMatMul(RunOf(context), a, b, options));
   };
 }
 

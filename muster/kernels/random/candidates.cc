@@ -9,6 +9,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "muster/engine/support/kernel_access.h"
 #include "muster/kernels/array/with_attr.h"
 #include "muster/kernels/random/distributions.h"
 #include "muster/kernels/random/streams.h"
@@ -144,7 +145,7 @@ struct CandidateSampler {
     MUSTER_RETURN_IF_ERROR(ExpectTrueClasses(context.input(0), num_true));
     MUSTER_ASSIGN_OR_RETURN(Tensor sampled, Tensor::Allocate(DType::kInt64, {num_sampled}));
     constexpr uint64_t kBlocksPerCandidate = 512;
-    Philox stream = seeds.NextStream(context.run(), num_sampled * kBlocksPerCandidate);
+    Philox stream = seeds.NextStream(RunOf(context), num_sampled * kBlocksPerCandidate);
     absl::flat_hash_set<int64_t> seen;
     int64_t draws = 0;
     for (int64_t count = 0; count < num_sampled; ++draws) {
@@ -212,10 +213,10 @@ void AddCandidateOps(OpTable& ops) {
                                    {"LogUniformCandidateSampler", Classes::Kind::kLogUniform},
                                    {"FixedUnigramCandidateSampler", Classes::Kind::kWeighted}}) {
     ops.Add(name, "true_classes -> sampled_candidates, true_expected_count, sampled_expected_count",
-            Sampling(kind), OpEffect::kStateful);
+            Sampling(kind), {.effect = OpEffect::kRandom, .expands = true});
   }
   ops.Add("ComputeAccidentalHits", "true_classes, sampled_candidates -> indices, ids, weights",
-          WithAttr(ComputeAccidentalHits, "num_true"));
+          WithAttr(ComputeAccidentalHits, "num_true"), {.shape_from_data = true});
 }
 
 }  // namespace muster::internal

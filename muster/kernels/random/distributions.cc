@@ -89,7 +89,7 @@ absl::Status ForEachTile(KernelContext& context, int64_t count,
     return absl::OkStatus();
   }
   constexpr int64_t kTaskSamples = 32 * kTileSamples;
-  context.run().ParallelFor((count + kTaskSamples - 1) / kTaskSamples, [&](int64_t task) {
+  context.ParallelFor((count + kTaskSamples - 1) / kTaskSamples, [&](int64_t task) {
     if (!context.CheckCancelled().ok()) return;
     const int64_t end = std::min(count, (task + 1) * kTaskSamples);
     for (int64_t first = task * kTaskSamples; first < end; first += kTileSamples) {

@@ -5,11 +5,11 @@
 
 #include "muster/kernels/array/strided_copy.h"
 #include "muster/kernels/array/with_attr.h"
-#include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/internal/broadcast.h"
-#include "muster/kernels/math/cast.h"
 #include "muster/kernels/random/distributions.h"
 #include "muster/kernels/random/streams.h"
+#include "muster/kernels/support/arguments.h"
+#include "muster/kernels/support/cast.h"
 
 namespace muster::internal {
 namespace {
@@ -263,7 +263,11 @@ void AddParameterizedSamplerOps(OpTable& ops) {
   AddRandomOp(ops, "StatelessRandomBinomial", "shape, seed, counts, probs", SampleBinomial,
               kCounts);
   ops.Add("StatefulRandomBinomial", "resource, algorithm, shape, counts, probs -> output",
-          WithAttr(BinomialFromGenerator, "dtype", DType::kInt64), OpEffect::kStateful);
+          WithAttr(BinomialFromGenerator, "dtype", DType::kInt64),
+          {.effect = OpEffect::kStateful,
+           .duration = OpDuration::kBrief,
+           .shape_inputs = {2},
+           .expands = true});
   AddRandomOp(ops, "RandomGamma", "shape, alpha", SampleGamma);
   AddRandomOp(ops, "StatelessRandomGammaV2", "shape, seed, alpha", SampleGamma);
   AddRandomOp(ops, "StatelessRandomGammaV3", "shape, key, counter, alg, alpha", SampleGamma);

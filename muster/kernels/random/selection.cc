@@ -5,11 +5,11 @@
 #include <numeric>
 #include <vector>
 
-#include "muster/kernels/internal/arguments.h"
-#include "muster/kernels/internal/elements.h"
-#include "muster/kernels/math/cast.h"
 #include "muster/kernels/random/distributions.h"
 #include "muster/kernels/random/streams.h"
+#include "muster/kernels/support/arguments.h"
+#include "muster/kernels/support/cast.h"
+#include "muster/kernels/support/elements.h"
 
 namespace muster::internal {
 namespace {

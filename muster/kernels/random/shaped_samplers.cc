@@ -1,9 +1,9 @@
 // Uniform and normal samples, in a shape that an input gives.
 #include <type_traits>
 
-#include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/random/distributions.h"
 #include "muster/kernels/random/streams.h"
+#include "muster/kernels/support/arguments.h"
 #include "muster/values/support/dispatch.h"
 
 namespace muster::internal {

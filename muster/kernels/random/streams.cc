@@ -5,10 +5,11 @@
 
 #include "absl/strings/str_split.h"
 #include "muster/engine/support/device.h"
+#include "muster/engine/support/kernel_access.h"
 #include "muster/engine/support/run_context.h"
 #include "muster/engine/support/seeded_streams.h"
-#include "muster/kernels/internal/arguments.h"
-#include "muster/kernels/internal/variable.h"
+#include "muster/engine/support/variable.h"
+#include "muster/kernels/support/arguments.h"
 
 namespace muster::internal {
 namespace {
@@ -77,7 +78,7 @@ StreamInputs FindStreamInputs(std::string_view inputs) {
 
 absl::StatusOr<Philox> OpenStream(KernelContext& context, StreamInputs inputs,
                                   const NodeSeeds& seeds) {
-  if (inputs.count == 0) return seeds.NextStream(context.run(), /*blocks=*/0);
+  if (inputs.count == 0) return seeds.NextStream(RunOf(context), /*blocks=*/0);
   if (inputs.count == 1) return StreamFromSeed(context.input(inputs.first));
   return StreamFromKey(context.input(inputs.first), context.input(inputs.first + 1),
                        context.input(inputs.first + 2));
@@ -152,12 +153,16 @@ void AddRandomOp(OpTable& ops, std::string name, std::string_view inputs, Sample
       MUSTER_ASSIGN_OR_RETURN(const Philox stream, OpenStream(context, source, seeds));
       const Draw draw{context, stream, output, stateful, source.first, source.count};
       MUSTER_ASSIGN_OR_RETURN(Tensor samples, sampler(draw));
-      if (stateful) seeds.Reserve(context.run(), reservation(draw, samples));
+      if (stateful) seeds.Reserve(RunOf(context), reservation(draw, samples));
       return SetResult(context, std::move(samples));
     };
   };
-  ops.Add(std::move(name), Concat(inputs, " -> output"), factory,
-          stateful ? OpEffect::kStateful : OpEffect::kPure);
+  OpTraits traits = {.effect = stateful ? OpEffect::kRandom : OpEffect::kPure,
+                     .duration = OpDuration::kBrief};
+  if (inputs.starts_with("shape")) traits.shape_inputs = {0};
+  if (inputs.starts_with("logits, num_samples")) traits.shape_inputs = {1};
+  traits.expands = !traits.shape_inputs.empty();
+  ops.Add(std::move(name), Concat(inputs, " -> output"), factory, traits);
 }
 
 void AddStreamOps(OpTable& ops) {

@@ -8,11 +8,11 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "muster/kernels/internal/arguments.h"
-#include "muster/kernels/internal/elements.h"
 #include "muster/kernels/reductions/positions.h"
 #include "muster/kernels/reductions/reducer.h"
 #include "muster/kernels/reductions/reduction_ops.h"
+#include "muster/kernels/support/arguments.h"
+#include "muster/kernels/support/elements.h"
 
 namespace muster::internal {
 namespace {
@@ -187,12 +187,14 @@ Kernel WithIndexType(NodeInfo& node) {
 }  // namespace
 
 void AddDistinctOps(OpTable& ops) {
-  ops.Add("Unique", "x -> y, idx", WithIndexType<Unique>);
-  ops.Add("UniqueV2", "x, axis -> y, idx", WithIndexType<Unique>);
-  ops.Add("UniqueWithCounts", "x -> y, idx, count", WithIndexType<Unique>);
-  ops.Add("UniqueWithCountsV2", "x, axis -> y, idx, count", WithIndexType<Unique>);
-  ops.Add("ListDiff", "x, y -> out, idx", WithIndexType<ListDiff>);
-  ops.Add("Where", "input -> index", Where);
+  ops.Add("Unique", "x -> y, idx", WithIndexType<Unique>, {.shape_from_data = true});
+  ops.Add("UniqueV2", "x, axis -> y, idx", WithIndexType<Unique>, {.shape_from_data = true});
+  ops.Add("UniqueWithCounts", "x -> y, idx, count", WithIndexType<Unique>,
+          {.shape_from_data = true});
+  ops.Add("UniqueWithCountsV2", "x, axis -> y, idx, count", WithIndexType<Unique>,
+          {.shape_from_data = true});
+  ops.Add("ListDiff", "x, y -> out, idx", WithIndexType<ListDiff>, {.shape_from_data = true});
+  ops.Add("Where", "input -> index", Where, {.shape_from_data = true});
 }
 
 }  // namespace muster::internal

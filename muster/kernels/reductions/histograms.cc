@@ -3,10 +3,10 @@
 #include <cmath>
 #include <utility>
 
-#include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/reductions/positions.h"
 #include "muster/kernels/reductions/reduction_ops.h"
 #include "muster/kernels/reductions/segments.h"
+#include "muster/kernels/support/arguments.h"
 
 namespace muster::internal {
 namespace {
@@ -86,15 +86,19 @@ absl::Status HistogramFixedWidth(KernelContext& context, DType count_type) {
 }  // namespace
 
 void AddHistogramOps(OpTable& ops) {
-  ops.Add("Bincount", "arr, size, weights -> bins", [](KernelContext& context) {
-    return Bincount(context, /*by_row=*/false, /*binary=*/false);
-  });
-  ops.Add("DenseBincount", "input, size, weights -> output", MakeDenseBincount);
-  ops.Add("HistogramFixedWidth", "values, value_range, nbins -> out", [](NodeInfo& node) -> Kernel {
-    return [dtype = node.Get("dtype", DType::kInt32)](KernelContext& context) {
-      return HistogramFixedWidth(context, dtype);
-    };
-  });
+  ops.Add(
+      "Bincount", "arr, size, weights -> bins",
+      [](KernelContext& context) { return Bincount(context, /*by_row=*/false, /*binary=*/false); },
+      {.shape_inputs = {1}, .expands = true});
+  ops.Add("DenseBincount", "input, size, weights -> output", MakeDenseBincount,
+          {.shape_inputs = {1}, .expands = true});
+  ops.Add("HistogramFixedWidth", "values, value_range, nbins -> out",
+          [](NodeInfo& node) -> Kernel {
+            return [dtype = node.Get("dtype", DType::kInt32)](KernelContext& context) {
+              return HistogramFixedWidth(context, dtype);
+            };
+          },
+          {.shape_inputs = {2}, .expands = true});
 }
 
 }  // namespace muster::internal

@@ -4,9 +4,9 @@
 #include <limits>
 #include <utility>
 
-#include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/reductions/reducer.h"
 #include "muster/kernels/reductions/reduction_ops.h"
+#include "muster/kernels/support/arguments.h"
 
 namespace muster::internal {
 namespace {

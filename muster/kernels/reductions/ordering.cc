@@ -6,13 +6,13 @@
 #include <utility>
 #include <vector>
 
-#include "muster/kernels/internal/arguments.h"
-#include "muster/kernels/internal/elements.h"
 #include "muster/kernels/math/row_loops.h"
 #include "muster/kernels/math/scalar_ops.h"
 #include "muster/kernels/reductions/positions.h"
 #include "muster/kernels/reductions/reducer.h"
 #include "muster/kernels/reductions/reduction_ops.h"
+#include "muster/kernels/support/arguments.h"
+#include "muster/kernels/support/elements.h"
 
 namespace muster::internal {
 namespace {
@@ -237,13 +237,13 @@ Kernel MakeTopK(NodeInfo& node) {
 }  // namespace
 
 void AddOrderingOps(OpTable& ops) {
-  ops.Add("ArgMax", "input, dimension -> output", MakeArgExtreme);
-  ops.Add("ArgMin", "input, dimension -> output", MakeArgExtreme);
-  ops.Add("TopKV2", "input, k -> values, indices", MakeTopK);
+  ops.Add("ArgMax", "input, dimension -> output", MakeArgExtreme, {.shape_inputs = {1}});
+  ops.Add("ArgMin", "input, dimension -> output", MakeArgExtreme, {.shape_inputs = {1}});
+  ops.Add("TopKV2", "input, k -> values, indices", MakeTopK, {.shape_inputs = {1}});
   ops.Add("InTopKV2", "predictions, targets, k -> precision", InTopK);
   ops.Add("LowerBound", "sorted_inputs, values -> output", MakeSearchSorted);
   ops.Add("UpperBound", "sorted_inputs, values -> output", MakeSearchSorted);
-  ops.Add("Bucketize", "input -> output", MakeBucketize);
+  ops.Add("Bucketize", "input -> output", MakeBucketize, {.elementwise = true});
 }
 
 }  // namespace muster::internal

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "muster/kernels/math/cast.h"
+#include "muster/kernels/support/cast.h"
 
 namespace muster::internal {
 

@@ -5,9 +5,9 @@
 #include <limits>
 #include <utility>
 
-#include "muster/kernels/internal/elements.h"
 #include "muster/kernels/math/row_loops.h"
 #include "muster/kernels/math/scalar_ops.h"
+#include "muster/kernels/support/elements.h"
 
 namespace muster::internal {
 namespace {

@@ -4,10 +4,10 @@
 #include <utility>
 
 #include "muster/kernels/array/conjugate.h"
-#include "muster/kernels/internal/arguments.h"
-#include "muster/kernels/internal/elements.h"
 #include "muster/kernels/reductions/reducer.h"
 #include "muster/kernels/reductions/reduction_ops.h"
+#include "muster/kernels/support/arguments.h"
+#include "muster/kernels/support/elements.h"
 
 namespace muster::internal {
 namespace {
@@ -108,18 +108,20 @@ bool IsEmptyList(const Tensor& axes) { return axes.size() == 0 && IsInteger(axes
 void AddReduction(OpTable& ops, std::string name,
                   absl::StatusOr<Tensor> (*reduce)(Tensor, const ReducedAxes&),
                   DType usual_dtype = DType::kFloat32) {
-  ops.Add(std::move(name), "input, reduction_indices -> output", [=](NodeInfo& node) -> Kernel {
-    return [=, keep_dims = node.Get("keep_dims", false)](KernelContext& context) {
-      Tensor x = context.TakeInput(0);
-      if (x.dtype() == usual_dtype && IsEmptyList(context.input(1))) {
-        context.SetOutput(0, std::move(x));
-        return absl::OkStatus();
-      }
-      MUSTER_ASSIGN_OR_RETURN(const ReducedAxes axes,
-                              ReadAxes(x.shape(), context.input(1), keep_dims));
-      return SetResult(context, reduce(std::move(x), axes));
-    };
-  });
+  ops.Add(std::move(name), "input, reduction_indices -> output",
+          [=](NodeInfo& node) -> Kernel {
+            return [=, keep_dims = node.Get("keep_dims", false)](KernelContext& context) {
+              Tensor x = context.TakeInput(0);
+              if (x.dtype() == usual_dtype && IsEmptyList(context.input(1))) {
+                context.SetOutput(0, std::move(x));
+                return absl::OkStatus();
+              }
+              MUSTER_ASSIGN_OR_RETURN(const ReducedAxes axes,
+                                      ReadAxes(x.shape(), context.input(1), keep_dims));
+              return SetResult(context, reduce(std::move(x), axes));
+            };
+          },
+          {.shape_inputs = {1}});
 }
 
 struct Scan {

@@ -6,9 +6,9 @@
 #include <optional>
 #include <utility>
 
-#include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/reductions/positions.h"
 #include "muster/kernels/reductions/reduction_ops.h"
+#include "muster/kernels/support/arguments.h"
 #include "muster/values/support/dispatch.h"
 
 namespace muster::internal {
@@ -194,19 +194,24 @@ absl::Status SparseSegmentsGradient(KernelContext& context, Scaling scaling) {
 }
 
 void AddDense(OpTable& ops, std::string_view name, Reduction reduction) {
-  ops.Add(Concat("Segment", name), "data, segment_ids -> output", [=](KernelContext& context) {
-    return SortedSegments(context, reduction, Scaling::kNone);
-  });
+  ops.Add(
+      Concat("Segment", name), "data, segment_ids -> output",
+      [=](KernelContext& context) { return SortedSegments(context, reduction, Scaling::kNone); },
+      {.shape_from_data = true, .expands = true});
   ops.Add(Concat("UnsortedSegment", name), "data, segment_ids, num_segments -> output",
-          [=](KernelContext& context) { return UnsortedSegments(context, reduction); });
+          [=](KernelContext& context) { return UnsortedSegments(context, reduction); },
+          {.shape_inputs = {2}, .expands = true});
 }
 
 void AddSparse(OpTable& ops, const std::string& name, Scaling scaling) {
   const Kernel reduce = [=](KernelContext& context) { return SparseSegments(context, scaling); };
-  ops.Add(name, "data, indices, segment_ids -> output", reduce);
-  ops.Add(name + "WithNumSegments", "data, indices, segment_ids, num_segments -> output", reduce);
+  ops.Add(name, "data, indices, segment_ids -> output", reduce,
+          {.shape_from_data = true, .expands = true});
+  ops.Add(name + "WithNumSegments", "data, indices, segment_ids, num_segments -> output", reduce,
+          {.shape_inputs = {3}, .expands = true});
   ops.Add(name + "Grad", "grad, indices, segment_ids, output_dim0 -> output",
-          [=](KernelContext& context) { return SparseSegmentsGradient(context, scaling); });
+          [=](KernelContext& context) { return SparseSegmentsGradient(context, scaling); },
+          {.shape_inputs = {3}, .expands = true});
 }
 
 }  // namespace
@@ -237,9 +242,11 @@ void AddSegmentOps(OpTable& ops) {
   AddDense(ops, "Prod", Reduction::kProd);
   AddDense(ops, "Min", Reduction::kMin);
   AddDense(ops, "Max", Reduction::kMax);
-  ops.Add("SegmentMean", "data, segment_ids -> output", [](KernelContext& context) {
-    return SortedSegments(context, Reduction::kSum, Scaling::kMean);
-  });
+  ops.Add("SegmentMean", "data, segment_ids -> output",
+          [](KernelContext& context) {
+            return SortedSegments(context, Reduction::kSum, Scaling::kMean);
+          },
+          {.shape_from_data = true, .expands = true});
   AddSparse(ops, "SparseSegmentSum", Scaling::kNone);
   AddSparse(ops, "SparseSegmentMean", Scaling::kMean);
   AddSparse(ops, "SparseSegmentSqrtN", Scaling::kSqrtN);

@@ -245,7 +245,7 @@ void AddSparseArithmeticOps(OpTable& ops) {
   ops.Add("SparseAdd",
           "a_indices, a_values, a_shape, b_indices, b_values, b_shape, thresh -> sum_indices, "
           "sum_values, sum_shape",
-          SparseAdd);
+          SparseAdd, {.shape_from_data = true});
   ops.Add("SparseTensorDenseAdd", "a_indices, a_values, a_shape, b -> output",
           SparseTensorDenseAdd);
   for (const std::string op : {"Add", "Mul", "Div"}) {
@@ -253,21 +253,21 @@ void AddSparseArithmeticOps(OpTable& ops) {
             SparseDenseElementwise(op));
   }
   ops.Add("SparseReduceSum", kReduction,
-          WithAttr(SparseReduce<ScatterMode::kAdd>, "keep_dims", false));
+          WithAttr(SparseReduce<ScatterMode::kAdd>, "keep_dims", false), {.shape_from_data = true});
   ops.Add("SparseReduceMax", kReduction,
-          WithAttr(SparseReduce<ScatterMode::kMax>, "keep_dims", false));
+          WithAttr(SparseReduce<ScatterMode::kMax>, "keep_dims", false), {.shape_from_data = true});
   constexpr std::string_view kSparseReduction =
       "input_indices, input_values, input_shape, reduction_axes -> output_indices, output_values, "
       "output_shape";
   ops.Add("SparseReduceSumSparse", kSparseReduction,
-          WithAttr(SparseReduce<ScatterMode::kAdd>, "keep_dims", false));
+          WithAttr(SparseReduce<ScatterMode::kAdd>, "keep_dims", false), {.shape_from_data = true});
   ops.Add("SparseReduceMaxSparse", kSparseReduction,
-          WithAttr(SparseReduce<ScatterMode::kMax>, "keep_dims", false));
+          WithAttr(SparseReduce<ScatterMode::kMax>, "keep_dims", false), {.shape_from_data = true});
   for (const std::string op : {"Maximum", "Minimum"}) {
     ops.Add("SparseSparse" + op,
             "a_indices, a_values, a_shape, b_indices, b_values, b_shape -> output_indices, "
             "output_values",
-            SparseSparseElementwise(op));
+            SparseSparseElementwise(op), {.shape_from_data = true});
   }
   ops.Add("SparseSoftmax", "sp_indices, sp_values, sp_shape -> output", SparseSoftmax);
   ops.Add("SparseTensorDenseMatMul", "a_indices, a_values, a_shape, b -> product",
@@ -276,7 +276,8 @@ void AddSparseArithmeticOps(OpTable& ops) {
                     adjoint_b = node.Get("adjoint_b", false)](KernelContext& context) {
               return SparseTensorDenseMatMul(context, adjoint_a, adjoint_b);
             };
-          });
+          },
+          {.shape_from_data = true});
 }
 
 }  // namespace muster::internal

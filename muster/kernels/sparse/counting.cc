@@ -150,7 +150,8 @@ void AddSparseCounter(OpTable& ops, std::string name, std::string_view inputs, C
             return SparseCounter{read, node.Get<bool>("binary_output"),
                                  node.Get<int64_t>("minlength", -1),
                                  node.Get<int64_t>("maxlength", -1)};
-          });
+          },
+          {.shape_from_data = true});
 }
 
 // The values of each row that has any, by its position among those of shape `batch`.
@@ -212,9 +213,11 @@ absl::Status EditDistance(KernelContext& context, bool normalize) {
 
 void AddCountingOps(OpTable& ops) {
   ops.Add("RaggedBincount", "splits, values, size, weights -> output",
-          WithAttr(CountDensely<ReadRagged>, "binary_output", false));
+          WithAttr(CountDensely<ReadRagged>, "binary_output", false),
+          {.shape_from_data = true, .expands = true});
   ops.Add("SparseBincount", "indices, values, dense_shape, size, weights -> output",
-          WithAttr(CountDensely<ReadSparse>, "binary_output", false));
+          WithAttr(CountDensely<ReadSparse>, "binary_output", false),
+          {.shape_inputs = {3}, .expands = true});
   AddSparseCounter(ops, "DenseCountSparseOutput", "values", ReadDense);
   AddSparseCounter(ops, "RaggedCountSparseOutput", "splits, values", ReadRagged);
   AddSparseCounter(ops, "SparseCountSparseOutput", "indices, values, dense_shape",
@@ -222,7 +225,7 @@ void AddCountingOps(OpTable& ops) {
   ops.Add("EditDistance",
           "hypothesis_indices, hypothesis_values, hypothesis_shape, truth_indices, truth_values, "
           "truth_shape -> output",
-          WithAttr(EditDistance, "normalize", true));
+          WithAttr(EditDistance, "normalize", true), {.shape_from_data = true});
 }
 
 }  // namespace muster::internal

@@ -208,13 +208,14 @@ absl::StatusOr<Kernel> MakeCross(NodeInfo& node) {
 void AddCrossOps(OpTable& ops) {
   constexpr std::string_view kColumns = "indices*N, values*N, shapes*N, dense_inputs*dense_types";
   constexpr std::string_view kOutputs = " -> output_indices, output_values, output_shape";
-  ops.Add("SparseCross", Concat(kColumns, kOutputs), MakeCross);
+  ops.Add("SparseCross", Concat(kColumns, kOutputs), MakeCross, {.shape_from_data = true});
   ops.Add("RaggedCross",
           "ragged_values*ragged_values_types, ragged_row_splits*ragged_splits_types, "
           "sparse_indices*Nsparse, sparse_values*sparse_values_types, sparse_shape*Nsparse, "
           "dense_inputs*dense_types -> output_values, output_row_splits",
-          MakeCross);
-  ops.Add("SparseCrossV2", Concat(kColumns, ", sep", kOutputs), MakeCross);
+          MakeCross, {.shape_from_data = true});
+  ops.Add("SparseCrossV2", Concat(kColumns, ", sep", kOutputs), MakeCross,
+          {.shape_from_data = true});
 }
 
 }  // namespace muster::internal

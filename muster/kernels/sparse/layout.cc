@@ -10,9 +10,9 @@
 #include "muster/kernels/array/sizes.h"
 #include "muster/kernels/array/strided_copy.h"
 #include "muster/kernels/array/with_attr.h"
-#include "muster/kernels/internal/elements.h"
 #include "muster/kernels/sparse/sparse_ops.h"
 #include "muster/kernels/sparse/sparse_tensor.h"
+#include "muster/kernels/support/elements.h"
 
 namespace muster::internal {
 namespace {
@@ -256,7 +256,8 @@ absl::Status SparseFillEmptyRowsGrad(KernelContext& context) {
 
 void AddSparseLayoutOps(OpTable& ops) {
   ops.Add("SparseToDense", "sparse_indices, output_shape, sparse_values, default_value -> dense",
-          WithAttr(SparseToDense, "validate_indices", true));
+          WithAttr(SparseToDense, "validate_indices", true),
+          {.shape_inputs = {1}, .expands = true});
   ops.Add("SparseReorder",
           "input_indices, input_values, input_shape -> output_indices, output_values",
           SparseReorder);
@@ -265,23 +266,23 @@ void AddSparseLayoutOps(OpTable& ops) {
           WithAttr(SparseConcat, "concat_dim"));
   ops.Add("SparseSlice",
           "indices, values, shape, start, size -> output_indices, output_values, output_shape",
-          SparseSlice);
+          SparseSlice, {.shape_from_data = true});
   ops.Add("SparseReshape", "input_indices, input_shape, new_shape -> output_indices, output_shape",
           SparseReshape);
   ops.Add("SparseFillEmptyRows",
           "indices, values, dense_shape, default_value -> output_indices, output_values, "
           "empty_row_indicator, reverse_index_map",
-          FillEmptyRows<false>);
+          FillEmptyRows<false>, {.shape_from_data = true, .expands = true});
   ops.Add("RaggedFillEmptyRows",
           "value_rowids, values, nrows, default_value -> output_value_rowids, output_values, "
           "empty_row_indicator, reverse_index_map",
-          FillEmptyRows<true>);
+          FillEmptyRows<true>, {.shape_from_data = true, .expands = true});
   ops.Add("RaggedFillEmptyRowsGrad", "reverse_index_map, grad_values -> d_values, d_default_value",
           SparseFillEmptyRowsGrad);
   ops.Add("SparseSplit",
           "split_dim, indices, values, shape -> output_indices*num_split, output_values*num_split, "
           "output_shape*num_split",
-          SparseSplit);
+          SparseSplit, {.shape_from_data = true});
   ops.Add("SparseSliceGrad",
           "backprop_val_grad, input_indices, input_start, output_indices -> val_grad",
           SparseSliceGrad);

@@ -9,10 +9,10 @@
 #include "muster/kernels/array/sizes.h"
 #include "muster/kernels/array/strided_copy.h"
 #include "muster/kernels/array/with_attr.h"
-#include "muster/kernels/internal/elements.h"
 #include "muster/kernels/sparse/row_splits.h"
 #include "muster/kernels/sparse/sparse_ops.h"
 #include "muster/kernels/sparse/sparse_tensor.h"
+#include "muster/kernels/support/elements.h"
 #include "muster/values/support/dispatch.h"
 
 namespace muster::internal {
@@ -286,15 +286,16 @@ absl::Status RaggedGather(KernelContext& context) {
 void AddRaggedOps(OpTable& ops) {
   ops.Add("RaggedTensorToSparse",
           "rt_nested_splits*, rt_dense_values -> sparse_indices, sparse_values, sparse_dense_shape",
-          RaggedTensorToSparse);
+          RaggedTensorToSparse, {.shape_from_data = true});
   ops.Add("RaggedTensorToTensor", "shape, values, default_value, row_partition_tensors* -> result",
-          MakeRaggedTensorToTensor);
+          MakeRaggedTensorToTensor, {.shape_from_data = true, .expands = true});
   ops.Add("RaggedRange", "starts, limits, deltas -> rt_nested_splits, rt_dense_values",
-          WithAttr(RaggedRange, "Tsplits", DType::kInt64));
+          WithAttr(RaggedRange, "Tsplits", DType::kInt64),
+          {.shape_from_data = true, .expands = true});
   ops.Add("RaggedGather",
           "params_nested_splits*, params_dense_values, indices -> "
           "output_nested_splits*OUTPUT_RAGGED_RANK, output_dense_values",
-          RaggedGather);
+          RaggedGather, {.shape_from_data = true});
 }
 
 }  // namespace muster::internal

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "muster/kernels/array/sizes.h"
-#include "muster/kernels/internal/arguments.h"
+#include "muster/kernels/support/arguments.h"
 
 namespace muster::internal {
 

@@ -153,11 +153,14 @@ void AddSetOps(OpTable& ops) {
   const std::string sparse_a = "set1_indices, set1_values, set1_shape, ";
   const std::string sparse_b = "set2_indices, set2_values, set2_shape";
   const std::string result = " -> result_indices, result_values, result_shape";
-  ops.Add("DenseToDenseSetOperation", "set1, set2" + result, MakeSetOperation);
-  ops.Add("DenseToSparseSetOperation", "set1, " + sparse_b + result, MakeSetOperation);
-  ops.Add("SparseToSparseSetOperation", sparse_a + sparse_b + result, MakeSetOperation);
+  ops.Add("DenseToDenseSetOperation", "set1, set2" + result, MakeSetOperation,
+          {.shape_from_data = true});
+  ops.Add("DenseToSparseSetOperation", "set1, " + sparse_b + result, MakeSetOperation,
+          {.shape_from_data = true});
+  ops.Add("SparseToSparseSetOperation", sparse_a + sparse_b + result, MakeSetOperation,
+          {.shape_from_data = true});
   ops.Add("SetSize", "set_indices, set_values, set_shape -> size",
-          WithAttr(SetSize, "validate_indices", true));
+          WithAttr(SetSize, "validate_indices", true), {.shape_from_data = true});
 }
 
 }  // namespace muster::internal

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "muster/kernels/internal/arguments.h"
+#include "muster/kernels/support/arguments.h"
 
 namespace muster::internal {
 

@@ -3,11 +3,12 @@
 #include <string>
 #include <utility>
 
+#include "muster/engine/support/kernel_access.h"
 #include "muster/engine/support/shared_state.h"
-#include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/math/elementwise.h"
-#include "muster/kernels/state/handles.h"
 #include "muster/kernels/state/state_ops.h"
+#include "muster/kernels/support/arguments.h"
+#include "muster/kernels/support/handles.h"
 
 namespace muster::internal {
 namespace {
@@ -40,7 +41,7 @@ absl::StatusOr<Kernel> MakeAccumulator(NodeInfo& node) {
       accumulator->averages = averages;
       return accumulator;
     };
-    MUSTER_ASSIGN_OR_RETURN(auto found, name.FindOrCreate<Accumulator>(context.run(), make));
+    MUSTER_ASSIGN_OR_RETURN(auto found, name.FindOrCreate<Accumulator>(RunOf(context), make));
     if (found->dtype != dtype || found->shape != shape || found->averages != averages) {
       return InvalidArgument("the accumulator ", Quote(name.label()), " exists with another type");
     }
@@ -74,12 +75,12 @@ absl::Status TakeGradient(Accumulator& accumulator, KernelContext& context) {
                           ReadScalar<int32_t>(context.input(1), "num_required"));
   if (wanted < 1) return InvalidArgument("num_required must be positive, but is ", wanted);
   while (accumulator.count < wanted) {
-    if (context.run().site.shared == nullptr) {
+    if (RunOf(context).site.shared == nullptr) {
       return FailedPrecondition("the accumulator ", Quote(accumulator.name),
                                 " would wait for ever: it has ", accumulator.count, " of ", wanted,
                                 " gradients, and nothing else can add any");
     }
-    MUSTER_RETURN_IF_ERROR(accumulator.takers.Wait(context.run()));
+    MUSTER_RETURN_IF_ERROR(accumulator.takers.Wait(RunOf(context)));
   }
   if (accumulator.step < INT64_MAX) ++accumulator.step;
   const int32_t count = std::exchange(accumulator.count, 0);
@@ -102,7 +103,8 @@ absl::Status SetGlobalStep(Accumulator& accumulator, KernelContext& context) {
 }  // namespace
 
 void AddAccumulatorOps(OpTable& ops) {
-  ops.Add("ResourceConditionalAccumulator", "-> handle", MakeAccumulator, OpEffect::kStateful);
+  ops.Add("ResourceConditionalAccumulator", "-> handle", MakeAccumulator,
+          {.effect = OpEffect::kStateful, .output = OpOutput::kResource});
   const auto add = [&](const char* name, std::string_view signature,
                        decltype(&TakeGradient) method) {
     ops.Add(Concat("ResourceAccumulator", name), signature,

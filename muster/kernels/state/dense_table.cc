@@ -5,7 +5,7 @@
 
 #include "muster/kernels/array/sizes.h"
 #include "muster/kernels/array/strided_copy.h"
-#include "muster/kernels/internal/elements.h"
+#include "muster/kernels/support/elements.h"
 
 namespace muster::internal {
 namespace {

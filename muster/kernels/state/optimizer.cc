@@ -4,10 +4,10 @@
 #include <vector>
 
 #include "absl/strings/str_split.h"
+#include "muster/engine/support/variable.h"
 #include "muster/kernels/array/sizes.h"
-#include "muster/kernels/internal/arguments.h"
-#include "muster/kernels/internal/variable.h"
 #include "muster/kernels/state/references.h"
+#include "muster/kernels/support/arguments.h"
 
 namespace muster::internal {
 namespace {
@@ -141,8 +141,14 @@ void AddOptimizerOp(OpTable& ops, const std::string& name, std::string_view inpu
                              .linear_times_rate = node.Get("multiply_linear_by_lr", false)};
     return Kernel(OptimizerStep(rule, roles, flags));
   };
-  ops.Add(Concat("Resource", name), Concat(inputs, " ->"), factory, OpEffect::kStateful);
-  if (PassesReference(name)) ops.Add(name, Concat(inputs, " -> out"), factory, OpEffect::kStateful);
+  ops.Add(Concat("Resource", name), Concat(inputs, " ->"), factory,
+          {.effect = OpEffect::kStateful, .duration = OpDuration::kBrief});
+  if (CountUpdatedReferences(name) == 0) return;
+  ops.Add(name, Concat(inputs, " -> out"), factory,
+          {.effect = OpEffect::kStateful,
+           .duration = OpDuration::kBrief,
+           .output = OpOutput::kReference,
+           .reference_inputs = InputSet::First(CountUpdatedReferences(name))});
 }
 
 }  // namespace muster::internal

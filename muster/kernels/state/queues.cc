@@ -8,13 +8,14 @@
 #include <utility>
 #include <vector>
 
+#include "muster/engine/support/kernel_access.h"
 #include "muster/engine/support/shared_state.h"
 #include "muster/kernels/array/pad.h"
-#include "muster/kernels/internal/arguments.h"
-#include "muster/kernels/internal/elements.h"
 #include "muster/kernels/random/streams.h"
-#include "muster/kernels/state/handles.h"
 #include "muster/kernels/state/state_ops.h"
+#include "muster/kernels/support/arguments.h"
+#include "muster/kernels/support/elements.h"
+#include "muster/kernels/support/handles.h"
 
 namespace muster::internal {
 namespace {
@@ -157,10 +158,10 @@ absl::StatusOr<Kernel> MakeQueue(NodeInfo& node) {
           queue->type = type;
           queue->per_call = name.per_call();
           if (kDiscipline == Discipline::kShuffle)
-            queue->shuffler = seeds.NextStream(context.run(), /*blocks=*/0);
+            queue->shuffler = seeds.NextStream(RunOf(context), /*blocks=*/0);
           return queue;
         };
-        MUSTER_ASSIGN_OR_RETURN(auto queue, name.FindOrCreate<Queue>(context.run(), make));
+        MUSTER_ASSIGN_OR_RETURN(auto queue, name.FindOrCreate<Queue>(RunOf(context), make));
         if (queue->type != type) {
           return InvalidArgument("the queue ", Quote(name.label()), " exists with another type");
         }
@@ -258,7 +259,7 @@ absl::StatusOr<std::vector<Element>> Take(Queue& queue, RunContext& run, int64_t
 absl::Status Enqueue(Queue& queue, KernelContext& context) {
   MUSTER_RETURN_IF_ERROR(ExpectComponents(queue, context.num_inputs() - 1));
   MUSTER_RETURN_IF_ERROR(ExpectElements(queue, context, std::nullopt));
-  return Add(queue, context.run(), 1, [&](int64_t /*row*/) {
+  return Add(queue, RunOf(context), 1, [&](int64_t /*row*/) {
     Element element;
     for (int i = 1; i < context.num_inputs(); ++i) element.push_back(context.input(i));
     return element;
@@ -269,7 +270,7 @@ absl::Status EnqueueMany(Queue& queue, KernelContext& context) {
   MUSTER_RETURN_IF_ERROR(ExpectComponents(queue, context.num_inputs() - 1));
   const int64_t rows = context.input(1).rank() > 0 ? context.input(1).dim(0) : 0;
   MUSTER_RETURN_IF_ERROR(ExpectElements(queue, context, rows));
-  return Add(queue, context.run(), rows, [&](int64_t row) {
+  return Add(queue, RunOf(context), rows, [&](int64_t row) {
     Element element;
     for (int i = 1; i < context.num_inputs(); ++i) element.push_back(context.input(i).Row(row));
     return element;
@@ -282,7 +283,7 @@ void SetElement(KernelContext& context, Element element) {
 
 absl::Status Dequeue(Queue& queue, KernelContext& context) {
   MUSTER_RETURN_IF_ERROR(ExpectComponents(queue, context.num_outputs()));
-  MUSTER_ASSIGN_OR_RETURN(std::vector<Element> taken, Take(queue, context.run(), 1, 1));
+  MUSTER_ASSIGN_OR_RETURN(std::vector<Element> taken, Take(queue, RunOf(context), 1, 1));
   SetElement(context, std::move(taken.front()));
   return absl::OkStatus();
 }
@@ -319,7 +320,7 @@ absl::Status DequeueMany(Queue& queue, KernelContext& context) {
   if (count < 0) return InvalidArgument("cannot take ", count, " elements");
   if (queue.type.shapes.empty()) return InvalidArgument("a queue without shapes gives no batches");
   MUSTER_ASSIGN_OR_RETURN(const std::vector<Element> taken,
-                          Take(queue, context.run(), count, kOrFewer ? 1 : count));
+                          Take(queue, RunOf(context), count, kOrFewer ? 1 : count));
   Element batch(context.num_outputs());
   for (size_t i = 0; i < batch.size(); ++i) {
     MUSTER_ASSIGN_OR_RETURN(batch[i], Stacked(queue.type, taken, i));
@@ -349,11 +350,12 @@ absl::Status IsClosed(Queue& queue, KernelContext& context) {
 }  // namespace
 
 void AddQueueOps(OpTable& ops) {
-  ops.Add("FIFOQueueV2", "-> handle", MakeQueue<Discipline::kFifo>, OpEffect::kStateful);
-  ops.Add("PaddingFIFOQueueV2", "-> handle", MakeQueue<Discipline::kPadding>, OpEffect::kStateful);
-  ops.Add("PriorityQueueV2", "-> handle", MakeQueue<Discipline::kPriority>, OpEffect::kStateful);
-  ops.Add("RandomShuffleQueueV2", "-> handle", MakeQueue<Discipline::kShuffle>,
-          OpEffect::kStateful);
+  constexpr OpTraits kMakesQueue = {.effect = OpEffect::kStateful,
+                                    .output = OpOutput::kSharedResource};
+  ops.Add("FIFOQueueV2", "-> handle", MakeQueue<Discipline::kFifo>, kMakesQueue);
+  ops.Add("PaddingFIFOQueueV2", "-> handle", MakeQueue<Discipline::kPadding>, kMakesQueue);
+  ops.Add("PriorityQueueV2", "-> handle", MakeQueue<Discipline::kPriority>, kMakesQueue);
+  ops.Add("RandomShuffleQueueV2", "-> handle", MakeQueue<Discipline::kShuffle>, kMakesQueue);
   const auto add = [&](const char* name, std::string_view signature, decltype(&Size) method) {
     ops.Add(name, signature, MethodOf<Queue>("queue", method), OpEffect::kStateful);
   };

@@ -24,25 +24,19 @@ bool IsCarrier(std::string_view op) {
       op, {"RefEnter", "RefExit", "RefIdentity", "RefMerge", "RefNextIteration", "RefSwitch"});
 }
 
-// How many references the op updates. They are its first inputs, and it gives the first back.
-int CountUpdated(std::string_view op) {
-  if (IsOneOf(op, {"Assign", "AssignAdd", "AssignSub", "StridedSliceAssign"})) return 1;
-  for (const std::string_view prefix : {"ScatterNd", "Scatter"}) {
-    if (!op.starts_with(prefix)) continue;
-    return IsOneOf(op.substr(prefix.size()), {"Update", "Add", "Sub", "Mul", "Div", "Min", "Max"})
-               ? 1
-               : 0;
+// Whether the op needs that input as a reference.
+bool TakesReference(std::string_view op, int input) {
+  if (op == "RefMerge") return true;
+  if (IsCarrier(op) ||
+      IsOneOf(op, {"IsVariableInitialized", "CountUpTo", "DestroyTemporaryVariable"})) {
+    return input == 0;
   }
-  for (const std::string_view prefix : {"Apply", "SparseApply"}) {
-    if (!op.starts_with(prefix)) continue;
-    const std::string_view rule = op.substr(prefix.size());
-    if (IsOneOf(rule, {"GradientDescent", "ProximalGradientDescent"})) return 1;
-    if (IsOneOf(rule, {"Adagrad", "AdagradV2", "Momentum", "ProximalAdagrad"})) return 2;
-    if (IsOneOf(rule, {"Adadelta", "AdagradDA", "Adam", "AdaMax", "Ftrl", "FtrlV2", "RMSProp"}))
-      return 3;
-    if (rule == "CenteredRMSProp") return 4;
-  }
-  return 0;
+  return input < CountUpdatedReferences(op);
+}
+
+// Whether the op's first output is a reference. Of RefSwitch, both are.
+bool PassesReference(std::string_view op) {
+  return IsVariable(op) || IsCarrier(op) || CountUpdatedReferences(op) > 0;
 }
 
 bool IsReference(const FlowGraph& graph, Port port) {
@@ -93,17 +87,24 @@ void CarryTensorsIntoMerges(FlowGraph& graph) {
 
 }  // namespace
 
-bool TakesReference(std::string_view op, int input) {
-  if (op == "RefMerge") return true;
-  if (IsCarrier(op) ||
-      IsOneOf(op, {"IsVariableInitialized", "CountUpTo", "DestroyTemporaryVariable"})) {
-    return input == 0;
+int CountUpdatedReferences(std::string_view op) {
+  if (IsOneOf(op, {"Assign", "AssignAdd", "AssignSub", "StridedSliceAssign"})) return 1;
+  for (const std::string_view prefix : {"ScatterNd", "Scatter"}) {
+    if (!op.starts_with(prefix)) continue;
+    return IsOneOf(op.substr(prefix.size()), {"Update", "Add", "Sub", "Mul", "Div", "Min", "Max"})
+               ? 1
+               : 0;
   }
-  return input < CountUpdated(op);
-}
-
-bool PassesReference(std::string_view op) {
-  return IsVariable(op) || IsCarrier(op) || CountUpdated(op) > 0;
+  for (const std::string_view prefix : {"Apply", "SparseApply"}) {
+    if (!op.starts_with(prefix)) continue;
+    const std::string_view rule = op.substr(prefix.size());
+    if (IsOneOf(rule, {"GradientDescent", "ProximalGradientDescent"})) return 1;
+    if (IsOneOf(rule, {"Adagrad", "AdagradV2", "Momentum", "ProximalAdagrad"})) return 2;
+    if (IsOneOf(rule, {"Adadelta", "AdagradDA", "Adam", "AdaMax", "Ftrl", "FtrlV2", "RMSProp"}))
+      return 3;
+    if (rule == "CenteredRMSProp") return 4;
+  }
+  return 0;
 }
 
 absl::Status LowerReferences(FlowGraph& graph) {

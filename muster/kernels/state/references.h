@@ -8,11 +8,8 @@
 
 namespace muster::internal {
 
-// Whether the op needs that input as a reference, and so must run on the variable's device.
-bool TakesReference(std::string_view op, int input);
-
-// Whether the op's first output is a reference. Of RefSwitch, both are.
-bool PassesReference(std::string_view op);
+// How many references the op updates. They are its first inputs, and it gives the first back.
+int CountUpdatedReferences(std::string_view op);
 
 // Here a reference is a variable's handle, so this puts a ReadVariableOp before each other reader,
 // and turns RefSwitch and its kind into the plain ops.

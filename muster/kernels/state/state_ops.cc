@@ -1,5 +1,6 @@
 #include "muster/kernels/state/state_ops.h"
 
+#include "muster/engine/support/kernel_access.h"
 #include "muster/kernels/internal/families.h"
 #include "muster/kernels/state/references.h"
 
@@ -11,7 +12,7 @@ void AddStateOps(OpTable& ops) {
   AddQueueOps(ops);
   AddTableOps(ops);
   AddVariableOps(ops);
-  ops.AddLowering(LowerReferences);
+  AddLowering(ops, LowerReferences);
 }
 
 }  // namespace muster::internal

@@ -4,8 +4,8 @@
 #include <cstring>
 
 #include "muster/kernels/array/sizes.h"
-#include "muster/kernels/internal/arguments.h"
-#include "muster/kernels/internal/elements.h"
+#include "muster/kernels/support/arguments.h"
+#include "muster/kernels/support/elements.h"
 #include "muster/kernels/text/string_hash.h"
 
 namespace muster::internal {

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
-#include "muster/kernels/state/handles.h"
+#include "muster/kernels/support/handles.h"
 #include "muster/values/tensor.h"
 
 namespace muster::internal {

@@ -1,11 +1,12 @@
 #include <memory>
 #include <utility>
 
-#include "muster/kernels/internal/arguments.h"
+#include "muster/engine/support/kernel_access.h"
 #include "muster/kernels/state/dense_table.h"
-#include "muster/kernels/state/handles.h"
 #include "muster/kernels/state/state_ops.h"
 #include "muster/kernels/state/table.h"
+#include "muster/kernels/support/arguments.h"
+#include "muster/kernels/support/handles.h"
 
 namespace muster::internal {
 namespace {
@@ -30,7 +31,7 @@ absl::StatusOr<Kernel> MakeTable(NodeInfo& node) {
   MUSTER_ASSIGN_OR_RETURN(const TableType type, ReadTableType<kMutable>(node));
   return [type, name = ResourceName(node, "table")](KernelContext& context) {
     const auto make = [&] { return std::make_shared<Table>(type); };
-    MUSTER_ASSIGN_OR_RETURN(auto table, name.FindOrCreate<Table>(context.run(), make));
+    MUSTER_ASSIGN_OR_RETURN(auto table, name.FindOrCreate<Table>(RunOf(context), make));
     if (table->type() != type) {
       return InvalidArgument("the table ", Quote(name.label()), " exists with another type");
     }
@@ -42,12 +43,12 @@ absl::StatusOr<Kernel> MakeDense(NodeInfo& node) {
   MUSTER_ASSIGN_OR_RETURN(const TableType type, ReadTableType<true>(node));
   return [type, name = ResourceName(node, "dense table"), load = node.Get("max_load_factor", 0.8F),
           buckets = node.Get<int64_t>("initial_num_buckets", 1 << 17)](KernelContext& context) {
-    std::shared_ptr<LookupTable> table = name.Find<LookupTable>(context.run());
+    std::shared_ptr<LookupTable> table = name.Find<LookupTable>(RunOf(context));
     if (table == nullptr) {
       MUSTER_ASSIGN_OR_RETURN(
           table, MakeDenseTable(type, {context.input(0), context.input(1), buckets, load}));
       MUSTER_RETURN_IF_ERROR(
-          name.FindOrCreate<LookupTable>(context.run(), [&] { return table; }).status());
+          name.FindOrCreate<LookupTable>(RunOf(context), [&] { return table; }).status());
     }
     if (table->type() != type)
       return InvalidArgument("the table ", Quote(name.label()), " exists with another type");
@@ -86,18 +87,22 @@ absl::Status Size(LookupTable& table, KernelContext& context) {
 
 void AddTableOps(OpTable& ops) {
   for (const char* const name : {"HashTableV2", "AnonymousHashTable"}) {
-    ops.Add(name, "-> table_handle", MakeTable<false>, OpEffect::kStateful);
+    ops.Add(name, "-> table_handle", MakeTable<false>,
+            {.effect = OpEffect::kStateful, .output = ResourceOutput(name)});
   }
   for (const char* const name :
        {"MutableHashTableV2", "MutableHashTableOfTensorsV2", "AnonymousMutableHashTable",
         "AnonymousMutableHashTableOfTensors"}) {
-    ops.Add(name, "-> table_handle", MakeTable<true>, OpEffect::kStateful);
+    ops.Add(name, "-> table_handle", MakeTable<true>,
+            {.effect = OpEffect::kStateful, .output = ResourceOutput(name)});
   }
   for (const char* const name : {"MutableDenseHashTableV2", "AnonymousMutableDenseHashTable"}) {
-    ops.Add(name, "empty_key, deleted_key -> table_handle", MakeDense, OpEffect::kStateful);
+    ops.Add(name, "empty_key, deleted_key -> table_handle", MakeDense,
+            {.effect = OpEffect::kStateful, .output = ResourceOutput(name)});
   }
   const auto add = [&](const char* name, std::string_view signature, decltype(&Find) method) {
-    ops.Add(name, signature, MethodOf<LookupTable>("table", method), OpEffect::kStateful);
+    ops.Add(name, signature, MethodOf<LookupTable>("table", method),
+            {.effect = OpEffect::kStateful, .initializes = method == Import});
   };
   add("LookupTableFindV2", "table_handle, keys, default_value -> values", Find);
   add("LookupTableInsertV2", "table_handle, keys, values ->", Insert);

@@ -4,14 +4,15 @@
 #include <string>
 #include <utility>
 
+#include "muster/engine/support/kernel_access.h"
+#include "muster/engine/support/variable.h"
 #include "muster/kernels/array/gather.h"
 #include "muster/kernels/array/scatter.h"
 #include "muster/kernels/array/strided_slice.h"
-#include "muster/kernels/internal/arguments.h"
-#include "muster/kernels/internal/variable.h"
 #include "muster/kernels/math/elementwise.h"
-#include "muster/kernels/state/handles.h"
 #include "muster/kernels/state/state_ops.h"
+#include "muster/kernels/support/arguments.h"
+#include "muster/kernels/support/handles.h"
 
 namespace muster::internal {
 namespace {
@@ -31,7 +32,7 @@ absl::StatusOr<Kernel> MakeHandle(NodeInfo& node) {
       variable->name = name.label();
       return variable;
     };
-    MUSTER_ASSIGN_OR_RETURN(auto variable, name.FindOrCreate<Variable>(context.run(), make));
+    MUSTER_ASSIGN_OR_RETURN(auto variable, name.FindOrCreate<Variable>(RunOf(context), make));
     if (dtype != DType::kInvalid && variable->value.valid() && variable->value.dtype() != dtype) {
       return InvalidArgument("the variable ", Quote(variable->name), " exists as ",
                              variable->value.TypeString(), ", not ", dtype);
@@ -73,7 +74,7 @@ absl::StatusOr<Kernel> MakeDestroy(NodeInfo& node) {
       variable->value = Tensor();
     } else if (auto* const object = context.input(0).object<Destroyable>()) {
       if (must_exist && object->destroyed()) return NotFound("the resource has been destroyed");
-      object->Destroy(context.run());
+      object->Destroy(RunOf(context));
     }
     return absl::OkStatus();
   };
@@ -194,7 +195,12 @@ absl::StatusOr<Kernel> Lowered(NodeInfo& /*node*/) {
   return InvalidArgument("the node is out of place");
 }
 
-constexpr OpEffect kStateful = OpEffect::kStateful;
+constexpr OpTraits kReads = {.effect = OpEffect::kReadOnly, .duration = OpDuration::kBrief};
+constexpr OpTraits kWrites = {.effect = OpEffect::kStateful, .duration = OpDuration::kBrief};
+constexpr OpTraits kWritesReference = {.effect = OpEffect::kStateful,
+                                       .duration = OpDuration::kBrief,
+                                       .output = OpOutput::kReference,
+                                       .reference_inputs = {0}};
 
 void AddScatters(OpTable& ops) {
   for (const auto& [name, mode] : {std::pair{"Update", ScatterMode::kUpdate},
@@ -205,53 +211,82 @@ void AddScatters(OpTable& ops) {
                                    {"Min", ScatterMode::kMin},
                                    {"Max", ScatterMode::kMax}}) {
     ops.Add(Concat("ResourceScatter", name), "resource, indices, updates ->", Scattering(mode),
-            kStateful);
+            kWrites);
     ops.Add(Concat("Scatter", name), "ref, indices, updates -> output_ref", Scattering(mode),
-            kStateful);
+            kWritesReference);
     if (mode == ScatterMode::kMul || mode == ScatterMode::kDiv) continue;
     ops.Add(Concat("ResourceScatterNd", name), "ref, indices, updates ->", ScatteringNd(mode),
-            kStateful);
+            kWrites);
     ops.Add(Concat("ScatterNd", name), "ref, indices, updates -> output_ref", ScatteringNd(mode),
-            kStateful);
+            kWritesReference);
   }
 }
 
 }  // namespace
 
 void AddVariableOps(OpTable& ops) {
-  ops.Add("VarHandleOp", "-> resource", MakeHandle, kStateful);
-  ops.Add("ReadVariableOp", "resource -> value", MakeRead, kStateful);
-  ops.Add("VarIsInitializedOp", "resource -> is_initialized", IsInitialized, kStateful);
-  ops.Add("VariableShape", "input -> output", MakeShape, kStateful);
-  ops.Add("DestroyResourceOp", "resource ->", MakeDestroy, kStateful);
-  ops.Add("DisableCopyOnRead", "resource ->", DisableCopyOnRead, kStateful);
-  ops.Add("ResourceGather", "resource, indices -> output", MakeGather, kStateful);
-  ops.Add("ResourceGatherNd", "resource, indices -> output", MakeGatherNd, kStateful);
-  ops.Add("AssignVariableOp", "resource, value ->", MakeAssign, kStateful);
-  ops.Add("AssignAddVariableOp", "resource, value ->", Accumulating("AddV2"), kStateful);
-  ops.Add("AssignSubVariableOp", "resource, value ->", Accumulating("Sub"), kStateful);
+  ops.Add("VarHandleOp", "-> resource", MakeHandle,
+          {.effect = OpEffect::kReadOnly,
+           .duration = OpDuration::kBrief,
+           .output = OpOutput::kSharedResource});
+  ops.Add("ReadVariableOp", "resource -> value", MakeRead, kReads);
+  ops.Add("VarIsInitializedOp", "resource -> is_initialized", IsInitialized, kReads);
+  ops.Add(
+      "VariableShape", "input -> output", MakeShape,
+      {.effect = OpEffect::kReadOnly, .duration = OpDuration::kBrief, .reads_only_shapes = true});
+  ops.Add("DestroyResourceOp", "resource ->", MakeDestroy, kWrites);
+  ops.Add("DisableCopyOnRead", "resource ->", DisableCopyOnRead, OpEffect::kControl);
+  ops.Add("ResourceGather", "resource, indices -> output", MakeGather, kReads);
+  ops.Add("ResourceGatherNd", "resource, indices -> output", MakeGatherNd, kReads);
+  ops.Add("AssignVariableOp", "resource, value ->", MakeAssign,
+          {.effect = OpEffect::kStateful, .duration = OpDuration::kBrief, .initializes = true});
+  ops.Add("AssignAddVariableOp", "resource, value ->", Accumulating("AddV2"), kWrites);
+  ops.Add("AssignSubVariableOp", "resource, value ->", Accumulating("Sub"), kWrites);
   ops.Add("ResourceStridedSliceAssign", "ref, begin, end, strides, value ->", MakeSliceAssign,
-          kStateful);
-  ops.Add("ResourceCountUpTo", "resource -> output", MakeCountUp, kStateful);
+          kWrites);
+  ops.Add("ResourceCountUpTo", "resource -> output", MakeCountUp, kWrites);
   AddScatters(ops);
 
   // See references.h.
   for (const char* name : {"Variable", "VariableV2", "TemporaryVariable"}) {
-    ops.Add(name, "-> ref", MakeHandle, kStateful);
+    ops.Add(name, "-> ref", MakeHandle,
+            {.effect = OpEffect::kReadOnly,
+             .duration = OpDuration::kBrief,
+             .output = OpOutput::kReference});
   }
   for (const char* name : {"RefEnter", "RefExit", "RefIdentity", "RefNextIteration"}) {
-    ops.Add(name, "data -> output", Lowered, kStateful);
+    ops.Add(name, "data -> output", Lowered,
+            {.effect = OpEffect::kReadOnly,
+             .duration = OpDuration::kBrief,
+             .output = OpOutput::kReference,
+             .reference_inputs = {0}});
   }
-  ops.Add("RefSwitch", "data, pred -> output_false, output_true", Lowered, kStateful);
-  ops.Add("RefMerge", "inputs* -> output, value_index", Lowered, kStateful);
-  ops.Add("DestroyTemporaryVariable", "ref -> value", TakeValue, kStateful);
-  ops.Add("CountUpTo", "ref -> output", MakeCountUp, kStateful);
+  ops.Add("RefSwitch", "data, pred -> output_false, output_true", Lowered,
+          {.effect = OpEffect::kReadOnly,
+           .duration = OpDuration::kBrief,
+           .output = OpOutput::kReference,
+           .reference_inputs = {0}});
+  ops.Add("RefMerge", "inputs* -> output, value_index", Lowered,
+          {.effect = OpEffect::kReadOnly,
+           .duration = OpDuration::kBrief,
+           .output = OpOutput::kReference,
+           .reference_inputs = InputSet::All()});
+  ops.Add("DestroyTemporaryVariable", "ref -> value", TakeValue,
+          {.effect = OpEffect::kStateful, .duration = OpDuration::kBrief, .reference_inputs = {0}});
+  ops.Add("CountUpTo", "ref -> output", MakeCountUp,
+          {.effect = OpEffect::kStateful, .duration = OpDuration::kBrief, .reference_inputs = {0}});
   ops.Add("StridedSliceAssign", "ref, begin, end, strides, value -> output_ref", MakeSliceAssign,
-          kStateful);
-  ops.Add("IsVariableInitialized", "ref -> is_initialized", IsInitialized, kStateful);
-  ops.Add("Assign", "ref, value -> output_ref", MakeAssign, kStateful);
-  ops.Add("AssignAdd", "ref, value -> output_ref", Accumulating("AddV2"), kStateful);
-  ops.Add("AssignSub", "ref, value -> output_ref", Accumulating("Sub"), kStateful);
+          kWritesReference);
+  ops.Add("IsVariableInitialized", "ref -> is_initialized", IsInitialized,
+          {.effect = OpEffect::kReadOnly, .duration = OpDuration::kBrief, .reference_inputs = {0}});
+  ops.Add("Assign", "ref, value -> output_ref", MakeAssign,
+          {.effect = OpEffect::kStateful,
+           .duration = OpDuration::kBrief,
+           .output = OpOutput::kReference,
+           .initializes = true,
+           .reference_inputs = {0}});
+  ops.Add("AssignAdd", "ref, value -> output_ref", Accumulating("AddV2"), kWritesReference);
+  ops.Add("AssignSub", "ref, value -> output_ref", Accumulating("Sub"), kWritesReference);
 }
 
 }  // namespace muster::internal

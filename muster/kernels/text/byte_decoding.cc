@@ -105,11 +105,14 @@ absl::Status DecodeBase64(KernelContext& context) {
 }  // namespace
 
 void AddByteDecodingOps(OpTable& ops) {
-  ops.Add("DecodeRaw", "bytes -> output", MakeDecodeRaw);
-  ops.Add("DecodePaddedRaw", "input_bytes, fixed_length -> output", MakeDecodePaddedRaw);
-  ops.Add("StringToNumber", "string_tensor -> output", MakeStringToNumber);
+  ops.Add("DecodeRaw", "bytes -> output", MakeDecodeRaw,
+          {.shape_from_data = true, .expands = true});
+  ops.Add("DecodePaddedRaw", "input_bytes, fixed_length -> output", MakeDecodePaddedRaw,
+          {.shape_from_data = true, .expands = true});
+  ops.Add("StringToNumber", "string_tensor -> output", MakeStringToNumber, {.elementwise = true});
   ops.Add("EncodeBase64", "input -> output", MakeEncodeBase64);
-  ops.Add("DecodeBase64", "input -> output", DecodeBase64);
+  ops.Add("DecodeBase64", "input -> output", DecodeBase64,
+          {.shape_from_data = true, .expands = true});
 }
 
 }  // namespace muster::internal

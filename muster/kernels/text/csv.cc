@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "muster/kernels/internal/elements.h"
+#include "muster/kernels/support/elements.h"
 #include "muster/kernels/text/strings.h"
 #include "muster/kernels/text/text_ops.h"
 
@@ -143,7 +143,8 @@ absl::Status ExpectCsvDefault(const Tensor& fallback) {
 }
 
 void AddCsvOps(OpTable& ops) {
-  ops.Add("DecodeCSV", "records, record_defaults*OUT_TYPE -> output*OUT_TYPE", MakeDecodeCsv);
+  ops.Add("DecodeCSV", "records, record_defaults*OUT_TYPE -> output*OUT_TYPE", MakeDecodeCsv,
+          {.shape_from_data = true, .expands = true});
 }
 
 }  // namespace muster::internal

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "muster/kernels/internal/elements.h"
 #include "muster/kernels/sparse/row_splits.h"
+#include "muster/kernels/support/elements.h"
 #include "muster/kernels/text/example_reader.h"
 #include "muster/kernels/text/strings.h"
 #include "muster/kernels/text/text_ops.h"
@@ -236,9 +236,9 @@ void AddExampleOps(OpTable& ops) {
       "ParseExampleV2",
       Concat("serialized, names, sparse_keys, dense_keys, ragged_keys, dense_defaults*Tdense",
              kOutputs, ", ragged_values*ragged_value_types, ragged_row_splits*ragged_split_types"),
-      MakeParseExample);
+      MakeParseExample, {.shape_from_data = true});
   ops.Add("ParseSingleExample", Concat("serialized, dense_defaults*Tdense", kOutputs),
-          MakeParseSingleExample);
+          MakeParseSingleExample, {.shape_from_data = true});
 }
 
 }  // namespace muster::internal

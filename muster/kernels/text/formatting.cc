@@ -182,7 +182,7 @@ absl::StatusOr<Kernel> MakeStringFormat(NodeInfo& node) {
 }  // namespace
 
 void AddFormattingOps(OpTable& ops) {
-  ops.Add("AsString", "input -> output", MakeAsString);
+  ops.Add("AsString", "input -> output", MakeAsString, {.elementwise = true});
   ops.Add("StringFormat", "inputs*T -> output", MakeStringFormat);
 }
 

@@ -60,10 +60,10 @@ absl::Status Fingerprint(KernelContext& context) {
 
 void AddHashingOps(OpTable& ops) {
   ops.Add("StringToHashBucket", "string_tensor -> output",
-          [](NodeInfo& node) { return Bucketing(node, MurmurHash); });
+          [](NodeInfo& node) { return Bucketing(node, MurmurHash); }, {.elementwise = true});
   ops.Add("StringToHashBucketFast", "input -> output",
-          [](NodeInfo& node) { return Bucketing(node, FarmHash); });
-  ops.Add("StringToHashBucketStrong", "input -> output", MakeKeyedBucketing);
+          [](NodeInfo& node) { return Bucketing(node, FarmHash); }, {.elementwise = true});
+  ops.Add("StringToHashBucketStrong", "input -> output", MakeKeyedBucketing, {.elementwise = true});
   ops.Add("Fingerprint", "data, method -> fingerprint", Fingerprint);
 }
 

@@ -199,10 +199,13 @@ absl::StatusOr<Kernel> MakeNGrams(NodeInfo& node) {
 }  // namespace
 
 void AddJoiningOps(OpTable& ops) {
-  ops.Add("StringJoin", "inputs*N -> output", MakeStringJoin);
-  ops.Add("ReduceJoin", "inputs, reduction_indices -> output", MakeReduceJoin);
-  ops.Add("UnsortedSegmentJoin", "inputs, segment_ids, num_segments -> output", MakeSegmentJoin);
-  ops.Add("StringNGrams", "data, data_splits -> ngrams, ngrams_splits", MakeNGrams);
+  ops.Add("StringJoin", "inputs*N -> output", MakeStringJoin, {.elementwise = true});
+  ops.Add("ReduceJoin", "inputs, reduction_indices -> output", MakeReduceJoin,
+          {.shape_inputs = {1}});
+  ops.Add("UnsortedSegmentJoin", "inputs, segment_ids, num_segments -> output", MakeSegmentJoin,
+          {.shape_inputs = {2}, .expands = true});
+  ops.Add("StringNGrams", "data, data_splits -> ngrams, ngrams_splits", MakeNGrams,
+          {.shape_from_data = true});
 }
 
 }  // namespace muster::internal

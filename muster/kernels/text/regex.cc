@@ -68,7 +68,7 @@ absl::Status FullMatch(KernelContext& context) {
 }  // namespace
 
 void AddRegexOps(OpTable& ops) {
-  ops.Add("StaticRegexReplace", "input -> output", MakeStaticReplace);
+  ops.Add("StaticRegexReplace", "input -> output", MakeStaticReplace, {.elementwise = true});
   ops.Add("RegexReplace", "input, pattern, rewrite -> output", MakeReplace);
   ops.Add("StaticRegexFullMatch", "input -> output", MakeStaticFullMatch);
   ops.Add("RegexFullMatch", "input, pattern -> output", FullMatch);

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "muster/kernels/array/sizes.h"
-#include "muster/kernels/internal/elements.h"
 #include "muster/kernels/sparse/row_splits.h"
+#include "muster/kernels/support/elements.h"
 #include "muster/kernels/text/example.h"
 #include "muster/kernels/text/strings.h"
 #include "muster/kernels/text/text_ops.h"
@@ -169,7 +169,7 @@ void AddSequenceExampleOps(OpTable& ops) {
           "feature_list_ragged_values*feature_list_ragged_value_types, "
           "feature_list_ragged_outer_splits*feature_list_ragged_split_types, "
           "feature_list_ragged_inner_splits*feature_list_ragged_split_types",
-          MakeSequenceParser);
+          MakeSequenceParser, {.shape_from_data = true});
 }
 
 }  // namespace muster::internal

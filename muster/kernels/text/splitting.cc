@@ -99,8 +99,10 @@ absl::StatusOr<Kernel> MakeSplitV2(NodeInfo& node) {
 }  // namespace
 
 void AddSplittingOps(OpTable& ops) {
-  ops.Add("StringSplit", "input, delimiter -> indices, values, shape", MakeSplit);
-  ops.Add("StringSplitV2", "input, sep -> indices, values, shape", MakeSplitV2);
+  ops.Add("StringSplit", "input, delimiter -> indices, values, shape", MakeSplit,
+          {.shape_from_data = true});
+  ops.Add("StringSplitV2", "input, sep -> indices, values, shape", MakeSplitV2,
+          {.shape_from_data = true});
 }
 
 }  // namespace muster::internal

@@ -7,7 +7,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "muster/engine/kernel.h"
-#include "muster/kernels/internal/arguments.h"
+#include "muster/kernels/support/arguments.h"
 
 namespace muster::internal {
 

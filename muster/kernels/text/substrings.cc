@@ -98,9 +98,9 @@ absl::Status Strip(KernelContext& context) {
 }  // namespace
 
 void AddSubstringOps(OpTable& ops) {
-  ops.Add("StringLength", "input -> output", MakeLength);
+  ops.Add("StringLength", "input -> output", MakeLength, {.elementwise = true});
   ops.Add("Substr", "input, pos, len -> output", MakeSubstr);
-  ops.Add("StringStrip", "input -> output", Strip);
+  ops.Add("StringStrip", "input -> output", Strip, {.elementwise = true});
 }
 
 }  // namespace muster::internal

@@ -242,13 +242,14 @@ absl::Status UnicodeScript(KernelContext& context) {
 
 void AddUnicodeOps(OpTable& ops) {
   ops.Add("UnicodeScript", "input -> output", UnicodeScript);
-  ops.Add("UnicodeDecode", "input -> row_splits, char_values", MakeDecode);
+  ops.Add("UnicodeDecode", "input -> row_splits, char_values", MakeDecode,
+          {.shape_from_data = true, .expands = true});
   ops.Add("UnicodeDecodeWithOffsets", "input -> row_splits, char_values, char_to_byte_starts",
-          MakeDecode);
+          MakeDecode, {.shape_from_data = true, .expands = true});
   ops.Add("UnicodeEncode", "input_values, input_splits -> output", MakeEncode);
   ops.Add("UnicodeTranscode", "input -> output", MakeTranscode);
-  ops.Add("StringLower", "input -> output", MakeChangeCase<false>);
-  ops.Add("StringUpper", "input -> output", MakeChangeCase<true>);
+  ops.Add("StringLower", "input -> output", MakeChangeCase<false>, {.elementwise = true});
+  ops.Add("StringUpper", "input -> output", MakeChangeCase<true>, {.elementwise = true});
 }
 
 }  // namespace muster::internal

@@ -4,12 +4,12 @@
 #include <numeric>
 
 #include "muster/kernels/data/stage.h"
-#include "muster/kernels/internal/arguments.h"
-#include "muster/kernels/internal/elements.h"
 #include "muster/kernels/sparse/sparse_tensor.h"
+#include "muster/kernels/support/arguments.h"
+#include "muster/kernels/support/elements.h"
+#include "muster/kernels/support/variants.h"
 #include "muster/kernels/variants/composites.h"
 #include "muster/kernels/variants/variant_ops.h"
-#include "muster/kernels/variants/variants.h"
 
 namespace muster::internal {
 namespace {
@@ -266,12 +266,12 @@ void AddCompositeOps(OpTable& ops) {
           LoadPackRaggedGradient);
   ops.Add("RaggedTensorFromVariant",
           "encoded_ragged -> output_nested_splits*output_ragged_rank, output_dense_values",
-          LoadUnpackRagged);
+          LoadUnpackRagged, {.shape_from_data = true});
   for (const char* name : {"SerializeSparse", "SerializeManySparse"}) {
     ops.Add(name, "indices, values, shape -> serialized_sparse", LoadPackSparse);
   }
   ops.Add("DeserializeSparse", "serialized_sparse -> sparse_indices, sparse_values, sparse_shape",
-          LoadUnpackSparse);
+          LoadUnpackSparse, {.shape_from_data = true});
 }
 
 }  // namespace muster::internal

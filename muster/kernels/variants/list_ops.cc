@@ -1,6 +1,6 @@
 // Ops that make tensor lists, and read and change them an item at a time.
 
-#include "muster/kernels/internal/arguments.h"
+#include "muster/kernels/support/arguments.h"
 #include "muster/kernels/variants/tensor_list.h"
 #include "muster/kernels/variants/variant_ops.h"
 
@@ -120,13 +120,15 @@ absl::StatusOr<Kernel> LoadElementShape(NodeInfo& node) {
 
 void AddListOps(OpTable& ops) {
   AddListOp(ops, "EmptyTensorList", "element_shape, max_num_elements -> handle", Empty);
-  AddListOp(ops, "TensorListReserve", "element_shape, num_elements -> handle", Reserve);
+  AddListOp(ops, "TensorListReserve", "element_shape, num_elements -> handle", Reserve,
+            {.expands = true});
   AddListOp(ops, "TensorListPushBack", "input_handle, tensor -> output_handle", PushBack);
   AddListOp(ops, "TensorListPopBack", "input_handle, element_shape -> output_handle, tensor",
             PopBack);
   AddListOp(ops, "TensorListGetItem", "input_handle, index, element_shape -> item", GetItem);
   ops.Add("TensorListSetItem", "input_handle, index, item -> output_handle", LoadSetItem);
-  ops.Add("TensorListResize", "input_handle, size -> output_handle", Resize);
+  ops.Add("TensorListResize", "input_handle, size -> output_handle", Resize,
+          {.shape_inputs = {1}, .expands = true});
   ops.Add("TensorListLength", "input_handle -> length", Length);
   ops.Add("TensorListElementShape", "input_handle -> element_shape", LoadElementShape);
 }

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "muster/kernels/internal/arguments.h"
-#include "muster/kernels/internal/elements.h"
+#include "muster/kernels/support/arguments.h"
+#include "muster/kernels/support/elements.h"
 #include "muster/kernels/variants/tensor_list.h"
 #include "muster/kernels/variants/variant_ops.h"
 
@@ -213,7 +213,8 @@ absl::Status SplitIntoItems(const Tensor& tensor, const Tensor& counts, TensorLi
 }
 
 void AddListTensorOps(OpTable& ops) {
-  ops.Add("TensorListStack", "input_handle, element_shape -> tensor", LoadStack);
+  ops.Add("TensorListStack", "input_handle, element_shape -> tensor", LoadStack,
+          {.shape_from_data = true});
   AddListOp(ops, "TensorListGather", "input_handle, indices, element_shape -> values", Gather);
   AddListOp(ops, "TensorListConcatV2",
             "input_handle, element_shape, leading_dims -> tensor, lengths", Concatenate);

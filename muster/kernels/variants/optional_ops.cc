@@ -1,7 +1,7 @@
 #include "muster/kernels/data/declared_outputs.h"
-#include "muster/kernels/internal/arguments.h"
+#include "muster/kernels/support/arguments.h"
+#include "muster/kernels/support/variants.h"
 #include "muster/kernels/variants/variant_ops.h"
-#include "muster/kernels/variants/variants.h"
 
 namespace muster::internal {
 namespace {
@@ -38,7 +38,8 @@ void AddOptionalOps(OpTable& ops) {
   ops.Add("OptionalFromValue", "components* -> optional", FromValue);
   ops.Add("OptionalNone", "-> optional", None);
   ops.Add("OptionalHasValue", "optional -> has_value", HasValue);
-  ops.Add("OptionalGetValue", "optional -> components*output_types", LoadGetValue);
+  ops.Add("OptionalGetValue", "optional -> components*output_types", LoadGetValue,
+          {.shape_from_data = true});
 }
 
 }  // namespace muster::internal

@@ -3,9 +3,9 @@
 
 #include <map>
 
-#include "muster/kernels/internal/arguments.h"
 #include "muster/kernels/math/elementwise.h"
-#include "muster/kernels/state/handles.h"
+#include "muster/kernels/support/arguments.h"
+#include "muster/kernels/support/handles.h"
 #include "muster/kernels/variants/tensor_list.h"
 #include "muster/kernels/variants/variant_ops.h"
 
@@ -239,8 +239,10 @@ void AddTensorArrayOps(OpTable& ops) {
   const auto add = [&](const char* name, std::string_view signature, decltype(&Size) method) {
     ops.Add(name, signature, MethodOf<TensorArray>("tensor array", method), kStateful);
   };
-  ops.Add("TensorArrayV3", "size -> handle, flow", LoadArray, kStateful);
-  ops.Add("TensorArrayGradV3", "handle, flow_in -> grad_handle, flow_out", LoadGradient, kStateful);
+  ops.Add("TensorArrayV3", "size -> handle, flow", LoadArray,
+          {.effect = OpEffect::kStateful, .output = OpOutput::kResource});
+  ops.Add("TensorArrayGradV3", "handle, flow_in -> grad_handle, flow_out", LoadGradient,
+          {.effect = OpEffect::kStateful, .output = OpOutput::kResource});
   ops.Add("TensorArrayGatherV3", "handle, indices, flow_in -> value", LoadGather, kStateful);
   ops.Add("TensorArrayConcatV3", "handle, flow_in -> value, lengths", LoadConcat, kStateful);
   add("TensorArrayWriteV3", "handle, index, value, flow_in -> flow_out", Write);
@@ -250,7 +252,8 @@ void AddTensorArrayOps(OpTable& ops) {
   add("TensorArraySizeV3", "handle, flow_in -> size", Size);
   add("TensorArrayCloseV3", "handle ->", Close);
 
-  ops.Add("StackV2", "max_size -> handle", MakeStack, kStateful);
+  ops.Add("StackV2", "max_size -> handle", MakeStack,
+          {.effect = OpEffect::kStateful, .output = OpOutput::kResource});
   ops.Add("StackPushV2", "handle, elem -> output", MethodOf<Stack>("stack", Push), kStateful);
   ops.Add("StackPopV2", "handle -> elem", MethodOf<Stack>("stack", Pop), kStateful);
   ops.Add("StackCloseV2", "handle ->", MethodOf<Stack>("stack", CloseStack), kStateful);

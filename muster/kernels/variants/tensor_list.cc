@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "muster/kernels/internal/arguments.h"
+#include "muster/kernels/support/arguments.h"
 
 namespace muster::internal {
 
@@ -75,12 +75,16 @@ absl::StatusOr<Shape> CommonShape(PartialShape declared, std::span<const Tensor>
                          " is not fully known");
 }
 
-void AddListOp(OpTable& ops, std::string name, std::string_view signature, ListKernel kernel) {
-  ops.Add(std::move(name), signature, [kernel](NodeInfo& node) -> absl::StatusOr<Kernel> {
-    return [kernel, dtype = node.Get<DType>("element_dtype")](KernelContext& context) {
-      return kernel(context, dtype);
-    };
-  });
+void AddListOp(OpTable& ops, std::string name, std::string_view signature, ListKernel kernel,
+               const OpTraits& traits) {
+  ops.Add(
+      std::move(name), signature,
+      [kernel](NodeInfo& node) -> absl::StatusOr<Kernel> {
+        return [kernel, dtype = node.Get<DType>("element_dtype")](KernelContext& context) {
+          return kernel(context, dtype);
+        };
+      },
+      traits);
 }
 
 }  // namespace muster::internal

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "muster/engine/op_table.h"
-#include "muster/kernels/variants/variants.h"
+#include "muster/kernels/support/variants.h"
 
 namespace muster::internal {
 
@@ -48,6 +48,7 @@ absl::Status SplitIntoItems(const Tensor& tensor, const Tensor& counts, TensorLi
 
 // Adds an op that has the attribute `element_dtype`.
 using ListKernel = absl::Status (*)(KernelContext&, DType);
-void AddListOp(OpTable& ops, std::string name, std::string_view signature, ListKernel kernel);
+void AddListOp(OpTable& ops, std::string name, std::string_view signature, ListKernel kernel,
+               const OpTraits& traits = {});
 
 }  // namespace muster::internal

@@ -6,10 +6,10 @@
 
 #include "muster/kernels/array/sizes.h"
 #include "muster/kernels/array/with_attr.h"
+#include "muster/kernels/support/variants.h"
 #include "muster/kernels/variants/composites.h"
 #include "muster/kernels/variants/variant_arrays.h"
 #include "muster/kernels/variants/variant_ops.h"
-#include "muster/kernels/variants/variants.h"
 #include "muster/serialization/support/codec.h"
 #include "muster/serialization/support/variant_constants.h"
 
@@ -170,7 +170,8 @@ absl::StatusOr<std::string> SerializeVariants(const Tensor& variants) {
 }
 
 void AddTensorProtoOps(OpTable& ops) {
-  ops.Add("ParseTensor", "serialized -> output", WithAttr(ParseTensor, "out_type"));
+  ops.Add("ParseTensor", "serialized -> output", WithAttr(ParseTensor, "out_type"),
+          {.shape_from_data = true});
   ops.Add("SerializeTensor", "tensor -> serialized", SerializeTensor);
 }
 

@@ -7,9 +7,9 @@
 #include <utility>
 #include <vector>
 
-#include "muster/kernels/internal/run_kernel.h"
+#include "muster/engine/support/kernel_access.h"
+#include "muster/kernels/support/variants.h"
 #include "muster/kernels/variants/variant_ops.h"
-#include "muster/kernels/variants/variants.h"
 
 namespace muster::internal {
 namespace {
@@ -43,7 +43,7 @@ absl::Status MoveVariants(const Kernel& move, int settings, KernelContext& conte
     MUSTER_ASSIGN_OR_RETURN(inputs[i], Number(inputs[i], numbered));
   }
   MUSTER_ASSIGN_OR_RETURN(const std::vector<Tensor> moved,
-                          RunKernel(move, inputs, context.num_outputs(), context.run()));
+                          RunKernel(move, inputs, context.num_outputs(), RunOf(context)));
   for (int i = 0; i < context.num_outputs(); ++i) {
     MUSTER_ASSIGN_OR_RETURN(Tensor placed, Place(moved[i], numbered));
     context.SetOutput(i, std::move(placed));

@@ -1,11 +1,11 @@
-#include "muster/kernels/variants/variants.h"
+#include "muster/kernels/support/variants.h"
 
 #include <memory>
 #include <utility>
 
 #include "muster/base/status.h"
 #include "muster/base/support/ownership.h"
-#include "muster/kernels/internal/arguments.h"
+#include "muster/kernels/support/arguments.h"
 #include "muster/kernels/variants/composites.h"
 
 namespace muster::internal {

@@ -10,11 +10,11 @@
 #include "muster/base/support/subnormals.h"
 #include "muster/engine/internal/compiler.h"
 #include "muster/engine/internal/import.h"
-#include "muster/engine/internal/structural_ops.h"
+#include "muster/engine/support/kernel_access.h"
 #include "muster/engine/support/leaf_plan.h"
-#include "muster/kernels/internal/elements.h"
-#include "muster/kernels/internal/run_kernel.h"
-#include "muster/kernels/math/cast.h"
+#include "muster/engine/support/structural_ops.h"
+#include "muster/kernels/support/cast.h"
+#include "muster/kernels/support/elements.h"
 #include "muster/serving/batching/row_rules.h"
 #include "muster/values/support/find_attr.h"
 
@@ -262,7 +262,7 @@ class Prover {
 
   absl::StatusOr<Facts> FollowGraph(Compiler& compiler, FlowGraph flow, const Facts& arguments) {
     MUSTER_RETURN_IF_ERROR(flow.Tidy());
-    for (const OpTable::Rewrite& lower : compiler.ops().lowerings()) {
+    for (const Rewrite& lower : RewritesOf(compiler.ops()).lowerings) {
       MUSTER_RETURN_IF_ERROR(lower(flow));
     }
     MUSTER_RETURN_IF_ERROR(flow.Tidy());
@@ -304,7 +304,7 @@ class Prover {
     // What a pure node computes does no harm until it is used. Keras's batch normalisation, for
     // one, takes the batch's mean even at inference.
     const Op* const op = compiler.ops().Find(node.op);
-    if (op == nullptr || op->effect == OpEffect::kStateful) {
+    if (op == nullptr || !op->traits.pure()) {
       Note(why);
       variables_may_hold_rows_ = true;
     }
@@ -321,7 +321,7 @@ class Prover {
     if (mixed != inputs.end() && (facts == nullptr || !OnlyRoutes(facts->role))) {
       return InvalidArgument(mixed->why);
     }
-    if (op->effect == OpEffect::kPure && std::ranges::all_of(inputs, &Fact::constant)) {
+    if (op->traits.pure() && std::ranges::all_of(inputs, &Fact::constant)) {
       return Fold(compiler, node, inputs);
     }
     if (facts == nullptr) return MayMix(node);

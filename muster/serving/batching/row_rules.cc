@@ -9,7 +9,7 @@
 
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "muster/kernels/internal/arguments.h"
+#include "muster/kernels/support/arguments.h"
 #include "muster/values/support/find_attr.h"
 
 namespace muster::serving::internal {

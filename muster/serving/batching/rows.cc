@@ -5,8 +5,8 @@
 
 #include "absl/functional/function_ref.h"
 #include "muster/base/status.h"
-#include "muster/kernels/internal/elements.h"
-#include "muster/kernels/math/cast.h"
+#include "muster/kernels/support/cast.h"
+#include "muster/kernels/support/elements.h"
 #include "muster/serving/internal/position.h"
 
 namespace muster::serving::internal {

@@ -119,7 +119,7 @@ class Surveyor {
     const auto visit = [&](const Node& node) {
       status_.Update(CheckDevice(node));
       const Op* const op = ops_.Find(node.op);
-      const bool stateful = op != nullptr && op->effect == OpEffect::kStateful;
+      const bool stateful = op != nullptr && !op->traits.pure();
       const bool foreign = op != nullptr && StandardOps()->Find(node.op) == nullptr;
       names_state |= NamesSharedState(node);
       changes_state |= stateful && !ChangesNothing(node.op);

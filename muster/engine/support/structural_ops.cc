@@ -1,8 +1,11 @@
-#include "muster/engine/internal/structural_ops.h"
+#include "muster/engine/support/structural_ops.h"
 
 #include <algorithm>
 #include <array>
 #include <utility>
+
+#include "muster/engine/internal/raised_loop.h"
+#include "muster/engine/support/kernel_access.h"
 
 namespace muster::internal {
 namespace {
@@ -77,7 +80,7 @@ absl::Status RunLoop(const Loop& loop, KernelContext& context) {
     for (int i = 0; i < num_inputs; ++i) {
       arguments[i] = loop.invariant[i] ? context.input(i) : first ? context.TakeInput(i) : Tensor();
     }
-    MUSTER_RETURN_IF_ERROR(loop.body->Run(context.run(), arguments, results));
+    MUSTER_RETURN_IF_ERROR(loop.body->Run(RunOf(context), arguments, results));
     again = false;
     for (int i = 0; i < loop.num_carried; ++i) {
       again = again || results[i].valid();

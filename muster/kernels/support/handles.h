@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "muster/engine/kernel.h"
+#include "muster/engine/op_traits.h"
 #include "muster/engine/support/run_context.h"
 
 namespace muster::internal {
@@ -49,6 +50,11 @@ class ResourceName {
   std::string key_;  // Empty if anonymous.
   Scope scope_ = Scope::kCall;
 };
+
+// What the op of this name makes, if it is one of a family with an anonymous form.
+inline OpOutput ResourceOutput(std::string_view op) {
+  return op.starts_with("Anonymous") ? OpOutput::kAnonymousResource : OpOutput::kResource;
+}
 
 // The state that ends with the run's cluster session; outside one, all of its state.
 Resources& SessionResources(RunContext& run);

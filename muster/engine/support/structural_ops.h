@@ -1,24 +1,14 @@
 // The ops that shape a graph, which the compiler knows by name.
 #pragma once
 
-#include <memory>
 #include <string_view>
-#include <vector>
 
 #include "muster/engine/op_table.h"
-#include "muster/engine/support/plan.h"
 
 namespace muster::internal {
 
 // A raised loop. Its attribute "loop" is a variant that holds a Loop.
 inline constexpr std::string_view kLoopOp = "_MusterLoop";
-
-struct Loop final : Object {
-  std::shared_ptr<const Plan> body;
-  std::vector<bool>
-      invariant;  // For each input: whether every iteration gets it, or only the first.
-  int num_carried = 0;
-};
 
 // A tensor on a branch that was not taken is missing. Most nodes are skipped if an input is, but
 // these run.

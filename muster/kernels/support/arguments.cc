@@ -1,4 +1,4 @@
-#include "muster/kernels/internal/arguments.h"
+#include "muster/kernels/support/arguments.h"
 
 #include <cassert>
 #include <utility>

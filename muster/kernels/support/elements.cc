@@ -1,4 +1,4 @@
-#include "muster/kernels/internal/elements.h"
+#include "muster/kernels/support/elements.h"
 
 #include <algorithm>
 #include <array>

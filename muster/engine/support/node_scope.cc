@@ -1,4 +1,4 @@
-#include "muster/engine/internal/node_scope.h"
+#include "muster/engine/support/node_scope.h"
 
 #include <charconv>
 

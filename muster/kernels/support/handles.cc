@@ -1,4 +1,4 @@
-#include "muster/kernels/state/handles.h"
+#include "muster/kernels/support/handles.h"
 
 #include <algorithm>
 
