@@ -9,7 +9,6 @@
 #include <boost/asio/steady_timer.hpp>
 
 #include "muster/base/support/system/process_limits.h"
-#include "muster/engine/support/kernel_access.h"
 
 namespace muster::internal {
 namespace {
@@ -24,7 +23,7 @@ boost::asio::io_context& TimerContext() {
     }
     auto made = std::make_unique<boost::asio::io_context>(1);
     StartThread([context = made.get(), guard = boost::asio::make_work_guard(*made)] {
-      RunOf(*context);
+      context->run();
     }).detach();
     return made.release();
   }();

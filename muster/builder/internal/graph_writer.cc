@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "muster/engine/support/leaf_plan.h"
+#include "muster/engine/support/leaf_binding.h"
 #include "muster/kernels/standard_ops.h"
 
 namespace muster::internal {

@@ -8,8 +8,7 @@
 #include <utility>
 
 #include "muster/cluster/placement/op_traits.h"
-#include "muster/engine/internal/raise_loops.h"
-#include "muster/kernels/state/references.h"
+#include "muster/engine/support/graph_loader.h"
 
 namespace muster::cluster::internal {
 namespace {
@@ -61,8 +60,8 @@ void GatherLoop(FlowGraph& step, const std::vector<int>& loop, std::vector<int>&
       std::ranges::max_element(counts, {}, [](const auto& entry) { return entry.second; })->first;
   for (const int index : loop) {
     FlowNode& node = step.nodes[index];
-    if (devices[index] != chosen && HoldsState(node.op, rules.ops) && !PassesReference(node.op) &&
-        !RunsFunctions(node.attrs)) {
+    if (devices[index] != chosen && HoldsState(node.op, rules.ops) &&
+        !GivesReference(node.op, rules.ops) && !RunsFunctions(node.attrs)) {
       node.attrs.insert_or_assign(std::string(kHomeAttr), rules.roster[devices[index]].full_name);
     }
     devices[index] = chosen;

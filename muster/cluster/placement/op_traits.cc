@@ -2,9 +2,7 @@
 
 #include <algorithm>
 
-#include "muster/engine/internal/op_names.h"
 #include "muster/engine/support/structural_ops.h"
-#include "muster/kernels/state/references.h"
 
 namespace muster::cluster::internal {
 namespace {
@@ -17,16 +15,13 @@ bool NamesFunction(const Attr& attr) {
 }  // namespace
 
 Tie TieMadeBy(std::string_view op, const OpTable& ops) {
-  const Op* const found = ops.Find(op);
-  if (found == nullptr || found->traits.pure() || found->outputs.empty()) {
-    return Tie::kNone;
-  }
-  if (PassesReference(op)) return Tie::kResource;
-  const std::string& output = found->outputs[0].name;
-  const bool is_handle =
-      output == "resource" || (output.ends_with("handle") && output != "string_handle");
-  if (!is_handle || HasAnyOf(op, {"TensorList"})) return Tie::kNone;
-  return HasAnyOf(op, {"Dataset"}) ? Tie::kDataset : Tie::kResource;
+  const OpOutput output = ops.TraitsOf(op).output;
+  if (output == OpOutput::kTensor) return Tie::kNone;
+  return output == OpOutput::kDataset ? Tie::kDataset : Tie::kResource;
+}
+
+bool GivesReference(std::string_view op, const OpTable& ops) {
+  return ops.TraitsOf(op).output == OpOutput::kReference;
 }
 
 bool PassesOn(std::string_view op, int output) {
@@ -36,8 +31,10 @@ bool PassesOn(std::string_view op, int output) {
 }
 
 bool HoldsState(std::string_view op, const OpTable& ops) {
-  return TieMadeBy(op, ops) == Tie::kResource && !TakesReference(op, 0) &&
-         !op.starts_with("Anonymous") && !op.starts_with("Dummy");
+  const OpTraits& traits = ops.TraitsOf(op);
+  // An op that takes a reference gives back that of another node.
+  if (traits.output == OpOutput::kReference) return traits.reference_inputs.empty();
+  return traits.output == OpOutput::kResource || traits.output == OpOutput::kSharedResource;
 }
 
 bool RunsFunctions(const Attrs& attrs) {
@@ -47,12 +44,9 @@ bool RunsFunctions(const Attrs& attrs) {
 }
 
 bool IsBrief(std::string_view op, const OpTable& ops) {
-  const Op* const found = ops.Find(op);
-  if (found == nullptr) return false;
-  if (found->traits.pure() || PassesReference(op)) return true;
-  return !HasAnyOf(op, {"Queue", "Dataset", "Accumulator"}) &&
-         HasAnyOf(op, {"Variable", "VarHandle", "VarIsInitialized", "Resource", "Random",
-                       "TruncatedNormal", "Switch", "Merge", "Assert", "Placeholder"});
+  const OpTraits& traits = ops.TraitsOf(op);
+  return traits.duration == OpDuration::kBrief ||
+         (traits.pure() && traits.duration == OpDuration::kUnstated);
 }
 
 bool MayWait(std::string_view op, const OpTable& ops) {

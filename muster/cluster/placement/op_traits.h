@@ -15,6 +15,9 @@ enum class Tie : uint8_t { kNone, kDataset, kResource };
 // What the op's first output is, if the op makes it and does not just pass it on.
 Tie TieMadeBy(std::string_view op, const OpTable& ops);
 
+// Whether the op's first output is a reference to a variable of TensorFlow 1.
+bool GivesReference(std::string_view op, const OpTable& ops);
+
 // Whether that output is the op's first input, as for Identity and Switch.
 bool PassesOn(std::string_view op, int output);
 

@@ -7,9 +7,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "muster/cluster/placement/grouping.h"
-#include "muster/engine/internal/import.h"
-#include "muster/engine/internal/unknown_ops.h"
-#include "muster/engine/support/kernel_access.h"
+#include "muster/engine/support/graph_loader.h"
 #include "muster/engine/support/node_scope.h"
 
 namespace muster::cluster::internal {
@@ -274,11 +272,8 @@ absl::StatusOr<Partition> PartitionStep(const Graph& placed, const GraphCut& cut
   for (const std::string& name : cut.targets) {
     MUSTER_RETURN_IF_ERROR(index.Find(name, "target").status());
   }
-  MUSTER_RETURN_IF_ERROR(RefuseUnknownOps(placed, cut, rules.ops));
-  MUSTER_ASSIGN_OR_RETURN(FlowGraph step, ImportCut(placed, cut, rules.ops));
-  MUSTER_RETURN_IF_ERROR(step.Tidy());
-  for (const Rewrite& lower : RewritesOf(rules.ops).lowerings) MUSTER_RETURN_IF_ERROR(lower(step));
-  MUSTER_RETURN_IF_ERROR(step.Tidy());
+  MUSTER_ASSIGN_OR_RETURN(FlowGraph step, ImportGraph(placed, cut, rules.ops));
+  MUSTER_RETURN_IF_ERROR(Lower(step, rules.ops));
 
   MUSTER_ASSIGN_OR_RETURN(std::vector<int> devices, PlaceStep(step, rules));
   MUSTER_ASSIGN_OR_RETURN(const Grouping grouping,

@@ -7,9 +7,8 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "muster/cluster/placement/op_traits.h"
-#include "muster/engine/internal/compiler.h"
+#include "muster/engine/support/graph_loader.h"
 #include "muster/engine/support/node_scope.h"
-#include "muster/kernels/state/references.h"
 
 namespace muster::cluster::internal {
 namespace {
@@ -158,8 +157,10 @@ class GraphPlacer {
   Tie TieOf(int reader, int input) const {
     const Port port = inputs_[reader][input];
     const Node& source = nodes_[port.node];
-    if (PassesReference(source.op)) {
-      return TakesReference(nodes_[reader].op, input) ? Tie::kResource : Tie::kNone;
+    if (GivesReference(source.op, rules_.ops)) {
+      const InputSet references = rules_.ops.TraitsOf(nodes_[reader].op).reference_inputs;
+      return references.Contains(input, static_cast<int>(inputs_[reader].size())) ? Tie::kResource
+                                                                                  : Tie::kNone;
     }
     if (PassesOn(source.op, port.output)) {
       const auto type = source.attrs.find("T");

@@ -11,7 +11,6 @@
 #include "muster/engine/support/kernel_access.h"
 #include "muster/engine/support/shared_state.h"
 #include "muster/engine/support/structural_ops.h"
-#include "muster/kernels/state/references.h"
 
 namespace muster::cluster::internal {
 namespace {
@@ -28,8 +27,8 @@ struct Forwarded {
   std::optional<DeviceName> home;
 };
 
-absl::StatusOr<Forwarded> Describe(NodeInfo& node) {
-  Forwarded forwarded{Graph(), PassesReference(node.op()) && node.num_inputs() > 0};
+absl::StatusOr<Forwarded> Describe(NodeInfo& node, bool gives_reference) {
+  Forwarded forwarded{Graph(), gives_reference && node.num_inputs() > 0};
   Node call{.name = node.name(), .op = node.op(), .attrs = node.attrs()};
   if (node.Has(kHomeAttr)) {
     MUSTER_ASSIGN_OR_RETURN(forwarded.home, DeviceName::Parse(node.Get<std::string>(kHomeAttr)));
@@ -85,11 +84,11 @@ absl::Status Forward(const Forwarded& node, const DeviceName& target, KernelCont
   return absl::OkStatus();
 }
 
-KernelFactory Forwarding(KernelFactory factory) {
-  return [factory = std::move(factory)](NodeInfo& node) -> absl::StatusOr<Kernel> {
+KernelFactory Forwarding(KernelFactory factory, bool gives_reference) {
+  return [factory = std::move(factory), gives_reference](NodeInfo& node) -> absl::StatusOr<Kernel> {
     MUSTER_ASSIGN_OR_RETURN(Kernel kernel, factory(node));
     if (RunsFunctions(node.attrs())) return kernel;
-    MUSTER_ASSIGN_OR_RETURN(Forwarded forwarded, Describe(node));
+    MUSTER_ASSIGN_OR_RETURN(Forwarded forwarded, Describe(node, gives_reference));
     return [kernel = std::move(kernel), forwarded = std::move(forwarded)](KernelContext& context) {
       if (RunOf(context).site.device == nullptr) return kernel(context);
       MUSTER_ASSIGN_OR_RETURN(const DeviceName* const target, FindTarget(forwarded, context));
@@ -110,7 +109,7 @@ std::shared_ptr<const OpTable> MakeForwardingOps(const OpTable& ops) {
   for (const std::string& name : ops.Names()) {
     Op op = *ops.Find(name);
     const bool stays = op.traits.pure() || PassesOn(name, 0);
-    if (!stays) op.factory = Forwarding(op.factory);
+    if (!stays) op.factory = Forwarding(op.factory, GivesReference(name, ops));
     table->Put(name, std::move(op));
   }
   for (const Rewrite& lowering : RewritesOf(ops).lowerings) AddLowering(*table, lowering);

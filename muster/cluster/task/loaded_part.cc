@@ -6,10 +6,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "muster/cluster/placement/op_traits.h"
 #include "muster/cluster/task/forwarding.h"
-#include "muster/engine/internal/compiler.h"
-#include "muster/engine/internal/import.h"
-#include "muster/engine/internal/op_names.h"
-#include "muster/engine/internal/unknown_ops.h"
+#include "muster/engine/support/graph_loader.h"
 
 namespace muster::cluster::internal {
 namespace {
@@ -20,7 +17,7 @@ constexpr int kQuickRunsToTrust = 2;
 constexpr size_t kLargestQuickArguments = 64 << 10;
 
 // If not, past runs say nothing of how long the next will take.
-bool HasSteadySizes(const std::vector<Node>& nodes) {
+bool HasSteadySizes(const std::vector<Node>& nodes, const OpTable& ops) {
   absl::flat_hash_set<std::string> constants;
   for (const Node& node : nodes) {
     if (node.op == "Const") constants.insert(node.name);
@@ -29,7 +26,7 @@ bool HasSteadySizes(const std::vector<Node>& nodes) {
     return input.starts_with('^') || constants.contains(input);
   };
   return std::ranges::all_of(nodes, [&](const Node& node) {
-    return !IsSizedByValues(node.op) || std::ranges::all_of(node.inputs, steady);
+    return !ops.TraitsOf(node.op).expands || std::ranges::all_of(node.inputs, steady);
   });
 }
 
@@ -52,7 +49,7 @@ absl::Status LoadedSegment::Compile(Host& host) {
   const OpTable& ops = *host.engine().options().ops;
   const std::vector<Node>& nodes = segment_.graph.nodes();
   brief_ = std::ranges::all_of(nodes, [&](const Node& node) { return IsBrief(node.op, ops); }) &&
-           HasSteadySizes(nodes);
+           HasSteadySizes(nodes, ops);
   always_forwards_ =
       std::ranges::any_of(nodes, [](const Node& node) { return node.attrs.contains(kHomeAttr); });
   MUSTER_ASSIGN_OR_RETURN(plan_, MakePlan(host.engine()));
@@ -60,12 +57,7 @@ absl::Status LoadedSegment::Compile(Host& host) {
 }
 
 absl::StatusOr<std::shared_ptr<const Plan>> LoadedSegment::MakePlan(Engine& engine) const try {
-  Compiler compiler(engine, segment_.graph);
-  MUSTER_RETURN_IF_ERROR(RefuseUnknownOps(segment_.graph, segment_.cut, compiler.ops()));
-  MUSTER_ASSIGN_OR_RETURN(FlowGraph flow,
-                          ImportLoweredCut(segment_.graph, segment_.cut, compiler.ops()));
-  flow.is_loop_body = has_branches_;  // Arguments and results may then be missing.
-  return compiler.Finish(std::move(flow));
+  return GraphLoader(engine, segment_.graph).CompileLowered(segment_.cut, has_branches_);
 } catch (...) {
   return StatusFromCurrentException();
 }

@@ -8,18 +8,12 @@
 #include "muster/engine/internal/raise_loops.h"
 #include "muster/engine/internal/replaced_ops.h"
 #include "muster/engine/internal/simplify.h"
-#include "muster/engine/internal/unknown_ops.h"
 #include "muster/engine/support/kernel_access.h"
 
 namespace muster::internal {
 
-absl::Status AtNode(const absl::Status& status, const std::string& op, const std::string& node) {
-  return status.ok() ? status : Annotate(status, op, " node ", Quote(node));
-}
-
 absl::StatusOr<std::shared_ptr<const Plan>> Compiler::CompileCut(const GraphCut& cut) {
-  MUSTER_RETURN_IF_ERROR(RefuseUnknownOps(graph_, cut, ops()));
-  MUSTER_ASSIGN_OR_RETURN(FlowGraph flow, ImportCut(graph_, cut, ops()));
+  MUSTER_ASSIGN_OR_RETURN(FlowGraph flow, ImportGraph(graph_, cut, ops()));
   return LowerAndFinish(std::move(flow));
 }
 
@@ -38,8 +32,7 @@ absl::StatusOr<std::shared_ptr<const Plan>> Compiler::CompileFunction(const std:
 absl::StatusOr<std::shared_ptr<const Plan>> Compiler::LowerAndFinish(FlowGraph graph) {
   MUSTER_RETURN_IF_ERROR(RefuseReplacedStructure(ops()));
   MUSTER_RETURN_IF_ERROR(graph.Tidy());
-  graph.is_replaced = [this](std::string_view op) { return ops().IsReplaced(op); };
-  for (const Rewrite& lower : RewritesOf(ops()).lowerings) MUSTER_RETURN_IF_ERROR(lower(graph));
+  MUSTER_RETURN_IF_ERROR(Lower(graph, ops()));
   return Finish(std::move(graph));
 }
 
@@ -49,10 +42,7 @@ absl::StatusOr<std::shared_ptr<const Plan>> Compiler::Finish(FlowGraph graph) {
     return InvalidArgument("functions and loops nest deeper than ", GetLimits().max_call_depth,
                            " levels (max-call-depth)");
   }
-  MUSTER_RETURN_IF_ERROR(graph.Tidy());
-  MUSTER_RETURN_IF_ERROR(RaiseLoops(graph, *this));
-  HideReplacedOps(graph, ops());
-  MUSTER_RETURN_IF_ERROR(Simplify(graph, *this));
+  MUSTER_RETURN_IF_ERROR(RaiseAndSimplify(graph));
   for (const Rewrite& optimize : RewritesOf(ops()).optimizations) {
     MUSTER_RETURN_IF_ERROR(optimize(graph));
   }
@@ -63,11 +53,19 @@ absl::StatusOr<std::shared_ptr<const Plan>> Compiler::Finish(FlowGraph graph) {
   return plan;
 }
 
+absl::Status Compiler::RaiseAndSimplify(FlowGraph& graph) {
+  MUSTER_RETURN_IF_ERROR(graph.Tidy());
+  MUSTER_RETURN_IF_ERROR(RaiseLoops(graph, *this));
+  HideReplacedOps(graph, ops());
+  return Simplify(graph, *this);
+}
+
 absl::StatusOr<Kernel> Compiler::MakeKernel(const FlowNode& node) {
   const Op* const op = ops().Find(node.op);
   if (op == nullptr) return Unimplemented("the op ", Quote(node.op), " is not supported");
-  NodeInfo info(node.name, node.op, node.attrs, static_cast<int>(node.inputs.size()),
-                node.num_outputs, *this);
+  NodeInfo info =
+      KernelAccess::MakeNodeInfo(node.name, node.op, node.attrs,
+                                 static_cast<int>(node.inputs.size()), node.num_outputs, *this);
   absl::StatusOr<Kernel> kernel = op->factory(info);
   // A factory's own error may only follow from an attribute that it could not read.
   MUSTER_RETURN_IF_ERROR(AtNode(info.status(), node.op, node.name));

@@ -4,9 +4,11 @@
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
+#include "muster/base/digest.h"
 #include "muster/engine/op_table.h"
 #include "muster/engine/support/engine.h"
 #include "muster/engine/support/flow_graph.h"
+#include "muster/engine/support/graph_loader.h"
 
 namespace muster::internal {
 
@@ -34,6 +36,9 @@ class Compiler {
   // The steps from the raising of loops onwards.
   absl::StatusOr<std::shared_ptr<const Plan>> Finish(FlowGraph graph);
 
+  // Raises loops and simplifies. It leaves replaced ops hidden (see replaced_ops.h).
+  absl::Status RaiseAndSimplify(FlowGraph& graph);
+
   absl::StatusOr<Kernel> MakeKernel(const FlowNode& node);
 
   // About how much memory all the plans made so far hold.
@@ -42,13 +47,15 @@ class Compiler {
  private:
   Engine& engine_;
   const Graph& graph_;
-  absl::flat_hash_map<std::string, std::shared_ptr<const Plan>>
-      functions_;  // Null while under way.
+  // The plan of a function is null while it is being compiled, which is how recursion is found.
+  absl::flat_hash_map<std::string, std::shared_ptr<const Plan>> functions_;
   int depth_ = 0;
   size_t plan_bytes_ = 0;
 };
 
-// Adds the op and the node's name to an error.
-absl::Status AtNode(const absl::Status& status, const std::string& op, const std::string& node);
+// What a node's name adds to RunContext::node, and so to the keys of its random numbers.
+inline uint64_t HashOfNodeName(std::string_view name) {
+  return Digest::Of(name, HashFunction::kXxh3).low;
+}
 
 }  // namespace muster::internal

@@ -1,7 +1,6 @@
 #include "muster/engine/internal/implied_effects.h"
 
 #include <algorithm>
-#include <array>
 #include <map>
 #include <string>
 #include <utility>
@@ -13,24 +12,13 @@
 namespace muster::internal {
 namespace {
 
-// The op table calls these stateful so that they are neither folded nor merged, but they change
-// nothing. Running one that no result needs could only fail, as a read of an unset variable does.
-bool IsOnlyRead(std::string_view op) {
-  constexpr std::array<std::string_view, 8> kPrefixes = {
-      "Placeholder",  "_Arg",           "Stateless", "PartitionedCall",
-      "ReadVariable", "ResourceGather", "Random",    "TruncatedNormal"};
-  constexpr std::array<std::string_view, 7> kSuffixes = {
-      "Switch", "SwitchN", "Merge", "Enter", "Exit", "NextIteration", "Dataset"};
-  const bool reads =
-      std::ranges::any_of(kPrefixes, [&](auto text) { return op.starts_with(text); });
-  const bool passes = std::ranges::any_of(kSuffixes, [&](auto text) { return op.ends_with(text); });
-  return reads || (passes && op != "ReduceDataset");
-}
-
+// Running a node that only reads, where no result needs it, could only fail, as a read of an unset
+// variable does. So those are left out.
 bool IsUpdate(const Node& node, const Graph& library, const OpTable& ops) {
   if (const GraphFunction* const callee = FindCallee(library, node)) return callee->stateful;
   const Op* const op = ops.Find(node.op);
-  return op != nullptr && !op->traits.pure() && !IsOnlyRead(node.op);
+  return op != nullptr &&
+         (op->traits.effect == OpEffect::kStateful || op->traits.effect == OpEffect::kControl);
 }
 
 // Lowered loops carry references by ops of the same names, with a prefix.

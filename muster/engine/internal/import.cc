@@ -9,6 +9,7 @@
 #include "muster/engine/internal/implied_effects.h"
 #include "muster/engine/internal/signature.h"
 #include "muster/engine/internal/unknown_attrs.h"
+#include "muster/engine/support/graph_loader.h"
 #include "muster/engine/support/node_scope.h"
 #include "muster/values/support/find_attr.h"
 

@@ -18,21 +18,15 @@
 namespace muster::internal {
 namespace {
 
-// Whether the op gives the variable or table in its first input a whole new content.
-bool Initializes(std::string_view op) {
-  return op == "AssignVariableOp" || op == "Assign" || op == "LookupTableImportV2" ||
-         op.starts_with("InitializeTable");
-}
-
 // For each output of each node, the node that first gives that tensor. Identities pass their inputs
 // on, and handles with one shared name count as one.
 class Origins {
  public:
-  explicit Origins(const FlowGraph& graph) {
+  Origins(const FlowGraph& graph, const OpTable& ops) {
     for (int index = 0; index < std::ssize(graph.nodes); ++index) {
       const FlowNode& node = graph.nodes[index];
       std::vector<int> outputs(node.num_outputs, FirstOfItsName(node, index));
-      const bool passes_on = PassesOn(graph, node);
+      const bool passes_on = PassesOn(graph, node, ops);
       for (size_t i = 0; passes_on && i < outputs.size(); ++i) outputs[i] = Of(node.inputs[i]);
       origins_.push_back(std::move(outputs));
     }
@@ -41,10 +35,10 @@ class Origins {
   int Of(const Port& port) const { return origins_[port.node][port.output]; }
 
   // An identity of a reference variable reads it, so that one is a use like any other.
-  static bool PassesOn(const FlowGraph& graph, const FlowNode& node) {
+  static bool PassesOn(const FlowGraph& graph, const FlowNode& node, const OpTable& ops) {
     const auto is_reference = [&](const Port& input) {
-      const std::string& op = graph.nodes[input.node].op;
-      return op == "Variable" || op == "VariableV2";
+      const OpTraits& source = ops.TraitsOf(graph.nodes[input.node].op);
+      return source.output == OpOutput::kReference && source.reference_inputs.empty();
     };
     return IsIdentity(node.op) && std::ssize(node.inputs) == node.num_outputs &&
            std::ranges::none_of(node.inputs, is_reference);
@@ -77,12 +71,13 @@ std::vector<bool> FindGroupMembers(const FlowGraph& graph) {
 
 // From the origin of each handle to the node that initialises it. An initial value may itself
 // assign to some variable, so a member of the group is preferred to any other assignment.
-std::map<int, int> FindInitializers(const FlowGraph& graph, const Origins& origins) {
+std::map<int, int> FindInitializers(const FlowGraph& graph, const Origins& origins,
+                                    const OpTable& ops) {
   const std::vector<bool> members = FindGroupMembers(graph);
   std::map<int, int> initializers;
   for (int index = 0; index < std::ssize(graph.nodes); ++index) {
     const FlowNode& node = graph.nodes[index];
-    if (!Initializes(node.op) || node.inputs.empty()) continue;
+    if (!ops.TraitsOf(node.op).initializes || node.inputs.empty()) continue;
     int& chosen = initializers.emplace(origins.Of(node.inputs[0]), index).first->second;
     if (members[index] && !members[chosen]) chosen = index;
   }
@@ -111,14 +106,14 @@ void DropWaitsOnCycles(const FlowGraph& graph, std::vector<Wait>& waits) {
 
 }  // namespace
 
-absl::Status OrderInitializers(FlowGraph& graph) {
+absl::Status OrderInitializers(FlowGraph& graph, const OpTable& ops) {
   MUSTER_RETURN_IF_ERROR(graph.Tidy());
-  const Origins origins(graph);
-  const std::map<int, int> initializers = FindInitializers(graph, origins);
+  const Origins origins(graph, ops);
+  const std::map<int, int> initializers = FindInitializers(graph, origins, ops);
   std::vector<Wait> waits;
   for (int index = 0; index < std::ssize(graph.nodes); ++index) {
     const FlowNode& node = graph.nodes[index];
-    if (Origins::PassesOn(graph, node)) continue;
+    if (Origins::PassesOn(graph, node, ops)) continue;
     for (const Port& input : node.inputs) {
       const auto found = initializers.find(origins.Of(input));
       if (found != initializers.end()) waits.push_back({index, found->second});

@@ -2,7 +2,6 @@
 #include <limits>
 #include <utility>
 
-#include "muster/base/digest.h"
 #include "muster/engine/internal/compiler.h"
 #include "muster/engine/internal/specialization.h"
 #include "muster/engine/support/plan.h"
@@ -25,9 +24,16 @@ class PlanEmitter {
     for (const Port& result : graph_.results) plan_->results_.push_back(Read(result));
     // If a tensor is several results, the last of them takes it.
     for (size_t i = graph_.results.size(); i-- > 0;) {
-      plan_->results_[i].last_use = std::exchange(At(graph_.results[i]).slot, -1) >= 0;
+      Place& place = At(graph_.results[i]);
+      plan_->results_[i].last_use = place.slot >= 0;
+      place.slot = -1;
     }
     plan_->results_optional_ = graph_.is_loop_body;
+    if (std::ranges::count(plan_->instructions_, Plan::Reads::kShapes, &Plan::Instruction::reads) >
+        0) {
+      plan_->specializations_ =
+          std::make_shared<Specializations>(plan_->instructions_.size(), plan_->operands_.size());
+    }
     return std::move(plan_);
   }
 
@@ -35,6 +41,7 @@ class PlanEmitter {
   static constexpr int kUnread = -1;
   static constexpr int kResult = std::numeric_limits<int>::max();
 
+  // Where a tensor is kept: in a slot, or among the constants.
   struct Place {
     int last_reader = kUnread;
     int32_t slot = -1;
@@ -43,14 +50,10 @@ class PlanEmitter {
 
   struct NodeState {
     std::vector<Place> outputs;
-    Place token;
-    std::vector<Place*> guards;
+    Place token;                 // Filled if the node ran, for the nodes that come after it.
+    std::vector<Place*> guards;  // The node is skipped if one of these is missing.
     bool outputs_may_be_missing = false;
   };
-
-  static bool ReadsOnlyShapes(std::string_view op) {
-    return op == "Shape" || op == "ShapeN" || op == "Size" || op == "Rank";
-  }
 
   Place& At(const Port& port) { return states_[port.node].outputs[port.output]; }
   bool IsArgument(int index) const { return graph_.nodes[index].op == kArgumentOp; }
@@ -91,6 +94,7 @@ class PlanEmitter {
     }
   }
 
+  // The arguments that are read get the first slots, which Plan::Execute relies on.
   void PlaceConstantsAndArguments() {
     // Reserved, so that operands can point into it.
     plan_->constants_.reserve(std::ranges::count(graph_.nodes, "Const", &FlowNode::op));
@@ -107,9 +111,12 @@ class PlanEmitter {
 
   int32_t Allocate(Place& place) {
     if (place.last_reader == kUnread) return -1;
-    if (free_slots_.empty()) return place.slot = plan_->num_slots_++;
-    place.slot = free_slots_.back();
-    free_slots_.pop_back();
+    if (free_slots_.empty()) {
+      place.slot = plan_->num_slots_++;
+    } else {
+      place.slot = free_slots_.back();
+      free_slots_.pop_back();
+    }
     return place.slot;
   }
 
@@ -137,19 +144,15 @@ class PlanEmitter {
   absl::Status EmitInstruction(int index) {
     const FlowNode& node = graph_.nodes[index];
     NodeState& state = states_[index];
-    const Op* const op = compiler_.ops().Find(node.op);
+    const OpTraits& traits = compiler_.ops().TraitsOf(node.op);
     Plan::Instruction instruction{.outputs_optional = MayOmitOutputs(node.op),
-                                  .stateful = op == nullptr || !op->traits.pure()};
+                                  .stateful = !traits.pure()};
     MUSTER_ASSIGN_OR_RETURN(instruction.kernel, compiler_.MakeKernel(node));
     instruction.inputs = EmitOperands(index);
-    if (instruction.stateful)
-      instruction.name_hash = Digest::Of(node.name, HashFunction::kXxh3).low;
-    if (!instruction.stateful && state.guards.empty()) {
-      const bool reads_shapes = ReadsOnlyShapes(node.op) && !op->replaces;
-      instruction.reads = reads_shapes ? Plan::Reads::kShapes : Plan::Reads::kInputs;
-    }
-    if (instruction.reads == Plan::Reads::kShapes && !plan_->specializations_) {
-      plan_->specializations_ = std::make_shared<Specializations>();
+    if (instruction.stateful) {
+      instruction.name_hash = HashOfNodeName(node.name);
+    } else if (state.guards.empty()) {
+      instruction.reads = traits.reads_only_shapes ? Plan::Reads::kShapes : Plan::Reads::kInputs;
     }
 
     std::vector<int32_t> slots;

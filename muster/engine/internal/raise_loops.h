@@ -9,7 +9,4 @@ namespace muster::internal {
 // and has no cycle afterwards.
 absl::Status RaiseLoops(FlowGraph& graph, Compiler& compiler);
 
-// The nodes of each outermost loop of a sorted graph, from its Enters to its Exits.
-absl::StatusOr<std::vector<std::vector<int>>> FindLoops(const FlowGraph& graph);
-
 }  // namespace muster::internal

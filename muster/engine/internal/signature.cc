@@ -4,6 +4,7 @@
 #include <span>
 
 #include "muster/engine/internal/limits.h"
+#include "muster/engine/support/graph_loader.h"
 
 namespace muster::internal {
 namespace {

@@ -5,28 +5,52 @@
 #include <utility>
 
 namespace muster::internal {
+namespace {
 
-bool Specialization::Passes(const Step& check, size_t num_operands, const Tensor* slots) const {
+// Mixes in the sizes of one argument. The low bits of a product are weak, so the high ones are
+// used.
+uint64_t AddToHash(uint64_t hash, const Shape& shape) {
+  constexpr uint64_t kOddMultiplier = 0x9e3779b97f4a7c15;
+  for (const int64_t size : shape) hash = (hash + size) * kOddMultiplier;
+  return hash;
+}
+
+size_t FirstBucket(uint64_t hash) { return (hash >> 32) % (2 * kMostArgumentKeys); }
+size_t NextBucket(size_t bucket) { return (bucket + 1) % (2 * kMostArgumentKeys); }
+
+// The plan cache is charged for the whole budget at load, so it is in proportion to the plan. The
+// lower bound leaves a small plan room for constants, and the upper one keeps a large plan from
+// pushing others out of the cache.
+size_t BudgetFor(size_t num_instructions, size_t num_operands) {
+  const size_t per_key = num_instructions * sizeof(Tensor) + num_operands * sizeof(Operand);
+  return std::clamp(kMostArgumentKeys * per_key, size_t{512} << 10, size_t{8} << 20);
+}
+
+}  // namespace
+
+size_t Specialization::MemorySize() const {
+  size_t bytes = sizeof(*this) + actions_.size() * sizeof(Action) +
+                 operands_.size() * sizeof(Operand) + specs_.size() * sizeof(TensorSpec);
+  for (const Constant& constant : known_) bytes += sizeof(Constant) + constant.value.byte_size();
+  return bytes;
+}
+
+bool Specialization::CheckHolds(const Action& check, size_t num_operands,
+                                const Tensor* slots) const {
   for (size_t i = 0; i < num_operands; ++i) {
     const Operand& operand = OperandsOf(check)[i];
     if (operand.constant != nullptr) continue;
-    // A variant keeps its shape inside.
-    const Tensor& tensor = slots[operand.slot];
-    const Shape& expected = shapes_[check.first_shape + i];
-    if (tensor.dtype() == DType::kVariant || tensor.rank() != expected.rank()) return false;
-    for (int axis = 0; axis < expected.rank(); ++axis) {
-      if (tensor.dim(axis) != expected[axis]) return false;
-    }
+    if (!specs_[check.first_spec + i].Matches(slots[operand.slot])) return false;
   }
   return true;
 }
 
 void Specialization::Restore(size_t instruction, Tensor* slots) const {
   if (instruction == end_) {
-    for (const Known* known : results_) slots[known->slot] = known->value;
+    for (const Constant* known : results_) slots[known->slot] = known->value;
     return;
   }
-  for (const Known& known : known_) {
+  for (const Constant& known : known_) {
     if (known.made_by < instruction && instruction <= known.released_by) {
       slots[known.slot] = known.value;
     }
@@ -35,7 +59,7 @@ void Specialization::Restore(size_t instruction, Tensor* slots) const {
 
 void Specializer::Before(size_t instruction, const Tensor* slots) {
   const Plan::Instruction& original = plan_.instructions_[instruction];
-  step_ = {static_cast<uint32_t>(instruction), static_cast<uint32_t>(out_->operands_.size())};
+  action_ = {static_cast<uint32_t>(instruction), static_cast<uint32_t>(out_->operands_.size())};
   inputs_known_ = true;
   const std::span inputs(plan_.operands_.data() + original.inputs.first, original.inputs.count);
   for (Operand operand : inputs) {
@@ -45,6 +69,7 @@ void Specializer::Before(size_t instruction, const Tensor* slots) {
     inputs_known_ = inputs_known_ && operand.constant != nullptr;
     out_->operands_.push_back(operand);
   }
+  // A variant keeps its shape inside its object, where a check would not see it.
   const auto is_variant = [&](const Operand& operand) {
     return operand.constant == nullptr && slots[operand.slot].dtype() == DType::kVariant;
   };
@@ -52,25 +77,27 @@ void Specializer::Before(size_t instruction, const Tensor* slots) {
       std::ranges::any_of(inputs, is_variant)) {
     return;
   }
-  step_.first_shape = static_cast<int32_t>(out_->shapes_.size());
+  action_.first_spec = static_cast<int32_t>(out_->specs_.size());
   for (const Operand& operand : inputs) {
-    out_->shapes_.push_back(operand.constant == nullptr ? slots[operand.slot].shape() : Shape());
+    out_->specs_.push_back(operand.constant == nullptr ? TensorSpec::Of(slots[operand.slot])
+                                                       : TensorSpec());
   }
 }
 
 void Specializer::After(size_t instruction, const Tensor* slots) {
   const Plan::Instruction& original = plan_.instructions_[instruction];
-  const bool follows =
-      step_.first_shape >= 0 || (inputs_known_ && original.reads != Plan::Reads::kMore);
-  const bool folded = follows && KeepOutputs(instruction, slots);
-  if (!folded) step_.first_shape = -1;
+  const bool same_in_every_run =
+      action_.first_spec >= 0 || (inputs_known_ && original.reads != Plan::Reads::kMore);
+  const bool folded = same_in_every_run && KeepOutputs(instruction, slots);
+  if (!folded) action_.first_spec = -1;
   if (folded && inputs_known_) {
-    out_->operands_.resize(step_.first_operand);
+    out_->operands_.resize(action_.first_operand);
   } else {
-    out_->steps_.push_back(step_);
+    out_->actions_.push_back(action_);
   }
   for (const int32_t slot : plan_.Slots(original.releases)) {
-    if (auto* const known = std::exchange(known_[slot], nullptr)) known->released_by = instruction;
+    if (known_[slot] != nullptr) known_[slot]->released_by = instruction;
+    known_[slot] = nullptr;
   }
 }
 
@@ -99,33 +126,41 @@ bool Specializer::KeepOutputs(size_t instruction, const Tensor* slots) {
 
 std::unique_ptr<const Specialization> Specializer::Finish() && {
   out_->end_ = plan_.instructions_.size();
-  for (const Specialization::Known* known : known_) {
+  for (const Specialization::Constant* known : known_) {
     if (known != nullptr) out_->results_.push_back(known);
   }
   return std::move(out_);
 }
 
-uint64_t Specializations::KeyOf(std::span<const Tensor> arguments) {
-  constexpr uint64_t kOddMultiplier = 0x9e3779b97f4a7c15;
-  uint64_t key = 0;
-  for (const Tensor& argument : arguments) {
-    for (const int64_t size : argument.shape()) key = (key + size) * kOddMultiplier;
+Specializations::Specializations(size_t num_instructions, size_t num_operands)
+    : budget_bytes_(BudgetFor(num_instructions, num_operands)) {}
+
+const Specialization* Specializations::Find(std::span<const Tensor> arguments) const {
+  uint64_t hash = 0;
+  for (const Tensor& argument : arguments) hash = AddToHash(hash, argument.shape());
+  for (size_t bucket = FirstBucket(hash);; bucket = NextBucket(bucket)) {
+    const Entry* const entry = buckets_[bucket].load(std::memory_order_acquire);
+    if (entry == nullptr) return nullptr;
+    if (AllMatch(entry->key, arguments)) return entry->specialization.get();
   }
-  return key;
 }
 
-const Specialization* Specializations::Find(uint64_t key) const {
-  for (const Entry& entry : std::span(entries_).first(count_.load(std::memory_order_acquire))) {
-    if (entry.key == key) return entry.specialization.get();
+void Specializations::Add(std::vector<TensorSpec> key,
+                          std::unique_ptr<const Specialization> specialization) {
+  uint64_t hash = 0;
+  for (const TensorSpec& spec : key) hash = AddToHash(hash, spec.shape);
+  const std::lock_guard lock(mutex_);
+  if (full()) return;
+  size_t bucket = FirstBucket(hash);
+  for (; buckets_[bucket].load() != nullptr; bucket = NextBucket(bucket)) {
+    if (buckets_[bucket].load()->key == key) return;  // Another thread met these shapes too.
   }
-  return nullptr;
-}
-
-void Specializations::Add(uint64_t key, std::unique_ptr<const Specialization> specialization) {
-  const std::lock_guard lock(adding_);
-  if (full() || Find(key) != nullptr) return;
-  entries_[count_] = {key, std::move(specialization)};
-  ++count_;
+  bytes_ += specialization->MemorySize() + key.size() * sizeof(TensorSpec);
+  if (bytes_ <= budget_bytes_) {
+    entries_.push_back({std::move(key), std::move(specialization)});
+    buckets_[bucket].store(&entries_.back(), std::memory_order_release);
+  }
+  full_ = bytes_ > budget_bytes_ || entries_.size() == kMostArgumentKeys;
 }
 
 }  // namespace muster::internal

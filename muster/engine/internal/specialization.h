@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "muster/engine/support/plan.h"
+#include "muster/engine/support/tensor_spec.h"
 
 namespace muster::internal {
 
@@ -22,38 +23,41 @@ class Specialization {
   // The constants of one are at most this large in all.
   static constexpr size_t kMostBytes = size_t{32} << 10;
 
-  struct Step {
+  // Runs one of the plan's instructions, or only checks the dtypes and shapes of its operands.
+  struct Action {
     uint32_t instruction;
     uint32_t first_operand;
-    int32_t first_shape = -1;  // If not negative, the step only checks the shapes of its operands.
+    int32_t first_spec = -1;  // Not negative for a check.
   };
 
-  std::span<const Step> steps() const { return steps_; }
-  const Operand* OperandsOf(const Step& step) const {
-    return operands_.data() + step.first_operand;
+  std::span<const Action> actions() const { return actions_; }
+  const Operand* OperandsOf(const Action& action) const {
+    return operands_.data() + action.first_operand;
   }
 
-  bool Passes(const Step& check, size_t num_operands, const Tensor* slots) const;
+  bool CheckHolds(const Action& check, size_t num_operands, const Tensor* slots) const;
 
   // Puts the constants that are live before this instruction in their slots. The number of
   // instructions stands for the end.
   void Restore(size_t instruction, Tensor* slots) const;
 
+  size_t MemorySize() const;
+
  private:
   friend class Specializer;
 
-  struct Known {
+  struct Constant {
     Tensor value;
     int32_t slot;
     size_t made_by;
     size_t released_by;
   };
 
-  std::vector<Step> steps_;
+  std::vector<Action> actions_;
   std::vector<Operand> operands_;
-  std::vector<Shape> shapes_;
-  std::deque<Known> known_;  // Operands point into it.
-  std::vector<const Known*> results_;
+  std::vector<TensorSpec> specs_;
+  std::deque<Constant> known_;  // Operands point into it.
+  std::vector<const Constant*> results_;
   size_t end_ = 0;
 };
 
@@ -72,36 +76,42 @@ class Specializer {
 
   const Plan& plan_;
   std::unique_ptr<Specialization> out_ = std::make_unique<Specialization>();
-  std::vector<Specialization::Known*> known_;  // By slot; null if its tensor is not known.
+  std::vector<Specialization::Constant*> known_;  // By slot; null if its tensor is not known.
   size_t bytes_ = 0;
-  Specialization::Step step_{};  // That of the current instruction.
+  Specialization::Action action_{};  // That of the current instruction.
   bool inputs_known_ = false;
 };
 
-// Those of one plan, for the first few shapes of its arguments. Safe on any thread.
+// Those of one plan, by the dtypes and shapes of its arguments: at most kMostArgumentKeys, within a
+// budget of memory. Arguments that come later run the plan as it is. Safe on any thread.
 class Specializations {
  public:
-  static constexpr size_t kMost = 8;
+  // The sizes of the plan, from which the budget follows.
+  Specializations(size_t num_instructions, size_t num_operands);
 
-  // Only a hint, since a specialization checks all that it relies on.
-  static uint64_t KeyOf(std::span<const Tensor> arguments);
+  // Null if there is none. Takes no lock.
+  const Specialization* Find(std::span<const Tensor> arguments) const;
 
-  // Null if there is none.
-  const Specialization* Find(uint64_t key) const;
-  bool full() const { return count_.load(std::memory_order_relaxed) == kMost; }
+  bool full() const { return full_.load(std::memory_order_relaxed); }
+  size_t budget_bytes() const { return budget_bytes_; }
 
   // Does nothing if there is no room, or the key has one.
-  void Add(uint64_t key, std::unique_ptr<const Specialization> specialization);
+  void Add(std::vector<TensorSpec> key, std::unique_ptr<const Specialization> specialization);
 
  private:
   struct Entry {
-    uint64_t key = 0;
+    std::vector<TensorSpec> key;
     std::unique_ptr<const Specialization> specialization;
   };
 
-  std::mutex adding_;
-  std::atomic<size_t> count_ = 0;  // These entries never change again.
-  std::array<Entry, kMost> entries_;
+  const size_t budget_bytes_;
+  // A hash table with linear probing, which is at most half full. A bucket is set only once.
+  std::array<std::atomic<const Entry*>, 2 * kMostArgumentKeys> buckets_{};
+  std::atomic<bool> full_ = false;
+
+  std::mutex mutex_;  // Guards the rest.
+  std::deque<Entry> entries_;
+  size_t bytes_ = 0;
 };
 
 }  // namespace muster::internal

@@ -10,7 +10,7 @@
 #include "muster/base/support/lru_cache.h"
 #include "muster/base/support/system/memory_limit.h"
 #include "muster/engine/internal/compiler.h"
-#include "muster/engine/support/leaf_plan.h"
+#include "muster/engine/internal/leaf_plan.h"
 #include "muster/engine/support/shared_state.h"
 #include "muster/values/support/find_attr.h"
 
@@ -47,9 +47,10 @@ absl::StatusOr<Compiled> CompileCut(Engine& engine, const Graph& graph, const Gr
   return Compiled{std::move(plan), graph.MemorySize() + compiler.plan_bytes()};
 }
 
-// Copies of the plans that a thread has used since the cache last changed. A small client looks up
-// five, and must not wait for a cache line that another thread has just had.
-class alignas(64) NearPlans {
+// Copies of the plans that a thread has used since the shared cache last changed. The work of a
+// small client takes about five look-ups. If each took the shared cache's lock, or a shared plan's
+// reference count, threads would spend their time passing those cache lines back and forth.
+class alignas(64) ThreadPlans {
  public:
   std::shared_ptr<const void> Find(const Digest& key) {
     const std::lock_guard lock(mutex_);
@@ -87,7 +88,7 @@ struct Engine::Cache {
   template <typename T>
   absl::StatusOr<std::shared_ptr<const T>> FindOrCompile(
       const Digest& key, absl::FunctionRef<absl::StatusOr<Compiled>()> compile) try {
-    NearPlans& own = near[ThreadNumber() % near.size()];
+    ThreadPlans& own = by_thread[ThreadNumber() % by_thread.size()];
     if (std::shared_ptr<const void> plan = own.Find(key)) {
       counters.plans.Count(true);
       return std::static_pointer_cast<const T>(std::move(plan));
@@ -97,8 +98,10 @@ struct Engine::Cache {
     if (!plan) {
       MUSTER_ASSIGN_OR_RETURN(Compiled compiled, UnderMemoryLimit(compile));
       plan = plans.Insert(key, std::move(compiled.plan), compiled.bytes);
-      // So they hold nothing that was dropped, and the cache sees what is in use from now on.
-      for (NearPlans& each : near) each.Clear();
+      // The insertion may have evicted a plan, which the threads' copies would keep alive. Clearing
+      // them also sends each next look-up to the shared cache, which so learns what is still in
+      // use.
+      for (ThreadPlans& each : by_thread) each.Clear();
     }
     std::shared_ptr<const T> copy = CopyForThread(std::static_pointer_cast<const T>(*plan));
     own.Add(key, copy);
@@ -109,7 +112,7 @@ struct Engine::Cache {
 
   explicit Cache(size_t bytes) : plans(bytes) {}
   LruCache<Digest, std::shared_ptr<const void>> plans;
-  std::array<NearPlans, 32> near;
+  std::array<ThreadPlans, 32> by_thread;
 };
 
 Engine::Engine(EngineOptions options)

@@ -18,13 +18,14 @@
 namespace muster::internal {
 namespace {
 
+// Cheaper than assigning an empty tensor, and it is done for nearly every slot.
 void Release(Tensor& slot) {
   if (!slot.valid()) return;
   std::destroy_at(&slot);
   new (&slot) Tensor;
 }
 
-absl::Status RunKernel(const Kernel& kernel, KernelContext& context) {
+absl::Status CallKernel(const Kernel& kernel, KernelContext& context) {
   try {
     return kernel(context);
   } catch (...) {
@@ -35,7 +36,7 @@ absl::Status RunKernel(const Kernel& kernel, KernelContext& context) {
 [[gnu::noinline]] absl::Status RunTraced(const Kernel& kernel, KernelContext& context,
                                          const auto& label) {
   const OpSpan span(label.op, label.node);
-  return RunKernel(kernel, context);
+  return CallKernel(kernel, context);
 }
 
 }  // namespace
@@ -53,7 +54,6 @@ absl::Status Plan::Run(RunContext& run, std::span<Tensor> arguments,
   }
   if (run.cancel.cancelled()) return run.cancel.status();
 
-  const uint64_t shapes_key = specializations_ ? Specializations::KeyOf(arguments) : 0;
   constexpr size_t kSlotsOnStack = 48;
   absl::FixedArray<Tensor, kSlotsOnStack> slots(num_slots_);
   for (size_t i = 0; i < arguments.size(); ++i) {
@@ -67,7 +67,8 @@ absl::Status Plan::Run(RunContext& run, std::span<Tensor> arguments,
   const FlushSubnormals flush;
   const bool held_shared = run.holds_shared;
   ++run.depth;
-  const auto execute = [&] { return Execute(run, shapes_key, slots.data()); };
+  const auto execute = [&] { return Execute(run, slots.data()); };
+  // The outermost plan sets the memory limit, which then covers those inside it.
   absl::Status status = run.depth > 1 ? execute() : UnderMemoryLimit(execute);
   --run.depth;
   HoldSharedState(run, held_shared);
@@ -100,14 +101,15 @@ absl::Status Plan::Run(RunContext& run, std::span<Tensor> arguments,
   if (run.cancel.cancelled()) [[unlikely]]
     return run.cancel.status();
   HoldSharedState(run, instruction.stateful);
-  KernelContext context = KernelAccess::MakeContext(slots, {inputs, instruction.inputs.count},
-                                                    Slots(instruction.outputs), run);
+  KernelContext context =
+      KernelAccess::MakeContext(slots, {inputs, instruction.inputs.count},
+                                Slots(instruction.outputs), run, !instruction.stateful);
   const uint64_t caller = run.node;
   if (instruction.stateful) run.node = Mix(caller, instruction.name_hash);
   absl::Status status =
       Timeline::AnyExists()
           ? RunTraced(instruction.kernel, context, labels_[&instruction - instructions_.data()])
-          : RunKernel(instruction.kernel, context);
+          : CallKernel(instruction.kernel, context);
   run.node = caller;
   if (status.ok() && !instruction.outputs_optional && !are_filled(instruction.outputs)) {
     status = absl::InternalError("the kernel left an output unset");
@@ -125,12 +127,16 @@ inline void Plan::ReleaseInputs(const Instruction& instruction, Tensor* slots) c
   for (const int32_t slot : Slots(instruction.releases)) Release(slots[slot]);
 }
 
-absl::Status Plan::Execute(RunContext& run, uint64_t shapes_key, Tensor* slots) const try {
+absl::Status Plan::Execute(RunContext& run, Tensor* slots) const try {
   if (!specializations_) return ExecuteFrom(0, run, slots);
-  if (const Specialization* const found = specializations_->Find(shapes_key)) {
+  // The arguments that the plan reads are in the first slots.
+  const auto is_read = [](int32_t slot) { return slot >= 0; };
+  const std::span<const Tensor> arguments(slots, std::ranges::count_if(argument_slots_, is_read));
+  if (const Specialization* const found = specializations_->Find(arguments)) {
     return ExecuteSpecialized(*found, run, slots);
   }
   if (specializations_->full()) return ExecuteFrom(0, run, slots);
+  std::vector<TensorSpec> key = SpecsOf(arguments);
   Specializer specializer(*this);
   for (size_t i = 0; i < instructions_.size(); ++i) {
     const Instruction& next = instructions_[i];
@@ -139,7 +145,7 @@ absl::Status Plan::Execute(RunContext& run, uint64_t shapes_key, Tensor* slots) 
     specializer.After(i, slots);
     ReleaseInputs(next, slots);
   }
-  specializations_->Add(shapes_key, std::move(specializer).Finish());
+  specializations_->Add(std::move(key), std::move(specializer).Finish());
   return absl::OkStatus();
 } catch (...) {
   return StatusFromCurrentException();
@@ -155,13 +161,13 @@ absl::Status Plan::ExecuteFrom(size_t first, RunContext& run, Tensor* slots) con
 
 absl::Status Plan::ExecuteSpecialized(const Specialization& specialization, RunContext& run,
                                       Tensor* slots) const {
-  for (const Specialization::Step& step : specialization.steps()) {
-    const Instruction& next = instructions_[step.instruction];
-    if (step.first_shape < 0) {
-      MUSTER_RETURN_IF_ERROR(ExecuteOne(next, specialization.OperandsOf(step), run, slots));
-    } else if (!specialization.Passes(step, next.inputs.count, slots)) {
-      specialization.Restore(step.instruction, slots);
-      return ExecuteFrom(step.instruction, run, slots);
+  for (const Specialization::Action& action : specialization.actions()) {
+    const Instruction& next = instructions_[action.instruction];
+    if (action.first_spec < 0) {
+      MUSTER_RETURN_IF_ERROR(ExecuteOne(next, specialization.OperandsOf(action), run, slots));
+    } else if (!specialization.CheckHolds(action, next.inputs.count, slots)) {
+      specialization.Restore(action.instruction, slots);
+      return ExecuteFrom(action.instruction, run, slots);
     }
     ReleaseInputs(next, slots);
   }
@@ -173,11 +179,7 @@ size_t Plan::MemorySize() const {
   constexpr size_t kKernelBytes = 256;
   size_t total = sizeof(Plan) + operands_.size() * sizeof(Operand) +
                  instructions_.size() * (sizeof(Instruction) + sizeof(Label) + kKernelBytes);
-  if (specializations_) {
-    total +=
-        Specializations::kMost * (Specialization::kMostBytes + operands_.size() * sizeof(Operand) +
-                                  instructions_.size() * sizeof(Tensor));
-  }
+  if (specializations_) total += sizeof(Specializations) + specializations_->budget_bytes();
   // A large constant is shared with the graph, which is counted too; only a folded one is ours.
   constexpr size_t kLargestFolded = size_t{256} << 10;
   for (const Tensor& constant : constants_)

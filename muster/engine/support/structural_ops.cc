@@ -72,13 +72,19 @@ absl::Status Merge(KernelContext& context) {
   return absl::OkStatus();
 }
 
+// The body's arguments are the node's inputs and then the carried tensors. Its results are the
+// carried tensors and then the exits. The loop ends when an iteration carries nothing on.
 absl::Status RunLoop(const Loop& loop, KernelContext& context) {
   const int num_inputs = context.num_inputs();
   std::vector<Tensor> arguments(loop.body->num_arguments());
   std::vector<Tensor> results(loop.body->num_results());
   for (bool first = true, again = true; again; first = false) {
     for (int i = 0; i < num_inputs; ++i) {
-      arguments[i] = loop.invariant[i] ? context.input(i) : first ? context.TakeInput(i) : Tensor();
+      if (loop.invariant[i]) {
+        arguments[i] = context.input(i);
+      } else {
+        arguments[i] = first ? context.TakeInput(i) : Tensor();
+      }
     }
     MUSTER_RETURN_IF_ERROR(loop.body->Run(RunOf(context), arguments, results));
     again = false;
@@ -107,27 +113,30 @@ bool IsIdentity(std::string_view op) {
 }
 
 void AddStructuralOps(OpTable& ops) {
-  constexpr OpEffect kStateful = OpEffect::kStateful;
+  // These change nothing, but must be neither folded nor merged.
+  constexpr OpTraits kRoutes = {.effect = OpEffect::kReadOnly, .duration = OpDuration::kBrief};
+  constexpr OpTraits kLoops = {.effect = OpEffect::kReadOnly, .duration = OpDuration::kUnbounded};
   for (const std::string_view name : kIdentities) {
     ops.Add(std::string(name), "input -> output", PassThrough);
   }
   ops.Add("IdentityN", "input*T -> output*T", PassThrough);
   ops.Add("NoOp", "->", DoNothing);
   ops.Add("Const", "-> output", MakeConst);
-  ops.Add("Placeholder", "-> output", NotFed, kStateful);
-  ops.Add("_Arg", "-> output", NotFed, kStateful);
+  ops.Add("Placeholder", "-> output", NotFed, kRoutes);
+  ops.Add("_Arg", "-> output", NotFed, kRoutes);
   ops.Add("_Retval", "input ->", DoNothing);
-  ops.Add("PartitionedCall", "args* -> output*Tout", MissingCallee, kStateful);
-  ops.Add("StatefulPartitionedCall", "args* -> output*Tout", MissingCallee, kStateful);
+  ops.Add("PartitionedCall", "args* -> output*Tout", MissingCallee, OpEffect::kReadOnly);
+  ops.Add("StatefulPartitionedCall", "args* -> output*Tout", MissingCallee, OpEffect::kControl);
 
-  ops.Add("ControlTrigger", "->", DoNothing, kStateful);
-  ops.Add("Switch", "data, pred -> output_false, output_true", Switch, kStateful);
-  ops.Add("_SwitchN", "data, output_index -> outputs*num_outs", SwitchN, kStateful);
-  ops.Add("Merge", "inputs* -> output, value_index", Merge, kStateful);
+  ops.Add("ControlTrigger", "->", DoNothing, OpEffect::kControl);
+  ops.Add("Switch", "data, pred -> output_false, output_true", Switch, kRoutes);
+  ops.Add("_SwitchN", "data, output_index -> outputs*num_outs", SwitchN, kRoutes);
+  ops.Add("Merge", "inputs* -> output, value_index", Merge, kRoutes);
   for (const char* name : {"Enter", "Exit", "NextIteration"}) {
-    ops.Add(name, "data -> output", Unexpected, kStateful);
+    ops.Add(name, "data -> output", Unexpected, kLoops);
   }
-  ops.Add(std::string(kLoopOp), "inputs* -> outputs*", MakeLoop, kStateful);
+  ops.Add(std::string(kLoopOp), "inputs* -> outputs*", MakeLoop,
+          {.effect = OpEffect::kControl, .duration = OpDuration::kUnbounded});
 }
 
 }  // namespace muster::internal

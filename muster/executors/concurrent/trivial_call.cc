@@ -2,22 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <string_view>
 
 #include "muster/engine/support/node_scope.h"
+#include "muster/kernels/standard_ops.h"
 #include "muster/values/support/find_attr.h"
 
 namespace muster::internal {
 namespace {
-
-// Each gives a tensor of the shape to which its inputs broadcast.
-constexpr auto kElementwiseOps = std::to_array<std::string_view>(
-    {"Abs",         "Add",       "AddV2",    "Cast",       "DivNoNan",     "Equal",
-     "Exp",         "FloorDiv",  "FloorMod", "Greater",    "GreaterEqual", "Identity",
-     "Less",        "LessEqual", "Log",      "LogicalAnd", "LogicalNot",   "LogicalOr",
-     "Maximum",     "Minimum",   "Mul",      "Neg",        "NoOp",         "NotEqual",
-     "Placeholder", "RealDiv",   "SelectV2", "Sqrt",       "Square",       "Sub"});
-static_assert(std::ranges::is_sorted(kElementwiseOps));
 
 // Gives up after a few nodes and elements, which also bounds its recursion.
 class Inspection {
@@ -55,8 +46,11 @@ class Inspection {
     if (const GraphFunction* const callee = FindCallee(graph, node)) {
       return IsArithmetic(graph, callee->nodes);
     }
-    if (node.op != "Const")
-      return std::ranges::binary_search(kElementwiseOps, std::string_view(node.op));
+    if (node.op == "Placeholder" || node.op == "Identity" || node.op == "NoOp") return true;
+    if (node.op != "Const") {
+      const OpTraits& traits = StandardOps()->TraitsOf(node.op);
+      return traits.elementwise && traits.duration == OpDuration::kBrief;
+    }
     const auto* const value = FindAttr<Tensor>(node, "value");
     return value != nullptr && IsFewNumbers(*value);
   }

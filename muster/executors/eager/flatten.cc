@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "muster/base/status.h"
-#include "muster/engine/support/leaf_plan.h"
+#include "muster/engine/support/leaf_binding.h"
 #include "muster/engine/support/node_scope.h"
 #include "muster/executors/internal/tuples.h"
 #include "muster/executors/lambda/evaluator.h"

@@ -2,19 +2,14 @@
 
 #include <utility>
 
+#include "muster/engine/support/dataset.h"
 #include "muster/engine/support/engine.h"
 #include "muster/executors/eager/sequence_intrinsics.h"
-#include "muster/kernels/data/stage.h"
 #include "muster/kernels/standard_ops.h"
+#include "muster/kernels/support/cardinality.h"
 
 namespace muster::internal {
 namespace {
-
-absl::StatusOr<int64_t> Cardinality(const Sequence& sequence, RunContext& run) {
-  MUSTER_ASSIGN_OR_RETURN(const Tensor dataset, SequenceToDataset(sequence, run));
-  MUSTER_ASSIGN_OR_RETURN(const StagePtr stage, ReadStage(dataset));
-  return stage->cardinality();
-}
 
 absl::Status TooMany(const ListingBudget& budget) {
   return ResourceExhausted("a sequence of more than ", budget.elements,
@@ -30,8 +25,9 @@ absl::StatusOr<std::vector<Value>> ListElements(const Sequence& sequence, Listin
   if (!engine.ops) engine.ops = StandardOps();
   Engine reader(std::move(engine));
   RunContext run(reader, cancel, RandomKey::Fresh());
-  MUSTER_ASSIGN_OR_RETURN(const int64_t count, Cardinality(sequence, run));
-  if (count == kEndless || count > budget.elements) return TooMany(budget);
+  MUSTER_ASSIGN_OR_RETURN(const Tensor dataset, SequenceToDataset(sequence, run));
+  MUSTER_ASSIGN_OR_RETURN(const bool too_long, IsKnownToExceed(dataset, budget.elements));
+  if (too_long) return TooMany(budget);
 
   std::vector<Value> elements;
   MUSTER_RETURN_IF_ERROR(ForEachElement(sequence, budget.elements + 1, run, [&](Value element) {

@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "muster/builder/internal/operands.h"
-#include "muster/engine/internal/signature.h"
-#include "muster/engine/support/leaf_plan.h"
+#include "muster/engine/support/graph_loader.h"
+#include "muster/engine/support/leaf_binding.h"
 #include "muster/engine/support/node_scope.h"
 #include "muster/executors/eager/flatten.h"
 #include "muster/values/support/components.h"

@@ -6,12 +6,8 @@
 #include <utility>
 
 #include "muster/base/support/lru_cache.h"
-#include "muster/engine/internal/compiler.h"
-#include "muster/engine/internal/import.h"
-#include "muster/engine/internal/raise_loops.h"
-#include "muster/engine/internal/simplify.h"
-#include "muster/engine/internal/unknown_ops.h"
-#include "muster/engine/support/leaf_plan.h"
+#include "muster/engine/support/graph_loader.h"
+#include "muster/engine/support/leaf_binding.h"
 #include "muster/executors/eager/flatten.h"
 #include "muster/kernels/standard_ops.h"
 
@@ -34,13 +30,12 @@ std::optional<FlowGraph> Trace(const Value& function, const Type& parameter, siz
   if (!flat.ok()) return std::nullopt;
   const Graph graph(std::move(flat->nodes), std::move(flat->library));
   Engine engine({.ops = StandardOps()});
-  Compiler compiler(engine, graph);
+  GraphLoader loader(engine, graph);
   const GraphCut cut{flat->feeds, BoundTensors(flat->result)};
-  if (!RefuseUnknownOps(graph, cut, compiler.ops()).ok()) return std::nullopt;
-  absl::StatusOr<FlowGraph> flow = ImportCut(graph, cut, compiler.ops());
-  if (!flow.ok() || flow->results.size() != num_leaves || !flow->Tidy().ok()) return std::nullopt;
+  absl::StatusOr<FlowGraph> flow = ImportGraph(graph, cut, loader.ops());
+  if (!flow.ok() || flow->results.size() != num_leaves) return std::nullopt;
   for (const FlowNode& node : flow->nodes) ops.insert(node.op);
-  if (!RaiseLoops(*flow, compiler).ok() || !Simplify(*flow, compiler).ok()) return std::nullopt;
+  if (!loader.Simplify(*flow).ok()) return std::nullopt;
   return *std::move(flow);
 }
 

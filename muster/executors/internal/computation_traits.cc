@@ -10,6 +10,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/functional/function_ref.h"
 #include "muster/base/support/overloaded.h"
+#include "muster/kernels/standard_ops.h"
 #include "muster/values/support/find_attr.h"
 
 namespace muster::internal {
@@ -38,7 +39,8 @@ ComputationTraits TraitsOfGraph(const Graph& graph) {
   return Remembered(graph.digest(), [&] {
     ComputationTraits traits;
     const auto add = [&](const Node& node) {
-      traits |= {.has_seeded_op = HasSeed(node), .reads_clock = node.op == "Timestamp"};
+      const OpEffect effect = StandardOps()->TraitsOf(node.op).effect;
+      traits |= {.has_seeded_op = HasSeed(node), .reads_clock = effect == OpEffect::kReadsClock};
     };
     std::ranges::for_each(graph.nodes(), add);
     for (const GraphFunction& function : graph.functions()) {

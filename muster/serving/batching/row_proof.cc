@@ -8,10 +8,9 @@
 
 #include "muster/base/support/overloaded.h"
 #include "muster/base/support/subnormals.h"
-#include "muster/engine/internal/compiler.h"
-#include "muster/engine/internal/import.h"
+#include "muster/engine/support/graph_loader.h"
 #include "muster/engine/support/kernel_access.h"
-#include "muster/engine/support/leaf_plan.h"
+#include "muster/engine/support/leaf_binding.h"
 #include "muster/engine/support/structural_ops.h"
 #include "muster/kernels/support/cast.h"
 #include "muster/kernels/support/elements.h"
@@ -22,11 +21,11 @@ namespace muster::serving::internal {
 namespace {
 
 using ::muster::internal::AcceptsMissingInputs;
-using ::muster::internal::Compiler;
 using ::muster::internal::Engine;
 using ::muster::internal::FindAttr;
 using ::muster::internal::FlowGraph;
 using ::muster::internal::FlowNode;
+using ::muster::internal::GraphLoader;
 using ::muster::internal::Port;
 
 // The most elements of an argument, so that a huge batch size does not exhaust memory in binding.
@@ -238,9 +237,9 @@ class Prover {
     }
     cut.fetches = ::muster::internal::BoundTensors(leaf.result);
     if (!leaf.initializer.empty()) cut.targets = {leaf.initializer};
-    Compiler compiler(engine_, leaf.graph);
-    MUSTER_ASSIGN_OR_RETURN(FlowGraph flow, ImportCut(leaf.graph, cut, compiler.ops()));
-    MUSTER_ASSIGN_OR_RETURN(const Facts results, FollowGraph(compiler, std::move(flow), arguments));
+    GraphLoader loader(engine_, leaf.graph);
+    MUSTER_ASSIGN_OR_RETURN(FlowGraph flow, ImportGraph(leaf.graph, cut, loader.ops()));
+    MUSTER_ASSIGN_OR_RETURN(const Facts results, FollowGraph(loader, std::move(flow), arguments));
     const Fact* next = results.data();
     return Fetch(leaf.result, next);
   }
@@ -260,12 +259,8 @@ class Prover {
     return {.tuple = std::move(elements)};
   }
 
-  absl::StatusOr<Facts> FollowGraph(Compiler& compiler, FlowGraph flow, const Facts& arguments) {
-    MUSTER_RETURN_IF_ERROR(flow.Tidy());
-    for (const Rewrite& lower : RewritesOf(compiler.ops()).lowerings) {
-      MUSTER_RETURN_IF_ERROR(lower(flow));
-    }
-    MUSTER_RETURN_IF_ERROR(flow.Tidy());
+  absl::StatusOr<Facts> FollowGraph(GraphLoader& loader, FlowGraph flow, const Facts& arguments) {
+    MUSTER_RETURN_IF_ERROR(Lower(flow, loader.ops()));
 
     std::vector<Facts> outputs(flow.nodes.size());
     const auto read = [&](const std::vector<Port>& ports) {
@@ -289,21 +284,21 @@ class Prover {
       } else if (node.op == ::muster::internal::kArgumentOp) {
         outputs[i] = {arguments.at(*FindAttr<int64_t>(node, "index"))};
       } else {
-        outputs[i] = Visit(compiler, node, inputs);
+        outputs[i] = Visit(loader, node, inputs);
       }
     }
     return read(flow.results);
   }
 
   // Gives a fact for each output.
-  Facts Visit(Compiler& compiler, const FlowNode& node, const Facts& inputs) {
-    absl::StatusOr<Facts> outputs = Follow(compiler, node, inputs);
+  Facts Visit(GraphLoader& loader, const FlowNode& node, const Facts& inputs) {
+    absl::StatusOr<Facts> outputs = Follow(loader, node, inputs);
     if (outputs.ok() && std::ssize(*outputs) == node.num_outputs) return *std::move(outputs);
     const std::string why = outputs.ok() ? NameOf(node) + " is malformed"  //
                                          : MessageOf(outputs.status());
     // What a pure node computes does no harm until it is used. Keras's batch normalisation, for
     // one, takes the batch's mean even at inference.
-    const Op* const op = compiler.ops().Find(node.op);
+    const Op* const op = loader.ops().Find(node.op);
     if (op == nullptr || !op->traits.pure()) {
       Note(why);
       variables_may_hold_rows_ = true;
@@ -312,17 +307,17 @@ class Prover {
   }
 
   // The message of a failure says why the proof loses track here.
-  absl::StatusOr<Facts> Follow(Compiler& compiler, const FlowNode& node, const Facts& inputs) {
-    const Op* const op = compiler.ops().Find(node.op);
+  absl::StatusOr<Facts> Follow(GraphLoader& loader, const FlowNode& node, const Facts& inputs) {
+    const Op* const op = loader.ops().Find(node.op);
     if (op == nullptr) return MayMix(node);
     if (op->replaces) return InvalidArgument(NameOf(node), " runs an op that has been replaced");
-    const OpFacts* const facts = FindOpFacts(node.op);
+    const OpFacts* const facts = FindOpFacts(node.op, op->traits);
     const auto mixed = std::ranges::find_if(inputs, &Fact::mixed);
     if (mixed != inputs.end() && (facts == nullptr || !OnlyRoutes(facts->role))) {
       return InvalidArgument(mixed->why);
     }
     if (op->traits.pure() && std::ranges::all_of(inputs, &Fact::constant)) {
-      return Fold(compiler, node, inputs);
+      return Fold(loader, node, inputs);
     }
     if (facts == nullptr) return MayMix(node);
     switch (facts->role) {
@@ -331,9 +326,9 @@ class Prover {
         [[fallthrough]];
       case OpRole::kComputes:
       case OpRole::kReshapes:
-        return Compute(compiler, node, *facts, inputs);
+        return Compute(loader, node, *facts, inputs);
       case OpRole::kReadsShapes:
-        return Fold(compiler, node, inputs);
+        return Fold(loader, node, inputs);
       case OpRole::kPassesOn:
         return inputs;
       case OpRole::kChecks:
@@ -344,13 +339,13 @@ class Prover {
       case OpRole::kMerges:
         return Merge(node, inputs);
       case OpRole::kCallsBranch:
-        return CallBranch(compiler, node, inputs);
+        return CallBranch(loader, node, inputs);
       case OpRole::kMakesVariable:
         return MakeVariable(node);
       case OpRole::kReadsVariable:
         return ReadVariable(node, inputs[0]);
       case OpRole::kGathersFromVariable:
-        return GatherFromVariable(compiler, node, inputs);
+        return GatherFromVariable(loader, node, inputs);
       case OpRole::kWritesVariable:
         return WriteVariable(node, inputs[0], inputs[1]);
     }
@@ -362,20 +357,20 @@ class Prover {
   }
 
   // For a node whose outputs are the same in every run.
-  absl::StatusOr<Facts> Fold(Compiler& compiler, const FlowNode& node, const Facts& inputs) {
-    MUSTER_ASSIGN_OR_RETURN(const Sample sample, RunOnSample(compiler, node, inputs));
+  absl::StatusOr<Facts> Fold(GraphLoader& loader, const FlowNode& node, const Facts& inputs) {
+    MUSTER_ASSIGN_OR_RETURN(const Sample sample, RunOnSample(loader, node, inputs));
     Facts outputs;
     for (const Tensor& output : sample.outputs) outputs.push_back(Fact::Constant(output));
     return outputs;
   }
 
-  absl::StatusOr<Facts> Compute(Compiler& compiler, const FlowNode& node, const OpFacts& facts,
+  absl::StatusOr<Facts> Compute(GraphLoader& loader, const FlowNode& node, const OpFacts& facts,
                                 const Facts& inputs) {
     const auto count = static_cast<int>(inputs.size());
     for (int i = 0; i < count; ++i) {
-      if (facts.IsFixed(i, count) && !inputs[i].constant()) return MayMix(node);
+      if (facts.fixed_inputs.Contains(i, count) && !inputs[i].constant()) return MayMix(node);
     }
-    MUSTER_ASSIGN_OR_RETURN(const Sample sample, RunOnSample(compiler, node, inputs));
+    MUSTER_ASSIGN_OR_RETURN(const Sample sample, RunOnSample(loader, node, inputs));
     const bool drawn =
         facts.role == OpRole::kDraws || std::ranges::count(inputs, Kind::kDrawn, &Fact::kind) > 0;
     Facts outputs;
@@ -410,7 +405,7 @@ class Prover {
       if (sample.output.dim(*axis) != input.shape[input.axis]) return std::nullopt;
     }
     for (int i = 0; i < count; ++i) {
-      if (facts.IsFixed(i, count)) continue;
+      if (facts.fixed_inputs.Contains(i, count)) continue;
       const Fact& input = inputs[i];
       for (int axis = 0; axis < input.shape.rank(); ++axis) {
         if (facts.follow(sample, i, axis) != found) continue;
@@ -448,13 +443,12 @@ class Prover {
   }
 
   // The graph has compiled, so its functions neither recurse nor nest beyond max-call-depth.
-  absl::StatusOr<Facts> CallBranch(Compiler& compiler, const FlowNode& node, const Facts& inputs) {
+  absl::StatusOr<Facts> CallBranch(GraphLoader& loader, const FlowNode& node, const Facts& inputs) {
     MUSTER_ASSIGN_OR_RETURN(const bool taken, ReadCondition(node, inputs[0]));
     const auto* const branch = FindAttr<FunctionName>(node, taken ? "then_branch" : "else_branch");
     if (branch == nullptr) return MayMix(node);
-    MUSTER_ASSIGN_OR_RETURN(FlowGraph flow, ::muster::internal::ImportFunction(
-                                                compiler.graph(), branch->name, compiler.ops()));
-    return FollowGraph(compiler, std::move(flow), Facts(inputs.begin() + 1, inputs.end()));
+    MUSTER_ASSIGN_OR_RETURN(FlowGraph flow, loader.ImportFunction(branch->name));
+    return FollowGraph(loader, std::move(flow), Facts(inputs.begin() + 1, inputs.end()));
   }
 
   // Variables. The order of reads and writes is ignored: either no write stores anything of the
@@ -478,7 +472,7 @@ class Prover {
     return Facts{std::move(handle)};
   }
 
-  absl::StatusOr<Facts> GatherFromVariable(Compiler& compiler, const FlowNode& node,
+  absl::StatusOr<Facts> GatherFromVariable(GraphLoader& loader, const FlowNode& node,
                                            const Facts& inputs) {
     MUSTER_ASSIGN_OR_RETURN(const Facts value, ReadVariable(node, inputs[0]));
     const auto* const batch_dims = FindAttr<int64_t>(node, "batch_dims");
@@ -486,7 +480,7 @@ class Prover {
     FlowNode gather = node;
     gather.op = "GatherV2";
     gather.inputs.emplace_back();
-    return Follow(compiler, gather, {value[0], inputs[1], Fact::Constant(axis)});
+    return Follow(loader, gather, {value[0], inputs[1], Fact::Constant(axis)});
   }
 
   static absl::StatusOr<Facts> WriteVariable(const FlowNode& node, const Fact& handle,
@@ -506,10 +500,10 @@ class Prover {
 
   // Zeros stand in for what is not constant, since they are valid as indices. Where they are not
   // valid, as in a divisor, ones do.
-  absl::StatusOr<Sample> RunOnSample(Compiler& compiler, const FlowNode& node,
+  absl::StatusOr<Sample> RunOnSample(GraphLoader& loader, const FlowNode& node,
                                      const Facts& inputs) {
     if (std::ranges::count(inputs, Kind::kVariable, &Fact::kind) > 0) return MayMix(node);
-    MUSTER_ASSIGN_OR_RETURN(const Kernel kernel, compiler.MakeKernel(node));
+    MUSTER_ASSIGN_OR_RETURN(const Kernel kernel, loader.MakeKernel(node));
     const auto run_with = [&](const auto& make) -> absl::StatusOr<Sample> {
       Sample sample;
       for (const Fact& input : inputs) {
@@ -520,7 +514,8 @@ class Prover {
       const CancelToken never;
       ::muster::internal::RunContext run(engine_, never, RandomKey());
       MUSTER_ASSIGN_OR_RETURN(sample.outputs,
-                              RunKernel(kernel, sample.inputs, node.num_outputs, run));
+                              RunKernel(kernel, sample.inputs, node.num_outputs, run,
+                                        loader.ops().TraitsOf(node.op).pure()));
       return sample;
     };
     absl::StatusOr<Sample> sample = run_with(Tensor::Zeros);

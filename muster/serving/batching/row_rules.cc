@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <map>
 #include <string>
 #include <vector>
 
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "muster/engine/support/structural_ops.h"
 #include "muster/kernels/support/arguments.h"
 #include "muster/values/support/find_attr.h"
 
@@ -198,9 +198,7 @@ Axis SameLabel(const NodeSample& sample, int input, int axis) {
   return found != result.end() ? Axis(found - result.begin()) : std::nullopt;
 }
 
-template <int... kInputs>
-constexpr uint32_t kFixed = ((1U << kInputs) | ...);
-
+// The ops that need a rule of their own, by name.
 struct Entry {
   std::string_view ops;
   OpFacts facts;
@@ -209,50 +207,35 @@ struct Entry {
 using enum OpRole;
 
 constexpr auto kTable = std::to_array<Entry>({
-    {"Abs Acos Acosh Asin Asinh Atan Atanh Cast Ceil CheckNumerics CheckNumericsV2 ComplexAbs Conj "
-     "Cos Cosh Digamma Elu EnsureShape Erf Erfc Exp Expm1 Floor Imag Inv Invert IsFinite IsInf "
-     "IsNan LeakyRelu Lgamma Log Log1p LogicalNot Neg Real Reciprocal Relu Relu6 Rint Round Rsqrt "
-     "Selu Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Square Tan Tanh "
-     "AsString StaticRegexReplace StringJoin StringLength StringLower StringStrip "
-     "StringToHashBucket StringToHashBucketFast StringToHashBucketStrong StringToNumber "
-     "StringUpper "
-     "Add AddN AddV2 Atan2 BitwiseAnd BitwiseOr BitwiseXor Bucketize ClipByValue Complex Div "
-     "DivNoNan Equal FloorDiv FloorMod Greater GreaterEqual LeftShift Less LessEqual LogicalAnd "
-     "LogicalOr Maximum Minimum Mod Mul MulNoNan NotEqual Pow RealDiv RightShift SelectV2 "
-     "SquaredDifference Sub TruncateDiv TruncateMod Xdivy Xlog1py Xlogy",
-     {kComputes, Broadcast}},
-    {"BroadcastTo", {kComputes, Broadcast, kFixed<1>}},
+    {"BroadcastTo", {kComputes, Broadcast, {1}}},
     {"Select", {kComputes, SameAxis}},
-    {"MirrorPad Pad Tile", {kComputes, SameAxis, kFixed<1>}},
-    {"PadV2 Slice SplitV", {kComputes, SameAxis, kFixed<1, 2>}},
-    {"Split", {kComputes, SameAxis, kFixed<0>}},
-    {"ConcatV2", {kComputes, SameAxis, OpFacts::kLastInput}},
+    {"MirrorPad Pad Tile", {kComputes, SameAxis, {1}}},
+    {"PadV2 Slice SplitV", {kComputes, SameAxis, {1, 2}}},
+    {"Split", {kComputes, SameAxis, {0}}},
+    {"ConcatV2", {kComputes, SameAxis, {-1}}},
     {"All Any ArgMax ArgMin Cumprod Cumsum EuclideanNorm Max Mean Min Prod ReverseV2 Sum",
-     {kComputes, UnlistedAxis, kFixed<1>}},
-    {"LogSoftmax LRN Softmax TopKV2", {kComputes, AllButLastAxis, kFixed<1>}},
+     {kComputes, UnlistedAxis, {1}}},
+    {"LogSoftmax LRN Softmax TopKV2", {kComputes, AllButLastAxis, {1}}},
     {"AvgPool AvgPool3D BiasAdd Conv2D Conv3D DepthToSpace DepthwiseConv2dNative MaxPool MaxPool3D "
      "SpaceToDepth",
      {kComputes, ByExample<0>}},
-    {"ResizeBilinear ResizeNearestNeighbor", {kComputes, ByExample<0>, kFixed<1>}},
-    {"Conv2DBackpropInput", {kComputes, ByExample<2>, kFixed<0>}},
+    {"ResizeBilinear ResizeNearestNeighbor", {kComputes, ByExample<0>, {1}}},
+    {"Conv2DBackpropInput", {kComputes, ByExample<2>, {0}}},
     {"FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3", {kComputes, BatchNorm}},
     {"SparseSoftmaxCrossEntropyWithLogits", {kComputes, FirstAxis}},
-    {"Transpose", {kComputes, Transposed, kFixed<1>}},
+    {"Transpose", {kComputes, Transposed, {1}}},
     {"Pack", {kComputes, AroundNewAxis<0>}},
-    {"OneHot", {kComputes, AroundNewAxis<-1>, kFixed<1>}},
+    {"OneHot", {kComputes, AroundNewAxis<-1>, {1}}},
     {"Unpack", {kComputes, Unpacked}},
-    {"StridedSlice", {kComputes, StridedSliced, kFixed<1, 2, 3>}},
-    {"GatherV2", {kComputes, Gathered, kFixed<2>}},
+    {"StridedSlice", {kComputes, StridedSliced, {1, 2, 3}}},
+    {"GatherV2", {kComputes, Gathered, {2}}},
     {"MatMul", {kComputes, MatrixProduct}},
     {"BatchMatMul BatchMatMulV2 BatchMatMulV3", {kComputes, BatchedProduct}},
     {"Einsum", {kComputes, SameLabel}},
-    {"ExpandDims Reshape Squeeze", {kReshapes, Reshaped, kFixed<1>}},
+    {"ExpandDims Reshape Squeeze", {kReshapes, Reshaped, {1}}},
     {"RandomStandardNormal RandomUniform RandomUniformInt TruncatedNormal",
-     {kDraws, NoAxis, kFixed<0, 1, 2>}},
-    {"Multinomial", {kDraws, ByExample<0>, kFixed<1>}},
-    {"OnesLike Rank Shape ShapeN Size ZerosLike", {kReadsShapes}},
-    {"Identity IdentityN PlaceholderWithDefault PreventGradient Snapshot StopGradient",
-     {kPassesOn}},
+     {kDraws, NoAxis, {0, 1, 2}}},
+    {"Multinomial", {kDraws, ByExample<0>, {1}}},
     {"Assert DisableCopyOnRead NoOp", {kChecks}},
     {"Switch", {kSwitches}},
     {"Merge", {kMerges}},
@@ -265,12 +248,14 @@ constexpr auto kTable = std::to_array<Entry>({
 
 }  // namespace
 
-bool OpFacts::IsFixed(int input, int num_inputs) const {
-  if (input == num_inputs - 1 && (fixed_inputs & kLastInput) != 0) return true;
-  return input < std::countr_zero(kLastInput) && (fixed_inputs >> input & 1) != 0;
-}
+const OpFacts* FindOpFacts(std::string_view op, const OpTraits& traits) {
+  static constexpr OpFacts kElementwise = {kComputes, Broadcast};
+  static constexpr OpFacts kOfShapes = {kReadsShapes};
+  static constexpr OpFacts kIdentity = {kPassesOn};
+  if (traits.pure() && traits.elementwise) return &kElementwise;
+  if (traits.pure() && traits.reads_only_shapes) return &kOfShapes;
+  if (::muster::internal::IsIdentity(op)) return &kIdentity;
 
-const OpFacts* FindOpFacts(std::string_view op) {
   static const auto* const by_name = [] {
     auto* const facts = new std::map<std::string_view, OpFacts>;
     for (const Entry& entry : kTable) {

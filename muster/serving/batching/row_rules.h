@@ -1,4 +1,4 @@
-// What the proof in row_proof.h knows about each standard op.
+// What the proof in row_proof.h knows about each op.
 #pragma once
 
 #include <cstdint>
@@ -6,6 +6,7 @@
 #include <span>
 #include <string_view>
 
+#include "muster/engine/op_traits.h"
 #include "muster/engine/support/flow_graph.h"
 
 namespace muster::serving::internal {
@@ -42,18 +43,13 @@ enum class OpRole : uint8_t {
 };
 
 struct OpFacts {
-  // In `fixed_inputs`, the last input of an op that takes any number.
-  static constexpr uint32_t kLastInput = 1U << 31;
-
-  bool IsFixed(int input, int num_inputs) const;
-
   OpRole role = OpRole::kComputes;
   AxisRule follow = nullptr;
-  // A bit for each input whose values decide the output's shape or the rule's answer.
-  uint32_t fixed_inputs = 0;
+  // The inputs whose values decide the output's shape or the rule's answer.
+  InputSet fixed_inputs;
 };
 
 // Null for an op of which nothing is known.
-const OpFacts* FindOpFacts(std::string_view op);
+const OpFacts* FindOpFacts(std::string_view op, const OpTraits& traits);
 
 }  // namespace muster::serving::internal

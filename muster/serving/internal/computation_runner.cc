@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "muster/engine/support/leaf_plan.h"
+#include "muster/engine/support/graph_loader.h"
 #include "muster/executors/context.h"
 #include "muster/executors/lambda/evaluator.h"
 #include "muster/executors/layers.h"
@@ -85,7 +85,7 @@ absl::StatusOr<ComputationRunner> MakeRunner(const std::shared_ptr<Runtime>& run
   const EngineOptions& engine = runtime->engine.options();
   MUSTER_ASSIGN_OR_RETURN(Survey survey, SurveyComputation(function, *engine.ops));
   for (const Computation& leaf : survey.leaves) {
-    MUSTER_RETURN_IF_ERROR(::muster::internal::LeafPlan::Compile(runtime->engine, leaf).status());
+    MUSTER_RETURN_IF_ERROR(::muster::internal::CheckLeafCompiles(runtime->engine, leaf));
   }
   ComputationRunner runner{.pace = survey.bounded ? Pace::kBounded : Pace::kAnyLength,
                            .repeatable = survey.repeatable};

@@ -6,8 +6,7 @@
 
 #include "muster/base/status.h"
 #include "muster/base/support/overloaded.h"
-#include "muster/engine/internal/op_names.h"
-#include "muster/engine/support/leaf_plan.h"
+#include "muster/engine/support/leaf_binding.h"
 #include "muster/engine/support/resource_names.h"
 #include "muster/kernels/standard_ops.h"
 #include "muster/types/device_name.h"
@@ -16,45 +15,21 @@
 namespace muster::serving::internal {
 namespace {
 
-using ::muster::internal::HasAnyOf;
-using ::muster::internal::IsSizedByValues;
-
 bool IsOneOf(std::string_view op, std::initializer_list<std::string_view> ops) {
   return std::ranges::find(ops, op) != ops.end();
 }
 
-// Of the ops that are marked stateful. The functions that they call are surveyed too.
-bool ChangesNothing(std::string_view op) {
-  return IsOneOf(op, {"Placeholder",
-                      "Switch",
-                      "_SwitchN",
-                      "Merge",
-                      "Enter",
-                      "Exit",
-                      "NextIteration",
-                      "VarHandleOp",
-                      "ReadVariableOp",
-                      "VarIsInitializedOp",
-                      "VariableShape",
-                      "ResourceGather",
-                      "ResourceGatherNd",
-                      "Assert",
-                      "If",
-                      "Case",
-                      "While",
-                      "PartitionedCall",
-                      "StatefulPartitionedCall",
-                      "RandomUniform",
-                      "RandomUniformInt",
-                      "RandomStandardNormal",
-                      "TruncatedNormal",
-                      "Multinomial"}) ||
-         op.starts_with("Stateless");
+// Whether a second run may find other state, or give another result for the same key. The functions
+// that a node calls are surveyed too.
+bool IsUnrepeatable(const OpTraits& traits) {
+  return traits.effect == OpEffect::kStateful || traits.effect == OpEffect::kReadsClock;
 }
 
-bool CanTakeAnyTime(std::string_view op) {
-  return op == "For" || IsSizedByValues(op) ||
-         HasAnyOf(op, {"While", "Enter", "Dataset", "Iterator", "File", "Remote"});
+// A standard op says so if it is unbounded. A user's op is taken to be, unless it says that it is
+// brief.
+bool CanTakeAnyTime(const OpTraits& traits, bool is_users) {
+  return traits.expands || traits.duration == OpDuration::kUnbounded ||
+         (is_users && traits.duration != OpDuration::kBrief);
 }
 
 std::string_view TextOf(const Node& node, std::string_view attr) {
@@ -62,8 +37,8 @@ std::string_view TextOf(const Node& node, std::string_view attr) {
   return text != nullptr ? std::string_view(*text) : "";
 }
 
-bool NamesSharedState(const Node& node) {
-  return (node.op == "VarHandleOp" || node.op.ends_with("QueueV2")) &&
+bool NamesSharedState(const Node& node, const OpTraits& traits) {
+  return traits.output == OpOutput::kSharedResource &&
          !IsOneOf(TextOf(node, "shared_name"), {"", ::muster::internal::kAnonymousName}) &&
          TextOf(node, "container") != ::muster::internal::kPerCallContainer;
 }
@@ -119,12 +94,13 @@ class Surveyor {
     const auto visit = [&](const Node& node) {
       status_.Update(CheckDevice(node));
       const Op* const op = ops_.Find(node.op);
-      const bool stateful = op != nullptr && !op->traits.pure();
-      const bool foreign = op != nullptr && StandardOps()->Find(node.op) == nullptr;
-      names_state |= NamesSharedState(node);
-      changes_state |= stateful && !ChangesNothing(node.op);
-      if (foreign && stateful) survey_.repeatable = false;
-      if (foreign || CanTakeAnyTime(node.op)) survey_.bounded = false;
+      if (op == nullptr) return;  // It calls a function of the library, or will be refused.
+      const bool is_users = op->replaces || StandardOps()->Find(node.op) == nullptr;
+      names_state |= NamesSharedState(node, op->traits);
+      changes_state |= IsUnrepeatable(op->traits);
+      // The state of a user's op may lie outside the run, and so outlive it.
+      if (is_users && IsUnrepeatable(op->traits)) survey_.repeatable = false;
+      if (CanTakeAnyTime(op->traits, is_users)) survey_.bounded = false;
     };
     std::ranges::for_each(leaf.graph.nodes(), visit);
     for (const GraphFunction& function : leaf.graph.functions()) {

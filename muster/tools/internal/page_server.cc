@@ -19,7 +19,6 @@
 #include "muster/base/status.h"
 #include "muster/base/support/log.h"
 #include "muster/base/support/system/process_limits.h"
-#include "muster/engine/support/kernel_access.h"
 #include "muster/service/internal/acceptor.h"
 
 namespace muster::internal {
@@ -113,7 +112,7 @@ class RunningPageServer final : public PageServer {
     const auto keep_running = asio::make_work_guard(context_);
     while (!context_.stopped()) {
       try {
-        RunOf(context_);
+        context_.run();
       } catch (...) {
         LogWarning("cannot serve ", page_.path, ": ", StatusFromCurrentException().message());
       }

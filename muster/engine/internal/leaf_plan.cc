@@ -1,4 +1,4 @@
-#include "muster/engine/support/leaf_plan.h"
+#include "muster/engine/internal/leaf_plan.h"
 
 #include <utility>
 
@@ -8,6 +8,7 @@
 #include "muster/engine/internal/initializer_order.h"
 #include "muster/engine/internal/unknown_ops.h"
 #include "muster/engine/support/dataset.h"
+#include "muster/engine/support/leaf_binding.h"
 #include "muster/values/support/components.h"
 #include "muster/values/support/own_count.h"
 
@@ -31,7 +32,8 @@ void ParseSerializedSequences(Binding& result, std::vector<Node>& added) {
   result = {.kind = Binding::Kind::kSequence, .tensor = added.back().name};
 }
 
-// Types guide and check where they agree with the binding, which has the last word.
+// The binding decides the structure. A type gives names and checks, and is ignored where it
+// differs.
 const Type* ElementTypes(const Type* tuple, size_t count) {
   if (tuple == nullptr || !tuple->is_tuple()) return nullptr;
   const std::span<const Type> elements = tuple->elements();
@@ -108,7 +110,8 @@ absl::StatusOr<Value> Fetch(const Binding& binding, const Type* type, Tensor*& n
   for (size_t i = 0; i < count; ++i) {
     const Binding& element = binding.elements[i];
     if (element.kind == Binding::Kind::kTensor && ElementSize(next->dtype()) > 0) {
-      elements.emplace_back(std::move(*next++));  // Most are, and each move of a Value counts.
+      // Most elements are tensors. Building them in place saves moves, which show in small calls.
+      elements.emplace_back(std::move(*next++));
       continue;
     }
     absl::StatusOr<Value> fetched = Fetch(element, types != nullptr ? types + i : nullptr, next);
@@ -121,10 +124,11 @@ absl::StatusOr<Value> Fetch(const Binding& binding, const Type* type, Tensor*& n
 absl::StatusOr<std::shared_ptr<const Plan>> CompileInitializer(Compiler& compiler,
                                                                const GraphCut& cut) {
   MUSTER_ASSIGN_OR_RETURN(FlowGraph flow, ImportCut(compiler.graph(), cut, compiler.ops()));
-  MUSTER_RETURN_IF_ERROR(OrderInitializers(flow));
+  MUSTER_RETURN_IF_ERROR(OrderInitializers(flow, compiler.ops()));
   return compiler.LowerAndFinish(std::move(flow));
 }
 
+// A copy with reference counts of its own, so that threads do not contend for those of one type.
 Type WithOwnNames(const Type& type) {
   if (!type.is_tuple()) return type;
   std::vector<Type> elements;

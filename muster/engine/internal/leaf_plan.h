@@ -2,18 +2,11 @@
 
 #include <memory>
 #include <optional>
-#include <string_view>
 
 #include "muster/engine/internal/leaf_selection.h"
 #include "muster/engine/support/engine.h"
 
 namespace muster::internal {
-
-// A leaf whose result has no tensors runs nothing, as in TFF, unless its initializer has this name.
-inline constexpr std::string_view kEffectsNode = "muster_effects";
-
-// The tensors of a binding, depth first.
-std::vector<std::string> BoundTensors(const Binding& binding);
 
 // The plans of a leaf computation, and how values go in and out of them. Immutable.
 class LeafPlan {
