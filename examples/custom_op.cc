@@ -28,7 +28,8 @@ absl::StatusOr<muster::Kernel> MakeShrink(muster::NodeInfo& node) {
 
 absl::StatusOr<muster::Value> SumOfShrunk(muster::Value members) {
   auto ops = std::make_shared<muster::OpTable>(*muster::StandardOps());
-  ops->Add("Shrink", "x -> y", MakeShrink);
+  // The trait tells Muster that each element of y follows from the same element of x.
+  ops->Add("Shrink", "x -> y", MakeShrink, {.elementwise = true});
   MUSTER_ASSIGN_OR_RETURN(auto factory, muster::MakeLocalExecutorFactory({.engine = {.ops = ops}}));
 
   const auto shrink = [](const muster::Expr& x) {

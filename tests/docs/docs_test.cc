@@ -8,6 +8,7 @@
 #include "muster/cluster/session.h"
 #include "muster/engine/op_table.h"
 #include "muster/executors/context.h"
+#include "muster/kernels/random_generator.h"
 #include "muster/kernels/standard_ops.h"
 #include "muster/learning/training.h"
 #include "muster/serialization/file.h"
@@ -26,6 +27,7 @@ namespace readme {
 }  // namespace readme
 
 #include "ops_1.inc"
+#include "ops_3.inc"
 
 TEST_CASE("The README's program succeeds") { CHECK(readme::main() == 0); }
 
@@ -74,6 +76,20 @@ TEST_CASE("An op of one's own runs") {
 #include "ops_2.inc"
   const auto shrink = [](const Expr& x) { return RawOp("Shrink", {x}, {}, x.type()); };
   CHECK(Must(Context(Must(factory)).Invoke(Must(Build("float32", shrink)), 3.F)) == Value(2.F));
+}
+
+TEST_CASE("An op of one's own draws noise that a seed repeats") {
+  auto ops = std::make_shared<OpTable>(*StandardOps());
+#include "ops_4.inc"
+  const auto add_noise = [](const Expr& x) { return RawOp("AddNoise", {x}, {}, x.type()); };
+  const Computation noisy = Must(Build("float32[5000]", add_noise));
+  const Value zeros = Must(Tensor::Zeros(DType::kFloat32, {5000}));
+  const auto run = [&](uint64_t seed) {
+    const auto factory = Must(MakeLocalExecutorFactory({.engine = {.ops = ops}}));
+    return Must(Context(factory, seed).Invoke(noisy, zeros));
+  };
+  CHECK(run(1) == run(1));
+  CHECK(run(1) != run(2));
 }
 
 // These name fixed addresses, or train at length, so they are compiled and not run.

@@ -16,7 +16,7 @@
 namespace muster::internal {
 namespace {
 
-bool IsLowered(const Node& node) {
+bool StartsBranchOrLoop(const Node& node) {
   return node.op == "Switch" || node.op == "_SwitchN" || node.op == "Enter" ||
          node.op == "RefSwitch" || node.op == "RefEnter";
 }
@@ -30,8 +30,8 @@ struct Imported {
   std::vector<Port> results;
 };
 
-// One instance of a scope.
-struct Frame {
+// One copy of a scope's nodes: the top of the graph, or a function at one of its calls.
+struct Instance {
   const NodeScope& scope;
   std::string prefix;
   std::vector<Port> arguments;
@@ -42,8 +42,8 @@ struct Frame {
   std::vector<Imported> imported;
 };
 
-std::vector<std::string> DevicesOf(const Frame& frame, const Node& node) {
-  std::vector<std::string> devices = frame.devices;
+std::vector<std::string> DevicesOf(const Instance& instance, const Node& node) {
+  std::vector<std::string> devices = instance.devices;
   if (!node.device.empty()) devices.push_back(node.device);
   return devices;
 }
@@ -61,13 +61,13 @@ class Importer {
       : graph_(graph), ops_(ops), attributes_(attributes) {}
 
   absl::StatusOr<FlowGraph> ImportTop(const NodeScope& scope, size_t num_arguments) && {
-    Frame frame{.scope = scope};
+    Instance instance{.scope = scope};
     flow_.num_arguments = static_cast<int>(num_arguments);
     for (int i = 0; i < flow_.num_arguments; ++i) {
-      frame.arguments.push_back({flow_.Add(
+      instance.arguments.push_back({flow_.Add(
           {.name = "argument", .op = std::string(kArgumentOp), .attrs = {{"index", i}}})});
     }
-    MUSTER_ASSIGN_OR_RETURN(Outputs outputs, Import(frame));
+    MUSTER_ASSIGN_OR_RETURN(Outputs outputs, Import(instance));
     flow_.results = std::move(outputs.results);
     flow_.effects = std::move(outputs.effects);
     return std::move(flow_);
@@ -75,35 +75,36 @@ class Importer {
 
  private:
   // Nodes come first and edges second, because an edge may point forward.
-  absl::StatusOr<Outputs> Import(Frame& frame) {
-    const std::span<const Node> nodes = frame.scope.nodes();
-    frame.lowered = frame.lowered || std::ranges::any_of(nodes, IsLowered);
-    frame.imported.resize(nodes.size());
+  absl::StatusOr<Outputs> Import(Instance& instance) {
+    const std::span<const Node> nodes = instance.scope.nodes();
+    instance.lowered = instance.lowered || std::ranges::any_of(nodes, StartsBranchOrLoop);
+    instance.imported.resize(nodes.size());
     for (int i = 0; i < std::ssize(nodes); ++i) {
-      if (!frame.scope.needed(i)) continue;
+      if (!instance.scope.needed(i)) continue;
       if (std::ssize(flow_.nodes) >= GetLimits().max_graph_nodes) {
         return ResourceExhausted("the graph has more than ", GetLimits().max_graph_nodes,
                                  " nodes (max-graph-nodes)");
       }
       const GraphFunction* const callee = FindCallee(graph_, nodes[i]);
-      MUSTER_ASSIGN_OR_RETURN(frame.imported[i], callee != nullptr
-                                                     ? AddCall(frame, nodes[i], *callee)
-                                                     : AddOp(frame, nodes[i]));
+      MUSTER_ASSIGN_OR_RETURN(instance.imported[i], callee != nullptr
+                                                        ? AddCall(instance, nodes[i], *callee)
+                                                        : AddOp(instance, nodes[i]));
     }
     for (int i = 0; i < std::ssize(nodes); ++i) {
-      if (!frame.scope.needed(i)) continue;
+      if (!instance.scope.needed(i)) continue;
       MUSTER_RETURN_IF_ERROR(
-          AtNode(Connect(frame, nodes[i], frame.imported[i]), nodes[i].op, nodes[i].name));
+          AtNode(Connect(instance, nodes[i], instance.imported[i]), nodes[i].op, nodes[i].name));
     }
     Outputs outputs;
-    for (const Edge& edge : frame.scope.results()) {
-      MUSTER_ASSIGN_OR_RETURN(outputs.results.emplace_back(), FindPort(frame, edge));
+    for (const Edge& edge : instance.scope.results()) {
+      MUSTER_ASSIGN_OR_RETURN(outputs.results.emplace_back(), FindPort(instance, edge));
     }
-    for (const Edge& edge : frame.scope.effects()) outputs.effects.push_back(FindDone(frame, edge));
+    for (const Edge& edge : instance.scope.effects())
+      outputs.effects.push_back(FindDone(instance, edge));
     return outputs;
   }
 
-  absl::StatusOr<Imported> AddOp(const Frame& frame, const Node& node) {
+  absl::StatusOr<Imported> AddOp(const Instance& instance, const Node& node) {
     const Op* const op = ops_.Find(node.op);
     if (op == nullptr) return Unimplemented("the op ", Quote(node.op), " is not supported");
     if (attributes_ == Attributes::kToCheck && !op->replaces) {
@@ -111,26 +112,27 @@ class Importer {
     }
     const absl::StatusOr<int> num_outputs = CountOutputs(*op, node.attrs);
     MUSTER_RETURN_IF_ERROR(AtNode(num_outputs.status(), node.op, node.name));
-    FlowNode flow_node{.name = frame.prefix + node.name, .op = node.op, .attrs = node.attrs};
+    FlowNode flow_node{.name = instance.prefix + node.name, .op = node.op, .attrs = node.attrs};
     flow_node.num_outputs = *num_outputs;
-    flow_node.devices = DevicesOf(frame, node);
+    flow_node.devices = DevicesOf(instance, node);
     if (const auto* const name = FindAttr<std::string>(node, "frame_name");
         name != nullptr && node.op == "Enter") {
-      flow_node.attrs["frame_name"] = frame.prefix + *name;
+      // Two calls of one function must not share a loop.
+      flow_node.attrs["frame_name"] = instance.prefix + *name;
     }
     const int index = flow_.Add(std::move(flow_node));
     return Imported{.start = index, .done = index};
   }
 
-  absl::StatusOr<Imported> AddCall(const Frame& frame, const Node& node,
+  absl::StatusOr<Imported> AddCall(const Instance& instance, const Node& node,
                                    const GraphFunction& callee) {
-    if (frame.depth >= GetLimits().max_call_depth) {
+    if (instance.depth >= GetLimits().max_call_depth) {
       return InvalidArgument("calls nest deeper than ", GetLimits().max_call_depth,
                              " levels (max-call-depth) at the function ", Quote(callee.name),
                              ", which may call itself");
     }
-    const std::string name = frame.prefix + node.name;
-    const std::vector<std::string> devices = DevicesOf(frame, node);
+    const std::string name = instance.prefix + node.name;
+    const std::vector<std::string> devices = DevicesOf(instance, node);
     const auto add = [&](FlowNode added) {
       added.devices = devices;
       return flow_.Add(std::move(added));
@@ -149,15 +151,15 @@ class Importer {
     }
     MUSTER_ASSIGN_OR_RETURN(const NodeScope scope,
                             NodeScope::OfFunction(completed ? *completed : callee));
-    Frame body{.scope = scope,
-               .prefix = name + "/",
-               .start = call.start,
-               .lowered = frame.lowered,
-               .depth = frame.depth + 1,
-               .devices = devices};
+    Instance body{.scope = scope,
+                  .prefix = name + "/",
+                  .start = call.start,
+                  .lowered = instance.lowered,
+                  .depth = instance.depth + 1,
+                  .devices = devices};
     for (const Port& parameter : call.parameters) {
       // A call waits for all its inputs. That shows only in its effects, or on a branch not taken.
-      if (frame.lowered || callee.stateful || !callee.effects.empty()) {
+      if (instance.lowered || callee.stateful || !callee.effects.empty()) {
         flow_.nodes[call.start].after.push_back(parameter.node);
       }
       body.arguments.push_back(
@@ -175,18 +177,18 @@ class Importer {
     return call;
   }
 
-  absl::Status Connect(const Frame& frame, const Node& node, const Imported& imported) {
+  absl::Status Connect(const Instance& instance, const Node& node, const Imported& imported) {
     std::vector<Port> inputs;
     FlowNode& start = flow_.nodes[imported.start];
     for (const std::string& input : node.inputs) {
       MUSTER_ASSIGN_OR_RETURN(const Edge edge, Edge::Parse(input));
       if (edge.control) {
-        start.after.push_back(FindDone(frame, edge));
+        start.after.push_back(FindDone(instance, edge));
       } else {
-        MUSTER_ASSIGN_OR_RETURN(inputs.emplace_back(), FindPort(frame, edge));
+        MUSTER_ASSIGN_OR_RETURN(inputs.emplace_back(), FindPort(instance, edge));
       }
     }
-    if (node.inputs.empty() && frame.start >= 0) start.after.push_back(frame.start);
+    if (node.inputs.empty() && instance.start >= 0) start.after.push_back(instance.start);
 
     if (imported.callee == nullptr) {
       start.inputs = std::move(inputs);
@@ -201,23 +203,23 @@ class Importer {
       flow_.nodes[imported.parameters[i].node].inputs = {inputs[i]};
     }
     // The body must follow the enclosing call's start even if it reads none of its arguments.
-    if (frame.start >= 0 && !frame.lowered) start.after.push_back(frame.start);
+    if (instance.start >= 0 && !instance.lowered) start.after.push_back(instance.start);
     return absl::OkStatus();
   }
 
-  static int FindDone(const Frame& frame, const Edge& edge) {
-    const std::optional<int> argument = frame.scope.FindArgument(edge);
-    return argument ? frame.arguments[*argument].node
-                    : frame.imported[frame.scope.FindNode(edge)].done;
+  static int FindDone(const Instance& instance, const Edge& edge) {
+    const std::optional<int> argument = instance.scope.FindArgument(edge);
+    return argument ? instance.arguments[*argument].node
+                    : instance.imported[instance.scope.FindNode(edge)].done;
   }
 
-  absl::StatusOr<Port> FindPort(const Frame& frame, const Edge& edge) const {
-    if (const std::optional<int> argument = frame.scope.FindArgument(edge)) {
-      return frame.arguments[*argument];
+  absl::StatusOr<Port> FindPort(const Instance& instance, const Edge& edge) const {
+    if (const std::optional<int> argument = instance.scope.FindArgument(edge)) {
+      return instance.arguments[*argument];
     }
-    const int index = frame.scope.FindNode(edge);
-    const Node& node = frame.scope.nodes()[index];
-    const Imported& source = frame.imported[index];
+    const int index = instance.scope.FindNode(edge);
+    const Node& node = instance.scope.nodes()[index];
+    const Imported& source = instance.imported[index];
     int64_t output = edge.index;
     if (source.callee == nullptr) {
       MUSTER_ASSIGN_OR_RETURN(const int first,

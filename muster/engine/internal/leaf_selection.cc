@@ -7,7 +7,7 @@
 #include <string_view>
 #include <utility>
 
-#include "muster/engine/internal/leaf_plan.h"
+#include "muster/engine/support/leaf_binding.h"
 #include "muster/engine/support/node_scope.h"
 
 namespace muster::internal {

@@ -56,7 +56,8 @@ absl::StatusOr<std::vector<Frame>> FindFrames(const FlowGraph& graph) {
       Frame& frame = frames[here.loop];
       frame.body.push_back(index);
       if (node.op == "Enter") ++locations[index].depth;
-      if (node.op == "Exit" && --locations[index].depth == 0) {
+      if (node.op == "Exit") --locations[index].depth;
+      if (locations[index].depth == 0) {
         locations[index].loop = -1;
         frame.exits.push_back(index);
       }
@@ -78,8 +79,8 @@ absl::StatusOr<std::vector<Frame>> FindFrames(const FlowGraph& graph) {
 // then what exits. Each is missing in the iterations in which TensorFlow would not deliver it.
 absl::StatusOr<FlowGraph> ExtractBody(const FlowGraph& graph, const Frame& frame) {
   FlowGraph body{.is_loop_body = true};
-  absl::flat_hash_map<int, int>
-      read_as;  // From a node of the graph to what stands for its outputs.
+  // From a node of the graph to the node of the body that stands for its outputs.
+  absl::flat_hash_map<int, int> read_as;
   for (const std::vector<int>* sources : {&frame.enters, &frame.next_iterations}) {
     for (const int source : *sources) {
       read_as[source] = body.Add({.name = graph.nodes[source].name,
