@@ -43,7 +43,7 @@ TEST_CASE("A user's op draws numbers that follow from the key and the node, on a
   Engine parallel({.ops = ops, .scheduler = std::make_shared<Scheduler>(4)});
   const Tensor unused = Tensor::Scalar(0);
   const RandomKey key = RandomKey::FromSeed(1);
-  const Graph graph({{"y", "Noise"}});
+  const Graph graph({Node{"y", "Noise"}});
   const Tensor drawn = Must(Run(serial, graph, unused, key));
   CHECK(Must(Run(parallel, graph, unused, key)) == drawn);
   CHECK(Must(Run(serial, graph, unused, RandomKey::FromSeed(2))) != drawn);
@@ -57,7 +57,7 @@ TEST_CASE("A user's op draws numbers that follow from the key and the node, on a
   CHECK(std::abs(std::inner_product(values.begin(), values.end(), values.begin(), 0.0) / count -
                  2) < 0.112);
 
-  CHECK_ERROR(Run(serial, Graph({{"y", "PureNoise"}}), unused, key), kFailedPrecondition,
+  CHECK_ERROR(Run(serial, Graph({Node{"y", "PureNoise"}}), unused, key), kFailedPrecondition,
               "OpEffect::kRandom");
 }
 

@@ -22,7 +22,7 @@ Tensor NewVariable(Tensor value) {
   return Tensor::Resource(variable);
 }
 
-Graph Library(std::vector<GraphFunction> functions) { return {{}, std::move(functions)}; }
+Graph Library(std::vector<GraphFunction> functions) { return Graph({}, std::move(functions)); }
 
 // Runs the plan of the function "f", as a reduction over a dataset would.
 std::vector<Tensor> RunPlan(Engine& engine, const Graph& graph, std::vector<Tensor> arguments,
@@ -185,7 +185,7 @@ TEST_CASE("A function has no static step if data decides a shape or a branch") {
   CHECK_ERROR(record({{"y", "Reshape", {"x", "x"}}}), kUnimplemented, "data decides");
   CHECK_ERROR(record({{"y", "Switch", {"x", "x"}}}, {Tensor::Scalar(false)}), kUnimplemented,
               "data chooses");
-  CHECK_ERROR(record({{"y", "Timestamp"}}), kUnimplemented, "uses state");
+  CHECK_ERROR(record({Node{"y", "Timestamp"}}), kUnimplemented, "uses state");
 
   const auto step = Must(record({{"y", "Undeclared", {"x"}}}));
   CHECK_ERROR(RunStep(engine, *step, {Tensor::Vector({2})}), kFailedPrecondition,
