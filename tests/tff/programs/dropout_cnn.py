@@ -3,6 +3,7 @@
 import collections
 from collections.abc import Mapping
 
+import numpy as np
 import tensorflow as tf
 import tensorflow_federated as tff
 import training
@@ -36,7 +37,16 @@ model_fn = training.classifier(build, clients)
 process = tff.learning.algorithms.build_weighted_fed_avg(model_fn, tff.learning.optimizers.build_sgdm(0.15))
 evaluation = tff.learning.algorithms.build_fed_eval(model_fn)
 before = training.evaluate(evaluation, process.get_model_weights(process.initialize()), test_clients)
-weights, _ = training.train(process, clients)
-after = training.evaluate(evaluation, weights, test_clients)
+weights, _ = training.train(process, clients, repeatable=False)
+after = training.evaluate(evaluation, weights, test_clients, repeatable=False)
 
 assert after["loss"] < before["loss"], (before, after)
+
+# No recording can hold weights that follow from the draws, so Keras says what their loss is.
+model = build()
+weights.assign_weights_to(model)
+loss = tf.keras.metrics.SparseCategoricalCrossentropy(from_logits=True)
+for data in test_clients:
+    for batch in data:
+        loss.update_state(batch["y"], model(batch["x"], training=False))
+np.testing.assert_allclose(after["loss"], loss.result(), rtol=1e-5)

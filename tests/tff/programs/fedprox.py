@@ -1,5 +1,6 @@
 """FedProx on clients that each lack one class, with a different cohort in each round."""
 
+import recorded
 import tensorflow as tf
 import tensorflow_federated as tff
 import training
@@ -23,5 +24,7 @@ for cohort in (clients[:3], clients, clients[1:]):
     state, metrics = output.state, output.metrics["client_work"]["train"]
     print(f"{len(cohort)} clients: {dict(metrics)}")
     losses.append(metrics["loss"])
+    recorded.check(metrics=output.metrics)
 
+recorded.check(weights=process.get_model_weights(state))
 assert losses[-1] < losses[0], losses

@@ -1,6 +1,7 @@
 """Federated k-means on points scattered around three centres."""
 
 import numpy as np
+import recorded
 import tensorflow_federated as tff
 import training
 
@@ -19,6 +20,7 @@ for number in range(1, 4):
     output = process.next(state, clients)
     state = output.state
     history.append(inertia(process.get_model_weights(state)))
+    recorded.check(centroids=process.get_model_weights(state))
     print(f"round {number}: inertia {history[-1]:.4f}, {dict(output.metrics['client_work'])}")
 
 assert output.metrics["client_work"]["num_examples"] == len(points)

@@ -3,6 +3,8 @@
 import collections
 from typing import Any
 
+import numpy as np
+import recorded
 import tensorflow as tf
 import tensorflow_federated as tff
 import toy
@@ -33,3 +35,5 @@ personalize = tff.learning.algorithms.build_personalization_eval_computation(
 inputs = [collections.OrderedDict(train_data=d.unbatch(), test_data=d.unbatch()) for d in data]
 metrics = personalize(tff.learning.models.ModelWeights.from_model(model_fn()), inputs)
 assert (metrics["tuned"]["loss"] < metrics["baseline_metrics"]["loss"]).all(), metrics
+# The clients' metrics are a sample, which comes in a random order.
+recorded.check(metrics=tf.nest.map_structure(np.sort, metrics))

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import recorded
 import tensorflow as tf
 import tensorflow_federated as tff
 import toy
@@ -29,11 +30,13 @@ def saved_model(folder: Path) -> None:
     toy.assert_same(list(weights.non_trainable), list(model.non_trainable_weights))
     toy.assert_learns(process, data)
 
+
+def from_saved_variable(folder: Path) -> None:
     @computation
     def doubled() -> tf.Tensor:
         return tf.Variable(2 * tf.saved_model.load(str(folder / "model")).variables[0]).read_value()
 
-    toy.assert_same(doubled(), 2 * model.weights[0])
+    toy.assert_same(doubled(), 2 * tf.keras.models.load_model(folder / "model", compile=False).weights[0])
 
 
 def chain() -> None:
@@ -76,7 +79,10 @@ def damaged_image(folder: Path) -> None:
         raise AssertionError("the damaged image was read")
 
 
-chain()
 with tempfile.TemporaryDirectory() as name:
-    for check in (saved_model, filled_cache, damaged_image):
-        check(Path(name))
+    saved_model(Path(name))
+    # The rest need no recording, and TFF's own worker may read a variable before it has initialised it.
+    if recorded.recording is None:
+        chain()
+        for check in (from_saved_variable, filled_cache, damaged_image):
+            check(Path(name))

@@ -1,6 +1,7 @@
 """Bag-of-words tagging in which a client fetches and updates only the rows of its commonest words."""
 
 import numpy as np
+import recorded
 import tensorflow as tf
 import tensorflow_federated as tff
 import training
@@ -78,6 +79,7 @@ for number in range(1, 4):
     model, loss = one_round(model, clients)
     print(f"round {number}: loss {loss}, {np.count_nonzero(model.any(axis=1))} rows touched")
     losses.append(loss)
+    recorded.check(model=model, loss=loss)
 
 assert losses[-1] < losses[0], losses
 assert not model[:TAGS].any(), "the rows of words that no client uses must stay zero"

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import recorded
 import tensorflow as tf
 import tensorflow_federated as tff
 
@@ -52,23 +53,39 @@ def regression() -> tuple[Callable[[], tff.learning.models.VariableModel], list[
     return keras_model(lambda: stack([3]), data), data
 
 
-def assert_learns(process: tff.learning.templates.LearningProcess, data: Sequence[Any], rounds: int = 3) -> Any:
-    """Checks that the training loss falls, and gives the last round's output."""
+def assert_learns(
+    process: tff.learning.templates.LearningProcess, data: Sequence[Any], rounds: int = 3, repeatable: bool = True
+) -> Any:
+    """Checks that the training loss falls, and gives the last round's output.
+
+    Each round's metrics and the last weights must be TFF's, unless random draws keep the training from repeating.
+    """
     state, losses = process.initialize(), []
     for _ in range(rounds):
         output = process.next(state, data)
         state = output.state
         losses.append(output.metrics["client_work"]["train"]["loss"])
+        if repeatable:
+            recorded.check(metrics=output.metrics)
+    if repeatable:
+        recorded.check(weights=process.get_model_weights(state))
     assert losses[-1] < losses[0], losses
     return output
 
 
-def fit(build: Callable[[], tf.keras.Model], x: Any, y: Any = None, rate: float = 0.01, **options: Any) -> Any:
-    """Checks that FedAvg lowers the loss. Without `y`, the model has one output, and learns to make it 1."""
+def fit(
+    build: Callable[[], tf.keras.Model],
+    x: Any,
+    y: Any = None,
+    rate: float = 0.01,
+    repeatable: bool = True,
+    **options: Any,
+) -> Any:
+    """Checks FedAvg with `assert_learns`. Without `y`, the model has one output, and learns to make it 1."""
     data = clients(x, np.ones([EXAMPLES, 1], np.float32) if y is None else y)
     model_fn = keras_model(build, data, **options)
     process = tff.learning.algorithms.build_weighted_fed_avg(model_fn, tff.learning.optimizers.build_sgdm(rate))
-    return assert_learns(process, data)
+    return assert_learns(process, data, repeatable=repeatable)
 
 
 def assert_same(actual: Any, expected: Any) -> None:

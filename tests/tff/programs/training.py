@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+import recorded
 import tensorflow as tf
 import tensorflow_federated as tff
 
@@ -80,21 +81,31 @@ def classifier(build: Callable[[], tf.keras.Model], clients: Clients, from_logit
 
 
 def train(process: tff.learning.templates.LearningProcess, clients: Sequence[object],
-          rounds: int = 3) -> tuple[tff.learning.models.ModelWeights, list[float]]:
-    """Runs and prints some rounds; returns the final weights and each round's training loss."""
+          rounds: int = 3, repeatable: bool = True) -> tuple[tff.learning.models.ModelWeights, list[float]]:
+    """Runs and prints some rounds; returns the final weights and each round's training loss.
+
+    Each round's metrics and the final weights must be TFF's, unless random draws keep the training from repeating.
+    """
     state, losses = process.initialize(), []
     for number in range(1, rounds + 1):
         output = process.next(state, clients)
         state, metrics = output.state, output.metrics["client_work"]["train"]
         print(f"round {number}: {dict(metrics)}")
         losses.append(float(metrics["loss"]))
-    return process.get_model_weights(state), losses
+        if repeatable:
+            recorded.check(metrics=output.metrics)
+    weights = process.get_model_weights(state)
+    if repeatable:
+        recorded.check(weights=weights)
+    return weights, losses
 
 
 def evaluate(process: tff.learning.templates.LearningProcess, weights: tff.learning.models.ModelWeights,
-             clients: Clients) -> Mapping[str, float]:
-    """Runs and prints one round of an evaluation process."""
+             clients: Clients, repeatable: bool = True) -> Mapping[str, float]:
+    """Runs and prints one round of an evaluation process. The metrics must be TFF's if the weights are repeatable."""
     state = process.set_model_weights(process.initialize(), weights)
     metrics = process.next(state, clients).metrics["client_work"]["eval"]["current_round_metrics"]
     print(f"evaluation: {dict(metrics)}")
+    if repeatable:
+        recorded.check(metrics=metrics)
     return metrics
