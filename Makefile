@@ -4,8 +4,10 @@ CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/muster
 JOBS ?= $(shell nproc)
 BUILD := cmake --build --preset release --parallel $(JOBS)
 PYTEST := PYTHONDONTWRITEBYTECODE=1 MUSTER=$(CURDIR)/build/muster
+# TFF's environment comes without bytecode, and every program would compile TensorFlow's sources again.
+TFF_PYTHON := PYTHONPYCACHEPREFIX=$(CACHE)/bytecode MUSTER=$(CURDIR)/build/muster scripts/loopback_only.sh $(CACHE)/tff/bin/python
 
-.PHONY: run build wheel deb test test-tff test-system test-asan test-tsan soak fuzz bench bench-peers bench-python bench-tff lint clean configure build-all build-asan dev-tools tff
+.PHONY: run build wheel deb test test-tff test-tff-quick record-tff test-system test-asan test-tsan soak fuzz bench bench-peers bench-python bench-tff lint clean configure build-all build-asan dev-tools tff
 
 run: build
 	build/muster train $(ARGS)
@@ -26,7 +28,15 @@ test: build-all dev-tools
 
 # Real TFF and TensorFlow against our worker, and our computations on TFF's.
 test-tff: build-all tff
-	$(PYTEST) scripts/loopback_only.sh $(CACHE)/tff/bin/python -m pytest -q tests/tff
+	$(TFF_PYTHON) -m pytest -q tests/tff
+
+# A few minutes of those: live TFF programs, each of another kind.
+test-tff-quick: build tff
+	$(TFF_PYTHON) -m pytest -q tests/tff/test_programs.py -m quick
+
+# Writes tests/tff/recorded/ again, from TFF's own worker. ARGS may name programs.
+record-tff: tff
+	$(TFF_PYTHON) tests/tff/record_results.py $(ARGS)
 
 # Stress, pools across network namespaces and on Ray, and the manifests. Needs root.
 test-system: build-all dev-tools

@@ -13,6 +13,10 @@ from isolation import require_loopback_only
 from run_program import OPTIONS, free_port
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "quick: runs in `make test-tff-quick`")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def loopback_only():
     require_loopback_only()

@@ -1,4 +1,7 @@
-"""Runs each program in programs/ live on a Muster worker. The programs check their own results."""
+"""Runs each program in programs/ live on a Muster worker.
+
+The programs check their own results. Those that train compare with what TFF's own worker gave, in recorded/.
+"""
 
 import contextlib
 import os
@@ -12,11 +15,19 @@ import psutil
 import pytest
 
 HERE = Path(__file__).resolve().parent
-LIBRARIES = {"toy", "training"}
+LIBRARIES = {"recorded", "toy", "training"}
 PROGRAMS = sorted({path.stem for path in (HERE / "programs").glob("*.py")} - LIBRARIES)
 # Between them, these send and read every kind of value and error.
 THROUGH_TFFS_CLIENT = [name for name in PROGRAMS if name.startswith(("core_", "returned_", "fedavg_dense"))]
+# What `make test-tff-quick`, and so CI, has time for.
+QUICK = {"agg_secure", "char_lstm", "core_intrinsics", "fedavg_cnn", "keras_normalization"}
+QUICK_THROUGH_TFFS_CLIENT = {"core_errors", "fedavg_dense"}
 TIMEOUT_SECONDS = 900
+
+
+def marked(names, quick):
+    assert quick <= set(names)
+    return [pytest.param(name, marks=[pytest.mark.quick] if name in quick else []) for name in names]
 
 
 def run(runner, name):
@@ -35,11 +46,11 @@ def run(runner, name):
         process.wait()
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("name", marked(PROGRAMS, QUICK))
 def test_program(name):
     run(["-m", "muster.tff"], name)
 
 
-@pytest.mark.parametrize("name", THROUGH_TFFS_CLIENT)
+@pytest.mark.parametrize("name", marked(THROUGH_TFFS_CLIENT, QUICK_THROUGH_TFFS_CLIENT))
 def test_program_through_tffs_own_client(name):
     run([HERE / "run_program.py"], name)
