@@ -93,7 +93,7 @@ def add_tensor_arrays(c: Cases) -> None:
 
     def growing(x: tf.Tensor) -> Any:
         array = tf.TensorArray(x.dtype, 0, dynamic_size=True).write(2, x)
-        return one_by_one([array.size, lambda: array.gather([2, 0]), array.close])
+        return one_by_one([array.size, lambda: array.gather([2, 0]), array.close, lambda: tf.identity(x)])
 
     def stack(x: tf.Tensor, size: int = 2) -> Any:
         handle = ops.StackV2(max_size=size, elem_type=x.dtype)
@@ -117,6 +117,7 @@ def add_tensor_arrays(c: Cases) -> None:
         "write twice": lambda array, x: array.write(0, x).write(0, x).read(0),
         "write past the end": lambda array, x: array.write(2, x).read(0),
         "read the unwritten": lambda array, _: array.read(1),
+        "write when closed": lambda array, x: one_by_one([array.close, lambda: array.write(0, x).flow]),
     }
     for title, misuse in misuses.items():
         c.graph_fails(title, with_frames(lambda x, misuse=misuse: misuse(tf.TensorArray(x.dtype, 2), x)), f32(1))
