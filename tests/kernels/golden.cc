@@ -111,6 +111,15 @@ std::optional<std::string> GoldenCase::Mismatch(const Tensor& result, const Tens
   return Concat("element ", i, " is ", element(result), " instead of ", element(wanted));
 }
 
+std::optional<std::string> GoldenCase::Mismatch(const std::vector<Tensor>& results) const {
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (const auto mismatch = Mismatch(results[i], expected.at(i))) {
+      return Concat("in result ", i, ", ", *mismatch);
+    }
+  }
+  return std::nullopt;
+}
+
 std::string GoldenCase::Describe() const {
   std::string text = Concat(op.empty() ? "graph" : op, " at ", name, " on");
   for (const Tensor& input : inputs) {

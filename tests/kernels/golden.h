@@ -18,6 +18,9 @@ struct GoldenCase {
   // Why a result is not the expected one, or nothing if it is.
   std::optional<std::string> Mismatch(const Tensor& result, const Tensor& wanted) const;
 
+  // The same, for the first of all the results that is not as `expected` has it.
+  std::optional<std::string> Mismatch(const std::vector<Tensor>& results) const;
+
   // The op, where the case was declared, and its inputs.
   std::string Describe() const;
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <iterator>
 #include <optional>
 #include <set>
 #include <string>
@@ -11,6 +10,7 @@
 #include "muster/engine/support/engine.h"
 #include "muster/kernels/standard_ops.h"
 #include "tests/kernels/golden.h"
+#include "tests/kernels/op_coverage.h"
 #include "tests/support/status.h"
 
 namespace muster::testing {
@@ -55,12 +55,7 @@ std::optional<std::string> FindFault(internal::Engine& engine, const GoldenCase&
     return Concat("TensorFlow gives ", golden.error, ", but this gives ", results.status());
   }
   if (!results.ok()) return results.status().ToString();
-  for (size_t i = 0; i < results->size(); ++i) {
-    if (const auto mismatch = golden.Mismatch((*results)[i], golden.expected.at(i))) {
-      return Concat("in result ", i, ", ", *mismatch);
-    }
-  }
-  return std::nullopt;
+  return golden.Mismatch(*results);
 }
 
 // Empty if the case passes however it is fed.
@@ -91,22 +86,48 @@ TEST_CASE("kernels give TensorFlow's answers", "[oracle]") {
   }
 }
 
-TEST_CASE("every op has a case that succeeds", "[coverage]") {
-  // TensorFlow's sessions refuse these two, which mark the ends of a dataset's graph.
-  std::set<std::string> covered = {"_Arg", "_Retval"};
-  const auto cover = [&](const std::vector<Node>& nodes) {
-    for (const Node& node : nodes) covered.insert(node.op);
-  };
+TEST_CASE("every op runs in a case that gives TensorFlow's answer", "[coverage]") {
+  OpCoverage coverage;
   for (const std::string& family : GoldenFamilies()) {
-    for (const GoldenCase& golden : ReadGoldenCases(family)) {
-      if (!golden.error.empty()) continue;
-      cover(golden.graph.nodes());
-      for (const GraphFunction& function : golden.graph.functions()) cover(function.nodes);
-    }
+    for (const GoldenCase& golden : ReadGoldenCases(family)) coverage.Add(golden);
   }
+  // These only mark a graph's arguments and results, and are no part of a plan.
+  const std::set<std::string> markers = {"Placeholder", "_Arg", "_Retval"};
   std::vector<std::string> missing;
-  std::ranges::set_difference(StandardOps()->Names(), covered, std::back_inserter(missing));
+  for (const std::string& op : StandardOps()->Names()) {
+    if (!markers.contains(op) && !coverage.Covers(op)) missing.push_back(op);
+  }
   CHECK(Join(missing, " ") == "");
+}
+
+TEST_CASE("an op that a graph only names is not covered", "[coverage]") {
+  const auto node = [](std::string name, std::string op, std::vector<std::string> inputs) {
+    return Node{.name = std::move(name), .op = std::move(op), .inputs = std::move(inputs)};
+  };
+  GoldenCase golden{
+      .graph =
+          Graph({node("x", "Placeholder", {}), node("condition", "Placeholder", {}),
+                 node("unneeded", "Sin", {"x"}), node("unneeded_identity", "Snapshot", {"x"}),
+                 node("switch", "Switch", {"x", "condition"}), node("untaken", "Cos", {"switch:0"}),
+                 node("taken", "Neg", {"switch:1"}), node("merge", "Merge", {"untaken", "taken"}),
+                 node("y", "StopGradient", {"merge"})}),
+      .feeds = {"x", "condition"},
+      .inputs = {Tensor::Scalar(2.0F), Tensor::Scalar(true)},
+      .fetches = {"y"},
+      .expected = {Tensor::Scalar(5.0F)},
+      .compare = "exact"};
+  OpCoverage coverage;
+  coverage.Add(golden);
+  CHECK_FALSE(coverage.Covers("Neg"));  // It ran, but the answer was not the expected one.
+  CHECK_FALSE(coverage.Covers("StopGradient"));
+
+  golden.expected = {Tensor::Scalar(-2.0F)};
+  coverage.Add(golden);
+  CHECK(coverage.Covers("Neg"));
+  CHECK(coverage.Covers("StopGradient"));
+  CHECK_FALSE(coverage.Covers("Sin"));
+  CHECK_FALSE(coverage.Covers("Snapshot"));
+  CHECK_FALSE(coverage.Covers("Cos"));
 }
 
 TEST_CASE("the comparison of results tells wrong ones from right ones", "[oracle]") {
