@@ -10,7 +10,7 @@
 #include "muster/engine/support/engine.h"
 #include "muster/executors/eager/sequence_intrinsics.h"
 #include "muster/executors/internal/computation_traits.h"
-#include "muster/executors/internal/invocation_key.h"
+#include "muster/executors/support/invocation_key.h"
 #include "muster/kernels/standard_ops.h"
 
 namespace muster {

@@ -54,6 +54,21 @@ struct CallOptions {
   std::optional<RandomKey> key;
 };
 
+// Calls functions on the calling thread, with no handles in between. A call then costs little
+// more than its work, and a function that gets the only copy of a tensor may update
+// it in place, as a fold does with its accumulator.
+class DirectCaller {
+ public:
+  virtual ~DirectCaller() = default;
+
+  // Gives what its executor would compute for CreateCall with this key. It is called on many of
+  // Muster's compute threads at once, so it must not throw, nor wait for other work. To keep folds
+  // in place, pass `argument` on by std::move and keep no copy of it. `function` may be one of
+  // Muster's internal intrinsics, so a layer passes on whatever it does not know.
+  virtual absl::StatusOr<Value> Call(const Value& function, std::optional<Value> argument,
+                                     const RandomKey& key, const CancelToken& cancel) = 0;
+};
+
 // Builds up a computation from values, and computes its results. All methods are safe on any
 // thread.
 //
@@ -77,6 +92,13 @@ class Executor {
   // Frees what is kept between calls, such as caches and connections, here and in the executors
   // below. Earlier handles may then fail, but the executor serves new values as before.
   virtual void Close() {}
+
+  // Null unless the executor can make calls directly. A concurrent or federating executor asks its
+  // child once, and sends calls to the direct caller in place of the methods above. A child that
+  // has none may block, so it is called through handles on the blocking pool. The eager executor
+  // has one, and the lambda and tracing executors have one if their child does. The caller may
+  // outlive its executor.
+  virtual std::shared_ptr<DirectCaller> direct_caller() { return nullptr; }
 };
 
 }  // namespace muster

@@ -55,8 +55,10 @@ struct LocalOptions {
   // The fewest consecutive clients that a thread takes. It never changes a result.
   int64_t clients_per_thread = 1;
 
-  // The most children of one executor; at least 2. It never changes a result.
-  int max_fanout = 100;
+  // The most children of one executor; at least 2. It never changes a result. If it is set, the
+  // clients are divided among a tree of executors. If not, one executor runs them all, and a pool
+  // builds a tree above 100 workers.
+  std::optional<int> max_fanout;
 
   EngineOptions engine;
 

@@ -34,7 +34,7 @@ absl::StatusOr<std::shared_ptr<ExecutorFactory>> MakeLocalExecutorFactory(LocalO
   return parts.MakeFactory(
       [parts, fanout = options.max_fanout,
        leaf = internal::MakeLocalRunner(parts.clients, parts.federating)](int64_t num_clients) {
-        return StackInTree(leaf, num_clients, fanout, parts);
+        return fanout ? StackInTree(leaf, num_clients, *fanout, parts) : leaf;
       });
 }
 

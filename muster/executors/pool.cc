@@ -15,6 +15,10 @@ namespace {
 using internal::Child;
 using internal::Children;
 
+// A pass looks at each of its children after every event, so the work of a flat pool grows with the
+// square of their number.
+constexpr int kDefaultFanout = 100;
+
 absl::StatusOr<Children> ToChildren(const std::vector<Worker>& workers,
                                     const FaultOptions& faults) {
   if (workers.empty()) return InvalidArgument("a pool needs at least one worker");
@@ -71,8 +75,10 @@ absl::StatusOr<std::shared_ptr<ExecutorFactory>> MakeWorkerPoolFactory(std::vect
   MUSTER_ASSIGN_OR_RETURN(Children children, ToChildren(workers, options.faults));
   MUSTER_ASSIGN_OR_RETURN(const auto parts, internal::StackParts::Make(options.local));
   internal::Composition composition{parts.server, parts.federating.scheduler, options.faults};
-  if (!options.refresh)
-    children = JoinInTree(std::move(children), options.local.max_fanout, composition);
+  if (!options.refresh) {
+    const int fanout = options.local.max_fanout.value_or(kDefaultFanout);
+    children = JoinInTree(std::move(children), fanout, composition);
+  }
   composition.observer = parts.federating.observer;
   composition.refresh = std::move(options.refresh);
   return parts.MakeFactory(

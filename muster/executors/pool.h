@@ -71,8 +71,8 @@ absl::StatusOr<std::shared_ptr<Executor>> MakeComposingExecutor(std::shared_ptr<
                                                                 ComposingOptions options);
 
 struct PoolOptions {
-  // For the server's work, which stays in this process. More than `max_fanout` workers are joined
-  // in a tree, unless they are refreshed.
+  // For the server's work, which stays in this process. More than `max_fanout` workers (100 if it
+  // is not set) are joined in a tree, unless they are refreshed.
   LocalOptions local;
 
   FaultOptions faults;

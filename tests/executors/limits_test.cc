@@ -1,7 +1,7 @@
 // Small requests that ask the executors for much.
 #include "muster/base/support/system/memory_limit.h"
 #include "muster/executors/context.h"
-#include "muster/executors/internal/backlog.h"
+#include "muster/executors/support/backlog.h"
 #include "tests/executors/stacks.h"
 #include "tests/support/lowered_limits.h"
 

@@ -5,7 +5,7 @@
 #include "absl/time/clock.h"
 #include "muster/base/support/counters.h"
 #include "muster/base/support/log.h"
-#include "muster/executors/internal/own_failure.h"
+#include "muster/executors/support/pool_errors.h"
 
 namespace muster::internal {
 

@@ -16,9 +16,8 @@
 #include "muster/executors/composing/stall_clock.h"
 #include "muster/executors/composing/strand.h"
 #include "muster/executors/internal/calls.h"
-#include "muster/executors/internal/handed_back.h"
-#include "muster/executors/internal/own_failure.h"
 #include "muster/executors/passes/pass_trace.h"
+#include "muster/executors/support/pool_errors.h"
 #include "muster/kernels/numerics.h"
 
 namespace muster::internal {

@@ -8,7 +8,7 @@
 #include "muster/base/support/timer.h"
 #include "muster/executors/composing/composed_pass.h"
 #include "muster/executors/composing/pool_view.h"
-#include "muster/executors/internal/handed_back.h"
+#include "muster/executors/support/pool_errors.h"
 
 namespace muster::internal {
 namespace {

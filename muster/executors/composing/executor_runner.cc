@@ -9,10 +9,10 @@
 #include "muster/base/support/system/clocks.h"
 #include "muster/executors/eager/builtins.h"
 #include "muster/executors/internal/calls.h"
-#include "muster/executors/internal/own_failure.h"
 #include "muster/executors/passes/pass_codec.h"
 #include "muster/executors/passes/pass_trace.h"
 #include "muster/executors/passes/pool_codec.h"
+#include "muster/executors/support/pool_errors.h"
 
 namespace muster::internal {
 namespace {

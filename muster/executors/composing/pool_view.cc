@@ -7,7 +7,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/time/clock.h"
 #include "muster/base/status.h"
-#include "muster/executors/internal/own_failure.h"
+#include "muster/executors/support/pool_errors.h"
 
 namespace muster::internal {
 namespace {

@@ -3,7 +3,6 @@
 #include "muster/executors/concurrent/trivial_call.h"
 #include "muster/executors/internal/calls.h"
 #include "muster/executors/internal/cell_executor.h"
-#include "muster/executors/internal/prompt.h"
 #include "muster/executors/layers.h"
 
 namespace muster {
@@ -11,9 +10,10 @@ namespace {
 
 internal::CallStrategy CallOnScheduler(const std::shared_ptr<Executor>& child,
                                        const std::shared_ptr<Scheduler>& scheduler) {
-  return [child, scheduler, direct = internal::FindDirectCaller(*child)](
+  return [child, scheduler, direct = child->direct_caller()](
              Value function, std::optional<Value> argument, const RandomKey& key,
              const CancelToken& cancel) -> Pending<Value> {
+    // Waking another thread would cost more than such a call does.
     if (direct && internal::IsTrivialCall(function, argument ? &*argument : nullptr)) {
       return direct->Call(function, std::move(argument), key, cancel);
     }
@@ -29,24 +29,25 @@ internal::CallStrategy CallOnScheduler(const std::shared_ptr<Executor>& child,
             promise.Set(std::move(result));
           });
     };
-    // Any other child may be a user's own, and block.
-    direct ? scheduler->Post(std::move(task)) : scheduler->PostBlocking(std::move(task));
+    if (direct) {
+      scheduler->Post(std::move(task));
+    } else {
+      // A child without a direct caller may block, which would take a compute thread from others.
+      scheduler->PostBlocking(std::move(task));
+    }
     return pending;
   };
 }
 
-class ConcurrentExecutor final : public internal::CellExecutor, public internal::MaybePrompt {
+class ConcurrentExecutor final : public internal::CellExecutor {
  public:
   ConcurrentExecutor(std::shared_ptr<Executor> child, const std::shared_ptr<Scheduler>& scheduler)
       : CellExecutor(CallOnScheduler(child, scheduler)), child_(std::move(child)) {}
 
   void Close() override { child_->Close(); }
 
-  internal::DirectCaller* leaf_caller() const override { return direct_.get(); }
-
  private:
   const std::shared_ptr<Executor> child_;
-  const std::shared_ptr<internal::DirectCaller> direct_ = internal::FindDirectCaller(*child_);
 };
 
 }  // namespace

@@ -57,7 +57,7 @@ class EagerCaller final : public DirectCaller {
   const std::shared_ptr<const DataResolver> resolver_;
 };
 
-class EagerExecutor final : public CellExecutor, public DirectCallSource {
+class EagerExecutor final : public CellExecutor {
  public:
   explicit EagerExecutor(const std::shared_ptr<EagerCaller>& caller)
       : CellExecutor([caller](const Value& function, std::optional<Value> argument,

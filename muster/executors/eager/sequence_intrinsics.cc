@@ -9,7 +9,7 @@
 #include "muster/engine/support/dataset.h"
 #include "muster/engine/support/engine.h"
 #include "muster/executors/eager/map_stage.h"
-#include "muster/executors/lambda/evaluator.h"
+#include "muster/executors/support/call_directly.h"
 #include "muster/values/support/components.h"
 
 namespace muster::internal {

@@ -331,7 +331,7 @@ class LocalRunner final : public PassRunner {
  public:
   LocalRunner(std::shared_ptr<Executor> clients, FederatingOptions options)
       : clients_(std::move(clients)) {
-    Workplace place{.caller = FindDirectCaller(*clients_), .options = std::move(options)};
+    Workplace place{.caller = clients_->direct_caller(), .options = std::move(options)};
     place.blocks = place.caller == nullptr;
     if (place.blocks) place.caller = std::make_shared<WaitingCaller>(clients_);
     place.options.clients_per_thread = std::max<int64_t>(place.options.clients_per_thread, 1);

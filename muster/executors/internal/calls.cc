@@ -6,11 +6,6 @@
 
 namespace muster::internal {
 
-std::shared_ptr<DirectCaller> FindDirectCaller(Executor& executor) {
-  auto* const source = dynamic_cast<DirectCallSource*>(&executor);
-  return source != nullptr ? source->direct_caller() : nullptr;
-}
-
 Pending<Value> CallThrough(Executor& executor, Value function, std::optional<Value> argument,
                            const RandomKey& key, const CancelToken& cancel) try {
   std::optional<Handle> handle;

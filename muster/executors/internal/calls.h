@@ -10,25 +10,6 @@
 
 namespace muster::internal {
 
-// Calls functions on the calling thread, with no handles in between. This is how a client costs
-// only microseconds, and how an accumulator is updated in place. Safe on any thread; never throws.
-class DirectCaller {
- public:
-  virtual ~DirectCaller() = default;
-  virtual absl::StatusOr<Value> Call(const Value& function, std::optional<Value> argument,
-                                     const RandomKey& key, const CancelToken& cancel) = 0;
-};
-
-// An executor that may have a direct caller, with the same results as its handles.
-class DirectCallSource {
- public:
-  virtual ~DirectCallSource() = default;
-  virtual std::shared_ptr<DirectCaller> direct_caller() = 0;
-};
-
-// Null if the executor has none.
-std::shared_ptr<DirectCaller> FindDirectCaller(Executor& executor);
-
 // CreateValue, CreateCall and Compute.
 Pending<Value> CallThrough(Executor& executor, Value function, std::optional<Value> argument,
                            const RandomKey& key, const CancelToken& cancel);

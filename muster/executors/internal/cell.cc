@@ -5,7 +5,7 @@
 
 #include "muster/base/status.h"
 #include "muster/base/support/ownership.h"
-#include "muster/executors/internal/backlog.h"
+#include "muster/executors/support/backlog.h"
 
 namespace muster::internal {
 namespace {

@@ -23,7 +23,7 @@ absl::StatusOr<StackParts> StackParts::Make(LocalOptions options) {
   MUSTER_RETURN_IF_ERROR(ExpectAtLeast("num_clients", options.num_clients.value_or(1), 1));
   MUSTER_RETURN_IF_ERROR(ExpectAtLeast("threads", options.threads, 0));
   MUSTER_RETURN_IF_ERROR(ExpectAtLeast("clients_per_thread", options.clients_per_thread, 1));
-  MUSTER_RETURN_IF_ERROR(ExpectAtLeast("max_fanout", options.max_fanout, 2));
+  MUSTER_RETURN_IF_ERROR(ExpectAtLeast("max_fanout", options.max_fanout.value_or(2), 2));
   if (options.threads > kMostThreads) {
     return InvalidArgument("threads must be at most ", kMostThreads, ", but is ", options.threads);
   }

@@ -14,6 +14,7 @@
 #include "muster/executors/eager/builtins.h"
 #include "muster/executors/internal/computation_traits.h"
 #include "muster/executors/internal/tuples.h"
+#include "muster/executors/support/call_directly.h"
 
 namespace muster::internal {
 
@@ -162,10 +163,6 @@ TermPointer Evaluator::Failure(absl::Status status) {
 }
 
 bool Evaluator::IsFailure(const TermPointer& term) { return term->kind == Kind::kFailure; }
-
-const Value* Evaluator::AsPlain(const TermPointer& term) {
-  return term->kind == Kind::kPlain ? &term->value : nullptr;
-}
 
 TermPointer Evaluator::Tuple(std::vector<TermPointer> elements, Names names) {
   TermPointer term = Composite(Kind::kTuple, std::move(elements));

@@ -31,7 +31,6 @@ class Evaluator {
   static TermPointer FromHandle(Handle handle);
   static TermPointer Failure(absl::Status status);
   static bool IsFailure(const TermPointer& term);
-  static const Value* AsPlain(const TermPointer& term);  // Null for any other kind of term.
   static TermPointer Tuple(std::vector<TermPointer> elements, Names names);
 
   // Evaluates the computations in the value.
@@ -62,10 +61,5 @@ class Evaluator {
   CallKeys call_keys_;
   int64_t steps_ = 0;
 };
-
-// Calls any function, with `below` for its leaves and intrinsics.
-absl::StatusOr<Value> CallDirectly(DirectCaller& below, const Value& function,
-                                   std::optional<Value> argument, const RandomKey& key,
-                                   const CancelToken& cancel);
 
 }  // namespace muster::internal

@@ -1,17 +1,15 @@
 #include <utility>
 
 #include "muster/base/status.h"
-#include "muster/executors/concurrent/trivial_call.h"
 #include "muster/executors/internal/calls.h"
-#include "muster/executors/internal/prompt.h"
 #include "muster/executors/internal/tuples.h"
 #include "muster/executors/lambda/evaluator.h"
 #include "muster/executors/layers.h"
+#include "muster/executors/support/call_directly.h"
 
 namespace muster {
 namespace {
 
-using internal::DirectCaller;
 using internal::Evaluator;
 using internal::TermPointer;
 
@@ -30,9 +28,7 @@ class LambdaCaller final : public DirectCaller {
 
 // Types are followed only here at the surface, to check arguments and to name results. The
 // expressions inside a computation may have none.
-class LambdaExecutor final : public Executor,
-                             public internal::DirectCallSource,
-                             public internal::MaybePrompt {
+class LambdaExecutor final : public Executor {
  public:
   explicit LambdaExecutor(std::shared_ptr<Executor> child) : child_(std::move(child)) {}
 
@@ -53,7 +49,8 @@ class LambdaExecutor final : public Executor,
       absl::Status fits = Check(*given, *callee->type->parameter());
       if (!fits.ok()) return Make(Evaluator::Failure(std::move(fits)));
     }
-    return Make(Call(callee->term, given ? given->term : nullptr, internal::KeyOf(options)),
+    Evaluator evaluator(*child_, internal::KeyOf(options));
+    return Make(evaluator.Call(callee->term, given ? given->term : nullptr),
                 typed ? std::optional(callee->type->result()) : std::nullopt);
   }
 
@@ -96,10 +93,8 @@ class LambdaExecutor final : public Executor,
 
   void Close() override { child_->Close(); }
 
-  DirectCaller* leaf_caller() const override { return leaf_caller_; }
-
   std::shared_ptr<DirectCaller> direct_caller() override {
-    std::shared_ptr<DirectCaller> below = internal::FindDirectCaller(*child_);
+    std::shared_ptr<DirectCaller> below = child_->direct_caller();
     return below ? std::make_shared<LambdaCaller>(std::move(below)) : nullptr;
   }
 
@@ -126,20 +121,6 @@ class LambdaExecutor final : public Executor,
     std::shared_ptr<State> state = std::move(handle).As<State>();
     if (state && state->owner == identity_) return state;
     return Make(Evaluator::Failure(internal::ForeignHandle())).As<State>();
-  }
-
-  TermPointer Call(const TermPointer& function, const TermPointer& argument, const RandomKey& key) {
-    if (leaf_caller_ != nullptr && IsTrivial(function, argument)) {
-      return Evaluator(*leaf_caller_, key, CancelToken()).Call(function, argument);
-    }
-    return Evaluator(*child_, key).Call(function, argument);
-  }
-
-  static bool IsTrivial(const TermPointer& function, const TermPointer& argument) {
-    const Value* const leaf = Evaluator::AsPlain(function);
-    const Value* const value = argument ? Evaluator::AsPlain(argument) : nullptr;
-    return leaf != nullptr && (value != nullptr || !argument) &&
-           internal::IsTrivialCall(*leaf, value);
   }
 
   static absl::Status Check(const State& argument, const Type& parameter) {
@@ -181,7 +162,6 @@ class LambdaExecutor final : public Executor,
   }
 
   const std::shared_ptr<Executor> child_;
-  DirectCaller* const leaf_caller_ = internal::FindLeafCaller(*child_);
   const std::shared_ptr<const void> identity_ = std::make_shared<char>();
 };
 

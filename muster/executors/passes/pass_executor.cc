@@ -7,7 +7,6 @@
 #include "muster/executors/eager/builtins.h"
 #include "muster/executors/federating/local_runner.h"
 #include "muster/executors/internal/calls.h"
-#include "muster/executors/internal/prompt.h"
 #include "muster/executors/passes/federated_intrinsics.h"
 
 namespace muster {
@@ -22,7 +21,7 @@ CellPointer Wrap(CellPointer member, Value (*place)(Value)) {
   });
 }
 
-class FederatingExecutor final : public Executor, public MaybePrompt {
+class FederatingExecutor final : public Executor {
  public:
   FederatingExecutor(std::shared_ptr<Executor> server, std::shared_ptr<PassRunner> runner,
                      FederatingOptions options)
@@ -84,8 +83,6 @@ class FederatingExecutor final : public Executor, public MaybePrompt {
     server_->Close();
     planner_.cohort().runner->Close();
   }
-
-  DirectCaller* leaf_caller() const override { return FindLeafCaller(*server_); }
 
  private:
   struct State final : Handle::State {

@@ -4,9 +4,9 @@
 #include <memory>
 #include <vector>
 
-#include "muster/executors/internal/backlog.h"
 #include "muster/executors/internal/cell.h"
 #include "muster/executors/passes/pass.h"
+#include "muster/executors/support/backlog.h"
 
 namespace muster::internal {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "muster/base/status.h"
-#include "muster/executors/internal/own_failure.h"
+#include "muster/executors/support/pool_errors.h"
 
 namespace muster::internal {
 

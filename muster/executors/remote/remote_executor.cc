@@ -4,8 +4,8 @@
 
 #include "muster/base/status.h"
 #include "muster/executors/internal/calls.h"
-#include "muster/executors/internal/own_failure.h"
-#include "muster/executors/remote/remote_session.h"
+#include "muster/executors/support/pool_errors.h"
+#include "muster/executors/support/remote_session.h"
 
 namespace muster::internal {
 namespace {

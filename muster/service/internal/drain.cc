@@ -4,7 +4,7 @@
 #include <memory>
 #include <utility>
 
-#include "muster/executors/internal/handed_back.h"
+#include "muster/executors/support/pool_errors.h"
 #include "muster/service/internal/call_meter.h"
 
 namespace muster::internal {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "muster/executors/factory.h"
-#include "muster/executors/remote/remote_session.h"
+#include "muster/executors/support/remote_session.h"
 #include "muster/serialization/wire.h"
 #include "muster/service/internal/chunks.h"
 #include "muster/service/internal/transport.h"

@@ -5,11 +5,11 @@
 
 #include "muster/base/status.h"
 #include "muster/base/support/overloaded.h"
-#include "muster/executors/internal/tuples.h"
 
 namespace muster::internal {
 namespace {
 
+// A tuple that is joined from more values than this is left without a type, and so unchecked here.
 constexpr size_t kMostWeight = 4096;
 
 // Whether some value has both types. What is unknown here, the executor checks when it is known.
@@ -68,7 +68,8 @@ Outline OfTuple(const Names& names, std::span<const Outline> elements) {
     if (!element.type || weight > kMostWeight) return {.names = names};
     types.push_back(*element.type);
   }
-  if (!CheckNames(types.size(), names).ok()) return {};
+  // The executor refuses a tuple that has more names than elements.
+  if (!names[types.size()].empty()) return {};
   return Of(Type::Tuple(std::move(types), names), weight);
 }
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <span>
 
-#include "muster/executors/remote/remote_session.h"
+#include "muster/executors/support/remote_session.h"
 
 namespace muster::internal {
 

@@ -6,13 +6,8 @@
 #include "muster/base/support/overloaded.h"
 #include "muster/base/support/ownership.h"
 #include "muster/base/support/system/memory_limit.h"
-#include "muster/executors/eager/builtins.h"
-#include "muster/executors/internal/backlog.h"
-#include "muster/executors/internal/calls.h"
-#include "muster/executors/internal/invocation_key.h"
-#include "muster/executors/internal/prompt.h"
-#include "muster/executors/passes/pass_codec.h"
-#include "muster/service/internal/light_steps.h"
+#include "muster/executors/support/backlog.h"
+#include "muster/executors/support/invocation_key.h"
 #include "muster/service/internal/outline.h"
 #include "muster/service/internal/waiter.h"
 
@@ -56,6 +51,8 @@ bool MayKeep(size_t bytes) {
 
 std::shared_ptr<Executor> WithBoundedBacklog(std::shared_ptr<Executor> executor,
                                              size_t max_values) {
+  // One call can expand to several steps, so the bound is a multiple of that on values. Its floor
+  // leaves room for one large computation under a low limit.
   const auto most =
       static_cast<int64_t>(4 * std::clamp(max_values, size_t{1} << 14, size_t{1} << 40));
   return BoundBacklog(
@@ -72,19 +69,19 @@ absl::Status UnknownRef(Ref ref) {
 }  // namespace
 
 // A request that has yet to reach the executor.
-struct Session::Step {
+struct Session::Request {
   Slots inputs;
   size_t filled_inputs = 0;
   absl::AnyInvocable<void(Handles)> use;
 };
 
+// A value of the session. It has no handle until the request that makes it has run.
 struct Session::Slot {
   Outline outline;
   Digest digest;  // Stands for the value in the key of a call that takes it.
   std::optional<absl::StatusOr<Handle>> handle;
-  std::vector<std::unique_ptr<Step>> waiting;
+  std::vector<std::unique_ptr<Request>> waiting;
   size_t bytes = 0;
-  size_t burden = kHeavy;
 };
 
 Session::Session(Cardinalities cardinalities, Options options)
@@ -101,7 +98,6 @@ void Session::Open(std::shared_ptr<ExecutorFactory> factory,
     if (made.ok() && *made) executor_ = WithBoundedBacklog(*made, options_.max_values);
     absl::Status status = made.status();
     if (!executor_) status.Update(absl::InternalError("the factory gave no executor"));
-    prompt_ = executor_ && IsPrompt(**made);
     Fill(*opened_, status.ok() ? absl::StatusOr<Handle>(Handle()) : status);
     done(status);
   });
@@ -115,7 +111,8 @@ absl::Status Session::CheckRoom(Ref ref, size_t bytes) const {
     return ResourceExhausted("a session may hold at most ", options_.max_bytes,
                              " bytes of values (max-session-bytes)");
   }
-  if (values_.size() < options_.max_values && steps_ < options_.max_values) return absl::OkStatus();
+  if (values_.size() < options_.max_values && queued_requests_ < options_.max_values)
+    return absl::OkStatus();
   return ResourceExhausted("a session may hold at most ", options_.max_values,
                            " values (max-session-values)");
 }
@@ -136,9 +133,6 @@ absl::StatusOr<Ref> Session::Create(Ref ref, Creation creation) {
   MUSTER_ASSIGN_OR_RETURN(Slots inputs, Find(creation.inputs));
   lock.unlock();
   const auto slot = std::make_shared<Slot>();
-  size_t burden_of_inputs = 0;
-  for (const auto& input : inputs) burden_of_inputs += input->burden;
-  slot->burden = BurdenOf(creation, burden_of_inputs);
   if (options_.check_types) {
     std::vector<Outline> outlines;
     for (const auto& input : inputs) outlines.push_back(input->outline);
@@ -156,41 +150,37 @@ absl::StatusOr<Ref> Session::Create(Ref ref, Creation creation) {
   values_.emplace(ref, slot);
   lock.unlock();
 
-  Schedule(std::move(inputs), slot->burden,
-           [this, slot, creation = std::move(creation)](Handles handles) mutable {
-             if (!handles.ok()) return Fill(*slot, handles.status());
-             Fill(*slot, Catching<absl::StatusOr<Handle>>(
-                             [&] { return Forward(*executor_, creation, *handles); }));
-           });
+  Schedule(std::move(inputs), [this, slot,
+                               creation = std::move(creation)](Handles handles) mutable {
+    if (!handles.ok()) return Fill(*slot, handles.status());
+    Fill(*slot,
+         Catching<absl::StatusOr<Handle>>([&] { return Forward(*executor_, creation, *handles); }));
+  });
   return ref;
 }
 
 Digest Session::Identify(Creation& creation, const Slots& inputs) {
+  if (const auto* const value = std::get_if<Value>(&creation.what)) {
+    // A pool's passes bring their own keys, so hashing each model that it broadcasts would be
+    // wasted. Should another call of that session take such a value, its draws never repeat.
+    if (BringsOwnKeys(*value)) serves_passes_ = true;
+    if (!serves_passes_) return DigestOfArgument(*value);
+    const RandomKey unique = RandomKey::Fresh();
+    return Digest{unique.high, unique.low};
+  }
   Digester digester(HashFunction::kXxh3);
-  std::vector<Digest> parts;
-  for (const auto& input : inputs) parts.push_back(input->digest);
-  return std::visit(Overloaded{[&](const Value& value) {
-                                 // A pass brings its own keys, so reading all of each broadcast
-                                 // would be wasted. Should another call take such a value, it gets
-                                 // draws that never repeat.
-                                 if (IntrinsicUri(value) == kPassUri) serves_passes_ = true;
-                                 if (!serves_passes_) return DigestOfArgument(value);
-                                 const RandomKey unique = RandomKey::Fresh();
-                                 return Digest{unique.high, unique.low};
-                               },
-                               [&](CallOptions& options) {
-                                 if (!options.key) options.key = NextKey(inputs);
-                                 if (parts.size() > 1) digester.AddDigest(parts[1]);
-                                 return digester.AddNumber(options.key->repeatable).Finish();
-                               },
-                               [&](const Names&) { return DigestOfTuple(parts); },
-                               [&](const Selector& selector) {
-                                 std::visit(
-                                     [&](const auto& which) { digester.AddText(Concat(which)); },
-                                     selector);
-                                 return digester.AddDigest(parts[0]).Finish();
-                               }},
-                    creation.what);
+  if (auto* const call = std::get_if<CallOptions>(&creation.what)) {
+    if (!call->key) call->key = NextKey(inputs);
+    if (inputs.size() > 1) digester.AddDigest(inputs[1]->digest);
+    return digester.AddNumber(call->key->repeatable).Finish();
+  }
+  if (const auto* const selector = std::get_if<Selector>(&creation.what)) {
+    std::visit([&](const auto& which) { digester.AddText(Concat(which)); }, *selector);
+    return digester.AddDigest(inputs[0]->digest).Finish();
+  }
+  std::vector<Digest> elements;
+  for (const auto& input : inputs) elements.push_back(input->digest);
+  return DigestOfTuple(elements);
 }
 
 RandomKey Session::NextKey(const Slots& inputs) {
@@ -213,7 +203,7 @@ Pending<Value> Session::Compute(Ref ref, const CancelToken& cancel) {
   std::unique_lock lock(mutex_);
   MUSTER_ASSIGN_OR_RETURN(Slots inputs, Find({&ref, 1}));
   lock.unlock();
-  if (steps_ >= options_.max_values) {
+  if (queued_requests_ >= options_.max_values) {
     return ResourceExhausted("a session may have at most ", options_.max_values,
                              " requests waiting (max-session-values)");
   }
@@ -224,8 +214,7 @@ Pending<Value> Session::Compute(Ref ref, const CancelToken& cancel) {
   const auto waiter = std::make_shared<Waiter>();
   Pending<Value> result = waiter->pending();
   waiter->Watch(stop.token());
-  const size_t burden = inputs[0]->burden;
-  Schedule(std::move(inputs), burden,
+  Schedule(std::move(inputs),
            [this, waiter, stop, on_close = std::move(on_close)](Handles handles) mutable {
              if (!handles.ok()) return waiter->Set(handles.status());
              if (stop.token().cancelled()) return waiter->Set(stop.token().status());
@@ -238,32 +227,29 @@ Pending<Value> Session::Compute(Ref ref, const CancelToken& cancel) {
   return result;
 }
 
-void Session::Schedule(Slots inputs, size_t burden, absl::AnyInvocable<void(Handles)> use) {
-  ++steps_;
-  inputs.push_back(opened_);
-  auto step = std::make_unique<Step>(Step{.inputs = std::move(inputs), .use = std::move(use)});
-  MayRunHere(burden) ? Run(std::move(step)) : Post(std::move(step));
+void Session::Schedule(Slots inputs, absl::AnyInvocable<void(Handles)> use) {
+  ++queued_requests_;
+  inputs.push_back(opened_);  // Every request also waits for the executor to exist.
+  Post(std::make_unique<Request>(Request{.inputs = std::move(inputs), .use = std::move(use)}));
 }
 
-bool Session::MayRunHere(size_t burden) const { return burden < kHeavy && prompt_; }
-
-void Session::Post(std::unique_ptr<Step> step) {
-  queue_->Post([self = shared_from_this(), step = std::move(step)]() mutable {
-    self->Run(std::move(step));
+void Session::Post(std::unique_ptr<Request> request) {
+  queue_->Post([self = shared_from_this(), request = std::move(request)]() mutable {
+    self->Run(std::move(request));
   });
 }
 
-void Session::Run(std::unique_ptr<Step> step) {
+void Session::Run(std::unique_ptr<Request> request) {
   std::unique_lock lock(mutex_);
-  for (; step->filled_inputs < step->inputs.size(); ++step->filled_inputs) {
-    Slot& input = *step->inputs[step->filled_inputs];
-    if (!input.handle) return input.waiting.push_back(std::move(step));
+  for (; request->filled_inputs < request->inputs.size(); ++request->filled_inputs) {
+    Slot& input = *request->inputs[request->filled_inputs];
+    if (!input.handle) return input.waiting.push_back(std::move(request));
   }
-  Handles handles = TakeHandles(step->inputs);
+  Handles handles = TakeHandles(request->inputs);
   lock.unlock();
-  step->inputs.clear();
-  --steps_;
-  step->use(std::move(handles));
+  request->inputs.clear();
+  --queued_requests_;
+  request->use(std::move(handles));
 }
 
 Session::Handles Session::TakeHandles(Slots& inputs) const {
@@ -281,9 +267,9 @@ Session::Handles Session::TakeHandles(Slots& inputs) const {
 void Session::Fill(Slot& slot, absl::StatusOr<Handle> handle) {
   std::unique_lock lock(mutex_);
   slot.handle = std::move(handle);
-  std::vector<std::unique_ptr<Step>> waiting = std::move(slot.waiting);
+  std::vector<std::unique_ptr<Request>> waiting = std::move(slot.waiting);
   lock.unlock();
-  for (std::unique_ptr<Step>& step : waiting) Post(std::move(step));
+  for (std::unique_ptr<Request>& request : waiting) Post(std::move(request));
 }
 
 absl::Status Session::Dispose(std::span<const Ref> refs) {
@@ -292,13 +278,15 @@ absl::Status Session::Dispose(std::span<const Ref> refs) {
   absl::Status status = closed_.token().status();
   for (const Ref ref : refs) {
     auto entry = values_.extract(ref);
-    if (!entry) status.Update(UnknownRef(ref));
-    if (entry) value_bytes_ -= entry.mapped()->bytes;
-    if (entry && entry.mapped()->handle) filled.push_back(std::move(entry.mapped()));
+    if (!entry) {
+      status.Update(UnknownRef(ref));
+      continue;
+    }
+    value_bytes_ -= entry.mapped()->bytes;
+    if (entry.mapped()->handle) filled.push_back(std::move(entry.mapped()));
   }
   lock.unlock();
-  // Destroying a handle runs the executor's code too.
-  std::erase_if(filled, [&](const auto& slot) { return MayRunHere(slot->burden); });
+  // Destroying a handle runs the executor's code too, so that is left to the queue.
   if (!filled.empty()) queue_->Post([filled = std::move(filled)] {});
   return status;
 }

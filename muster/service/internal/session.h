@@ -11,7 +11,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "muster/executors/factory.h"
-#include "muster/executors/remote/remote_session.h"
+#include "muster/executors/support/remote_session.h"
 #include "muster/serialization/support/codec.h"
 #include "muster/service/internal/work_queue.h"
 
@@ -20,9 +20,9 @@ namespace muster::internal {
 // References from here up are the worker's to choose.
 inline constexpr Ref kFirstWorkerRef = Ref{1} << 63;
 
-// Requests are answered at once, and reach the executor on threads that may block, each when its
-// inputs have; light ones reach a prompt executor on the caller's thread. All methods are safe on
-// any thread. Once it is closed, they fail with the reason.
+// No method waits for the executor, which may be a user's own and block. Each request is queued for
+// the blocking pool, and reaches the executor once the requests that make its inputs have. All
+// methods are safe on any thread. Once the session is closed, they fail with the reason.
 class Session : public std::enable_shared_from_this<Session> {
  public:
   struct Options {
@@ -71,7 +71,7 @@ class Session : public std::enable_shared_from_this<Session> {
 
  private:
   struct Slot;
-  struct Step;
+  struct Request;
   using Slots = std::vector<std::shared_ptr<Slot>>;
   using Handles = absl::StatusOr<std::vector<Handle>>;
 
@@ -85,10 +85,9 @@ class Session : public std::enable_shared_from_this<Session> {
   RandomKey NextKey(const Slots& inputs);
 
   // Calls `use` with the inputs' handles, or with the first failure, once all have one.
-  void Schedule(Slots inputs, size_t burden, absl::AnyInvocable<void(Handles)> use);
-  bool MayRunHere(size_t burden) const;
-  void Post(std::unique_ptr<Step> step);
-  void Run(std::unique_ptr<Step> step);
+  void Schedule(Slots inputs, absl::AnyInvocable<void(Handles)> use);
+  void Post(std::unique_ptr<Request> request);
+  void Run(std::unique_ptr<Request> request);
   void Fill(Slot& slot, absl::StatusOr<Handle> handle);
 
   const Cardinalities cardinalities_;
@@ -100,8 +99,7 @@ class Session : public std::enable_shared_from_this<Session> {
   std::shared_ptr<Executor> executor_;
   std::atomic<uint64_t> invocations_ = 0;
   std::atomic<bool> serves_passes_ = false;
-  std::atomic<bool> prompt_ = false;  // Whether `executor_` is set, and is prompt.
-  std::atomic<size_t> steps_ = 0;
+  std::atomic<size_t> queued_requests_ = 0;  // Those that have yet to reach the executor.
 
   mutable std::mutex mutex_;
   absl::flat_hash_map<Ref, std::shared_ptr<Slot>> values_;

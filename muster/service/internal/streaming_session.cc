@@ -5,7 +5,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "muster/base/support/timer.h"
-#include "muster/executors/internal/own_failure.h"
+#include "muster/executors/support/pool_errors.h"
 #include "muster/proto/executor_service.pb.h"
 #include "muster/service/internal/driver_sessions.h"
 #include "muster/service/internal/failure.h"

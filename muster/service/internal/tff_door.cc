@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "muster/base/scheduler.h"
-#include "muster/executors/internal/handed_back.h"
+#include "muster/executors/support/pool_errors.h"
 #include "muster/proto/executor_group.pb.h"
 #include "muster/service/internal/doors.h"
 #include "muster/service/internal/drain.h"

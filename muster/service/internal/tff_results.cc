@@ -5,7 +5,7 @@
 
 #include "absl/time/clock.h"
 #include "muster/base/support/log.h"
-#include "muster/executors/eager/listing.h"
+#include "muster/executors/support/listing.h"
 
 namespace muster::internal {
 namespace {

@@ -4,14 +4,14 @@
 
 #include "muster/engine/support/graph_loader.h"
 #include "muster/executors/context.h"
-#include "muster/executors/lambda/evaluator.h"
 #include "muster/executors/layers.h"
+#include "muster/executors/support/call_directly.h"
 #include "muster/serving/internal/survey.h"
 
 namespace muster::serving::internal {
 namespace {
 
-using ::muster::internal::DirectCaller;
+using ::muster::internal::CallDirectly;
 
 // Gives the shared state to the graphs that name a part of it. The others have fresh state on each
 // call, as they do everywhere else, and need no lock.
@@ -42,7 +42,7 @@ class StateCaller final : public DirectCaller {
   const absl::flat_hash_set<Digest> sharing_;
   const bool separate_rows_;
   const std::shared_ptr<DirectCaller> intrinsics_ =
-      ::muster::internal::FindDirectCaller(*MakeEagerExecutor(runtime_->engine.options()));
+      MakeEagerExecutor(runtime_->engine.options())->direct_caller();
 };
 
 // A computation takes one argument or none, where a served function takes a list.

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "muster/executors/internal/invocation_key.h"
+#include "muster/executors/support/invocation_key.h"
 #include "muster/kernels/standard_ops.h"
 
 namespace muster::serving::internal {

@@ -1,4 +1,4 @@
-#include "muster/executors/internal/backlog.h"
+#include "muster/executors/support/backlog.h"
 
 #include <algorithm>
 #include <utility>

@@ -1,8 +1,10 @@
-#include "muster/executors/internal/invocation_key.h"
+#include "muster/executors/support/invocation_key.h"
 
 #include <vector>
 
+#include "muster/executors/internal/calls.h"
 #include "muster/executors/internal/computation_traits.h"
+#include "muster/executors/passes/pass_codec.h"
 
 namespace muster::internal {
 namespace {
@@ -18,6 +20,8 @@ bool PassesSeededOp(const Value& argument) {
 }
 
 }  // namespace
+
+bool BringsOwnKeys(const Value& function) { return IntrinsicUri(function) == kPassUri; }
 
 Digest DigestOfArgument(const Value& argument) {
   if (!argument.is_tuple()) return argument.ComputeDigest();

@@ -21,4 +21,8 @@ Digest DigestOfTuple(std::span<const Digest> elements);
 RandomKey InvocationKey(std::optional<uint64_t> seed, uint64_t number, const Computation& function,
                         const std::optional<Value>& argument);
 
+// Whether it is the intrinsic by which a pool runs a pass on a worker. The argument of such a call
+// holds all the keys that it needs, so the call's own key plays no part.
+bool BringsOwnKeys(const Value& function);
+
 }  // namespace muster::internal

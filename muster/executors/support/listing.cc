@@ -1,4 +1,4 @@
-#include "muster/executors/eager/listing.h"
+#include "muster/executors/support/listing.h"
 
 #include <utility>
 
