@@ -51,7 +51,7 @@ class CachingFactory final : public ExecutorFactory {
   absl::StatusOr<std::shared_ptr<Executor>> Create(const Cardinalities& cardinalities) override
       try {
     MUSTER_RETURN_IF_ERROR(Validate(cardinalities));
-    Stacks dropped;
+    Stacks dropped;  // Declared before the lock, so that a stack is destroyed outside it.
     const std::lock_guard lock(mutex_);
     const auto found = std::ranges::find(stacks_, cardinalities, &Stacks::value_type::first);
     if (found != stacks_.end()) {

@@ -2,9 +2,9 @@
 #include <utility>
 
 #include "muster/base/status.h"
-#include "muster/executors/composing/composing_runner.h"
+#include "muster/executors/composing/composing_executor.h"
 #include "muster/executors/factory.h"
-#include "muster/executors/federating/local_runner.h"
+#include "muster/executors/federating/federating_executor.h"
 #include "muster/executors/internal/stack_parts.h"
 
 namespace muster {

@@ -4,14 +4,68 @@
 #include <utility>
 
 #include "absl/time/clock.h"
+#include "muster/base/status.h"
 
 namespace muster {
 namespace {
 
+Trace::Event Begin(std::string_view method) { return {.method = method, .start = absl::Now()}; }
+
+// Numbers the values of one tracing executor, and adds its events to the trace.
+class Recorder {
+ public:
+  explicit Recorder(std::shared_ptr<Trace> trace) : trace_(std::move(trace)) {}
+
+  void End(Trace::Event event, absl::Status status = {}) {
+    event.duration = absl::Now() - event.start;
+    event.status = std::move(status);
+    trace_->Add(std::move(event));
+  }
+
+  // Returns the number of the value that was made.
+  uint64_t EndCreation(Trace::Event event) {
+    const uint64_t number = ++values_;
+    event.value = number;
+    End(std::move(event));
+    return number;
+  }
+
+ private:
+  const std::shared_ptr<Trace> trace_;
+  std::atomic<uint64_t> values_ = 0;
+};
+
+class TracingCaller final : public DirectCaller {
+ public:
+  TracingCaller(std::shared_ptr<DirectCaller> child, std::shared_ptr<Recorder> recorder)
+      : child_(std::move(child)), recorder_(std::move(recorder)) {}
+
+  absl::StatusOr<Value> Call(const Value& function, std::optional<Value> argument,
+                             const RandomKey& key, const CancelToken& cancel) override try {
+    std::vector<uint64_t> inputs(argument ? 2 : 1);
+    if (argument) inputs[1] = recorder_->EndCreation(Begin("CreateValue"));
+    inputs[0] = recorder_->EndCreation(Begin("CreateValue"));
+    const uint64_t call = recorder_->EndCreation(
+        {.method = "CreateCall", .inputs = std::move(inputs), .start = absl::Now()});
+
+    Trace::Event compute = Begin("Compute");
+    compute.value = call;
+    absl::StatusOr<Value> result = child_->Call(function, std::move(argument), key, cancel);
+    recorder_->End(std::move(compute), result.status());
+    return result;
+  } catch (...) {
+    return StatusFromCurrentException();
+  }
+
+ private:
+  const std::shared_ptr<DirectCaller> child_;
+  const std::shared_ptr<Recorder> recorder_;
+};
+
 class TracingExecutor final : public Executor {
  public:
   TracingExecutor(std::shared_ptr<Executor> child, std::shared_ptr<Trace> trace)
-      : child_(std::move(child)), trace_(std::move(trace)) {}
+      : child_(std::move(child)), recorder_(std::make_shared<Recorder>(std::move(trace))) {}
 
   Handle CreateValue(Value value) override {
     Trace::Event event = Begin("CreateValue");
@@ -45,11 +99,9 @@ class TracingExecutor final : public Executor {
     Promise<Value> promise;
     Pending<Value> pending = promise.pending();
     child_->Compute(std::move(value), cancel)
-        .OnReady([trace = trace_, event = std::move(event),
+        .OnReady([recorder = recorder_, event = std::move(event),
                   promise = std::move(promise)](absl::StatusOr<Value> result) mutable {
-          event.duration = absl::Now() - event.start;
-          event.status = result.status();
-          trace->Add(std::move(event));
+          recorder->End(std::move(event), result.status());
           promise.Set(std::move(result));
         });
     return pending;
@@ -58,8 +110,12 @@ class TracingExecutor final : public Executor {
   void Close() override {
     Trace::Event event = Begin("Close");
     child_->Close();
-    event.duration = absl::Now() - event.start;
-    trace_->Add(std::move(event));
+    recorder_->End(std::move(event));
+  }
+
+  std::shared_ptr<DirectCaller> direct_caller() override {
+    std::shared_ptr<DirectCaller> below = child_->direct_caller();
+    return below ? std::make_shared<TracingCaller>(std::move(below), recorder_) : nullptr;
   }
 
  private:
@@ -68,11 +124,7 @@ class TracingExecutor final : public Executor {
     uint64_t number = 0;
   };
 
-  static Trace::Event Begin(std::string_view method) {
-    return {.method = method, .start = absl::Now()};
-  }
-
-  // The child reports a handle that is not ours, which it gets empty.
+  // A handle that is not ours is passed on empty, so that the child reports the error.
   static Handle Open(const Handle& handle, Trace::Event& event) {
     const std::shared_ptr<State> state = handle.As<State>();
     event.inputs.push_back(state ? state->number : 0);
@@ -82,15 +134,12 @@ class TracingExecutor final : public Executor {
   Handle End(Trace::Event& event, Handle in_child) {
     auto state = std::make_shared<State>();
     state->in_child = std::move(in_child);
-    state->number = event.value = ++values_;
-    event.duration = absl::Now() - event.start;
-    trace_->Add(std::move(event));
+    state->number = recorder_->EndCreation(std::move(event));
     return Handle(std::move(state));
   }
 
   const std::shared_ptr<Executor> child_;
-  const std::shared_ptr<Trace> trace_;
-  std::atomic<uint64_t> values_ = 0;
+  const std::shared_ptr<Recorder> recorder_;
 };
 
 }  // namespace

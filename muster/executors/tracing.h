@@ -37,7 +37,8 @@ class Trace {
   std::deque<Event> events_;
 };
 
-// Forwards every call to `child`, and adds it to `trace`. Neither may be null.
+// Forwards every call to `child`, and adds it to `trace`. Neither may be null. A direct call is
+// recorded as the CreateValue, CreateCall and Compute calls that it stands for.
 std::shared_ptr<Executor> MakeTracingExecutor(std::shared_ptr<Executor> child,
                                               std::shared_ptr<Trace> trace);
 

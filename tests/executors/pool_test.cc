@@ -195,7 +195,7 @@ TEST_CASE("A coordinator without workers is offered no range, and costs no try")
 
 TEST_CASE(
     "A holder that is lost behind a coordinator ends the call, or only its clients are left out") {
-  // It dies at each point in turn. A whole call is a probe, three surveys and a range.
+  // It dies at each point in turn. A whole call is a probe, three queries and a range.
   const int answers = GENERATE(range(1, 6));
   const Worker dying = Faulty(
       "b", [answers, n = 0]() mutable { return ++n <= answers ? Fate::kDeliver : Fate::kRefuse; },

@@ -24,6 +24,30 @@ inline std::shared_ptr<Executor> Composing(std::vector<Worker> children, Composi
       Must(MakeComposingExecutor(server, std::move(children), std::move(options))));
 }
 
+// A user's layer that forwards the five verbs, and has no direct caller.
+class HandlesOnly : public Executor {
+ public:
+  explicit HandlesOnly(std::shared_ptr<Executor> child) : child_(std::move(child)) {}
+
+  Handle CreateValue(Value value) override { return child_->CreateValue(std::move(value)); }
+  Handle CreateCall(Handle function, std::optional<Handle> argument,
+                    const CallOptions& options) override {
+    return child_->CreateCall(std::move(function), std::move(argument), options);
+  }
+  Handle CreateTuple(std::vector<Handle> elements, Names names) override {
+    return child_->CreateTuple(std::move(elements), std::move(names));
+  }
+  Handle CreateSelection(Handle source, Selector selector) override {
+    return child_->CreateSelection(std::move(source), std::move(selector));
+  }
+  Pending<Value> Compute(Handle value, const CancelToken& cancel) override {
+    return child_->Compute(std::move(value), cancel);
+  }
+
+ protected:
+  const std::shared_ptr<Executor> child_;
+};
+
 // An op that passes an int32 through, and counts how often it has.
 struct Counter {
   Counter() {

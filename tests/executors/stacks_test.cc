@@ -33,9 +33,10 @@ TEST_CASE("Contract: federating") {
   const int clients = GENERATE(0, 1, 7, 200);
   CheckStack(Federating({.num_clients = clients}), {.num_clients = clients});
 }
-TEST_CASE("Contract: federating over children that have only handles") {
-  const auto child =
+TEST_CASE("Contract: federating over a layer with and without a direct caller") {
+  auto child =
       MakeTracingExecutor(MakeLambdaExecutor(MakeEagerExecutor()), std::make_shared<Trace>(1));
+  if (GENERATE(true, false)) child = std::make_shared<HandlesOnly>(child);
   CheckStack(MakeLambdaExecutor(
                  MakeFederatingExecutor(MakeConcurrentExecutor(child), child, {.num_clients = 3})),
              {.num_clients = 3});

@@ -19,7 +19,7 @@ absl::Status Child::failure() const {
   return failure_;
 }
 
-bool Child::is_well() const {
+bool Child::is_healthy() const {
   const std::lock_guard lock(mutex_);
   return profile_.threads > 0;
 }
@@ -32,7 +32,8 @@ bool Child::is_new() const {
 void Child::ReportSuccess(const PassResult& result) {
   const std::lock_guard lock(mutex_);
   profile_ = {result.threads, result.report.numerics, result.report.coordinator};
-  if (!std::exchange(failure_, absl::OkStatus()).ok()) LogInfo("the worker ", name_, " is back");
+  if (!failure_.ok()) LogInfo("the worker ", name_, " is back");
+  failure_ = absl::OkStatus();
 }
 
 void Child::ReportFailure(absl::Status failure) {
@@ -53,7 +54,7 @@ void Child::ReportUnused(const std::string& reason) {
   }
 }
 
-void Child::Doubt() {
+void Child::RequireProbe() {
   const std::lock_guard lock(mutex_);
   profile_.threads = 0;
 }
@@ -78,7 +79,8 @@ void Child::WhenProbed(absl::AnyInvocable<void()> then) {
   Probe();
 }
 
-// An empty pass. It outlives the pass that asked for it, or short rounds would never see one end.
+// A probe is an empty pass. It is not cancelled with the pass that asked for it: if rounds were
+// shorter than a probe, none would ever end.
 void Child::Probe() {
   runner_->Run({}, CancelToken::After(kAnswerTime))
       .OnReady([self = shared_from_this()](const absl::StatusOr<PassResult>& reply) {

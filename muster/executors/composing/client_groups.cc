@@ -14,6 +14,7 @@ ClientGroup::ClientGroup(ClientRange range, std::vector<int64_t> offsets,
       block_size_(BlockSize(range_.total)),
       first_block_(range_.first / block_size_),
       end_block_(CountBlocks(range_.first + range_.count, block_size_)) {
+  // At first all the blocks wait, as the smallest subtree that holds them.
   const int level = static_cast<int>(std::bit_width(static_cast<uint64_t>(total_blocks() - 1)));
   PutBack({{level, first_block_ >> level}});
 }
@@ -32,43 +33,44 @@ int64_t ClientGroup::CountClientsIn(const Subtree& subtree) const {
          subtree.first_block() * block_size_;
 }
 
-void ClientGroup::PutBack(const Share& share) {
-  waiting_.emplace(share.subtree.first_block(), share);
-  waiting_blocks_ += CountBlocksIn(share.subtree);
+void ClientGroup::PutBack(const Assignment& assignment) {
+  waiting_.emplace(assignment.subtree.first_block(), assignment);
+  waiting_blocks_ += CountBlocksIn(assignment.subtree);
 }
 
-ClientGroup::Share ClientGroup::Take(int64_t max_blocks) {
+ClientGroup::Assignment ClientGroup::Take(int64_t max_blocks) {
   heavy_blocks_.clear();  // They are only known to be waiting until something else is taken.
   return TakeAround(waiting_.begin()->first, max_blocks);
 }
 
-std::optional<ClientGroup::Share> ClientGroup::TakeHeavy() {
+std::optional<ClientGroup::Assignment> ClientGroup::TakeHeavy() {
   if (heavy_blocks_.empty()) return std::nullopt;
   const int64_t block = heavy_blocks_.back();
   heavy_blocks_.pop_back();
   return TakeAround(block, 1);
 }
 
-ClientGroup::Share ClientGroup::TakeAround(int64_t block, int64_t max_blocks) {
-  Share share = waiting_.extract(std::prev(waiting_.upper_bound(block))).mapped();
-  waiting_blocks_ -= CountBlocksIn(share.subtree);
-  while (share.subtree.level > 0 && CountBlocksIn(share.subtree) > max_blocks) {
-    const int level = share.subtree.level - 1;
-    share.subtree = {level, block >> level};
-    const Subtree sibling{level, share.subtree.index ^ 1};
-    if (sibling.first_block() < end_block_) PutBack({sibling, share.tries});
+ClientGroup::Assignment ClientGroup::TakeAround(int64_t block, int64_t max_blocks) {
+  Assignment assignment = waiting_.extract(std::prev(waiting_.upper_bound(block))).mapped();
+  waiting_blocks_ -= CountBlocksIn(assignment.subtree);
+  // Halves the subtree until it is small enough, and puts back each half that lacks the block.
+  while (assignment.subtree.level > 0 && CountBlocksIn(assignment.subtree) > max_blocks) {
+    const int level = assignment.subtree.level - 1;
+    assignment.subtree = {level, block >> level};
+    const Subtree sibling{level, assignment.subtree.index ^ 1};
+    if (sibling.first_block() < end_block_) PutBack({sibling, assignment.tries});
   }
-  return share;
+  return assignment;
 }
 
-void ClientGroup::FindHeavyBlocks(const Pass& pass, double share) {
+void ClientGroup::FindHeavyBlocks(const Pass& pass, double fraction) {
   std::vector<std::pair<double, int64_t>> weights;
   double total = 0;
   for (int64_t block = first_block_; block < end_block_; ++block) {
     double bytes = 0;
     for (const int64_t offset : OffsetsIn({0, block}, block_size_)) {
-      for (const Step& step : pass.steps) {
-        if (step.kind == Step::Kind::kGiven)
+      for (const ClientStep& step : pass.steps) {
+        if (step.kind == ClientStep::Kind::kGiven)
           bytes += static_cast<double>(step.members()[offset].MemorySize());
       }
     }
@@ -76,7 +78,7 @@ void ClientGroup::FindHeavyBlocks(const Pass& pass, double share) {
     total += bytes;
   }
   // Among a few equal blocks each has a large share, but none is heavy.
-  const double least = total * std::max(share, 2.0 / static_cast<double>(weights.size()));
+  const double least = total * std::max(fraction, 2.0 / static_cast<double>(weights.size()));
   std::erase_if(weights, [&](const auto& weight) { return weight.first <= least; });
   std::ranges::sort(weights);
   for (const auto& [bytes, block] : weights) heavy_blocks_.push_back(block);
@@ -103,8 +105,8 @@ Pass ClientGroup::Slice(const Pass& pass, const Subtree& subtree) const {
   if (renumbered) {
     for (const int64_t offset : offsets) slice.range.clients.push_back(pass.range.ClientAt(offset));
   }
-  for (Step& step : slice.steps) {
-    if (step.kind != Step::Kind::kGiven) continue;
+  for (ClientStep& step : slice.steps) {
+    if (step.kind != ClientStep::Kind::kGiven) continue;
     if (offsets_.empty()) {
       step.members_before += offsets[0];
       continue;

@@ -13,8 +13,8 @@ namespace muster::internal {
 // Clients that the same children can run. Each group has blocks and a merge tree of its own.
 class ClientGroup {
  public:
-  // Some of the group's blocks.
-  struct Share {
+  // Some of the group's blocks, and how many workers were lost while they ran them.
+  struct Assignment {
     Subtree subtree;
     int tries = 0;
   };
@@ -35,15 +35,15 @@ class ClientGroup {
   int64_t NextOffset() const { return OffsetsIn(waiting_.begin()->second.subtree, 1)[0]; }
 
   // The first waiting blocks, at most `max_blocks` of them. There must be one.
-  Share Take(int64_t max_blocks);
-  void PutBack(const Share& share);
+  Assignment Take(int64_t max_blocks);
+  void PutBack(const Assignment& assignment);
 
-  // Notes the blocks whose given members take more than this share of the group's memory. They are
-  // likely to take longest, and one that starts late leaves the other children idle.
-  void FindHeavyBlocks(const Pass& pass, double share);
+  // Notes the blocks whose given members take more than this fraction of the group's memory. They
+  // are likely to take longest, and one that starts late leaves the other children idle.
+  void FindHeavyBlocks(const Pass& pass, double fraction);
 
   // The heaviest of those that is left, alone.
-  std::optional<Share> TakeHeavy();
+  std::optional<Assignment> TakeHeavy();
 
   // The places in the pass's range of the first `limit` clients in a subtree.
   std::vector<int64_t> OffsetsIn(const Subtree& subtree, int64_t limit) const;
@@ -54,7 +54,7 @@ class ClientGroup {
 
  private:
   // Takes at most `max_blocks` waiting blocks, of which this is one.
-  Share TakeAround(int64_t block, int64_t max_blocks);
+  Assignment TakeAround(int64_t block, int64_t max_blocks);
 
   ClientRange range_;
   std::vector<int64_t> offsets_;
@@ -62,7 +62,7 @@ class ClientGroup {
   int64_t block_size_;
   int64_t first_block_;
   int64_t end_block_;
-  std::map<int64_t, Share> waiting_;  // By first block.
+  std::map<int64_t, Assignment> waiting_;  // By first block.
   int64_t waiting_blocks_ = 0;
   std::vector<int64_t> heavy_blocks_;  // The heaviest is last.
 };

@@ -4,6 +4,10 @@
 #include <list>
 #include <utility>
 
+#include <boost/asio/execution_context.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/strand.hpp>
+
 #include "absl/container/flat_hash_map.h"
 #include "absl/time/clock.h"
 #include "muster/base/status.h"
@@ -13,17 +17,35 @@
 #include "muster/executors/composing/numerics_choice.h"
 #include "muster/executors/composing/pool_view.h"
 #include "muster/executors/composing/range_combiner.h"
+#include "muster/executors/composing/range_trace.h"
 #include "muster/executors/composing/stall_clock.h"
-#include "muster/executors/composing/strand.h"
 #include "muster/executors/internal/calls.h"
-#include "muster/executors/passes/pass_trace.h"
 #include "muster/executors/support/pool_errors.h"
 #include "muster/kernels/numerics.h"
 
 namespace muster::internal {
 namespace {
 
+namespace asio = boost::asio;
+
 constexpr absl::StatusCode kAborted = absl::StatusCode::kAborted;
+
+// The compute pool as an Asio executor, for a strand to run on.
+struct ComputePool {
+  void execute(Scheduler::Task task) const { scheduler->Post(std::move(task)); }
+
+  // Asio keeps the strands' locks in a context. It is never destroyed, as threads may outlive main.
+  static asio::execution_context& query(asio::execution::context_t /*property*/) {
+    static auto* const context = new asio::execution_context;
+    return *context;
+  }
+  static constexpr auto query(asio::execution::blocking_t /*property*/) noexcept {
+    return asio::execution::blocking.never;
+  }
+  friend bool operator==(const ComputePool&, const ComputePool&) noexcept = default;
+
+  std::shared_ptr<Scheduler> scheduler;
+};
 
 // A bad argument gives the same error anywhere. Other errors, such as an unknown op or a missing
 // file, may be particular to the worker.
@@ -35,30 +57,40 @@ void NameWorkerInErrors(PassResult& result, const Child& child) {
   }
 }
 
-// A pass chooses its numerics class, finds out who holds its clients' data, runs the ranges, and
-// last compares between the workers whatever else the clients have read by name.
+// One pass over a pool's children. It goes through these states, in order:
 //
-// All its state is touched on one strand, and each event ends in Advance, which decides what is
-// next.
+//   1. Choosing the numerics class, until `view_` has one.
+//   2. Locating the clients' data and comparing its copies, until `combiner_` is set. A pass
+//      without references to data skips this.
+//   3. Running ranges, while any is waiting or running, or the combiner is merging.
+//   4. Comparing between the workers whatever else the clients have read by name.
+//   5. Done, when `done_` is set. Later events are ignored.
+//
+// In the first three it may have no worker for the next thing to do. `stall_` then runs, and the
+// pass fails when that exceeds the pool's patience. A pass over children in this process starts
+// in the third state, and never retries.
+//
+// All its state is touched on one strand. Each event ends in Advance, which does whatever the state
+// then allows.
 class ComposedPass : public std::enable_shared_from_this<ComposedPass> {
  public:
-  ComposedPass(std::shared_ptr<Roster> roster, Pass pass, const CancelToken& cancel, int attempt)
-      : roster_(std::move(roster)),
-        setup_(roster_->composition()),
-        strand_(std::make_shared<Strand>(setup_.scheduler)),
+  ComposedPass(std::shared_ptr<PoolState> pool, Pass pass, const CancelToken& cancel, int attempt)
+      : pool_(std::move(pool)),
+        settings_(pool_->settings()),
+        strand_(ComputePool{settings_.scheduler}),
         pass_(std::move(pass)),
         attempt_(attempt),
         cancel_(cancel),
         stop_(cancel),
-        view_(roster_, pass_.delegation.route) {}
+        view_(pool_, pass_.delegation.route) {}
 
   Pending<PassResult> Start();
 
  private:
-  struct Flight {
+  struct RunningRange {
     std::shared_ptr<Child> child;
     size_t group;
-    ClientGroup::Share share;
+    ClientGroup::Assignment assignment;
     int64_t first_client;
     CancelSource stop;
     std::optional<RangeTrace> trace;
@@ -68,16 +100,16 @@ class ComposedPass : public std::enable_shared_from_this<ComposedPass> {
   template <typename Handler>
   auto OnStrand(Handler handler) {
     return [self = shared_from_this(), handler = std::move(handler)](auto... event) mutable {
-      self->strand_->Post(
-          [self, handler = std::move(handler), ... event = std::move(event)]() mutable {
-            try {
-              if (self->done_) return;
-              handler(std::move(event)...);
-              self->Advance();
-            } catch (...) {
-              self->Finish(StatusFromCurrentException());
-            }
-          });
+      asio::post(self->strand_,
+                 [self, handler = std::move(handler), ... event = std::move(event)]() mutable {
+                   try {
+                     if (self->done_) return;
+                     handler(std::move(event)...);
+                     self->Advance();
+                   } catch (...) {
+                     self->Finish(StatusFromCurrentException());
+                   }
+                 });
     };
   }
 
@@ -85,16 +117,16 @@ class ComposedPass : public std::enable_shared_from_this<ComposedPass> {
   bool has_parent() const { return pass_.delegation.has_parent(); }
 
   // A parent may have another holder for a client, and would not learn that it was left out.
-  bool MaySkipClients() const { return setup_.faults.on_missing_clients && !has_parent(); }
+  bool MaySkipClients() const { return settings_.faults.on_missing_clients && !has_parent(); }
 
   void Begin() {
     view_.Refresh();
-    view_.set_numerics(setup_.in_process ? NumericsClass() : pass_.delegation.numerics);
-    if (!setup_.in_process && !pass_.shared_digests) {
+    view_.set_numerics(settings_.in_process ? NumericsClass() : pass_.delegation.numerics);
+    if (!settings_.in_process && !pass_.shared_digests) {
       pass_.shared_digests = std::make_shared<SharedDigests>();
     }
     on_cancel_ = stop_.token().OnCancel(OnStrand([] {}));
-    if (!setup_.in_process) references_ = FindDataReferences(pass_);
+    if (!settings_.in_process) references_ = FindDataReferences(pass_);
     if (references_) {
       pass_.kept_bytes = 0;  // Kept members would bring what was made of the data over the wire.
     } else {
@@ -108,7 +140,7 @@ class ComposedPass : public std::enable_shared_from_this<ComposedPass> {
     combiner_.emplace(pass_, groups_,
                       [this](const Value& function, Value argument, const RandomKey& key,
                              RangeCombiner::Then then) {
-                        CallThrough(*setup_.server, function, std::move(argument), key,
+                        CallThrough(*settings_.server, function, std::move(argument), key,
                                     stop_.token())
                             .OnReady(OnStrand(std::move(then)));
                       });
@@ -118,33 +150,36 @@ class ComposedPass : public std::enable_shared_from_this<ComposedPass> {
     if (done_) return;
     if (stop_.token().cancelled()) return Finish(stop_.token().status());
     if (pass_.range.count == 0) return Succeed();
-    if (!setup_.in_process) {
+    if (!settings_.in_process) {
       WatchChildren();
-      SurveyCoordinators();
+      QueryCoordinators();
       if (!SettleNumerics()) return;
     }
     if (!combiner_) return LocateData();
 
-    if (!std::exchange(dealing_, true)) FindHeavyBlocks();
+    if (!dispatching_) FindHeavyBlocks();
+    dispatching_ = true;
     last_client_ = combiner_->LastClientThatMatters();
-    for (const Flight& flight : flights_) {
-      if (flight.first_client > last_client_) flight.stop.Cancel();
+    for (const RunningRange& range : running_) {
+      if (range.first_client > last_client_) range.stop.Cancel();
     }
     if (MaySkipClients() && references_) SkipUnheldClients();
     for (const auto& child : children()) {
       while (HasRoom(*child) && Dispatch(child)) stall_.Pause();
     }
-    if (!flights_.empty() || combiner_->busy()) return;
+    if (!running_.empty() || combiner_->busy()) return;
     const auto waiting =
         std::ranges::find_if(groups_, [&](const ClientGroup& g) { return HasWork(g); });
-    waiting == groups_.end() ? CompareInputs() : WaitForHolder(*waiting);
+    if (waiting != groups_.end()) return WaitForHolder(*waiting);
+    CompareInputs();
   }
 
-  // While a worker is not well, it is probed now and then, or its coordinator is asked again.
+  // While a worker is not healthy, it is probed now and then, or its coordinator is asked again.
   void WatchChildren() {
     if (!view_.HasAbsentWorkers() && !stall_.running()) return;
     for (const auto& child : children()) child->ProbeIfDue(OnStrand([] {}));
-    if (std::exchange(ticking_, true)) return;
+    if (ticking_) return;
+    ticking_ = true;
     tick_ = Timer(Child::kProbeInterval, OnStrand([this] {
                     ticking_ = false;
                     view_.Refresh();
@@ -153,13 +188,14 @@ class ComposedPass : public std::enable_shared_from_this<ComposedPass> {
   }
 
   // A coordinator is offered ranges only once it has said that it has workers for this pass.
-  void SurveyCoordinators() {
+  void QueryCoordinators() {
     for (const auto& child : view_.TakeDueCoordinators()) {
       view_.Ask({child}, {}, stop_.token())
           .OnReady(OnStrand([this, child](const absl::StatusOr<Answers>& answers) {
             if (answers->empty()) return view_.Forget(*child);
             const absl::Status failure = MergeAnswers(*answers).failure;
-            failure.ok() ? view_.Record(answers->front()) : FailCall(failure);
+            if (!failure.ok()) return FailCall(failure);
+            view_.Record(answers->front());
           }));
     }
   }
@@ -167,7 +203,7 @@ class ComposedPass : public std::enable_shared_from_this<ComposedPass> {
   // Returns whether the pass has its class.
   bool SettleNumerics() {
     if (!view_.numerics().empty()) return true;
-    if (const auto chosen = ChooseNumerics(*roster_, view_, absl::Now() - started_)) {
+    if (const auto chosen = ChooseNumerics(*pool_, view_, absl::Now() - started_)) {
       view_.set_numerics(*chosen);
       stall_.Reset();
       return true;
@@ -176,45 +212,49 @@ class ComposedPass : public std::enable_shared_from_this<ComposedPass> {
     return false;
   }
 
-  // Asks every child, and gives `then` the answers and their sum.
-  void Inquire(const Inquiry& inquiry, absl::AnyInvocable<void(const Answers&, Survey)> then) {
-    inquiring_ = true;
-    view_.Ask(view_.Reachable(), inquiry, stop_.token())
+  // Asks every child, and gives `then` their answers, both one by one and merged.
+  void QueryAll(const WorkerQuery& query,
+                absl::AnyInvocable<void(const Answers&, WorkerInfo)> then) {
+    querying_ = true;
+    view_.Ask(view_.Reachable(), query, stop_.token())
         .OnReady(OnStrand(
             [this, then = std::move(then)](const absl::StatusOr<Answers>& answers) mutable {
-              inquiring_ = false;
+              querying_ = false;
               if (stop_.token().cancelled()) return;
-              Survey all = MergeAnswers(*answers);
-              all.failure.ok() ? then(*answers, std::move(all)) : FailCall(all.failure);
+              WorkerInfo all = MergeAnswers(*answers);
+              if (!all.failure.ok()) return FailCall(all.failure);
+              then(*answers, std::move(all));
             }));
   }
 
   // A worker that is slower than the others to answer its first probe must not be overlooked.
-  bool MayInquire() const { return !inquiring_ && !view_.AwaitsAnswers(); }
+  bool MayQuery() const { return !querying_ && !view_.AwaitsAnswers(); }
 
   void LocateData() {
-    if (!may_locate_ || !MayInquire()) return;
+    if (!may_locate_ || !MayQuery()) return;
     may_locate_ = false;
-    Inquire({.locate = *references_},
-            [this](const Answers& answers, const Survey& all) { GroupClients(answers, all); });
+    QueryAll({.locate = *references_},
+             [this](const Answers& answers, const WorkerInfo& all) { GroupClients(answers, all); });
   }
 
   // The clients are grouped once, when all have a holder or there is no point in waiting for one.
-  void GroupClients(const Answers& answers, const Survey& all) {
+  void GroupClients(const Answers& answers, const WorkerInfo& all) {
     for (const Answer& answer : answers) view_.Record(answer);
     std::vector<ClientGroup> groups = GroupByHolders(pass_.range, answers, view_.numerics());
     const auto unheld =
         std::ranges::find_if(groups, [&](const auto& g) { return CountHolders(g) == 0; });
     if (unheld != groups.end()) {
-      if (view_.HasReturned(answers)) return WaitForHolder(*unheld);
-      // Such a client is not missing, so it is never left out.
-      const auto stranded = FindStrandedClient(pass_.range.count, answers, view_.numerics());
-      const bool may_skip = MaySkipClients() && !stranded && HasUsableChild();
+      if (view_.HasNewlyReachable(answers)) return WaitForHolder(*unheld);
+      // A client whose data is on a worker of another numerics class is not missing, so it is an
+      // error even if missing clients may be left out.
+      const auto incompatible =
+          FindIncompatibleClient(pass_.range.count, answers, view_.numerics());
+      const bool may_skip = MaySkipClients() && !incompatible && HasUsableChild();
       if (!may_skip && view_.HasAbsentWorkers()) return WaitForHolder(*unheld);
-      if (stranded) {
+      if (incompatible) {
         return FailCall(FailedPrecondition(
-            "the worker ", stranded->holder, " holds ", DescribeClient(stranded->offset),
-            ", but with ", DescribeOtherNumerics(stranded->numerics, view_.numerics())));
+            "the worker ", incompatible->holder, " holds ", DescribeClient(incompatible->offset),
+            ", but with ", DescribeOtherNumerics(incompatible->numerics, view_.numerics())));
       }
       if (!may_skip)
         return Finish(NotFound("no worker has ", DescribeClient(unheld->NextOffset())));
@@ -225,12 +265,13 @@ class ComposedPass : public std::enable_shared_from_this<ComposedPass> {
 
   void CompareCopies(std::vector<Value> replicated, std::vector<ClientGroup> groups) {
     if (replicated.empty()) return SetGroups(std::move(groups));
-    Inquire({.identify = std::move(replicated)},
-            [this, groups = std::move(groups)](const Answers&, Survey all) mutable {
-              copies_ = std::move(all.versions);
-              const absl::Status agreement = copies_.CheckAgreement(/*all_must_have=*/false);
-              agreement.ok() ? SetGroups(std::move(groups)) : FailCall(agreement);
-            });
+    QueryAll({.identify = std::move(replicated)},
+             [this, groups = std::move(groups)](const Answers&, WorkerInfo all) mutable {
+               copies_ = std::move(all.versions);
+               const absl::Status agreement = copies_.CheckAgreement(/*all_must_have=*/false);
+               if (!agreement.ok()) return FailCall(agreement);
+               SetGroups(std::move(groups));
+             });
   }
 
   // Only a run shows which files a graph opens. Every worker is then asked for its version of them,
@@ -238,17 +279,20 @@ class ComposedPass : public std::enable_shared_from_this<ComposedPass> {
   // that to the pool at the top, which reaches them all.
   void CompareInputs() {
     if (inputs_.empty() || has_parent()) return Succeed();
-    if (!MayInquire()) return;
-    Inquire({.identify = inputs_.Inputs()}, [this](const Answers&, const Survey& all) {
+    if (!MayQuery()) return;
+    QueryAll({.identify = inputs_.Inputs()}, [this](const Answers&, const WorkerInfo& all) {
       inputs_.Merge(all.versions);
       // Where references tie clients to workers, a file may belong to one worker's clients alone.
       const absl::Status agreement = inputs_.CheckAgreement(/*all_must_have=*/!references_);
-      agreement.ok() ? Succeed() : FailCall(agreement);
+      if (!agreement.ok()) return FailCall(agreement);
+      Succeed();
     });
   }
 
+  // A block counts as heavy from a sixteenth of one child's part of the data. If a lighter one
+  // starts last, it delays the pass by less than that.
   void FindHeavyBlocks() {
-    if (setup_.in_process || combiner_->folds_in_order()) return;
+    if (settings_.in_process || combiner_->folds_in_order()) return;
     for (ClientGroup& group : groups_) {
       const int64_t holders = CountHolders(group);
       if (holders > 1) group.FindHeavyBlocks(pass_, 1 / (16 * static_cast<double>(holders)));
@@ -280,12 +324,12 @@ class ComposedPass : public std::enable_shared_from_this<ComposedPass> {
   void WaitForWorker(std::string_view which) {
     stall_.Run();
     WatchChildren();
-    if (view_.AwaitsAnswers() || (!has_parent() && stall_.elapsed() < setup_.faults.patience)) {
+    if (view_.AwaitsAnswers() || (!has_parent() && stall_.elapsed() < settings_.faults.patience)) {
       return;
     }
     const std::string message = Concat("no worker is left", which, ". ", view_.DescribeUnusable());
     // If every worker of the run's class has been replaced, later calls must be free to start anew.
-    if (!has_parent() && !view_.HasAbsentWorkers() && !HasUsableChild()) roster_->ForgetNumerics();
+    if (!has_parent() && !view_.HasAbsentWorkers() && !HasUsableChild()) pool_->ForgetNumerics();
     // A range that cost this pool a worker may be what kills them, so the parent must count it.
     Finish(has_parent() && !lost_worker_ ? Refusal(message) : Error(kAborted, message));
   }
@@ -307,16 +351,18 @@ class ComposedPass : public std::enable_shared_from_this<ComposedPass> {
   }
 
   bool HasRoom(const Child& child) {
-    return setup_.in_process ? flights_.size() < RangesAtOnce()
-                             : blocks_in_flight_[&child] < view_.ThreadsOf(child);
+    return settings_.in_process ? running_.size() < RangesAtOnce()
+                                : running_blocks_[&child] < view_.ThreadsOf(child);
   }
 
+  // In this process one range can use all the threads, and a second takes over those that it frees
+  // near its end. An ordered fold has ranges of one block, so it needs one for each thread.
   size_t RangesAtOnce() const {
-    return combiner_->folds_in_order() ? setup_.scheduler->threads() + 1 : 2;
+    return combiner_->folds_in_order() ? settings_.scheduler->threads() + 1 : 2;
   }
 
   int64_t CountThreads() const {
-    if (setup_.in_process) return setup_.scheduler->threads();
+    if (settings_.in_process) return settings_.scheduler->threads();
     int64_t threads = 0;
     for (const auto& child : children()) threads += view_.ThreadsOf(*child);
     return std::max<int64_t>(threads, 1);
@@ -332,25 +378,31 @@ class ComposedPass : public std::enable_shared_from_this<ComposedPass> {
         chosen = index;
       }
     }
-    const bool crowded = combiner_->folds_in_order() &&
-                         combiner_->parked() >= 2 * CountThreads() * BlockSize(pass_.range.total);
-    return chosen && (!crowded || combiner_->Awaits(groups_[*chosen].NextOffset())) ? chosen
-                                                                                    : std::nullopt;
+    if (!chosen || !combiner_->folds_in_order()) return chosen;
+    // Members pile up behind a slow client. Once there are two blocks of them for each thread, only
+    // the range that the fold is waiting for may start.
+    const int64_t most_buffered = 2 * CountThreads() * BlockSize(pass_.range.total);
+    if (combiner_->buffered() < most_buffered) return chosen;
+    return combiner_->Awaits(groups_[*chosen].NextOffset()) ? chosen : std::nullopt;
   }
 
+  // In blocks. A worker gets half of its part of what is left, so early ranges are large, which
+  // saves messages, and late ones are small, so that the workers finish together. For an ordered
+  // fold a range comes back as all its members, so it is as small as can be.
   int64_t ChooseSize(const ClientGroup& group) const {
     if (combiner_->folds_in_order()) return 1;
     const int64_t holders = CountHolders(group);
-    if (setup_.in_process) return std::max<int64_t>(group.total_blocks() / holders, CountThreads());
+    if (settings_.in_process)
+      return std::max<int64_t>(group.total_blocks() / holders, CountThreads());
     return holders <= 1 ? group.waiting_blocks() : group.waiting_blocks() / (2 * holders);
   }
 
   Delegation DelegationTo(const Child& child) const {
     Delegation delegation = pass_.delegation;
-    if (setup_.in_process) return delegation;
+    if (settings_.in_process) return delegation;
     delegation.route = view_.RouteTo(child);
     delegation.numerics = view_.numerics();
-    delegation.measures_traffic |= setup_.observer != nullptr;
+    delegation.measures_traffic |= settings_.observer != nullptr;
     // A lone worker has nobody to disagree with.
     delegation.identifies_inputs |= children().size() > 1 || child.profile().coordinator != 0;
     return delegation;
@@ -360,46 +412,50 @@ class ComposedPass : public std::enable_shared_from_this<ComposedPass> {
     const std::optional<size_t> index = ChooseGroup(*child);
     if (!index) return false;
     ClientGroup& group = groups_[*index];
-    const std::optional<ClientGroup::Share> heavy = group.TakeHeavy();
-    const ClientGroup::Share share = heavy ? *heavy : group.Take(ChooseSize(group));
-    Pass slice = group.Slice(pass_, share.subtree);
+    const std::optional<ClientGroup::Assignment> heavy = group.TakeHeavy();
+    const ClientGroup::Assignment assignment = heavy ? *heavy : group.Take(ChooseSize(group));
+    Pass slice = group.Slice(pass_, assignment.subtree);
     combiner_->AdaptForChild(slice);
     slice.delegation = DelegationTo(*child);
     slice.shared_digests = pass_.shared_digests;
-    const auto flight = flights_.insert(
-        flights_.end(), {child, *index, share, slice.range.ClientAt(0),
-                         CancelSource(stop_.token(), absl::Now() + setup_.faults.range_timeout)});
-    if (!setup_.in_process) flight->trace.emplace(pass_, slice);
-    blocks_in_flight_[child.get()] += group.CountBlocksIn(share.subtree);
+    const auto range = running_.insert(
+        running_.end(),
+        {child, *index, assignment, slice.range.ClientAt(0),
+         CancelSource(stop_.token(), absl::Now() + settings_.faults.range_timeout)});
+    if (!settings_.in_process) range->trace.emplace(pass_, slice);
+    running_blocks_[child.get()] += group.CountBlocksIn(assignment.subtree);
     child->runner()
-        .Run(std::move(slice), flight->stop.token())
-        .OnReady(OnStrand([this, flight](absl::StatusOr<PassResult> result) {
-          Land(*flight, std::move(result));
-          flights_.erase(flight);
+        .Run(std::move(slice), range->stop.token())
+        .OnReady(OnStrand([this, range](absl::StatusOr<PassResult> result) {
+          OnRangeDone(*range, std::move(result));
+          running_.erase(range);
         }));
     return true;
   }
 
-  void Land(Flight& flight, absl::StatusOr<PassResult> result) {
-    ClientGroup& group = groups_[flight.group];
-    blocks_in_flight_[flight.child.get()] -= group.CountBlocksIn(flight.share.subtree);
-    if (flight.trace) flight.trace->End(flight.child->name(), result.status());
+  void OnRangeDone(RunningRange& range, absl::StatusOr<PassResult> result) {
+    ClientGroup& group = groups_[range.group];
+    running_blocks_[range.child.get()] -= group.CountBlocksIn(range.assignment.subtree);
+    if (range.trace) range.trace->End(range.child->name(), result.status());
+    // A refusal is no progress. Otherwise a coordinator that always refuses would be waited for
+    // without end.
     if (!IsRefusal(result.status())) stall_.Reset();
-    if (result.ok()) return Accept(flight, *std::move(result));
-    if (stop_.token().cancelled() || flight.first_client > last_client_) return;
-    if (setup_.in_process || IsOwnFailure(result.status())) return Finish(result.status());
-    ShouldStartOver(flight) ? StartOver() : Retry(flight, result.status());
+    if (result.ok()) return Accept(range, *std::move(result));
+    if (stop_.token().cancelled() || range.first_client > last_client_) return;
+    if (settings_.in_process || IsOwnFailure(result.status())) return Finish(result.status());
+    if (ShouldStartOver(range)) return StartOver();
+    Retry(range, result.status());
   }
 
   // A coordinator that fails a range may have lost only one of its holders. To count it as lost
   // would leave out the clients of all the others, so the clients are located and grouped anew.
-  bool ShouldStartOver(const Flight& failed) const {
+  bool ShouldStartOver(const RunningRange& failed) const {
     return MaySkipClients() && references_ && failed.child->profile().coordinator != 0 &&
-           CountHolders(groups_[failed.group]) <= 1 && attempt_ < setup_.faults.max_tries;
+           CountHolders(groups_[failed.group]) <= 1 && attempt_ < settings_.faults.max_tries;
   }
 
   void StartOver() {
-    const auto next = std::make_shared<ComposedPass>(roster_, pass_, cancel_, attempt_ + 1);
+    const auto next = std::make_shared<ComposedPass>(pool_, pass_, cancel_, attempt_ + 1);
     Stop();
     next->Start().OnReady(
         [promise = std::move(promise_)](absl::StatusOr<PassResult> result) mutable {
@@ -407,47 +463,47 @@ class ComposedPass : public std::enable_shared_from_this<ComposedPass> {
         });
   }
 
-  void Accept(const Flight& flight, PassResult result) {
-    Child& child = *flight.child;
-    // A worker that is stopping still finishes ranges, but is not back for that.
+  void Accept(const RunningRange& range, PassResult result) {
+    Child& child = *range.child;
+    // A worker that is stopping still finishes its ranges, but must not be given new ones.
     if (!IsHandedBack(child.failure())) child.ReportSuccess(result);
-    if (!setup_.in_process) {
+    if (!settings_.in_process) {
       // Since its last probe, the worker may have been replaced by one of another class.
       if (result.report.numerics != view_.numerics()) {
-        return groups_[flight.group].PutBack(flight.share);
+        return groups_[range.group].PutBack(range.assignment);
       }
       NameWorkerInErrors(result, child);
     }
     aggregated_ += result.report.aggregated;
-    inputs_.Merge(result.report.inputs, setup_.in_process ? "" : child.name());
-    combiner_->Add(flight.group, flight.share.subtree, std::move(result));
+    inputs_.Merge(result.report.inputs, settings_.in_process ? "" : child.name());
+    combiner_->Add(range.group, range.assignment.subtree, std::move(result));
   }
 
-  void Retry(Flight& flight, const absl::Status& failure) {
-    flight.child->ReportFailure(failure);
-    view_.Forget(*flight.child);
+  void Retry(RunningRange& range, const absl::Status& failure) {
+    range.child->ReportFailure(failure);
+    view_.Forget(*range.child);
     // It may come back with other data, so the copies are compared once more at the end.
     inputs_.Merge(std::exchange(copies_, {}));
     if (!IsHandedBack(failure) && !IsRefusal(failure)) {
       lost_worker_ = true;
-      ++flight.share.tries;
+      ++range.assignment.tries;
     }
-    if (flight.share.tries >= setup_.faults.max_tries) {
-      return Finish(Error(kAborted, "gave up on the range from client ", flight.first_client,
-                          " after losing ", flight.share.tries, " workers that ran it. ",
+    if (range.assignment.tries >= settings_.faults.max_tries) {
+      return Finish(Error(kAborted, "gave up on the range from client ", range.first_client,
+                          " after losing ", range.assignment.tries, " workers that ran it. ",
                           view_.DescribeAbsent()));
     }
     counters.ranges_retried.Add();
-    if (flight.share.tries > 1) DoubtIdleChildren();
-    groups_[flight.group].PutBack(flight.share);
+    if (range.assignment.tries > 1) ProbeIdleChildren();
+    groups_[range.group].PutBack(range.assignment);
   }
 
   // Workers often go together, as when a pool is scaled down. Those that went while they were idle
   // must not use up a range's tries.
-  void DoubtIdleChildren() {
+  void ProbeIdleChildren() {
     for (const auto& child : children()) {
-      if (blocks_in_flight_[child.get()] > 0) continue;
-      child->Doubt();
+      if (running_blocks_[child.get()] > 0) continue;
+      child->RequireProbe();
       view_.Forget(*child);
     }
   }
@@ -458,7 +514,7 @@ class ComposedPass : public std::enable_shared_from_this<ComposedPass> {
           Error(kAborted, "no worker has the data of any client. ", view_.DescribeUnusable()));
     }
     if (skipped_ > 0)
-      setup_.faults.on_missing_clients({pass_.range.count - skipped_, pass_.range.count});
+      settings_.faults.on_missing_clients({pass_.range.count - skipped_, pass_.range.count});
     FinishWith(combiner_->TakeResults());
   }
 
@@ -470,8 +526,8 @@ class ComposedPass : public std::enable_shared_from_this<ComposedPass> {
   }
 
   void FinishWith(std::vector<SinkResult> sinks) {
-    if (setup_.observer) setup_.observer->OnAggregateAtWorkers(aggregated_);
-    const int64_t id = setup_.in_process ? 0 : roster_->id();
+    if (settings_.observer) settings_.observer->OnAggregateAtWorkers(aggregated_);
+    const int64_t id = settings_.in_process ? 0 : pool_->id();
     Finish(PassResult{std::move(sinks), CountThreads(),
                       RangeReport{view_.numerics(), id, aggregated_, std::move(inputs_)}});
   }
@@ -494,9 +550,9 @@ class ComposedPass : public std::enable_shared_from_this<ComposedPass> {
     pass_ = {};
   }
 
-  const std::shared_ptr<Roster> roster_;
-  const Composition& setup_;
-  const std::shared_ptr<Strand> strand_;
+  const std::shared_ptr<PoolState> pool_;
+  const PoolSettings& settings_;
+  const asio::strand<ComputePool> strand_;
   Pass pass_;
   const int attempt_;
   const CancelToken cancel_;
@@ -507,23 +563,23 @@ class ComposedPass : public std::enable_shared_from_this<ComposedPass> {
 
   PoolView view_;
   const absl::Time started_ = absl::Now();
-  Timer tick_;
+  Timer tick_;  // Refreshes the view while a worker is absent.
   bool ticking_ = false;
   StallClock stall_;
-  bool inquiring_ = false;
+  bool querying_ = false;  // Whether a query to all the children is under way.
 
-  std::optional<Value> references_;
-  bool may_locate_ = true;
-  InputVersions copies_;  // Of the references that several workers hold.
-  InputVersions inputs_;  // Of what is to be compared at the end.
+  std::optional<Value> references_;  // See FindDataReferences.
+  bool may_locate_ = true;  // False from one attempt to locate the data until the next tick.
+  InputVersions copies_;    // Of the references that several workers hold.
+  InputVersions inputs_;    // Of what is to be compared at the end.
 
   std::vector<ClientGroup> groups_;
   std::optional<RangeCombiner> combiner_;  // Set once the groups are.
-  bool dealing_ = false;
-  std::list<Flight> flights_;
-  absl::flat_hash_map<const Child*, int64_t> blocks_in_flight_;
-  int64_t last_client_ = SinkResult::kNoClient;
-  int64_t skipped_ = 0;
+  bool dispatching_ = false;
+  std::list<RunningRange> running_;
+  absl::flat_hash_map<const Child*, int64_t> running_blocks_;
+  int64_t last_client_ = SinkResult::kNoClient;  // See LastClientThatMatters.
+  int64_t skipped_ = 0;                          // Clients that were left out.
   bool lost_worker_ = false;
   TrafficObserver::Size aggregated_;
 };
@@ -536,9 +592,9 @@ Pending<PassResult> ComposedPass::Start() {
 
 }  // namespace
 
-Pending<PassResult> RunComposedPass(std::shared_ptr<Roster> roster, Pass pass,
+Pending<PassResult> RunComposedPass(std::shared_ptr<PoolState> pool, Pass pass,
                                     const CancelToken& cancel) {
-  return std::make_shared<ComposedPass>(std::move(roster), std::move(pass), cancel, /*attempt=*/1)
+  return std::make_shared<ComposedPass>(std::move(pool), std::move(pass), cancel, /*attempt=*/1)
       ->Start();
 }
 

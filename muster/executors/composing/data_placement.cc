@@ -5,31 +5,16 @@
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
-#include "muster/executors/eager/builtins.h"
 
 namespace muster::internal {
 namespace {
 
-bool Holds(const Survey& survey, const std::string& numerics, int64_t offset) {
-  const auto workers = survey.by_numerics.find(numerics);
-  return workers != survey.by_numerics.end() && workers->second.copies[offset] > 0;
+bool Holds(const WorkerInfo& info, const std::string& numerics, int64_t offset) {
+  const auto workers = info.by_numerics.find(numerics);
+  return workers != info.by_numerics.end() && workers->second.copies[offset] > 0;
 }
 
 }  // namespace
-
-std::optional<Value> FindDataReferences(const Pass& pass) {
-  std::vector<Value> each;
-  for (int64_t offset = 0; offset < pass.range.count; ++offset) {
-    std::vector<Value> references;
-    for (const Step& step : pass.steps) {
-      if (step.kind == Step::Kind::kGiven) CollectData(step.members()[offset], references);
-    }
-    if (references.empty()) continue;
-    each.resize(pass.range.count);
-    each[offset] = Value::Tuple(std::move(references));
-  }
-  return each.empty() ? std::nullopt : std::optional(Value::Tuple(std::move(each)));
-}
 
 std::vector<ClientGroup> GroupByHolders(const ClientRange& range, const Answers& answers,
                                         const std::string& numerics) {
@@ -38,7 +23,7 @@ std::vector<ClientGroup> GroupByHolders(const ClientRange& range, const Answers&
   for (int64_t offset = 0; offset < range.count; ++offset) {
     Children holders;
     for (const Answer& answer : answers) {
-      if (Holds(answer.survey, numerics, offset)) holders.push_back(answer.child);
+      if (Holds(answer.info, numerics, offset)) holders.push_back(answer.child);
     }
     const auto [entry, added] = index_of.emplace(holders, found.size());
     if (added) found.push_back({std::move(holders), {}});
@@ -54,12 +39,12 @@ std::vector<ClientGroup> GroupByHolders(const ClientRange& range, const Answers&
   return groups;
 }
 
-std::vector<Value> FindReplicated(const Value& references, const Survey& survey) {
+std::vector<Value> FindReplicated(const Value& references, const WorkerInfo& info) {
   std::vector<Value> replicated;
   absl::flat_hash_set<Digest> seen;  // Clients may share a reference.
   for (size_t offset = 0; offset < references.elements().size(); ++offset) {
     int copies = 0;
-    for (const auto& [numerics, workers] : survey.by_numerics) copies += workers.copies[offset];
+    for (const auto& [numerics, workers] : info.by_numerics) copies += workers.copies[offset];
     if (copies < 2) continue;
     for (const Value& reference : references[offset].elements()) {
       if (seen.insert(reference.computation().digest()).second) replicated.push_back(reference);
@@ -68,14 +53,16 @@ std::vector<Value> FindReplicated(const Value& references, const Survey& survey)
   return replicated;
 }
 
-std::optional<StrandedClient> FindStrandedClient(int64_t num_clients, const Answers& answers,
-                                                 const std::string& numerics) {
+std::optional<IncompatibleClient> FindIncompatibleClient(int64_t num_clients,
+                                                         const Answers& answers,
+                                                         const std::string& numerics) {
   for (int64_t offset = 0; offset < num_clients; ++offset) {
-    const auto holds = [&](const Answer& answer) { return Holds(answer.survey, numerics, offset); };
+    const auto holds = [&](const Answer& answer) { return Holds(answer.info, numerics, offset); };
     if (std::ranges::any_of(answers, holds)) continue;
     for (const Answer& answer : answers) {
-      for (const auto& [other, workers] : answer.survey.by_numerics) {
-        if (workers.copies[offset] > 0) return StrandedClient{offset, answer.child->name(), other};
+      for (const auto& [other, workers] : answer.info.by_numerics) {
+        if (workers.copies[offset] > 0)
+          return IncompatibleClient{offset, answer.child->name(), other};
       }
     }
   }

@@ -7,11 +7,9 @@
 #include "absl/container/flat_hash_map.h"
 #include "muster/base/status.h"
 #include "muster/base/support/system/clocks.h"
-#include "muster/executors/eager/builtins.h"
 #include "muster/executors/internal/calls.h"
 #include "muster/executors/passes/pass_codec.h"
-#include "muster/executors/passes/pass_trace.h"
-#include "muster/executors/passes/pool_codec.h"
+#include "muster/executors/passes/query_codec.h"
 #include "muster/executors/support/pool_errors.h"
 
 namespace muster::internal {
@@ -23,8 +21,9 @@ absl::Status CaughtHere() {
   return absl::IsResourceExhausted(status) ? OwnFailure(status) : status;
 }
 
-// The sessions of a coordinator share its runners. With a weaker hash, one driver could craft a
-// value that is then taken for another's. It is slower, so a pass's ranges share the work.
+// The sessions of a coordinator share its runners, so with a weak hash one driver could craft a
+// value that is then taken for another's. SHA-256 is slow, so it is computed once for all the
+// ranges of a pass.
 std::vector<Digest> DigestsOf(const std::vector<Value>& shared, const Pass& pass) {
   SharedDigests own;
   SharedDigests& known = pass.shared_digests ? *pass.shared_digests : own;
@@ -37,23 +36,13 @@ std::vector<Digest> DigestsOf(const std::vector<Value>& shared, const Pass& pass
   return known.digests;
 }
 
-absl::StatusOr<PassResult> DecodeReply(Value reply, Timeline* timeline,
-                                       const std::vector<Sink::Kind>& sinks, int64_t num_clients) {
-  MUSTER_ASSIGN_OR_RETURN(reply, DetachTimeline(std::move(reply), timeline));
-  MUSTER_ASSIGN_OR_RETURN(std::vector<Value> parts, Unpack(std::move(reply), 2, kPassUri));
-  MUSTER_ASSIGN_OR_RETURN(PassResult result,
-                          DecodePassResult(std::move(parts[0]), sinks, num_clients));
-  MUSTER_ASSIGN_OR_RETURN(result.report, DecodeReport(parts[1]));
-  return result;
-}
-
 class ExecutorRunner final : public PassRunner,
                              public std::enable_shared_from_this<ExecutorRunner> {
  public:
   explicit ExecutorRunner(std::shared_ptr<Executor> executor) : executor_(std::move(executor)) {}
 
   Pending<PassResult> Run(Pass pass, const CancelToken& cancel) override try {
-    for (Step& step : pass.steps) step.key = index_.ForWorker(step.key);
+    for (ClientStep& step : pass.steps) step.key = index_.ForWorker(step.key);
     for (Sink& sink : pass.sinks) sink.key = index_.ForWorker(sink.key);
     std::vector<Sink::Kind> sinks;
     for (const Sink& sink : pass.sinks) sinks.push_back(sink.kind);
@@ -64,21 +53,22 @@ class ExecutorRunner final : public PassRunner,
                   timeline = pass.timeline,
                   promise = std::move(promise)](absl::StatusOr<Value> reply) mutable {
           if (!reply.ok()) return promise.Set(self->Failed(reply.status()));
-          promise.Set(DecodeReply(*std::move(reply), timeline.get(), sinks, count));
+          promise.Set(DecodePassResult(*std::move(reply), sinks, count, timeline.get()));
         });
     return pending;
   } catch (...) {
     return CaughtHere();
   }
 
-  Pending<Survey> Ask(Inquiry inquiry, const CancelToken& cancel) override try {
-    Promise<Survey> promise;
-    Pending<Survey> pending = promise.pending();
-    CallThrough(*executor_, IntrinsicValue(kSurveyUri), Value::AtAllClients(EncodeInquiry(inquiry)),
-                {}, cancel)
-        .OnReady([self = shared_from_this(), members = inquiry.locate.elements().size(),
+  Pending<WorkerInfo> Ask(WorkerQuery query, const CancelToken& cancel) override try {
+    Promise<WorkerInfo> promise;
+    Pending<WorkerInfo> pending = promise.pending();
+    CallThrough(*executor_, IntrinsicValue(kQueryUri), Value::AtAllClients(EncodeQuery(query)), {},
+                cancel)
+        .OnReady([self = shared_from_this(), members = query.locate.elements().size(),
                   promise = std::move(promise)](const absl::StatusOr<Value>& reply) mutable {
-          promise.Set(reply.ok() ? DecodeSurvey(*reply, members) : self->Failed(reply.status()));
+          promise.Set(reply.ok() ? DecodeWorkerInfo(*reply, members)
+                                 : self->Failed(reply.status()));
         });
     return pending;
   } catch (...) {
@@ -106,16 +96,15 @@ class ExecutorRunner final : public PassRunner,
     for (size_t i = 0; i < digests.size(); ++i) {
       shared.push_back(SendOnce(std::move(encoded.shared[i]), digests[i]));
     }
-    Handle parts = executor_->CreateTuple({Send(std::move(encoded.outline)),
-                                           executor_->CreateTuple(std::move(shared)),
-                                           Send(std::move(encoded.own))});
-    Handle argument =
-        executor_->CreateTuple({std::move(parts), Send(EncodeDelegation(pass.delegation))});
+    Handle argument = executor_->CreateTuple(
+        {executor_->CreateTuple(std::move(shared)), Send(std::move(encoded.own))});
     return executor_->CreateCall(executor_->CreateValue(IntrinsicValue(kPassUri)),
                                  std::move(argument));
   }
 
-  // The ranges of one pass have the same keys.
+  // Counts the passes, and drops what has not been used for some. All the ranges of a pass have the
+  // same keys, so another key means another pass. Handles are destroyed outside the lock, since
+  // that runs the executor's code.
   void NotePass(const RandomKey& key) {
     std::vector<Handle> dropped;
     const std::lock_guard lock(mutex_);
@@ -129,6 +118,7 @@ class ExecutorRunner final : public PassRunner,
   }
 
   Handle SendOnce(Value value, const Digest& digest) {
+    // Functions come back round after round. Other values are mostly one round's large model.
     const uint64_t lifetime = value.is_computation() ? 32 : 2;
     std::unique_lock lock(mutex_);
     if (const auto found = sent_.find(digest); found != sent_.end()) {

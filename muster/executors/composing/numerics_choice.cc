@@ -8,27 +8,28 @@
 
 namespace muster::internal {
 
-std::optional<std::string> ChooseNumerics(Roster& roster, const PoolView& view,
+std::optional<std::string> ChooseNumerics(PoolState& pool, const PoolView& view,
                                           absl::Duration waited) {
-  if (std::string kept = roster.numerics(); !kept.empty()) return kept;
+  if (std::string kept = pool.numerics(); !kept.empty()) return kept;
 
   const std::vector<std::string> classes = view.Classes();
   if (std::ranges::count(classes, NumericsClass()) > 0) {
-    roster.KeepTo(NumericsClass());
-    return roster.numerics();
+    pool.SetNumericsOnce(NumericsClass());
+    return pool.numerics();
   }
 
-  // Patience may be hours, which suits a pool with no worker but not one that could start.
-  const absl::Duration longest = std::min(roster.composition().faults.patience, Child::kAnswerTime);
+  // Patience may be set to hours, for a pool that has no worker at all. This pool has one, and
+  // could start, so it waits for the others no longer than a probe takes.
+  const absl::Duration longest = std::min(pool.settings().faults.patience, Child::kAnswerTime);
   if (classes.empty() || view.AwaitsAnswers()) return std::nullopt;
   if (view.HasAbsentWorkers() && waited < longest) return std::nullopt;
 
   const std::string& chosen = *std::ranges::min_element(classes, IsPreferredNumerics);
-  if (roster.KeepTo(chosen)) {
+  if (pool.SetNumericsOnce(chosen)) {
     LogInfo("the run keeps to the numerics class ", chosen, ", since no worker that answers has ",
             NumericsClass(), ", the class of this process");
   }
-  return roster.numerics();
+  return pool.numerics();
 }
 
 }  // namespace muster::internal

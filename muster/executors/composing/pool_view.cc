@@ -15,7 +15,7 @@ namespace {
 // Each child for which `reason` gives a text, with that text.
 std::string ListReasons(const Children& children,
                         absl::FunctionRef<std::string(const Child&)> reason) {
-  constexpr size_t kLongest = 1500;
+  constexpr size_t kLongest = 1500;  // A large pool must not make the message unreadable.
   std::string text;
   int unnamed = 0;
   for (const auto& child : children) {
@@ -30,13 +30,13 @@ std::string ListReasons(const Children& children,
   return unnamed == 0 ? text : Concat(text, "; and ", unnamed, " more, which the log names");
 }
 
-bool LacksWorkers(const Survey& survey) { return !survey.absent.empty() || survey.awaits_answer; }
+bool LacksWorkers(const WorkerInfo& info) { return !info.absent.empty() || info.awaits_answer; }
 
 }  // namespace
 
-Survey MergeAnswers(const Answers& answers) {
-  Survey all;
-  for (const Answer& answer : answers) all.Merge(answer.survey, answer.child->name());
+WorkerInfo MergeAnswers(const Answers& answers) {
+  WorkerInfo all;
+  for (const Answer& answer : answers) all.Merge(answer.info, answer.child->name());
   return all;
 }
 
@@ -49,21 +49,21 @@ std::string DescribeOtherNumerics(std::string_view found, std::string_view wante
 }
 
 void PoolView::Refresh() {
-  children_ = roster_->Refresh();
+  children_ = pool_->Refresh();
   for (auto& [child, coordinator] : coordinators_) {
-    const std::optional<Survey>& survey = coordinator.survey;
-    coordinator.due |= survey && (LacksWorkers(*survey) || ThreadsOf(*child) == 0);
+    const std::optional<WorkerInfo>& info = coordinator.info;
+    coordinator.due |= info && (LacksWorkers(*info) || ThreadsOf(*child) == 0);
   }
 }
 
 bool PoolView::IsOnRoute(const Child::Profile& profile) const {
-  return profile.coordinator == roster_->id() ||
+  return profile.coordinator == pool_->id() ||
          (profile.coordinator != 0 && std::ranges::count(route_.excluded, profile.coordinator) > 0);
 }
 
 Route PoolView::RouteTo(const Child& child) const {
   Route route{route_.excluded, route_.depth + 1};
-  route.excluded.push_back(roster_->id());
+  route.excluded.push_back(pool_->id());
   const int64_t target = child.profile().coordinator;
   if (target == 0) return route;
   for (const auto& other : children_) {
@@ -76,9 +76,9 @@ Route PoolView::RouteTo(const Child& child) const {
   return route;
 }
 
-Pending<Answers> PoolView::Ask(const Children& children, const Inquiry& inquiry,
+Pending<Answers> PoolView::Ask(const Children& children, const WorkerQuery& query,
                                const CancelToken& cancel) const {
-  // The last reply to let go of it delivers them all.
+  // Each child's callback owns this, so it is destroyed, and gives its result, after the last one.
   struct Gathering {
     ~Gathering() {
       std::erase_if(answers, [](const Answer& answer) { return !answer.child; });
@@ -90,13 +90,13 @@ Pending<Answers> PoolView::Ask(const Children& children, const Inquiry& inquiry,
   const auto gathering = std::make_shared<Gathering>();
   gathering->answers.resize(children.size());
   // Identifying data may mean reading all of it, so an answer may take as long as a range.
-  const CancelSource timed(cancel, absl::Now() + roster_->composition().faults.range_timeout);
+  const CancelSource timed(cancel, absl::Now() + pool_->settings().faults.range_timeout);
   for (size_t i = 0; i < children.size(); ++i) {
     const std::shared_ptr<Child>& child = children[i];
     child->runner()
-        .Ask({RouteTo(*child), inquiry.locate, inquiry.identify}, timed.token())
-        .OnReady([gathering, i, child, cancel](absl::StatusOr<Survey> reply) {
-          if (IsOwnFailure(reply.status())) reply = Survey{.failure = reply.status()};
+        .Ask({RouteTo(*child), query.locate, query.identify}, timed.token())
+        .OnReady([gathering, i, child, cancel](absl::StatusOr<WorkerInfo> reply) {
+          if (IsOwnFailure(reply.status())) reply = WorkerInfo{.failure = reply.status()};
           if (reply.ok()) {
             gathering->answers[i] = {child, *std::move(reply)};
           } else if (!cancel.cancelled()) {
@@ -116,7 +116,7 @@ Children PoolView::Reachable() const {
   return reachable;
 }
 
-bool PoolView::HasReturned(const Answers& answers) const {
+bool PoolView::HasNewlyReachable(const Answers& answers) const {
   absl::flat_hash_set<const Child*> answered;
   for (const Answer& answer : answers) answered.insert(answer.child.get());
   return std::ranges::any_of(Reachable(),
@@ -129,7 +129,8 @@ Children PoolView::TakeDueCoordinators() {
     const Child::Profile profile = child->profile();
     if (profile.threads == 0 || profile.coordinator == 0 || IsOnRoute(profile)) continue;
     Coordinator& coordinator = coordinators_.try_emplace(child.get(), child).first->second;
-    if (coordinator.asking || !std::exchange(coordinator.due, false)) continue;
+    if (coordinator.asking || !coordinator.due) continue;
+    coordinator.due = false;
     coordinator.asking = true;
     due.push_back(child);
   }
@@ -137,30 +138,30 @@ Children PoolView::TakeDueCoordinators() {
 }
 
 void PoolView::Record(const Answer& answer) {
-  coordinators_[answer.child.get()] = {answer.child, answer.survey, /*due=*/false};
+  coordinators_[answer.child.get()] = {answer.child, answer.info, /*due=*/false};
 }
 
-const Survey* PoolView::FindSurvey(const Child& child) const {
+const WorkerInfo* PoolView::FindInfo(const Child& child) const {
   const auto found = coordinators_.find(&child);
-  return found != coordinators_.end() && found->second.survey ? &*found->second.survey : nullptr;
+  return found != coordinators_.end() && found->second.info ? &*found->second.info : nullptr;
 }
 
 int64_t PoolView::ThreadsOf(const Child& child) const {
   const Child::Profile profile = child.profile();
-  if (roster_->composition().in_process) return profile.threads;
+  if (pool_->settings().in_process) return profile.threads;
   if (profile.coordinator == 0) return profile.numerics == numerics_ ? profile.threads : 0;
-  const Survey* const survey = FindSurvey(child);
-  if (profile.threads == 0 || survey == nullptr || IsOnRoute(profile)) return 0;
-  const auto workers = survey->by_numerics.find(numerics_);
-  return workers != survey->by_numerics.end() ? workers->second.threads : 0;
+  const WorkerInfo* const info = FindInfo(child);
+  if (profile.threads == 0 || info == nullptr || IsOnRoute(profile)) return 0;
+  const auto workers = info->by_numerics.find(numerics_);
+  return workers != info->by_numerics.end() ? workers->second.threads : 0;
 }
 
 bool PoolView::AwaitsAnswer(const Child& child) const {
   if (child.is_new()) return true;
   const Child::Profile profile = child.profile();
   if (profile.threads == 0 || profile.coordinator == 0 || IsOnRoute(profile)) return false;
-  const Survey* const survey = FindSurvey(child);
-  return survey == nullptr || survey->awaits_answer;
+  const WorkerInfo* const info = FindInfo(child);
+  return info == nullptr || info->awaits_answer;
 }
 
 bool PoolView::MayServe(const Child& child) const {
@@ -174,8 +175,8 @@ std::vector<std::string> PoolView::Classes() const {
     if (profile.threads == 0) continue;
     if (profile.coordinator == 0) {
       classes.push_back(profile.numerics);
-    } else if (const Survey* const survey = FindSurvey(*child)) {
-      for (const auto& [numerics, workers] : survey->by_numerics) classes.push_back(numerics);
+    } else if (const WorkerInfo* const info = FindInfo(*child)) {
+      for (const auto& [numerics, workers] : info->by_numerics) classes.push_back(numerics);
     }
   }
   return classes;
@@ -187,8 +188,8 @@ bool PoolView::AwaitsAnswers() const {
 
 bool PoolView::HasAbsentWorkers() const {
   return std::ranges::any_of(children_, [&](const auto& child) {
-    const Survey* const survey = FindSurvey(*child);
-    return !child->is_well() || (survey != nullptr && LacksWorkers(*survey));
+    const WorkerInfo* const info = FindInfo(*child);
+    return !child->is_healthy() || (info != nullptr && LacksWorkers(*info));
   });
 }
 
@@ -197,26 +198,26 @@ std::string PoolView::WhyAbsent(const Child& child) const {
     return failure.message().empty() ? failure.ToString() : std::string(failure.message());
   }
   if (child.is_new()) return "no answer yet";
-  const Survey* const survey = FindSurvey(child);
-  if (survey == nullptr || survey->absent.empty()) return "";
-  return Concat("its pool lacks (", survey->absent, ")");
+  const WorkerInfo* const info = FindInfo(child);
+  if (info == nullptr || info->absent.empty()) return "";
+  return Concat("its pool lacks (", info->absent, ")");
 }
 
 std::string PoolView::WhyUnused(const Child& child) const {
   const Child::Profile profile = child.profile();
-  if (profile.threads == 0 || roster_->composition().in_process) return "";
-  if (profile.coordinator == roster_->id()) return "it is this coordinator itself";
+  if (profile.threads == 0 || pool_->settings().in_process) return "";
+  if (profile.coordinator == pool_->id()) return "it is this coordinator itself";
   if (IsOnRoute(profile)) return "it is a coordinator that a pool above this one already uses";
   if (profile.coordinator == 0) {
     if (numerics_.empty() || profile.numerics == numerics_) return "";
     return Concat("it has ", DescribeOtherNumerics(profile.numerics, numerics_));
   }
-  const Survey* const survey = FindSurvey(child);
-  if (survey == nullptr || survey->awaits_answer || ThreadsOf(child) > 0) return "";
-  if (survey->by_numerics.empty()) return "it is a coordinator without workers";
+  const WorkerInfo* const info = FindInfo(child);
+  if (info == nullptr || info->awaits_answer || ThreadsOf(child) > 0) return "";
+  if (info->by_numerics.empty()) return "it is a coordinator without workers";
   if (numerics_.empty()) return "";
   return Concat("its workers have ",
-                DescribeOtherNumerics(survey->by_numerics.begin()->first, numerics_));
+                DescribeOtherNumerics(info->by_numerics.begin()->first, numerics_));
 }
 
 std::string PoolView::DescribeAbsent() const {

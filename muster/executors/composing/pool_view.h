@@ -5,29 +5,29 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "muster/executors/composing/roster.h"
+#include "muster/executors/composing/pool_state.h"
 
 namespace muster::internal {
 
 struct Answer {
   std::shared_ptr<Child> child;
-  Survey survey;
+  WorkerInfo info;
 };
 using Answers = std::vector<Answer>;  // In the order of the children.
 
-Survey MergeAnswers(const Answers& answers);
+WorkerInfo MergeAnswers(const Answers& answers);
 
 // A pool's children as one request sees them: which of them it may use, and with how many threads.
 // That depends on the request's route and numerics class, and on what coordinators say of their own
 // workers. Not safe on several threads.
 class PoolView {
  public:
-  PoolView(std::shared_ptr<Roster> roster, Route route)
-      : roster_(std::move(roster)), route_(std::move(route)) {}
+  PoolView(std::shared_ptr<PoolState> pool, Route route)
+      : pool_(std::move(pool)), route_(std::move(route)) {}
 
   const Children& children() const { return children_; }
 
-  // Takes the roster's children anew. Coordinators that lacked workers become due for a survey.
+  // Takes the pool's children anew. Coordinators that lacked workers become due for a query.
   void Refresh();
 
   // Only workers of this class can be used. Until it is set, none can.
@@ -37,15 +37,15 @@ class PoolView {
   // The route of a request that goes on to this child.
   Route RouteTo(const Child& child) const;
 
-  // The children that are well and are not on the route.
+  // The children that are healthy and are not on the route.
   Children Reachable() const;
 
   // A child that cannot answer is reported as failed, and left out.
-  Pending<Answers> Ask(const Children& children, const Inquiry& inquiry,
+  Pending<Answers> Ask(const Children& children, const WorkerQuery& query,
                        const CancelToken& cancel) const;
 
   // Whether a child has become reachable since all were asked for these answers.
-  bool HasReturned(const Answers& answers) const;
+  bool HasNewlyReachable(const Answers& answers) const;
 
   // The coordinators that should be asked for their workers. Each counts as being asked until its
   // answer is recorded or it is forgotten.
@@ -65,32 +65,32 @@ class PoolView {
   // Whether some worker has neither answered nor failed. Its probe has a time limit.
   bool AwaitsAnswers() const;
 
-  // Whether some worker is not well, here or behind a coordinator.
+  // Whether some worker is not healthy, here or behind a coordinator.
   bool HasAbsentWorkers() const;
 
-  // For messages: each worker that is not well, with its error. DescribeUnusable adds those that
-  // are well and cannot be used, with the reason.
+  // For messages: each worker that is not healthy, with its error. DescribeUnusable adds those that
+  // are healthy and cannot be used, with the reason.
   std::string DescribeAbsent() const;
   std::string DescribeUnusable() const;
 
-  // Logs why each child that is well gets no work, if it gets none.
+  // Logs why each child that is healthy gets no work, if it gets none.
   void LogUnused() const;
 
  private:
   struct Coordinator {
     std::shared_ptr<Child> child;  // Keeps its address from being used again.
-    std::optional<Survey> survey;
+    std::optional<WorkerInfo> info;
     bool due = true;
     bool asking = false;
   };
 
   bool IsOnRoute(const Child::Profile& profile) const;
-  const Survey* FindSurvey(const Child& child) const;
+  const WorkerInfo* FindInfo(const Child& child) const;
   bool AwaitsAnswer(const Child& child) const;
   std::string WhyAbsent(const Child& child) const;
   std::string WhyUnused(const Child& child) const;
 
-  const std::shared_ptr<Roster> roster_;
+  const std::shared_ptr<PoolState> pool_;
   const Route route_;
   Children children_;
   std::string numerics_;

@@ -14,7 +14,7 @@ RangeCombiner::RangeCombiner(const Pass& pass, const std::vector<ClientGroup>& g
     Fold& fold = folds_.emplace_back(pass.range.count);
     if (sink.kind == Sink::Kind::kOrdered) {
       folds_in_order_ = true;
-      fold.state = sink.zero();
+      fold.ordered.SetState(sink.zero());
     } else if (sink.kind == Sink::Kind::kTree) {
       for (const ClientGroup& group : groups) fold.trees.emplace_back(group.range());
       fold.trees.emplace_back(std::ssize(groups));
@@ -24,6 +24,7 @@ RangeCombiner::RangeCombiner(const Pass& pass, const std::vector<ClientGroup>& g
 
 void RangeCombiner::AdaptForChild(Pass& slice) const {
   slice.kept_bytes -= std::min(slice.kept_bytes, kept_bytes_);
+  // A child lacks the state of the clients before its range, so it sends its members up instead.
   for (Sink& sink : slice.sinks) {
     if (sink.kind == Sink::Kind::kOrdered) sink = {Sink::Kind::kForward, sink.step, {}, sink.key};
   }
@@ -49,8 +50,8 @@ void RangeCombiner::Skip(size_t group, const Subtree& subtree) {
     if (pass_.sinks[sink].kind == Sink::Kind::kTree) {
       AddPartial(sink, group, subtree, std::nullopt);
     } else if (pass_.sinks[sink].kind == Sink::Kind::kOrdered) {
-      for (const int64_t offset : offsets) Park(sink, offset, std::nullopt);
-      FoldParked(sink);
+      for (const int64_t offset : offsets) Buffer(sink, offset, std::nullopt);
+      FoldBuffered(sink);
     } else {
       Fail(sink, client,
            Error(absl::StatusCode::kAborted, "no worker has the data of client ", client,
@@ -65,6 +66,7 @@ void RangeCombiner::AddPartial(size_t sink, size_t tree, const Subtree& subtree,
   MergeTree& merging = folds_[sink].trees[tree];
   std::optional<MergeTree::Merge> merge = merging.Add(subtree, std::move(partial));
   if (!merge) {
+    // A group's finished sum becomes a leaf of the tree over the groups.
     if (tree < groups_.size() && merging.finished()) {
       AddPartial(sink, groups_.size(), {0, static_cast<int64_t>(tree)}, merging.TakeRoot());
     }
@@ -83,14 +85,15 @@ void RangeCombiner::AddPartial(size_t sink, size_t tree, const Subtree& subtree,
 
 void RangeCombiner::AddMembers(size_t sink, size_t group, const Subtree& subtree, Value members) {
   const Sink::Kind kind = pass_.sinks[sink].kind;
-  if (kind == Sink::Kind::kKeep && (kept_bytes_ += members.MemorySize()) > pass_.kept_bytes) {
+  if (kind == Sink::Kind::kKeep) kept_bytes_ += members.MemorySize();
+  if (kind == Sink::Kind::kKeep && kept_bytes_ > pass_.kept_bytes) {
     Fail(sink, pass_.range.ClientAt(0), absl::ResourceExhaustedError("too much to keep"));
   }
   const std::vector<int64_t> offsets = groups_[group].OffsetsIn(subtree, pass_.range.count);
   std::vector<Value> each = std::move(members).TakeParts();
   if (kind == Sink::Kind::kOrdered) {
-    for (size_t i = 0; i < each.size(); ++i) Park(sink, offsets[i], std::move(each[i]));
-    return FoldParked(sink);
+    for (size_t i = 0; i < each.size(); ++i) Buffer(sink, offsets[i], std::move(each[i]));
+    return FoldBuffered(sink);
   }
   for (size_t i = 0; i < each.size() && !results_[sink].failed(); ++i) {
     absl::Status status = folds_[sink].members.Put(offsets[i], std::move(each[i]));
@@ -98,47 +101,41 @@ void RangeCombiner::AddMembers(size_t sink, size_t group, const Subtree& subtree
   }
 }
 
-// What lies beyond a failure would never be folded, and would crowd out the ranges of other sinks.
-void RangeCombiner::Park(size_t sink, int64_t offset, std::optional<Value> member) {
+// A member behind a failed client would never be folded. If it were buffered, a full buffer would
+// keep the ranges that other sinks still need from starting.
+void RangeCombiner::Buffer(size_t sink, int64_t offset, std::optional<Value> member) {
   if (pass_.range.ClientAt(offset) > results_[sink].failed_client) return;
-  folds_[sink].parked.emplace(offset, std::move(member));
+  folds_[sink].ordered.Add(offset, std::move(member));
 }
 
-void RangeCombiner::FoldParked(size_t sink) {
-  Fold& fold = folds_[sink];
-  while (fold.state && !fold.parked.empty() && fold.parked.begin()->first == fold.next) {
-    std::optional<Value> member = std::move(fold.parked.extract(fold.parked.begin()).mapped());
-    const int64_t client = pass_.range.ClientAt(fold.next++);
-    if (!member) continue;
-    ++calls_;
-    call_(pass_.sinks[sink].accumulate(),
-          TupleOf(*std::exchange(fold.state, std::nullopt), *std::move(member)),
-          pass_.sinks[sink].key.ForClient(client),
-          [this, sink, client](absl::StatusOr<Value> state) {
-            --calls_;
-            if (!state.ok()) return Fail(sink, client, Annotate(state.status(), "client ", client));
-            folds_[sink].state = *std::move(state);
-            FoldParked(sink);
-          });
-  }
+void RangeCombiner::FoldBuffered(size_t sink) {
+  std::optional<OrderedFold::Next> next = folds_[sink].ordered.TakeNext();
+  if (!next) return;
+  const int64_t client = pass_.range.ClientAt(next->offset);
+  ++calls_;
+  call_(pass_.sinks[sink].accumulate(), TupleOf(std::move(next->state), std::move(next->member)),
+        pass_.sinks[sink].key.ForClient(client), [this, sink, client](absl::StatusOr<Value> state) {
+          --calls_;
+          if (!state.ok()) return Fail(sink, client, Annotate(state.status(), "client ", client));
+          folds_[sink].ordered.SetState(*std::move(state));
+          FoldBuffered(sink);
+        });
 }
 
 void RangeCombiner::Fail(size_t sink, int64_t client, absl::Status status) {
   results_[sink].Fail(client, std::move(status));
   folds_[sink].members.Take();
-  std::erase_if(folds_[sink].parked,
-                [&](const auto& entry) { return pass_.range.ClientAt(entry.first) > client; });
+  folds_[sink].ordered.DropAbove(client, pass_.range);
 }
 
-int64_t RangeCombiner::parked() const {
-  size_t most = 0;
-  for (const Fold& fold : folds_) most = std::max(most, fold.parked.size());
-  return static_cast<int64_t>(most);
+int64_t RangeCombiner::buffered() const {
+  int64_t most = 0;
+  for (const Fold& fold : folds_) most = std::max(most, fold.ordered.buffered());
+  return most;
 }
 
 bool RangeCombiner::Awaits(int64_t offset) const {
-  return std::ranges::any_of(folds_,
-                             [&](const Fold& fold) { return fold.state && fold.next == offset; });
+  return std::ranges::any_of(folds_, [&](const Fold& fold) { return fold.ordered.Awaits(offset); });
 }
 
 std::vector<SinkResult> RangeCombiner::TakeResults() {
@@ -146,7 +143,7 @@ std::vector<SinkResult> RangeCombiner::TakeResults() {
   for (size_t index = 0; index < results_.size(); ++index) {
     Fold& fold = folds_[index];
     FinishSink(pass_.sinks[index], last_client,
-               fold.trees.empty() ? std::move(fold.state) : fold.trees.back().TakeRoot(),
+               fold.trees.empty() ? fold.ordered.TakeState() : fold.trees.back().TakeRoot(),
                fold.members.Take(), results_[index]);
   }
   return std::move(results_);

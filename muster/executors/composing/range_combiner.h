@@ -1,12 +1,12 @@
 #pragma once
 
 #include <functional>
-#include <map>
 #include <optional>
 #include <vector>
 
 #include "muster/executors/composing/client_groups.h"
 #include "muster/executors/passes/gathered_members.h"
+#include "muster/executors/passes/ordered_fold.h"
 
 namespace muster::internal {
 
@@ -36,29 +36,28 @@ class RangeCombiner {
 
   bool folds_in_order() const { return folds_in_order_; }
 
-  // The most members that one ordered fold holds, and whether one is waiting for this client.
-  int64_t parked() const;
+  // The most members that any ordered fold has buffered, and whether one is waiting for this
+  // client.
+  int64_t buffered() const;
   bool Awaits(int64_t offset) const;
 
   // Once all is added and it is not busy.
   std::vector<SinkResult> TakeResults();
 
  private:
+  // What a sink has so far. Its kind decides which of these it uses.
   struct Fold {
     explicit Fold(int64_t num_clients) : members(num_clients) {}
 
     std::vector<MergeTree> trees;  // One for each group, and then one over the groups.
     GatheredMembers members;
-
-    std::optional<Value> state;  // Missing while a call works on it.
-    int64_t next = 0;
-    std::map<int64_t, std::optional<Value>> parked;
+    OrderedFold ordered;
   };
 
   void AddPartial(size_t sink, size_t tree, const Subtree& subtree, MergeTree::Partial partial);
   void AddMembers(size_t sink, size_t group, const Subtree& subtree, Value members);
-  void Park(size_t sink, int64_t offset, std::optional<Value> member);
-  void FoldParked(size_t sink);
+  void Buffer(size_t sink, int64_t offset, std::optional<Value> member);
+  void FoldBuffered(size_t sink);
   void Fail(size_t sink, int64_t client, absl::Status status);
 
   const Pass& pass_;

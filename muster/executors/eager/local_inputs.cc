@@ -9,7 +9,7 @@
 #include "muster/base/support/files/data_root.h"
 #include "muster/base/support/files/file_digest.h"
 #include "muster/executors/passes/input_versions.h"
-#include "muster/executors/passes/pool_codec.h"
+#include "muster/executors/passes/query_codec.h"
 
 namespace muster::internal {
 namespace {

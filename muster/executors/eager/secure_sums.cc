@@ -46,13 +46,17 @@ absl::StatusOr<uint64_t> ReadBound(const Value& bound, std::string_view part) {
   MUSTER_RETURN_IF_ERROR(Dispatch(kIntegers, bound.tensor().dtype(), [&]<typename T>() {
     number = Wide{bound.tensor().scalar<T>()};
   }));
-  if (number < (part == kStartModular ? 1 : 0) || (part == kStartBitwidth && number > kMostBits)) {
-    return InvalidArgument(part == kStartBitwidth  ? "a bitwidth must be from 0 to 62"
-                           : part == kStartModular ? "a modulus must be above 0"
-                                                   : "the largest input must not be negative",
-                           ", but is ", bound);
+  if (part == kStartBitwidth) {
+    if (number < 0 || number > kMostBits) {
+      return InvalidArgument("a bitwidth must be from 0 to ", kMostBits, ", but is ", bound);
+    }
+    return (uint64_t{1} << number) - 1;
   }
-  return static_cast<uint64_t>(part == kStartBitwidth ? (Wide{1} << number) - 1 : number);
+  if (part == kStartModular && number < 1) {
+    return InvalidArgument("a modulus must be above 0, but is ", bound);
+  }
+  if (number < 0) return InvalidArgument("the largest input must not be negative, but is ", bound);
+  return static_cast<uint64_t>(number);
 }
 
 // Gives each leaf of the sum zeros, and a bound of its own.

@@ -129,11 +129,14 @@ absl::StatusOr<Value> CallSequenceIntrinsic(const Computation& intrinsic,
                             ExpectSequence(argument.value_or(Value()), uri));
     return Sum(sequence, caller, run);
   }
-  const bool maps = uri == "sequence_map";
-  MUSTER_ASSIGN_OR_RETURN(std::vector<Value> parts, Unpack(std::move(argument), maps ? 2 : 3, uri));
-  MUSTER_ASSIGN_OR_RETURN(const Sequence sequence, ExpectSequence(parts[maps ? 1 : 0], uri));
-  return maps ? Map(parts[0], sequence, intrinsic, caller, run)
-              : Reduce(sequence, std::move(parts[1]), parts[2], caller, run);
+  if (uri == "sequence_map") {
+    MUSTER_ASSIGN_OR_RETURN(const std::vector<Value> parts, Unpack(std::move(argument), 2, uri));
+    MUSTER_ASSIGN_OR_RETURN(const Sequence sequence, ExpectSequence(parts[1], uri));
+    return Map(parts[0], sequence, intrinsic, caller, run);
+  }
+  MUSTER_ASSIGN_OR_RETURN(std::vector<Value> parts, Unpack(std::move(argument), 3, uri));
+  MUSTER_ASSIGN_OR_RETURN(const Sequence sequence, ExpectSequence(parts[0], uri));
+  return Reduce(sequence, std::move(parts[1]), parts[2], caller, run);
 }
 
 absl::Status ForEachElement(const Sequence& sequence, int64_t limit, RunContext& run,

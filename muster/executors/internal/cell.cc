@@ -13,24 +13,25 @@ namespace {
 // Turns what would be recursion along a chain of cells into a loop.
 class Trampoline {
  public:
-  using Step = absl::AnyInvocable<void()>;
+  using Task = absl::AnyInvocable<void()>;
 
-  // Runs the step, and all that it defers, before returning.
-  static void Run(Step step) {
-    std::deque<Step> steps;
-    steps.push_back(std::move(step));
-    std::deque<Step>* const outer = std::exchange(current, &steps);
-    for (; !steps.empty(); steps.pop_front()) steps.front()();
+  // Runs the task, and all that it defers, before returning.
+  static void Run(Task task) {
+    std::deque<Task> tasks;
+    tasks.push_back(std::move(task));
+    std::deque<Task>* const outer = std::exchange(current, &tasks);
+    for (; !tasks.empty(); tasks.pop_front()) tasks.front()();
     current = outer;
   }
 
-  // Runs the step after the one that is running on this thread, or now if there is none.
-  static void Defer(Step step) {
-    current != nullptr ? current->push_back(std::move(step)) : Run(std::move(step));
+  // Runs the task after the one that is running on this thread, or now if there is none.
+  static void Defer(Task task) {
+    if (current == nullptr) return Run(std::move(task));
+    current->push_back(std::move(task));
   }
 
  private:
-  static inline thread_local std::deque<Step>* current = nullptr;
+  static inline thread_local std::deque<Task>* current = nullptr;
 };
 
 }  // namespace

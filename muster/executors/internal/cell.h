@@ -19,6 +19,9 @@ using CellPointer = std::shared_ptr<Cell>;
 // A value that is computed when someone waits for it, and then kept. A finished cell lets go of its
 // inputs. Work stops when the last waiter is cancelled, and starts afresh for the next. Chains of
 // any length are started, finished, cancelled and freed without recursion. Safe on any thread.
+//
+// Its states are: undefined; idle, with a definition; running, with an attempt and waiters; and
+// finished, with a result. A running cell that loses its last waiter is idle again.
 class Cell {
  public:
   // Gets the values of the inputs. It may be called again after it was cancelled.

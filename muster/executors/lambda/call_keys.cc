@@ -6,9 +6,10 @@
 namespace muster::internal {
 namespace {
 
-// The calls get their simulated time one after another, so that a client's clock moves forward from
-// call to call. Their number is not known beforehand, so each takes a share of what is left: the
-// first that reads the clock about a thirteenth, and one that does not a 300th of that.
+// In a seeded run, a key carries an interval of simulated time. The inner calls get consecutive
+// parts of it, so that a client's clock moves forward from call to call. Their number is not known
+// beforehand, so the parts shrink and never fill the interval. The first call that reads the clock
+// gets about a thirteenth of it, and a call that does not gets 300 times less.
 constexpr double kTimeOfReader = 300;
 constexpr double kTimeOfOther = 1;
 
@@ -28,9 +29,10 @@ RandomKey CallKeys::Next(const Callee& callee) {
   key.high = draws.high;
   key.low = draws.low;
 
-  // Ops with equal seeds draw equal numbers even in different functions, so a function's first call
-  // changes nothing for them. Its later calls are further steps, which must not repeat the first.
-  // An intrinsic counts apart from the calls inside it, or its second call would match theirs.
+  // `repeatable` keys the ops that have a seed of their own. Equal seeds must draw equal numbers
+  // even in different functions, so a function's first call leaves it as it is. Each later call
+  // mixes in its count, so that it draws anew. An intrinsic mixes in another constant, or its
+  // second call would draw the same as the second call of a function inside its first.
   if (const uint64_t repeats = calls_by_callee_[callee.identity]++; repeats > 0) {
     key.repeatable =
         Mix(Mix(key.repeatable, callee.is_intrinsic ? ~uint64_t{1} : ~uint64_t{2}), repeats);

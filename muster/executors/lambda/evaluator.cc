@@ -113,6 +113,7 @@ CallKeys::Callee Describe(const Term& function, const Term* argument, const Rand
 
 absl::StatusOr<Value> TakeValue(TermPointer term) {
   if (term->kind == Kind::kFailure) return term->failure;
+  // If nothing else refers to the term, its value is moved out, so that a kernel may reuse it.
   const bool sole = IsSoleOwner(term);
   if (term->kind == Kind::kPlain) return sole ? std::move(term->value) : Value(term->value);
   if (term->kind == Kind::kClosure && term->parts.empty()) return term->value;
@@ -201,11 +202,12 @@ TermPointer Evaluator::Select(TermPointer source, const Selector& selector) {
 }
 
 TermPointer Evaluator::Evaluate(const Computation& computation, Scope& scope) {
-  // A sequence intrinsic starts another expansion on the same stack.
+  // The depth is counted for the thread, since a sequence intrinsic starts another evaluator on the
+  // same stack.
   thread_local int depth = 0;
   if (cancel_ != nullptr && cancel_->cancelled()) return Failure(cancel_->status());
   if (depth >= kMaxDepth) {
-    steps_ = kMaxSteps;  // Nothing else is worth expanding.
+    steps_ = kMaxSteps;  // The call has failed, so its other expressions stop at once.
     return Failure(InvalidArgument("calls nest deeper than ", kMaxDepth, " expressions"));
   }
   if (++steps_ > kMaxSteps) {

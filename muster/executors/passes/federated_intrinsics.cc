@@ -12,7 +12,7 @@
 #include "muster/executors/internal/calls.h"
 #include "muster/executors/passes/parent_requests.h"
 #include "muster/executors/passes/pass_codec.h"
-#include "muster/executors/passes/pool_codec.h"
+#include "muster/executors/passes/query_codec.h"
 
 namespace muster::internal {
 namespace {
@@ -62,7 +62,7 @@ class IntrinsicCall {
         {"federated_zip_at_server", &IntrinsicCall::Zip},
         {"muster_map_by_id", &IntrinsicCall::MapById},
         {kBindUri, &IntrinsicCall::BindCaptures},
-        {kSurveyUri, &IntrinsicCall::ServeParent},
+        {kQueryUri, &IntrinsicCall::ServeParent},
         {kPassUri, &IntrinsicCall::ServeParent}};
     const auto handler = handlers->find(uri_);
     if (handler == handlers->end()) return CallUnplaced();
@@ -120,13 +120,13 @@ class IntrinsicCall {
 
   Result ValueAtClients() {
     MUSTER_ASSIGN_OR_RETURN(const PlacedPointer value, ExpectUnplaced(call_.argument, uri_));
-    return MakeAtClients(Step::Kind::kSame, {}, {value});
+    return MakeAtClients(ClientStep::Kind::kSame, {}, {value});
   }
 
   Result Broadcast() {
     MUSTER_ASSIGN_OR_RETURN(const PlacedPointer value,
                             ExpectKind(call_.argument, Kind::kServer, uri_));
-    return MakeAtClients(Step::Kind::kSame, {}, {value});
+    return MakeAtClients(ClientStep::Kind::kSame, {}, {value});
   }
 
   Result EvalAtServer() {
@@ -136,7 +136,7 @@ class IntrinsicCall {
 
   Result EvalAtClients() {
     MUSTER_ASSIGN_OR_RETURN(const PlacedPointer function, ExpectUnplaced(call_.argument, uri_));
-    return MakeAtClients(Step::Kind::kEval, {}, {function}, call_.key);
+    return MakeAtClients(ClientStep::Kind::kEval, {}, {function}, call_.key);
   }
 
   // All three mapping intrinsics follow the placement of their data, as in TFF.
@@ -146,7 +146,7 @@ class IntrinsicCall {
     MUSTER_ASSIGN_OR_RETURN(
         const auto parts, Arguments({Kind::kUnplaced, at_server ? Kind::kServer : Kind::kClients}));
     return at_server ? AtServer(CallAtServer(parts[0], parts[1], call_.key))
-                     : MakeAtClients(Step::Kind::kMap, {parts[1]}, {parts[0]}, call_.key);
+                     : MakeAtClients(ClientStep::Kind::kMap, {parts[1]}, {parts[0]}, call_.key);
   }
 
   // (<(T -> U),{T}@CLIENTS,{int64}@CLIENTS> -> {U}@CLIENTS): a map in which each client's random
@@ -154,7 +154,7 @@ class IntrinsicCall {
   Result MapById() {
     MUSTER_ASSIGN_OR_RETURN(const auto parts,
                             Arguments({Kind::kUnplaced, Kind::kClients, Kind::kClients}));
-    return MakeAtClients(Step::Kind::kMap, {parts[1], parts[2]}, {parts[0]}, call_.key);
+    return MakeAtClients(ClientStep::Kind::kMap, {parts[1], parts[2]}, {parts[0]}, call_.key);
   }
 
   Result Zip() {
@@ -175,7 +175,7 @@ class IntrinsicCall {
                               ExpectUnplaced(MakeTuple(std::move(elements), value->names), uri_));
       return AtServer(tuple);
     }
-    const PlacedPointer zipped = MakeAtClients(Step::Kind::kZip, elements, {});
+    const PlacedPointer zipped = MakeAtClients(ClientStep::Kind::kZip, elements, {});
     zipped->recipe->names = value->names;
     return zipped;
   }
@@ -188,7 +188,7 @@ class IntrinsicCall {
       WarnOfNoSecrecy();
       operands.push_back(parts[1]);
     }
-    return MakeAtClients(Step::Kind::kSelect, {parts[0]}, operands, call_.key);
+    return MakeAtClients(ClientStep::Kind::kSelect, {parts[0]}, operands, call_.key);
   }
 
   Result Aggregate() {
@@ -237,7 +237,7 @@ class IntrinsicCall {
       MUSTER_ASSIGN_OR_RETURN(const auto parts, Arguments({Kind::kClients, Kind::kClients}));
       MUSTER_ASSIGN_OR_RETURN(const Type value, MemberType(0));
       MUSTER_ASSIGN_OR_RETURN(const Type weight, MemberType(1));
-      members = MakeAtClients(Step::Kind::kZip, parts, {});
+      members = MakeAtClients(ClientStep::Kind::kZip, parts, {});
       type = Type::Tuple({value, weight});
     } else {
       MUSTER_ASSIGN_OR_RETURN(members, ExpectKind(call_.argument, Kind::kClients, uri_));
@@ -299,7 +299,7 @@ class IntrinsicCall {
 
   Result ServeParent() {
     MUSTER_ASSIGN_OR_RETURN(const PlacedPointer request, Unwrap(call_.argument));
-    const Cell::Work work = [runner = call_.planner.cohort().runner, uri = std::string(uri_)](
+    const Cell::Work work = [runner = call_.planner.context().runner, uri = std::string(uri_)](
                                 const std::vector<Value>& inputs, const CancelToken& cancel) {
       return AnswerParent(*runner, uri, inputs[0], cancel);
     };

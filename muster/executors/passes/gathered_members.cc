@@ -8,7 +8,7 @@
 namespace muster::internal {
 namespace {
 
-// What a call may allocate unchecked.
+// An allocation below this size is not checked against the memory limit when it is made.
 constexpr size_t kSmallBytes = size_t{256} << 10;
 
 }  // namespace

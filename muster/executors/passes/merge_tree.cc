@@ -30,6 +30,7 @@ MergeTree::MergeTree(const ClientRange& range)
 
 std::optional<MergeTree::Merge> MergeTree::Add(Subtree subtree, Partial partial) {
   while (subtree.first_block() > first_block_ || subtree.end_block() < end_block_) {
+    // A subtree whose sibling lies beyond the last block, or has no result, stands for its parent.
     const Subtree sibling{subtree.level, subtree.index ^ 1};
     const Subtree parent{subtree.level + 1, subtree.index / 2};
     if (sibling.first_block() < end_block_) {

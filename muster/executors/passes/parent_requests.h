@@ -6,7 +6,7 @@
 
 namespace muster::internal {
 
-// Answers a call of kPassUri or kSurveyUri, whose argument has been unwrapped. It is the other end
+// Answers a call of kPassUri or kQueryUri, whose argument has been unwrapped. It is the other end
 // of MakeExecutorRunner.
 Pending<Value> AnswerParent(PassRunner& runner, std::string_view uri, const Value& request,
                             const CancelToken& cancel);

@@ -12,14 +12,14 @@
 
 #include "muster/executors/executor.h"
 #include "muster/executors/observer.h"
-#include "muster/executors/passes/survey.h"
+#include "muster/executors/passes/worker_query.h"
 
 namespace muster::internal {
 
 class Timeline;
 
 // Makes one member for each client.
-struct Step {
+struct ClientStep {
   enum class Kind : uint8_t {
     kGiven,   // operands: the members.
     kSame,    // operands: the member of every client.
@@ -94,7 +94,7 @@ struct SharedDigests {
 };
 
 struct Pass {
-  std::vector<Step> steps;
+  std::vector<ClientStep> steps;
   std::vector<Sink> sinks;
   ClientRange range;
   size_t kept_bytes = 0;               // The most for all kKeep sinks.
@@ -140,6 +140,10 @@ int64_t LastClientThatMatters(const Pass& pass, const std::vector<SinkResult>& r
 void FinishSink(const Sink& sink, int64_t last_client, std::optional<Value> folded,
                 std::vector<Value> members, SinkResult& result);
 
+// For each client of the pass, a tuple of the data that its given members refer to. Nothing if none
+// do.
+std::optional<Value> FindDataReferences(const Pass& pass);
+
 // Runs passes, and keeps nothing of one for the next but caches. Safe on any thread; never blocks.
 class PassRunner {
  public:
@@ -148,7 +152,7 @@ class PassRunner {
   // A pass without sinks is a probe, to which a runner answers at once with what it is.
   virtual Pending<PassResult> Run(Pass pass, const CancelToken& cancel) = 0;
 
-  virtual Pending<Survey> Ask(Inquiry inquiry, const CancelToken& cancel) = 0;
+  virtual Pending<WorkerInfo> Ask(WorkerQuery query, const CancelToken& cancel) = 0;
 
   virtual void Close() = 0;
 };

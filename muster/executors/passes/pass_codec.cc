@@ -3,261 +3,299 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
+#include <map>
 #include <utility>
 
 #include "muster/base/limits.h"
 #include "muster/base/status.h"
 #include "muster/base/support/system/clocks.h"
 #include "muster/base/support/timeline.h"
-#include "muster/executors/internal/calls.h"
 #include "muster/executors/passes/merge_tree.h"
+#include "muster/executors/passes/message_fields.h"
+#include "muster/executors/passes/query_codec.h"
+
+// Each message starts with its sender's time. The receiver catches up with it, so that a client's
+// clock never runs backwards when its work moves to another machine.
 
 namespace muster::internal {
 namespace {
-
-constexpr int64_t kMostThreads = std::numeric_limits<int32_t>::max();
-
-absl::Status Malformed() { return InvalidArgument("a message of ", kPassUri, " is malformed"); }
 
 bool IsTupleOf(const Value& value, size_t count) {
   return value.is_tuple() && value.elements().size() == count;
 }
 
-template <typename T>
-bool IsVectorOf(const Value& value) {
-  return value.is_tensor() && value.tensor().dtype() == kDTypeOf<T> && value.tensor().rank() == 1;
+void WriteKey(FieldWriter& out, const RandomKey& key) {
+  out.Number(std::bit_cast<int64_t>(key.high));
+  out.Number(std::bit_cast<int64_t>(key.low));
+  out.Number(std::bit_cast<int64_t>(key.start_time));
+  out.Number(std::bit_cast<int64_t>(key.end_time));
+  out.Number(key.clock_step);
+  out.Number(key.clock_phase);
+  out.Number(std::bit_cast<int64_t>(key.repeatable));
 }
 
-// Reads a list from the front. Past its end it gives defaults, and remembers that.
-template <typename T>
-class Reader {
- public:
-  explicit Reader(std::span<const T> items) : items_(items) {}
-
-  T Next() {
-    overrun_ |= items_.empty();
-    return items_.empty() ? T() : std::exchange(items_, items_.subspan(1))[0];
-  }
-
-  // A number from 0 to `most`.
-  int64_t NextUpTo(int64_t most) {
-    const int64_t number = Next();
-    overrun_ |= number < 0 || number > most;
-    return overrun_ ? 0 : number;
-  }
-
-  int64_t remaining() const { return std::ssize(items_); }
-  bool ended_exactly() const { return !overrun_ && items_.empty(); }
-
- private:
-  std::span<const T> items_;
-  bool overrun_ = false;
-};
-
-void AppendKey(const RandomKey& key, std::vector<int64_t>& numbers) {
-  numbers.insert(numbers.end(),
-                 {std::bit_cast<int64_t>(key.high), std::bit_cast<int64_t>(key.low),
-                  std::bit_cast<int64_t>(key.start_time), std::bit_cast<int64_t>(key.end_time),
-                  key.clock_step, key.clock_phase, std::bit_cast<int64_t>(key.repeatable)});
-}
-
-RandomKey ReadKey(Reader<int64_t>& numbers) {
+RandomKey ReadKey(FieldReader& in) {
   constexpr int64_t kMost = std::numeric_limits<uint32_t>::max();
-  return {.high = std::bit_cast<uint64_t>(numbers.Next()),
-          .low = std::bit_cast<uint64_t>(numbers.Next()),
-          .start_time = std::bit_cast<double>(numbers.Next()),
-          .end_time = std::bit_cast<double>(numbers.Next()),
-          .clock_step = static_cast<uint32_t>(numbers.NextUpTo(kMost)),
-          .clock_phase = static_cast<uint32_t>(numbers.NextUpTo(kMost)),
-          .repeatable = std::bit_cast<uint64_t>(numbers.Next())};
+  return {.high = std::bit_cast<uint64_t>(in.Number()),
+          .low = std::bit_cast<uint64_t>(in.Number()),
+          .start_time = std::bit_cast<double>(in.Number()),
+          .end_time = std::bit_cast<double>(in.Number()),
+          .clock_step = static_cast<uint32_t>(in.NumberUpTo(kMost)),
+          .clock_phase = static_cast<uint32_t>(in.NumberUpTo(kMost)),
+          .repeatable = std::bit_cast<uint64_t>(in.Number())};
 }
 
-bool IsWellFormed(const Step& step, const ClientRange& range) {
+void WriteRange(FieldWriter& out, const ClientRange& range) {
+  out.Number(range.total);
+  out.Number(range.first);
+  out.Number(range.count);
+  out.Number(std::ssize(range.clients));
+  for (const int64_t client : range.clients) out.Number(client);
+}
+
+absl::StatusOr<ClientRange> ReadRange(FieldReader& in) {
+  ClientRange range{.total = in.Number(), .first = in.Number(), .count = in.Number()};
+  for (int64_t n = in.Count(); n > 0; --n) {
+    range.clients.push_back(in.NumberUpTo(SinkResult::kNoClient - 1));
+  }
+  // A group of a larger cohort has a total of its own, but its clients keep that cohort's numbers,
+  // so both are checked.
+  const int64_t most = GetLimits().max_clients;
+  if (range.total > most || (!range.clients.empty() && range.clients.back() >= most)) {
+    return ResourceExhausted("a pass has more than ", most, " clients (max-clients)");
+  }
+  in.Expect(range.clients.empty() || std::ssize(range.clients) == range.count);
+  in.Expect(std::ranges::is_sorted(range.clients) && IsSubtree(range));
+  return range;
+}
+
+bool IsWellFormed(const ClientStep& step, const ClientRange& range) {
   const size_t inputs = step.inputs.size();
   const size_t operands = step.operands.size();
   switch (step.kind) {
-    case Step::Kind::kGiven:
+    case ClientStep::Kind::kGiven:
       return inputs == 0 && operands == 1 && IsTupleOf(step.operands[0], range.count);
-    case Step::Kind::kSame:
-    case Step::Kind::kEval:
+    case ClientStep::Kind::kSame:
+    case ClientStep::Kind::kEval:
       return inputs == 0 && operands == 1;
-    case Step::Kind::kMap:
+    case ClientStep::Kind::kMap:
       return (inputs == 1 || inputs == 2) && operands == 1;
-    case Step::Kind::kSelect:
+    case ClientStep::Kind::kSelect:
       return inputs == 1 && (operands == 2 || operands == 3);
-    case Step::Kind::kZip:
+    case ClientStep::Kind::kZip:
       break;
   }
   return operands == 0;
 }
 
-class PassDecoder {
- public:
-  PassDecoder(const Value& outline, const Value& shared, const Value& own)
-      : numbers_(outline[0].tensor().values<int64_t>()),
-        names_(outline[1].tensor().values<std::string>()),
-        shared_(shared.elements()),
-        own_(own.elements()) {}
-
-  absl::StatusOr<Pass> Decode() && {
-    MUSTER_RETURN_IF_ERROR(ReadRange(own_.Next()));
-    CatchUpWith(numbers_.Next());
-    pass_.kept_bytes = static_cast<size_t>(numbers_.Next());
-    for (int64_t n = numbers_.NextUpTo(numbers_.remaining()); n > 0; --n) {
-      if (!IsWellFormed(pass_.steps.emplace_back(ReadStep()), pass_.range)) return Malformed();
-    }
-    for (int64_t n = numbers_.NextUpTo(numbers_.remaining()); n > 0; --n) {
-      Sink& sink = pass_.sinks.emplace_back();
-      sink.kind = static_cast<Sink::Kind>(numbers_.NextUpTo(static_cast<int>(Sink::Kind::kKeep)));
-      sink.step = static_cast<int>(numbers_.NextUpTo(std::ssize(pass_.steps) - 1));
-      sink.key = ReadKey(numbers_);
-      if (sink.folds()) sink.operands = {shared_.Next(), shared_.Next(), shared_.Next()};
-    }
-    if (numbers_.remaining() > 0) {
-      constexpr Timeline::Room kMost;
-      pass_.timeline = std::make_shared<Timeline>(
-          Timeline::Room{numbers_.NextUpTo(kMost.ops), numbers_.NextUpTo(kMost.others)});
-    }
-    const bool whole = numbers_.ended_exactly() && names_.ended_exactly() &&
-                       shared_.ended_exactly() && own_.ended_exactly();
-    return whole ? absl::StatusOr<Pass>(std::move(pass_)) : Malformed();
+// A timeline repeats a few names very often. Each is sent once, and after that as its position
+// among the names so far.
+void WriteTimeline(FieldWriter& out, const Timeline& timeline) {
+  const Timeline::Contents contents = timeline.Read();
+  std::map<std::string_view, int64_t> positions;
+  const auto write_name = [&](std::string_view name) {
+    const auto [entry, is_new] = positions.try_emplace(name, std::ssize(positions));
+    out.Number(entry->second);
+    if (is_new) out.Text(name);
+  };
+  out.Number(timeline.start());
+  out.Number(Timeline::Now() - timeline.start());
+  out.Number(contents.dropped);
+  out.Number(std::ssize(contents.ops));
+  for (const auto& [op, time] : contents.ops) {
+    write_name(op);
+    out.Number(time.calls);
+    out.Number(time.nanoseconds);
   }
-
- private:
-  absl::Status ReadRange(const Value& encoded) {
-    if (!IsVectorOf<int64_t>(encoded)) return Malformed();
-    Reader<int64_t> numbers(encoded.tensor().values<int64_t>());
-    ClientRange& range = pass_.range;
-    range.total = numbers.Next();
-    range.first = numbers.Next();
-    range.count = numbers.Next();
-    while (numbers.remaining() > 0)
-      range.clients.push_back(numbers.NextUpTo(SinkResult::kNoClient - 1));
-    // A group of a larger cohort has its own total, and that cohort's numbers.
-    const int64_t most = GetLimits().max_clients;
-    if (range.total > most || (!range.clients.empty() && range.clients.back() >= most)) {
-      return ResourceExhausted("a pass has more than ", most, " clients (max-clients)");
+  out.Number(std::ssize(contents.spans));
+  for (const Timeline::Span& span : contents.spans) {
+    out.Number(static_cast<int64_t>(span.kind));
+    out.Number(span.thread);
+    for (const std::string_view name : {span.worker, span.name, span.detail}) write_name(name);
+    for (const int64_t number : {span.client, span.clients, span.start, span.end}) {
+      out.Number(number);
     }
-    const bool numbered = range.clients.empty() || std::ssize(range.clients) == range.count;
-    return numbers.ended_exactly() && numbered && std::ranges::is_sorted(range.clients) &&
-                   IsSubtree(range)
-               ? absl::OkStatus()
-               : Malformed();
   }
+}
 
-  Step ReadStep() {
-    Step step;
-    step.kind = static_cast<Step::Kind>(numbers_.NextUpTo(static_cast<int>(Step::Kind::kSelect)));
-    step.key = ReadKey(numbers_);
-    std::vector<std::string> names;
-    for (int64_t n = numbers_.NextUpTo(numbers_.remaining()); n > 0; --n) {
-      step.inputs.push_back(static_cast<int>(numbers_.NextUpTo(std::ssize(pass_.steps) - 1)));
-      names.push_back(names_.Next());
-    }
-    step.names = std::move(names);
-    for (int64_t n = numbers_.NextUpTo(3); n > 0; --n) {
-      step.operands.push_back(step.kind == Step::Kind::kGiven ? own_.Next() : shared_.Next());
-    }
-    return step;
+// The contents refer to the reader's texts.
+Timeline::Contents ReadTimeline(FieldReader& in, int64_t earliest) {
+  std::vector<std::string_view> names;
+  const auto read_name = [&] {
+    const int64_t position = in.NumberUpTo(std::ssize(names));
+    if (position == std::ssize(names)) names.push_back(in.Text());
+    return names[position];
+  };
+  // These bounds keep the sums here, and those over many ranges, from overflowing.
+  constexpr int64_t kLatest = int64_t{1} << 62;
+  constexpr int64_t kLargestTotal = int64_t{1} << 56;
+  const int64_t start = in.NumberUpTo(kLatest);
+  const int64_t end = start + in.NumberUpTo(kLatest - start);
+  // The worker's clock may be off. Its spans are moved to lie between `earliest` and now.
+  const int64_t shift = std::max(earliest - start, std::min<int64_t>(Timeline::Now() - end, 0));
+
+  Timeline::Contents contents{.dropped = in.NumberUpTo(kLargestTotal)};
+  for (int64_t n = in.Count(); n > 0 && in.valid(); --n) {
+    const std::string_view op = read_name();
+    const Timeline::OpTime time{in.NumberUpTo(kLargestTotal), in.NumberUpTo(kLargestTotal)};
+    in.Expect(time.calls > 0 && contents.ops.emplace(op, time).second);
   }
-
-  Reader<int64_t> numbers_;
-  Reader<std::string> names_;
-  Reader<Value> shared_;
-  Reader<Value> own_;
-  Pass pass_;
-};
+  for (int64_t n = in.Count(); n > 0 && in.valid(); --n) {
+    Timeline::Span span{.kind = in.EnumUpTo(Timeline::Kind::kCall),
+                        .thread = static_cast<int32_t>(in.Number()),
+                        .worker = read_name(),
+                        .name = read_name(),
+                        .detail = read_name(),
+                        .client = in.Number(),
+                        .clients = in.Number()};
+    const int64_t from = std::clamp(in.Number(), start, end);
+    span.start = from + shift;
+    span.end = std::clamp(in.Number(), from, end) + shift;
+    contents.spans.push_back(span);
+  }
+  return contents;
+}
 
 }  // namespace
 
 EncodedPass EncodePass(const Pass& pass) {
-  const ClientRange& range = pass.range;
-  std::vector<int64_t> position = {range.total, range.first, range.count};
-  position.insert(position.end(), range.clients.begin(), range.clients.end());
-  std::vector<Value> own = {Tensor::Vector<int64_t>(position)};
+  FieldWriter out;
   std::vector<Value> shared;
-  std::vector<std::string> names;
+  out.Number(RealMicros());
+  WriteRange(out, pass.range);
+  out.Number(static_cast<int64_t>(pass.kept_bytes));
 
-  std::vector<int64_t> numbers = {RealMicros(), static_cast<int64_t>(pass.kept_bytes),
-                                  std::ssize(pass.steps)};
-  for (const Step& step : pass.steps) {
-    numbers.push_back(static_cast<int64_t>(step.kind));
-    AppendKey(step.key, numbers);
-    numbers.push_back(std::ssize(step.inputs));
+  out.Number(std::ssize(pass.steps));
+  for (const ClientStep& step : pass.steps) {
+    out.Number(static_cast<int64_t>(step.kind));
+    WriteKey(out, step.key);
+    out.Number(std::ssize(step.inputs));
     for (size_t i = 0; i < step.inputs.size(); ++i) {
-      numbers.push_back(step.inputs[i]);
-      names.emplace_back(step.names[i]);
+      out.Number(step.inputs[i]);
+      out.Text(step.names[i]);
     }
-    numbers.push_back(std::ssize(step.operands));
-    if (step.kind == Step::Kind::kGiven) {
-      const std::span<const Value> members = step.members().first(range.count);
-      own.push_back(Value::Tuple({members.begin(), members.end()}));
+    out.Number(std::ssize(step.operands));
+    if (step.kind == ClientStep::Kind::kGiven) {
+      const std::span<const Value> members = step.members().first(pass.range.count);
+      out.Part(Value::Tuple({members.begin(), members.end()}));
     } else {
       shared.insert(shared.end(), step.operands.begin(), step.operands.end());
     }
   }
-  numbers.push_back(std::ssize(pass.sinks));
+
+  out.Number(std::ssize(pass.sinks));
   for (const Sink& sink : pass.sinks) {
-    numbers.insert(numbers.end(), {static_cast<int64_t>(sink.kind), sink.step});
-    AppendKey(sink.key, numbers);
+    out.Number(static_cast<int64_t>(sink.kind));
+    out.Number(sink.step);
+    WriteKey(out, sink.key);
     if (sink.folds()) shared.insert(shared.end(), sink.operands.begin(), sink.operands.end());
   }
+
+  WriteRoute(out, pass.delegation.route);
+  out.Text(pass.delegation.numerics);
+  out.Flag(pass.delegation.measures_traffic);
+  out.Flag(pass.delegation.identifies_inputs);
+  out.Flag(pass.timeline != nullptr);
   if (pass.timeline) {
     const Timeline::Room room = pass.timeline->room();
-    numbers.insert(numbers.end(), {room.ops, room.others});
+    out.Number(room.ops);
+    out.Number(room.others);
   }
-  return {TupleOf(Tensor::Vector<int64_t>(numbers), Tensor::Vector<std::string>(names)),
-          std::move(shared), Value::Tuple(std::move(own))};
+  return {std::move(shared), std::move(out).Finish()};
 }
 
 absl::StatusOr<Pass> DecodePass(const Value& request) {
-  if (!IsTupleOf(request, 3) || !IsTupleOf(request[0], 2) || !IsVectorOf<int64_t>(request[0][0]) ||
-      !IsVectorOf<std::string>(request[0][1]) || !request[1].is_tuple() || !request[2].is_tuple()) {
-    return Malformed();
+  const bool is_pair = IsTupleOf(request, 2) && request[0].is_tuple();
+  FieldReader in(is_pair ? request[1] : Value());
+  const std::span<const Value> shared = is_pair ? request[0].elements() : std::span<const Value>();
+  size_t shared_read = 0;
+  const auto next_shared = [&] {
+    return in.Expect(shared_read < shared.size()) ? shared[shared_read++] : Value();
+  };
+  Pass pass;
+  const auto earlier_step = [&] {
+    return static_cast<int>(in.NumberUpTo(std::ssize(pass.steps) - 1));
+  };
+  CatchUpWith(in.Number());
+  MUSTER_ASSIGN_OR_RETURN(pass.range, ReadRange(in));
+  pass.kept_bytes = static_cast<size_t>(in.Number());
+
+  for (int64_t n = in.Count(); n > 0 && in.valid(); --n) {
+    ClientStep step{.kind = in.EnumUpTo(ClientStep::Kind::kSelect), .key = ReadKey(in)};
+    std::vector<std::string> names;
+    for (int64_t inputs = in.Count(); inputs > 0; --inputs) {
+      step.inputs.push_back(earlier_step());
+      names.emplace_back(in.Text());
+    }
+    step.names = std::move(names);
+    for (int64_t operands = in.NumberUpTo(3); operands > 0; --operands) {
+      step.operands.push_back(step.kind == ClientStep::Kind::kGiven ? in.Part() : next_shared());
+    }
+    in.Expect(IsWellFormed(step, pass.range));
+    pass.steps.push_back(std::move(step));
   }
-  return PassDecoder(request[0], request[1], request[2]).Decode();
+
+  for (int64_t n = in.Count(); n > 0 && in.valid(); --n) {
+    Sink sink{.kind = in.EnumUpTo(Sink::Kind::kKeep), .step = earlier_step(), .key = ReadKey(in)};
+    if (sink.folds()) sink.operands = {next_shared(), next_shared(), next_shared()};
+    pass.sinks.push_back(std::move(sink));
+  }
+  in.Expect(shared_read == shared.size());
+
+  pass.delegation = {ReadRoute(in), std::string(in.Text()), in.Flag(), in.Flag()};
+  if (in.Flag()) {
+    constexpr Timeline::Room kMost;
+    pass.timeline = std::make_shared<Timeline>(
+        Timeline::Room{in.NumberUpTo(kMost.ops), in.NumberUpTo(kMost.others)});
+  }
+  return in.Finish(std::move(pass));
 }
 
-// <[the time, threads, then each sink's code and failed client], each sink's message, each sink's
-// value>
-Value EncodePassResult(PassResult result) {
-  std::vector<int64_t> numbers = {RealMicros(), result.threads};
-  std::vector<std::string> messages;
-  std::vector<Value> values;
+Value EncodePassResult(PassResult result, const Timeline* timeline) {
+  FieldWriter out;
+  out.Number(RealMicros());
+  out.Number(result.threads);
   for (SinkResult& sink : result.sinks) {
-    numbers.insert(numbers.end(), {sink.value.status().raw_code(), sink.failed_client});
-    messages.emplace_back(sink.value.status().message());
-    values.push_back(std::move(sink.value).value_or(Value()));
+    out.Status(sink.value.status());
+    if (sink.failed()) {
+      out.Number(sink.failed_client);
+    } else {
+      out.Part(*std::move(sink.value));
+    }
   }
-  return TupleOf(Tensor::Vector<int64_t>(numbers), Tensor::Vector<std::string>(messages),
-                 Value::Tuple(std::move(values)));
+  out.Text(result.report.numerics);
+  out.Number(result.report.coordinator);
+  out.Number(result.report.aggregated.elements);
+  out.Number(result.report.aggregated.bytes);
+  WriteVersions(out, result.report.inputs);
+  if (timeline != nullptr) WriteTimeline(out, *timeline);
+  return std::move(out).Finish();
 }
 
 absl::StatusOr<PassResult> DecodePassResult(Value encoded, const std::vector<Sink::Kind>& sinks,
-                                            int64_t num_clients) {
-  if (!IsTupleOf(encoded, 3) || !IsVectorOf<int64_t>(encoded[0]) ||
-      !IsVectorOf<std::string>(encoded[1]) || !IsTupleOf(encoded[2], sinks.size())) {
-    return Malformed();
-  }
-  std::vector<Value> parts = std::move(encoded).TakeParts();
-  std::vector<Value> values = std::move(parts[2]).TakeParts();
-  Reader<int64_t> numbers(parts[0].tensor().values<int64_t>());
-  Reader<std::string> messages(parts[1].tensor().values<std::string>());
-  CatchUpWith(numbers.Next());
-  PassResult result{.threads = std::max<int64_t>(1, numbers.NextUpTo(kMostThreads))};
-  for (size_t i = 0; i < sinks.size(); ++i) {
-    const auto code = static_cast<absl::StatusCode>(
-        numbers.NextUpTo(static_cast<int>(absl::StatusCode::kUnauthenticated)));
-    const int64_t client = numbers.Next();
-    const absl::Status status(code, messages.Next());
-    if (status.ok() && !Sink{.kind = sinks[i]}.folds() && !IsTupleOf(values[i], num_clients)) {
-      return Malformed();
+                                            int64_t num_clients, Timeline* timeline) {
+  FieldReader in(std::move(encoded));
+  CatchUpWith(in.Number());
+  PassResult result{.threads = std::max<int64_t>(1, in.NumberUpTo(kMostPeerThreads))};
+  for (const Sink::Kind kind : sinks) {
+    SinkResult& sink = result.sinks.emplace_back();
+    if (absl::Status status = in.Status(); !status.ok()) {
+      sink.Fail(in.Number(), std::move(status));
+      continue;
     }
-    SinkResult& sink = result.sinks.emplace_back(SinkResult{std::move(values[i])});
-    if (!status.ok()) sink.Fail(client, status);
+    sink.value = in.Part();
+    in.Expect(Sink{.kind = kind}.folds() || IsTupleOf(*sink.value, num_clients));
   }
-  if (!numbers.ended_exactly() || !messages.ended_exactly()) return Malformed();
-  return result;
+  result.report = {
+      .numerics = std::string(in.Text()),
+      .coordinator = in.Number(),
+      .aggregated = {in.NumberUpTo(kLargestPeerCount), in.NumberUpTo(kLargestPeerCount)},
+      .inputs = ReadVersions(in)};
+  if (timeline != nullptr) {
+    const Timeline::Contents contents = ReadTimeline(in, timeline->start());
+    if (in.valid()) timeline->Add(contents);
+  }
+  return in.Finish(std::move(result));
 }
 
 }  // namespace muster::internal

@@ -5,12 +5,10 @@
 #include "muster/base/status.h"
 #include "muster/base/support/system/clocks.h"
 #include "muster/executors/eager/builtins.h"
-#include "muster/executors/federating/local_runner.h"
 #include "muster/executors/internal/calls.h"
 #include "muster/executors/passes/federated_intrinsics.h"
 
-namespace muster {
-namespace internal {
+namespace muster::internal {
 namespace {
 
 using Kind = Placed::Kind;
@@ -21,10 +19,10 @@ CellPointer Wrap(CellPointer member, Value (*place)(Value)) {
   });
 }
 
-class FederatingExecutor final : public Executor {
+class PassExecutor final : public Executor {
  public:
-  FederatingExecutor(std::shared_ptr<Executor> server, std::shared_ptr<PassRunner> runner,
-                     FederatingOptions options)
+  PassExecutor(std::shared_ptr<Executor> server, std::shared_ptr<PassRunner> runner,
+               FederatingOptions options)
       : server_(std::move(server)),
         at_server_(std::make_shared<const CallStrategy>(
             [server = server_](Value function, std::optional<Value> argument, const RandomKey& key,
@@ -42,7 +40,7 @@ class FederatingExecutor final : public Executor {
                     const CallOptions& options) override {
     const PlacedPointer callee = Open(function);
     const PlacedPointer given = argument ? Open(*argument) : nullptr;
-    const RandomKey key = WithStepForCohort(KeyOf(options), planner_.cohort().options.num_clients);
+    const RandomKey key = WithStepForCohort(KeyOf(options), planner_.context().options.num_clients);
     absl::StatusOr<PlacedPointer> result = DescribeCall({planner_, at_server_, callee, given, key});
     return Make(result.ok() ? *std::move(result) : MakeFailure(result.status()));
   }
@@ -81,7 +79,7 @@ class FederatingExecutor final : public Executor {
 
   void Close() override {
     server_->Close();
-    planner_.cohort().runner->Close();
+    planner_.context().runner->Close();
   }
 
  private:
@@ -118,14 +116,16 @@ class FederatingExecutor final : public Executor {
     if (!value.is_federated()) return MakeUnplaced(Resolved(std::move(value)));
     if (value.placement() == Placement::kServer) return MakeAtServer(Resolved(value.member()));
     if (value.all_equal()) {
-      return MakeAtClients(Step::Kind::kSame, {}, {MakeUnplaced(Cell::Finished(value.member()))});
+      return MakeAtClients(ClientStep::Kind::kSame, {},
+                           {MakeUnplaced(Cell::Finished(value.member()))});
     }
-    const int64_t num_clients = planner_.cohort().options.num_clients;
+    const int64_t num_clients = planner_.context().options.num_clients;
     if (std::ssize(value.members()) != num_clients) {
       return MakeFailure(InvalidArgument("a value has members for ", value.members().size(),
                                          " clients, but the executor has ", num_clients));
     }
-    return MakeAtClients(Step::Kind::kGiven, {}, {MakeUnplaced(Cell::Finished(std::move(value)))});
+    return MakeAtClients(ClientStep::Kind::kGiven, {},
+                         {MakeUnplaced(Cell::Finished(std::move(value)))});
   }
 
   // Sets the cell of the whole value, with its placements, and adds the sinks that it needs.
@@ -168,18 +168,7 @@ std::shared_ptr<Executor> MakePassExecutor(std::shared_ptr<Executor> server,
                                            std::shared_ptr<PassRunner> runner,
                                            FederatingOptions options) {
   options.num_clients = std::max<int64_t>(options.num_clients, 0);
-  return std::make_shared<FederatingExecutor>(std::move(server), std::move(runner),
-                                              std::move(options));
+  return std::make_shared<PassExecutor>(std::move(server), std::move(runner), std::move(options));
 }
 
-}  // namespace internal
-
-std::shared_ptr<Executor> MakeFederatingExecutor(std::shared_ptr<Executor> server,
-                                                 std::shared_ptr<Executor> clients,
-                                                 FederatingOptions options) {
-  if (!options.scheduler) options.scheduler = Scheduler::Default();
-  return internal::MakePassExecutor(
-      std::move(server), internal::MakeLocalRunner(std::move(clients), options), options);
-}
-
-}  // namespace muster
+}  // namespace muster::internal

@@ -7,7 +7,8 @@
 
 namespace muster::internal {
 
-// The federating and the composing executor are this one, with different runners of passes.
+// What the federating and composing executors have in common: it tracks placements, turns federated
+// intrinsics into recipes and sinks, and plans the passes. The two differ in their `runner`.
 std::shared_ptr<Executor> MakePassExecutor(std::shared_ptr<Executor> server,
                                            std::shared_ptr<PassRunner> runner,
                                            FederatingOptions options);

@@ -70,12 +70,12 @@ PlacedPointer MakeTuple(std::vector<PlacedPointer> elements, Names names) {
   return tuple;
 }
 
-PlacedPointer MakeAtClients(Step::Kind kind, const std::vector<PlacedPointer>& inputs,
+PlacedPointer MakeAtClients(ClientStep::Kind kind, const std::vector<PlacedPointer>& inputs,
                             const std::vector<PlacedPointer>& operands, const RandomKey& key) {
   auto recipe = std::make_shared<Recipe>();
   recipe->kind = kind;
   recipe->key = key;
-  recipe->unreported_broadcast = kind == Step::Kind::kSame;
+  recipe->unreported_broadcast = kind == ClientStep::Kind::kSame;
   std::vector<DemandPointer> demands;
   for (const PlacedPointer& input : inputs) {
     recipe->inputs.push_back(input->recipe);

@@ -44,7 +44,7 @@ PlacedPointer MakeTuple(std::vector<PlacedPointer> elements, Names names);
 
 // A recipe over other values. Each of `inputs` is at the clients, and each of `operands` has a
 // cell.
-PlacedPointer MakeAtClients(Step::Kind kind, const std::vector<PlacedPointer>& inputs,
+PlacedPointer MakeAtClients(ClientStep::Kind kind, const std::vector<PlacedPointer>& inputs,
                             const std::vector<PlacedPointer>& operands, const RandomKey& key = {});
 
 // The value as one unplaced cell; a tuple of unplaced values is joined into one. Both fail with the

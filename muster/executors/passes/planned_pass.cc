@@ -47,17 +47,18 @@ bool MayReadRealClock(const Recipe& recipe) {
   return std::ranges::any_of(recipe.operands, [&](const CellPointer& operand) {
     const absl::StatusOr<Value>* const value = operand->result();
     if (value == nullptr)
-      return recipe.kind == Step::Kind::kEval || recipe.kind == Step::Kind::kMap;
+      return recipe.kind == ClientStep::Kind::kEval || recipe.kind == ClientStep::Kind::kMap;
     return value->ok() && TraitsOf(**value).reads_clock;
   });
 }
 
-class Preparer {
+// Turns the recipes that some sinks need into the steps of a pass, once their operands exist.
+class PassBuilder {
  public:
-  Preparer(const Cohort& cohort, const std::vector<PendingSink>& sinks)
+  PassBuilder(const PassContext& context, const std::vector<PendingSink>& sinks)
       : sinks_(sinks), recipes_(RecipesOf(sinks)) {
-    out_.pass.range = {.total = cohort.options.num_clients, .count = cohort.options.num_clients};
-    out_.pass.kept_bytes = cohort.options.kept_member_bytes;
+    out_.pass.range = {.total = context.options.num_clients, .count = context.options.num_clients};
+    out_.pass.kept_bytes = context.options.kept_member_bytes;
   }
 
   Prepared Prepare() && {
@@ -122,20 +123,22 @@ class Preparer {
   void AddStep(const RecipePointer& recipe) {
     State& here = state(recipe);
     here.step = static_cast<int>(out_.pass.steps.size());
-    here.costs_work = recipe->kind != Step::Kind::kGiven && recipe->kind != Step::Kind::kSame &&
-                      recipe->kind != Step::Kind::kZip;
-    Step& step = out_.pass.steps.emplace_back(
-        Step{recipe->kind, {}, *ValuesOf(recipe->operands), recipe->names, recipe->key});
+    here.costs_work = recipe->kind != ClientStep::Kind::kGiven &&
+                      recipe->kind != ClientStep::Kind::kSame &&
+                      recipe->kind != ClientStep::Kind::kZip;
+    ClientStep& step = out_.pass.steps.emplace_back(
+        ClientStep{recipe->kind, {}, *ValuesOf(recipe->operands), recipe->names, recipe->key});
     here.unrepeatable = MayReadRealClock(*recipe);
     for (const RecipePointer& input : recipe->inputs) {
       here.unrepeatable |= state(input).unrepeatable;
       step.inputs.push_back(state(input).step);
       here.costs_work |= state(input).costs_work;
     }
-    if (std::exchange(recipe->unreported_broadcast, false))
-      out_.broadcasts.push_back(step.operands[0]);
+    if (recipe->unreported_broadcast) out_.broadcasts.push_back(step.operands[0]);
+    recipe->unreported_broadcast = false;
 
-    // Any other owner is a handle, or a recipe or sink that will run later.
+    // An owner outside this pass is a handle, or a recipe or sink that will run later. It may need
+    // the members again, so they are kept.
     if (here.costs_work && recipe.use_count() > here.references) {
       out_.kept.emplace_back(recipe, static_cast<int>(out_.pass.sinks.size()));
       // A kKeep sink gives up when it holds too much, which is only right if the work can be
@@ -152,28 +155,31 @@ class Preparer {
   Prepared out_;
 };
 
-void KeepMembers(Cohort& cohort, const Prepared& prepared, PassResult& result) {
+// Each recipe whose members were kept becomes a kGiven step. Its old inputs are swapped out, so
+// that they are freed outside the lock.
+void KeepMembers(PassContext& context, const Prepared& prepared, PassResult& result) {
   for (const auto& [weak, sink] : prepared.kept) {
     const RecipePointer recipe = weak.lock();
     if (!recipe || result.sinks[sink].failed()) continue;
     Recipe given;
     given.operands = {Cell::Finished(std::move(result.sinks[sink].value))};
-    const std::lock_guard lock(cohort.mutex);
-    recipe->kind = Step::Kind::kGiven;
+    const std::lock_guard lock(context.mutex);
+    recipe->kind = ClientStep::Kind::kGiven;
     recipe->inputs.swap(given.inputs);
     recipe->operands.swap(given.operands);
   }
 }
 
-Pending<Value> RunPass(const std::shared_ptr<Cohort>& cohort, const std::vector<PendingSink>& sinks,
+Pending<Value> RunPass(const std::shared_ptr<PassContext>& context,
+                       const std::vector<PendingSink>& sinks,
                        const std::shared_ptr<Outcome>& outcome, const CancelToken& cancel) {
-  std::unique_lock lock(cohort->mutex);
-  Prepared prepared = Preparer(*cohort, sinks).Prepare();
+  std::unique_lock lock(context->mutex);
+  Prepared prepared = PassBuilder(*context, sinks).Prepare();
   lock.unlock();
 
   for (const Value& value : std::exchange(prepared.broadcasts, {})) {
-    if (cohort->options.observer)
-      cohort->options.observer->OnBroadcast(value, cohort->options.num_clients);
+    if (context->options.observer)
+      context->options.observer->OnBroadcast(value, context->options.num_clients);
   }
   std::vector<bool> collects;
   for (Sink& sink : prepared.pass.sinks) {
@@ -185,10 +191,10 @@ Pending<Value> RunPass(const std::shared_ptr<Cohort>& cohort, const std::vector<
   }
   Pending<PassResult> running = collects.empty()
                                     ? Pending<PassResult>(PassResult())
-                                    : cohort->runner->Run(std::move(prepared.pass), cancel);
+                                    : context->runner->Run(std::move(prepared.pass), cancel);
   return std::move(running).Then(
-      [cohort, outcome, collects, prepared = std::move(prepared)](PassResult result) {
-        KeepMembers(*cohort, prepared, result);
+      [context, outcome, collects, prepared = std::move(prepared)](PassResult result) {
+        KeepMembers(*context, prepared, result);
         std::call_once(outcome->set, [&] {
           for (const absl::StatusOr<int>& sink : prepared.sink_of) {
             absl::StatusOr<Value>& value = outcome->values.emplace_back(
@@ -203,7 +209,7 @@ Pending<Value> RunPass(const std::shared_ptr<Cohort>& cohort, const std::vector<
 
 }  // namespace
 
-void DefinePass(const std::shared_ptr<Cohort>& cohort, std::vector<PendingSink> sinks) {
+void DefinePass(const std::shared_ptr<PassContext>& context, std::vector<PendingSink> sinks) {
   std::vector<CellPointer> inputs;
   std::vector<CellPointer> results;
   const std::vector<RecipePointer> recipes = RecipesOf(sinks);
@@ -221,9 +227,9 @@ void DefinePass(const std::shared_ptr<Cohort>& cohort, std::vector<PendingSink> 
   const auto outcome = std::make_shared<Outcome>();
   const CellPointer pass = Cell::Derived(
       std::move(inputs),
-      [cohort, outcome, sinks = std::move(sinks)](const std::vector<Value>&,
-                                                  const CancelToken& cancel) {
-        return RunPass(cohort, sinks, outcome, cancel);
+      [context, outcome, sinks = std::move(sinks)](const std::vector<Value>&,
+                                                   const CancelToken& cancel) {
+        return RunPass(context, sinks, outcome, cancel);
       },
       Cell::OnFailedInput::kProceed);
   for (const RecipePointer& recipe : recipes) recipe->last_pass = pass;

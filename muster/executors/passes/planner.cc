@@ -12,8 +12,8 @@ namespace muster::internal {
 namespace {
 
 bool IsWork(const Recipe& recipe) {
-  return recipe.kind == Step::Kind::kEval || recipe.kind == Step::Kind::kMap ||
-         recipe.kind == Step::Kind::kSelect;
+  return recipe.kind == ClientStep::Kind::kEval || recipe.kind == ClientStep::Kind::kMap ||
+         recipe.kind == ClientStep::Kind::kSelect;
 }
 
 std::vector<RecipePointer> WorkOf(const Demand& demand) {
@@ -37,16 +37,17 @@ absl::flat_hash_map<const Demand*, size_t> FindLevels(const std::vector<DemandPo
 }  // namespace
 
 Planner::Planner(FederatingOptions options, std::shared_ptr<PassRunner> runner)
-    : cohort_(std::make_shared<Cohort>()) {
-  cohort_->options = std::move(options);
-  cohort_->runner = std::move(runner);
+    : context_(std::make_shared<PassContext>()) {
+  context_->options = std::move(options);
+  context_->runner = std::move(runner);
 }
 
 DemandPointer Planner::AddSink(PendingSink sink, DemandPointer upstream) {
   auto demand = std::make_shared<Demand>();
   demand->sink = std::make_unique<PendingSink>(std::move(sink));
   if (upstream) demand->upstream.push_back(std::move(upstream));
-  const std::lock_guard lock(cohort_->mutex);
+  const std::lock_guard lock(context_->mutex);
+  // Sinks whose handles are gone are swept out whenever the list would have to grow.
   if (unplanned_.size() == unplanned_.capacity()) {
     std::erase_if(unplanned_, [](const auto& weak) { return weak.expired(); });
     unplanned_.reserve(2 * unplanned_.size());  // So that sweeps stay rare, however few they drop.
@@ -56,13 +57,13 @@ DemandPointer Planner::AddSink(PendingSink sink, DemandPointer upstream) {
 }
 
 CellPointer Planner::SameMember(const Recipe& recipe) const {
-  const std::lock_guard lock(cohort_->mutex);
-  return recipe.kind == Step::Kind::kSame ? recipe.operands[0] : nullptr;
+  const std::lock_guard lock(context_->mutex);
+  return recipe.kind == ClientStep::Kind::kSame ? recipe.operands[0] : nullptr;
 }
 
 void Planner::Plan(const DemandPointer& demand) {
   if (!demand) return;
-  const std::lock_guard lock(cohort_->mutex);
+  const std::lock_guard lock(context_->mutex);
   const std::vector<DemandPointer> demanded = PostOrder({demand}, &Demand::upstream);
   const auto levels = FindLevels(demanded);
   std::vector<std::vector<DemandPointer>> passes(levels.at(demand.get()));
@@ -81,11 +82,13 @@ void Planner::Plan(const DemandPointer& demand) {
       sinks.push_back(std::move(*std::exchange(each->sink, nullptr)));
       each->upstream.clear();
     }
-    DefinePass(cohort_, std::move(sinks));
+    DefinePass(context_, std::move(sinks));
   }
   for (const DemandPointer& each : demanded) each->upstream.clear();
 }
 
+// Adds the sinks that nobody has asked for yet, but that read work which this pass does anyway. If
+// they ran later, that work would have to be kept or done again.
 void Planner::AddSharers(std::vector<DemandPointer>& pass) {
   absl::flat_hash_set<RecipePointer> work;
   for (const DemandPointer& each : pass) {

@@ -9,8 +9,8 @@
 
 namespace muster::internal {
 
-// What the passes of one executor share.
-struct Cohort {
+// What the passes of one executor share. It outlives the executor while one of them runs.
+struct PassContext {
   FederatingOptions options;
   std::shared_ptr<PassRunner> runner;
   std::mutex mutex;  // Guards recipes and demands.
@@ -24,7 +24,7 @@ class Planner {
  public:
   Planner(FederatingOptions options, std::shared_ptr<PassRunner> runner);
 
-  const Cohort& cohort() const { return *cohort_; }
+  const PassContext& context() const { return *context_; }
 
   DemandPointer AddSink(PendingSink sink, DemandPointer upstream);
 
@@ -37,7 +37,7 @@ class Planner {
  private:
   void AddSharers(std::vector<DemandPointer>& pass);
 
-  const std::shared_ptr<Cohort> cohort_;
+  const std::shared_ptr<PassContext> context_;
   std::vector<std::weak_ptr<Demand>> unplanned_;  // In order of creation.
 };
 

@@ -15,12 +15,13 @@ struct Demand;
 using RecipePointer = std::shared_ptr<Recipe>;
 using DemandPointer = std::shared_ptr<Demand>;
 
-// How each client will make its member: a Step whose operands may not exist yet. Once its members
-// have been kept it becomes a kGiven step, so it is read and written under the planner's lock.
+// How each client will make its member: a ClientStep whose operands may not exist yet. Once its
+// members have been kept it becomes a kGiven step, so it is read and written under the planner's
+// lock.
 struct Recipe {
   ~Recipe();
 
-  Step::Kind kind = Step::Kind::kZip;
+  ClientStep::Kind kind = ClientStep::Kind::kZip;
   std::vector<RecipePointer> inputs;
   std::vector<CellPointer> operands;
   Names names;

@@ -88,7 +88,7 @@ class RemoteExecutor final : public Executor {
     if (!session) session = CurrentSession();
     result.ref = next_ref_++;
     if (absl::Status status = session->Create(result.ref, std::move(creation)); !status.ok()) {
-      // If the session is well, the value could not be encoded, and the worker never saw it.
+      // If the session is healthy, the value could not be encoded, and the worker never saw it.
       return session->health().ok() ? OwnFailure(std::move(status)) : status;
     }
     result.session = std::move(session);

@@ -8,7 +8,7 @@
 namespace muster::internal {
 namespace {
 
-// Each entry owns it too, so its count of owners counts them.
+// Each entry holds a copy of this pointer, so its use count is the number of entries, plus one.
 using Backlog = std::shared_ptr<const void>;
 
 thread_local const Backlog* current_backlog = nullptr;

@@ -1,5 +1,6 @@
-// Bounds the work that one driver has described, and that has yet to run. Its handles do not: each
-// link of a chain keeps the one before it, and one call may expand to many steps.
+// Bounds the work that one driver has described, and that has yet to run. A limit on its handles is
+// not enough: one handle keeps alive the whole chain of calls that leads to it, and one call may
+// expand to many steps.
 #pragma once
 
 #include <cstdint>
@@ -9,8 +10,8 @@
 
 namespace muster::internal {
 
-// A member of each step that is kept until it runs. If the step was made inside a Create method of
-// the executor below, it counts against that one's bound for as long as it lives.
+// A member of each step that is kept until it runs. If the step is made during a Create call on an
+// executor from BoundBacklog, it counts against that executor's bound for as long as it lives.
 class BacklogEntry {
  public:
   BacklogEntry();

@@ -9,7 +9,8 @@
 namespace muster::internal {
 namespace {
 
-// Clients' values hold no functions, and a sequence's seeded ops do not follow the invocation.
+// Whether the argument holds a function with a seeded op. Federated values hold no functions, and
+// the draws of a sequence's seeded ops do not depend on the invocation, so neither is searched.
 bool PassesSeededOp(const Value& argument) {
   if (argument.is_computation()) return TraitsOf(argument.computation()).has_seeded_op;
   if (!argument.is_tuple()) return false;

@@ -1,3 +1,4 @@
+// The federating executor: passes/ plans the passes, and they run on this process's threads.
 #pragma once
 
 #include <memory>
@@ -7,7 +8,7 @@
 
 namespace muster::internal {
 
-// Runs passes on this process's threads, with `clients` for the calls. `options.scheduler` is set.
+// Its runner of passes, which makes the clients' calls on `clients`. `options.scheduler` is set.
 std::shared_ptr<PassRunner> MakeLocalRunner(std::shared_ptr<Executor> clients,
                                             FederatingOptions options);
 

@@ -11,7 +11,7 @@
 
 namespace muster::internal {
 
-struct Composition {
+struct PoolSettings {
   std::shared_ptr<Executor> server;  // Merges what the children return.
   std::shared_ptr<Scheduler> scheduler;
   FaultOptions faults;
@@ -25,12 +25,12 @@ struct Composition {
   bool in_process = false;
 };
 
-// A composition, and what lasts from one of its passes to the next. Safe on any thread.
-class Roster {
+// A pool's settings, and what lasts from one of its passes to the next. Safe on any thread.
+class PoolState {
  public:
-  Roster(Children children, Composition composition);
+  PoolState(Children children, PoolSettings settings);
 
-  const Composition& composition() const { return composition_; }
+  const PoolSettings& settings() const { return settings_; }
 
   // Tells this pool from every other, under whatever address it is reached. Never 0.
   int64_t id() const { return id_; }
@@ -42,11 +42,11 @@ class Roster {
   std::string numerics() const;
 
   // Chooses the class, unless another pass has. Returns whether it did.
-  bool KeepTo(const std::string& numerics);
+  bool SetNumericsOnce(const std::string& numerics);
   void ForgetNumerics();
 
  private:
-  const Composition composition_;
+  const PoolSettings settings_;
   const int64_t id_;
   mutable std::mutex mutex_;
   Children children_;

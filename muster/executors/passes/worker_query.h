@@ -21,7 +21,7 @@ struct Route {
   int64_t depth = 0;  // How many pools it has passed.
 };
 
-struct Inquiry {
+struct WorkerQuery {
   bool asks_about_data() const { return !locate.elements().empty() || !identify.empty(); }
 
   Route route;
@@ -29,7 +29,8 @@ struct Inquiry {
   std::vector<Value> identify;  // Inputs, whose versions are wanted.
 };
 
-struct Survey {
+// The answer to a query, for one worker or for all those of a coordinator.
+struct WorkerInfo {
   // All the workers of one numerics class.
   struct Workers {
     int64_t threads = 0;
@@ -37,8 +38,8 @@ struct Survey {
     std::vector<uint8_t> copies;
   };
 
-  // Adds the answer of a child, to the same inquiry.
-  void Merge(const Survey& other, std::string_view child);
+  // Adds the answer of a child, to the same query.
+  void Merge(const WorkerInfo& other, std::string_view child);
 
   std::map<std::string, Workers> by_numerics;
   InputVersions versions;

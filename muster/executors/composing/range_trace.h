@@ -25,11 +25,4 @@ class RangeTrace {
   int64_t clients_;
 };
 
-// The reply to a pass, with the contents of its timeline unless that is null.
-Value AttachTimeline(Value reply, const Timeline* timeline);
-
-// Undoes that, and adds the contents to the timeline. If the worker's clock puts them outside the
-// time since the timeline started, they are moved into it.
-absl::StatusOr<Value> DetachTimeline(Value reply, Timeline* timeline);
-
 }  // namespace muster::internal

@@ -1,4 +1,4 @@
-#include "muster/executors/composing/roster.h"
+#include "muster/executors/composing/pool_state.h"
 
 #include <bit>
 #include <map>
@@ -8,14 +8,14 @@
 
 namespace muster::internal {
 
-Roster::Roster(Children children, Composition composition)
-    : composition_(std::move(composition)),
+PoolState::PoolState(Children children, PoolSettings settings)
+    : settings_(std::move(settings)),
       id_(std::bit_cast<int64_t>(RandomKey::Fresh().low | 1)),
       children_(std::move(children)) {}
 
-Children Roster::Refresh() {
-  if (!composition_.refresh) return children_;
-  const std::vector<Worker> workers = composition_.refresh();
+Children PoolState::Refresh() {
+  if (!settings_.refresh) return children_;
+  const std::vector<Worker> workers = settings_.refresh();
   std::map<std::string_view, std::shared_ptr<Child>> known;
   const std::lock_guard lock(mutex_);
   for (const auto& child : children_) known.emplace(child->name(), child);
@@ -31,19 +31,19 @@ Children Roster::Refresh() {
   return children_;
 }
 
-std::string Roster::numerics() const {
+std::string PoolState::numerics() const {
   const std::lock_guard lock(mutex_);
   return numerics_;
 }
 
-bool Roster::KeepTo(const std::string& numerics) {
+bool PoolState::SetNumericsOnce(const std::string& numerics) {
   const std::lock_guard lock(mutex_);
   if (!numerics_.empty()) return false;
   numerics_ = numerics;
   return true;
 }
 
-void Roster::ForgetNumerics() {
+void PoolState::ForgetNumerics() {
   const std::lock_guard lock(mutex_);
   numerics_.clear();
 }

@@ -12,24 +12,25 @@ namespace muster::internal {
 
 // Runs the steps of a pass for one client at a time, on the calling thread. Any number of threads
 // may share it, each with its own Members. It refers to the pass and the caller.
-class ClientSteps {
+class StepRunner {
  public:
   // One client's members. Each is handed over, not copied, to the last that asks for it.
   class Members {
    public:
     absl::StatusOr<Value> Take(int step) {
-      return --readers_[step] == 0 ? std::move(values_[step])
-                                   : absl::StatusOr<Value>(values_[step]);
+      --readers_[step];
+      if (readers_[step] > 0) return values_[step];
+      return std::move(values_[step]);
     }
 
    private:
-    friend class ClientSteps;
+    friend class StepRunner;
     std::vector<absl::StatusOr<Value>> values_;
     std::vector<int> readers_;
     std::vector<std::optional<Value>> same_;  // This thread's copies of what all clients get.
   };
 
-  ClientSteps(const Pass& pass, DirectCaller& caller);
+  StepRunner(const Pass& pass, DirectCaller& caller);
 
   // Afterwards each sink must Take its step's member once.
   void Run(int64_t offset, Members& members, const CancelToken& cancel);

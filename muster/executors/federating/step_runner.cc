@@ -1,4 +1,4 @@
-#include "muster/executors/federating/client_steps.h"
+#include "muster/executors/federating/step_runner.h"
 
 #include <utility>
 
@@ -12,9 +12,9 @@ namespace muster::internal {
 namespace {
 
 // The errors of a secure select go to the driver, so they must not hold a client's keys.
-bool IsSecure(const Step& select) { return select.operands.size() > 2; }
+bool IsSecure(const ClientStep& select) { return select.operands.size() > 2; }
 
-absl::Status CheckKeys(const Step& step, const Value& keys) {
+absl::Status CheckKeys(const ClientStep& step, const Value& keys) {
   if (!keys.is_tensor() || keys.tensor().dtype() != DType::kInt32 || keys.tensor().rank() != 1 ||
       keys.tensor().size() == 0) {
     return InvalidArgument("a client's keys must be an int32 vector that is not empty, but are ",
@@ -39,15 +39,15 @@ absl::Status CheckKeys(const Step& step, const Value& keys) {
 
 }  // namespace
 
-ClientSteps::ClientSteps(const Pass& pass, DirectCaller& caller)
+StepRunner::StepRunner(const Pass& pass, DirectCaller& caller)
     : pass_(pass), caller_(caller), readers_(pass.steps.size()) {
-  for (const Step& step : pass.steps) {
+  for (const ClientStep& step : pass.steps) {
     for (const int input : step.inputs) ++readers_[input];
   }
   for (const Sink& sink : pass.sinks) ++readers_[sink.step];
 }
 
-void ClientSteps::Run(int64_t offset, Members& members, const CancelToken& cancel) {
+void StepRunner::Run(int64_t offset, Members& members, const CancelToken& cancel) {
   members.readers_ = readers_;
   members.values_.resize(readers_.size(), Value());
   members.same_.resize(readers_.size());
@@ -56,19 +56,20 @@ void ClientSteps::Run(int64_t offset, Members& members, const CancelToken& cance
   }
 }
 
-absl::StatusOr<Value> ClientSteps::RunStep(int index, int64_t offset, Members& members,
-                                           const CancelToken& cancel) {
-  const Step& step = pass_.steps[index];
+absl::StatusOr<Value> StepRunner::RunStep(int index, int64_t offset, Members& members,
+                                          const CancelToken& cancel) {
+  const ClientStep& step = pass_.steps[index];
   const auto key = [&] { return step.key.ForClient(pass_.range.ClientAt(offset)); };
   switch (step.kind) {
-    case Step::Kind::kGiven:
+    case ClientStep::Kind::kGiven:
       return Resolve(step.members()[offset], cancel);
-    case Step::Kind::kSame:
+    case ClientStep::Kind::kSame:
+      // Threads that shared one value would contend for its reference counts at every client.
       if (!members.same_[index]) members.same_[index] = WithOwnCounts(step.operands[0]);
       return Resolve(*members.same_[index], cancel);
-    case Step::Kind::kEval:
+    case ClientStep::Kind::kEval:
       return caller_.Call(step.operands[0], std::nullopt, key(), cancel);
-    case Step::Kind::kMap: {
+    case ClientStep::Kind::kMap: {
       MUSTER_ASSIGN_OR_RETURN(Value argument, members.Take(step.inputs[0]));
       if (step.inputs.size() == 1) {
         return caller_.Call(step.operands[0], std::move(argument), key(), cancel);
@@ -79,11 +80,11 @@ absl::StatusOr<Value> ClientSteps::RunStep(int index, int64_t offset, Members& m
       return caller_.Call(step.operands[0], std::move(argument),
                           step.key.Derive(id.tensor().scalar<int64_t>()), cancel);
     }
-    case Step::Kind::kSelect: {
+    case ClientStep::Kind::kSelect: {
       MUSTER_ASSIGN_OR_RETURN(const Value keys, members.Take(step.inputs[0]));
       return Select(index, keys, cancel);
     }
-    case Step::Kind::kZip:
+    case ClientStep::Kind::kZip:
       break;
   }
   std::vector<Value> elements;
@@ -94,13 +95,13 @@ absl::StatusOr<Value> ClientSteps::RunStep(int index, int64_t offset, Members& m
   return CheckedTuple(std::move(elements), step.names);
 }
 
-absl::StatusOr<Value> ClientSteps::Resolve(const Value& member, const CancelToken& cancel) {
+absl::StatusOr<Value> StepRunner::Resolve(const Value& member, const CancelToken& cancel) {
   if (!NeedsResolving(member)) return member;
   return caller_.Call(IntrinsicValue(kResolveUri), member, {}, cancel);
 }
 
-absl::StatusOr<Value> ClientSteps::Select(int index, const Value& keys, const CancelToken& cancel) {
-  const Step& step = pass_.steps[index];
+absl::StatusOr<Value> StepRunner::Select(int index, const Value& keys, const CancelToken& cancel) {
+  const ClientStep& step = pass_.steps[index];
   MUSTER_RETURN_IF_ERROR(CheckKeys(step, keys));
   std::vector<Value> slices;
   for (const int32_t key : keys.tensor().values<int32_t>()) {

@@ -1,4 +1,4 @@
-#include "muster/executors/passes/survey.h"
+#include "muster/executors/passes/worker_query.h"
 
 #include <algorithm>
 
@@ -7,7 +7,7 @@
 
 namespace muster::internal {
 
-void Survey::Merge(const Survey& other, std::string_view child) {
+void WorkerInfo::Merge(const WorkerInfo& other, std::string_view child) {
   for (const auto& [numerics, added] : other.by_numerics) {
     Workers& workers = by_numerics[numerics];
     workers.threads += added.threads;

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "muster/executors/layers.h"
+#include "muster/executors/passes/pass.h"
+
+namespace muster::internal {
+
+// What this process runs its clients with.
+struct ClientRuntime {
+  // This process's versions of these inputs.
+  absl::StatusOr<InputVersions> Identify(std::vector<Value> inputs,
+                                         const CancelToken& cancel) const;
+
+  std::shared_ptr<DirectCaller> caller;
+  bool calls_block = false;  // If so, the clients run on the blocking pool.
+  FederatingOptions options;
+};
+
+// Runs all the clients of the pass's range on the runtime's scheduler.
+Pending<PassResult> RunLocalPass(std::shared_ptr<const ClientRuntime> runtime, Pass pass,
+                                 const CancelToken& cancel);
+
+}  // namespace muster::internal
