@@ -35,7 +35,8 @@ absl::Status CheckPerAxis(std::string_view op, const Expr& x, const Shape& numbe
 // The parts, with plain numbers in the dtype of the first that is not one.
 absl::StatusOr<std::vector<Expr>> OfOneDType(std::string_view op, std::vector<Expr> parts) {
   if (parts.empty()) return InvalidArgument(op, ": there are no tensors to join");
-  const auto typed = std::ranges::find_if(parts, [](const Expr& x) { return !x.state().number; });
+  const auto typed =
+      std::ranges::find_if(parts, [](const Expr& x) { return !internal::ExprState::Of(x).number; });
   const Expr model = typed != parts.end() ? *typed : internal::Retype(parts[0], parts[0].type());
   for (Expr& part : parts) {
     MUSTER_RETURN_IF_ERROR(CheckRanked(op, part, kAnyDType));

@@ -38,8 +38,10 @@ absl::StatusOr<Type> UnifyResults(std::string_view op, std::vector<TracedBody>& 
   for (const TracedBody& branch : branches) {
     const std::vector<Expr> leaves = internal::LeavesOf(branch.result);
     for (size_t i = 0; i < std::min(model.size(), leaves.size()); ++i) {
-      if (model[i].state().number && leaves[i].dtype() != DType::kInt32) model[i] = leaves[i];
-      if (model[i].state().number && !leaves[i].state().number) model[i] = leaves[i];
+      if (internal::ExprState::Of(model[i]).number && leaves[i].dtype() != DType::kInt32)
+        model[i] = leaves[i];
+      if (internal::ExprState::Of(model[i]).number && !internal::ExprState::Of(leaves[i]).number)
+        model[i] = leaves[i];
     }
   }
   std::optional<Type> unified;

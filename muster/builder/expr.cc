@@ -48,9 +48,9 @@ Expr ScalarOf(std::string_view op, const PlainNumber& number, DType dtype) {
 }
 
 Expr PlainNumberOf(const PlainNumber& number, DType dtype) {
-  ExprState state = ScalarOf("Constant", number, dtype).state();
+  ExprState state = ExprState::Of(ScalarOf("Constant", number, dtype));
   if (state.status.ok()) state.number = number;
-  return Expr(std::make_shared<const ExprState>(std::move(state)));
+  return std::move(state).ToExpr();
 }
 
 // The tuple type that selecting from `type` looks at, or null.
@@ -62,7 +62,7 @@ const Type* TupleIn(const Type& type) {
 }  // namespace
 
 Expr internal::Adopt(std::string_view op, const Expr& x, DType dtype) {
-  const std::optional<PlainNumber>& number = x.state().number;
+  const std::optional<PlainNumber>& number = ExprState::Of(x).number;
   return number && IsNumeric(dtype) && dtype != x.dtype() ? ScalarOf(op, *number, dtype) : x;
 }
 

@@ -50,10 +50,6 @@ class Expr {
   // A failed expression. It fails the computation that is being built.
   Expr(absl::Status error);
 
-  // Internal to Muster.
-  explicit Expr(std::shared_ptr<const internal::ExprState> state) : state_(std::move(state)) {}
-  const internal::ExprState& state() const { return *state_; }
-
   bool ok() const { return status().ok(); }
   const absl::Status& status() const;
 
@@ -89,6 +85,9 @@ class Expr {
   Expr operator!() const;
 
  private:
+  friend struct internal::ExprState;
+
+  explicit Expr(std::shared_ptr<const internal::ExprState> state) : state_(std::move(state)) {}
   static Expr FromInteger(int64_t number, bool exact, bool wide);
   static Expr FromBool(bool truth);
 

@@ -2,7 +2,8 @@
 
 #include "muster/builder/internal/computation_writer.h"
 #include "muster/builder/internal/operands.h"
-#include "muster/builder/internal/reductions.h"
+#include "muster/builder/support/map_by_id.h"
+#include "muster/builder/support/reductions.h"
 
 namespace muster {
 namespace {
@@ -173,6 +174,14 @@ Expr FederatedMap(const Expr& value, const Body& function) {
   return EmitIntrinsic(placement == Placement::kServer ? "federated_apply" : "federated_map",
                        MakeTuple({FunctionExpr(traced), ZippedAt(kOp, data, placement)}),
                        Placed(traced.result.type(), placement));
+}
+
+Expr internal::MapById(const Expr& members, const Expr& ids, const Body& function) {
+  MUSTER_RETURN_IF_ERROR(members.status());
+  MUSTER_ASSIGN_OR_RETURN(const TracedBody traced,
+                          TraceBody("MapById", members.type().member(), function));
+  return EmitIntrinsic("muster_map_by_id", MakeTuple({FunctionExpr(traced), members, ids}),
+                       Type::AtClients(traced.result.type()));
 }
 
 Expr FederatedSum(const Expr& value) { return Reduced("FederatedSum", "federated_sum", value); }

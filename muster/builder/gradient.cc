@@ -44,7 +44,7 @@ class Backpropagation {
   }
 
   Expr GradientOf(const Expr& source) const {
-    const auto found = gradients_.find(source.state().wire.key());
+    const auto found = gradients_.find(internal::ExprState::Of(source).wire.key());
     return found == gradients_.end() ? ZerosLike(source) : found->second;
   }
 
@@ -97,11 +97,13 @@ Expr Gradient(const Expr& y, const Expr& x) {
                            x.type(), ": it is no floating-point scalar; see Sum and Mean");
   }
   for (const Expr& leaf : internal::LeavesOf(x)) {
-    if (leaf.state().number) return InvalidArgument("Gradient: x is a plain number; see Constant");
+    if (internal::ExprState::Of(leaf).number)
+      return InvalidArgument("Gradient: x is a plain number; see Constant");
   }
   const std::vector<Wire> sources = internal::WiresOf(x);
-  MUSTER_RETURN_IF_ERROR(internal::RefuseRecomputedSources(y.state().wire, sources));
-  Backpropagation backpropagation(y.state().wire, sources);
+  MUSTER_RETURN_IF_ERROR(
+      internal::RefuseRecomputedSources(internal::ExprState::Of(y).wire, sources));
+  Backpropagation backpropagation(internal::ExprState::Of(y).wire, sources);
   MUSTER_RETURN_IF_ERROR(backpropagation.Run());
   return MapLeaves(x, [&](const Expr& leaf) { return backpropagation.GradientOf(leaf); });
 }

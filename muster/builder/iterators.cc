@@ -3,6 +3,7 @@
 #include "muster/builder/internal/graph_writer.h"
 #include "muster/builder/internal/operands.h"
 #include "muster/builder/internal/trace.h"
+#include "muster/builder/support/element_attrs.h"
 #include "muster/values/support/components.h"
 
 namespace muster {

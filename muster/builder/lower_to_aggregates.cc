@@ -3,7 +3,7 @@
 #include "muster/builder/build.h"
 #include "muster/builder/federated.h"
 #include "muster/builder/internal/computation_writer.h"
-#include "muster/builder/internal/reductions.h"
+#include "muster/builder/support/reductions.h"
 
 namespace muster {
 namespace {

@@ -6,6 +6,7 @@
 #include "muster/builder/internal/graph_writer.h"
 #include "muster/builder/internal/operands.h"
 #include "muster/builder/math.h"
+#include "muster/builder/support/element_attrs.h"
 
 namespace muster {
 namespace {

@@ -56,7 +56,7 @@ std::string ElementName(std::string_view name, const Type& tuple, size_t index) 
 Expr Named(GraphOutline& outline, std::string_view name, const Expr& leaf) {
   MUSTER_RETURN_IF_ERROR(leaf.status());
   MUSTER_RETURN_IF_ERROR(TakeName(outline, name));
-  outline.names.emplace(leaf.state().wire.source, name);
+  outline.names.emplace(internal::ExprState::Of(leaf).wire.source, name);
   return leaf;
 }
 
@@ -93,7 +93,7 @@ Expr GraphBuilder::Fetch(std::string_view name, const Expr& value) {
     return internal::MakeTuple(std::move(elements), type.names());
   }
   MUSTER_RETURN_IF_ERROR(internal::CheckTensor("Fetch", value, internal::kAnyDType));
-  const internal::Wire& wire = value.state().wire;
+  const internal::Wire& wire = internal::ExprState::Of(value).wire;
   MUSTER_RETURN_IF_ERROR(internal::OpenBody::CheckVisible({&wire, 1}));
   const bool can_take_name = !outline_.in_target && !outline_.names.contains(wire.source) &&
                              wire.source->result.Leaves().size() == 1;

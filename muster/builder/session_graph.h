@@ -35,10 +35,10 @@ class GraphBuilder {
   // no result, such as Assign, is an error.
   void Target(std::string_view name, const std::function<void()>& body);
 
-  // Internal to Muster.
+ private:
+  friend absl::StatusOr<Graph> BuildGraph(const std::function<void(GraphBuilder&)>& body);
   explicit GraphBuilder(internal::GraphOutline& outline) : outline_(outline) {}
 
- private:
   internal::GraphOutline& outline_;
 };
 

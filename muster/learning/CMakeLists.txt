@@ -1,7 +1,3 @@
-find_package(ZLIB REQUIRED)
-find_library(MUSTER_CSV csv REQUIRED)
-pkg_check_modules(table_libraries REQUIRED IMPORTED_TARGET icu-uc libzip re2)
-
 muster_layer(learning
-  PUBLIC muster::builder muster::executors
-  PRIVATE muster::serialization PkgConfig::table_libraries ZLIB::ZLIB ${MUSTER_CSV})
+  PUBLIC muster::builder muster::data muster::executors
+  PRIVATE muster::serialization)

@@ -6,21 +6,18 @@
 //   <round=int64,settings=<NAME=str,...>,state=...>
 #include "muster/learning/checkpoint.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include <cerrno>
-#include <fstream>
 #include <map>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "muster/base/status.h"
+#include "muster/base/support/files/file_system.h"
 #include "muster/base/support/log.h"
-#include "muster/learning/internal/files.h"
-#include "muster/learning/internal/outputs.h"
+#include "muster/learning/support/outputs.h"
 #include "muster/serialization/wire.h"
 
 namespace muster {
@@ -53,7 +50,7 @@ absl::StatusOr<NewestFirst> ListCheckpoints(const fs::path& folder) {
 }
 
 // Every format has this second line, so that a later one can be told from damage.
-std::string Seal(int format, std::string_view message) {
+std::string Checksum(int format, std::string_view message) {
   return Digest::Of(Concat(format, " ", Digest::Of(message, HashFunction::kXxh3)),
                     HashFunction::kXxh3)
       .ToString();
@@ -76,7 +73,7 @@ absl::StatusOr<internal::StoredCheckpoint> Decode(std::string_view bytes) {
   int format = 0;
   if (!title.starts_with(kMagic) ||
       !absl::SimpleAtoi(ToAbsl(title.substr(kMagic.size())), &format) ||
-      digest != Seal(format, bytes)) {
+      digest != Checksum(format, bytes)) {
     return absl::DataLossError("its digest does not match");
   }
   if (format != kFormat) {
@@ -132,7 +129,7 @@ absl::StatusOr<Checkpoint> LoadFile(const fs::path& path,
 absl::Status SaveFile(const fs::path& path, std::string_view message) {
   MUSTER_ASSIGN_OR_RETURN(internal::OutputFile file,
                           internal::OutputFile::Create(path, kUnfinished));
-  file.Write(Concat(kMagic, kFormat, "\n", Seal(kFormat, message), "\n"));
+  file.Write(Concat(kMagic, kFormat, "\n", Checksum(kFormat, message), "\n"));
   file.Write(message);
   return std::move(file).Commit(internal::Durability::kOnDisk);
 }
@@ -148,9 +145,7 @@ bool internal::LooksLikeCheckpoint(const fs::path& path) {
   if (!fs::is_regular_file(path, ignored)) {
     return !ListCheckpoints(path).value_or(NewestFirst()).empty();
   }
-  std::string start(kMagic.size(), '\0');
-  std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
-  return start == kMagic;
+  return ReadStartOfFile(path, kMagic.size()) == kMagic;
 }
 
 absl::StatusOr<internal::StoredCheckpoint> internal::ReadCheckpoint(const fs::path& path) {
@@ -166,21 +161,17 @@ absl::StatusOr<internal::StoredCheckpoint> internal::ReadCheckpoint(const fs::pa
 struct CheckpointFolder::State {
   fs::path path;
   Settings settings;
-  internal::OwnedDescriptor locked_folder;
+  internal::FolderLock lock;
 };
 
 absl::StatusOr<CheckpointFolder> CheckpointFolder::Open(const std::string& path,
                                                         Settings settings) {
   MUSTER_RETURN_IF_ERROR(internal::MakeFolder(path));
-  MUSTER_ASSIGN_OR_RETURN(internal::OwnedDescriptor folder,
-                          internal::OwnedDescriptor::Open(path, O_RDONLY | O_DIRECTORY));
-  // A file system without locks gives another error, and is used unguarded.
-  if (flock(folder.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    return FailedPrecondition("another run is using the checkpoints in ", Quote(path));
-  }
+  MUSTER_ASSIGN_OR_RETURN(internal::FolderLock lock,
+                          internal::LockFolder(path, "another run is using the checkpoints in"));
   if (access(path.c_str(), W_OK) != 0) return internal::FileFailure("write in", path, errno);
   return CheckpointFolder(
-      std::make_shared<const State>(State{path, std::move(settings), std::move(folder)}));
+      std::make_shared<const State>(State{path, std::move(settings), std::move(lock)}));
 }
 
 absl::StatusOr<std::optional<Checkpoint>> CheckpointFolder::Load() const {
@@ -223,7 +214,8 @@ absl::Status CheckpointFolder::Save(const Checkpoint& checkpoint) const {
   MUSTER_RETURN_IF_ERROR(
       Annotate(SaveFile(path, message), "saving the checkpoint of round ", checkpoint.round));
 
-  // Keep this one and the one before it. A later one is damaged, or of a course that the run left.
+  // Keep this one and the one before it. A later one is damaged, or was saved before the run went
+  // back to an earlier round.
   MUSTER_ASSIGN_OR_RETURN(NewestFirst others, ListCheckpoints(state_->path));
   const auto before = others.upper_bound(checkpoint.round);
   if (before != others.end()) others.erase(before);

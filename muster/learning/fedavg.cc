@@ -4,8 +4,7 @@
 
 #include "muster/base/status.h"
 #include "muster/builder/builder.h"
-#include "muster/builder/internal/computation_writer.h"
-#include "muster/builder/internal/operands.h"
+#include "muster/builder/support/map_by_id.h"
 
 namespace muster {
 namespace {
@@ -31,12 +30,9 @@ bool TakesTheMean(const Algorithm& algorithm) {
   return !HasMomentum(algorithm) && algorithm.server_learning_rate == 1;
 }
 
-Expr AllFinite(const Expr& value) {
-  Expr finite = true;
-  for (const Expr& leaf : internal::LeavesOf(value)) {
-    if (IsFloating(leaf.dtype())) finite = finite && All(IsFinite(leaf));
-  }
-  return finite;
+Expr AllFinite(const Expr& value, Expr so_far = true) {
+  for (const Expr& element : value.elements()) so_far = AllFinite(element, so_far);
+  return IsFloating(value.dtype()) ? so_far && All(IsFinite(value)) : so_far;
 }
 
 Expr TrainClient(const Classifier& model, const FedAvgOptions& options, const Expr& start,
@@ -95,16 +91,6 @@ Expr NextState(const Algorithm& algorithm, const Expr& state, const Expr& gradie
                 {"steps", steps}});
 }
 
-// As FederatedMap at the clients, but each client's random key follows from its id.
-Expr MapById(const Expr& members, const Expr& ids, const Body& function) {
-  MUSTER_RETURN_IF_ERROR(members.status());
-  MUSTER_ASSIGN_OR_RETURN(const internal::TracedBody traced,
-                          internal::TraceBody("FedAvg", members.type().member(), function));
-  return internal::EmitIntrinsic(
-      "muster_map_by_id", internal::MakeTuple({internal::FunctionExpr(traced), members, ids}),
-      Type::AtClients(traced.result.type()));
-}
-
 // Weighs the updates by their examples. One aggregate also counts the dropped clients, so that a
 // small client pays for one call.
 Expr AddUp(const Expr& trained) {
@@ -142,8 +128,8 @@ Expr RunRound(const Classifier& model, const FedAvgOptions& options, const Expr&
   const auto train = [&](const Expr& start, const Expr& own) {
     return TrainClient(model, options, start, own);
   };
-  const Expr trained =
-      options.takes_ids ? MapById(members, argument["ids"], train) : FederatedMap(members, train);
+  const Expr trained = options.takes_ids ? internal::MapById(members, argument["ids"], train)
+                                         : FederatedMap(members, train);
   return FederatedMap(Tuple({state, AddUp(trained)}), [&](const Expr& old, const Expr& sums) {
     return UpdateServer(algorithm, old, sums);
   });

@@ -5,9 +5,9 @@
 #include "muster/base/status.h"
 #include "muster/base/support/files/data_root.h"
 #include "muster/base/support/files/file_digest.h"
-#include "muster/learning/idx.h"
+#include "muster/data/idx.h"
+#include "muster/data/support/npy.h"
 #include "muster/learning/internal/data_digests.h"
-#include "muster/learning/internal/npy.h"
 
 namespace muster {
 namespace {

@@ -14,7 +14,7 @@
 namespace muster {
 namespace {
 
-using Hands = std::vector<std::vector<int64_t>>;
+using ExamplesByClient = std::vector<std::vector<int64_t>>;
 
 // Streams of their own, apart from each other and from those of the invocations.
 enum class Stream : uint8_t { kPartition = 1, kCohort = 2, kHoldOut = 3 };
@@ -40,13 +40,14 @@ std::vector<int64_t> RandomOrder(size_t count, std::mt19937_64& random) {
 }
 
 // Cuts the examples into runs of equal length, and gives each run to its owner.
-void DealRuns(std::span<const int64_t> examples, std::span<const int64_t> owners, Hands& hands) {
+void DealRuns(std::span<const int64_t> examples, std::span<const int64_t> owners,
+              ExamplesByClient& by_client) {
   for (size_t run = 0; run < owners.size(); ++run) {
     const auto edge = [&](size_t at) {
       return examples.begin() + at * examples.size() / owners.size();
     };
-    std::vector<int64_t>& hand = hands[owners[run] % hands.size()];
-    hand.insert(hand.end(), edge(run), edge(run + 1));
+    std::vector<int64_t>& own = by_client[owners[run] % by_client.size()];
+    own.insert(own.end(), edge(run), edge(run + 1));
   }
 }
 
@@ -67,30 +68,30 @@ std::vector<double> DrawDirichlet(size_t count, double alpha, std::mt19937_64& r
 }
 
 void DealByDirichlet(std::span<const int64_t> examples, std::span<const int32_t> labels,
-                     double alpha, std::mt19937_64& random, Hands& hands) {
+                     double alpha, std::mt19937_64& random, ExamplesByClient& by_client) {
   std::map<int32_t, std::vector<int64_t>> classes;
   for (const int64_t example : examples) classes[labels[example]].push_back(example);
   for (const auto& [label, members] : classes) {
-    const std::vector<double> totals = DrawDirichlet(hands.size(), alpha, random);
+    const std::vector<double> totals = DrawDirichlet(by_client.size(), alpha, random);
     auto next = members.begin();
-    for (size_t client = 0; client < hands.size(); ++client) {
+    for (size_t client = 0; client < by_client.size(); ++client) {
       const double share = totals[client] / totals.back();
       const auto end = members.begin() + std::lround(share * static_cast<double>(members.size()));
-      hands[client].insert(hands[client].end(), std::exchange(next, end), end);
+      by_client[client].insert(by_client[client].end(), std::exchange(next, end), end);
     }
   }
 }
 
 // Each client that has no example takes one from the client that has most.
-void FillEmptyHands(Hands& hands) {
+void FillEmptyClients(ExamplesByClient& by_client) {
   std::set<std::pair<size_t, size_t>> by_size;
-  for (size_t client = 0; client < hands.size(); ++client)
-    by_size.emplace(hands[client].size(), client);
-  for (std::vector<int64_t>& hand : hands) {
-    if (!hand.empty()) continue;
+  for (size_t client = 0; client < by_client.size(); ++client)
+    by_size.emplace(by_client[client].size(), client);
+  for (std::vector<int64_t>& own : by_client) {
+    if (!own.empty()) continue;
     const auto [size, giver] = by_size.extract(std::prev(by_size.end())).value();
-    hand.push_back(hands[giver].back());
-    hands[giver].pop_back();
+    own.push_back(by_client[giver].back());
+    by_client[giver].pop_back();
     by_size.emplace(size - 1, giver);
   }
 }
@@ -137,30 +138,30 @@ std::string Partition::ToString() const {
   return kind == Kind::kIid ? "iid" : "shards";
 }
 
-absl::StatusOr<Hands> DealExamples(std::span<const int32_t> labels, int64_t clients,
-                                   const Partition& partition, uint64_t seed) {
+absl::StatusOr<ExamplesByClient> DealExamples(std::span<const int32_t> labels, int64_t clients,
+                                              const Partition& partition, uint64_t seed) {
   if (clients < 1 || clients > std::ssize(labels)) {
     return InvalidArgument("cannot deal ", labels.size(), " examples out to ", clients, " clients");
   }
   std::mt19937_64 random = MakeGenerator(seed, Stream::kPartition);
   std::vector<int64_t> examples = RandomOrder(labels.size(), random);
-  Hands hands(clients);
+  ExamplesByClient by_client(clients);
   switch (partition.kind) {
     case Partition::Kind::kIid:
-      DealRuns(examples, RandomOrder(clients, random), hands);
-      return hands;
+      DealRuns(examples, RandomOrder(clients, random), by_client);
+      return by_client;
     case Partition::Kind::kShards:
       std::ranges::stable_sort(examples, {}, [&](int64_t example) { return labels[example]; });
-      DealRuns(examples, RandomOrder(2 * clients, random), hands);
+      DealRuns(examples, RandomOrder(2 * clients, random), by_client);
       break;
     case Partition::Kind::kDirichlet:
       MUSTER_RETURN_IF_ERROR(CheckAlpha(partition.alpha));
-      DealByDirichlet(examples, labels, partition.alpha, random, hands);
+      DealByDirichlet(examples, labels, partition.alpha, random, by_client);
       break;
   }
-  FillEmptyHands(hands);
-  for (std::vector<int64_t>& hand : hands) ShuffleAll(hand, random);
-  return hands;
+  FillEmptyClients(by_client);
+  for (std::vector<int64_t>& own : by_client) ShuffleAll(own, random);
+  return by_client;
 }
 
 absl::StatusOr<HeldOut> HoldOutExamples(std::span<const int32_t> labels,
@@ -184,8 +185,10 @@ absl::StatusOr<HeldOut> HoldOutExamples(std::span<const int32_t> labels,
     int64_t& quota = quotas[labels[example]];
     const bool is_test = quota > 0 && (owners.empty() || owned[owners[example]]-- > 1);
     if (is_test) --quota;
-    (is_test ? parts.test : parts.train).push_back(example);
+    std::vector<int64_t>& part = is_test ? parts.test : parts.train;
+    part.push_back(example);
   }
+  // If most clients have a single example, letting each keep one leaves too few to test on.
   if (2 * std::ssize(parts.test) < wanted) return HoldOutExamples(labels, {}, share, seed);
   return parts;
 }

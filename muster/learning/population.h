@@ -7,55 +7,11 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "muster/learning/examples.h"
+#include "muster/data/examples.h"
+#include "muster/data/table_options.h"
 #include "muster/learning/partition.h"
 
 namespace muster {
-
-// How to read a CSV or an .npz file. A column is named in any letter case, or in a CSV file by its
-// number from 1. The columns of an .npz file are its arrays.
-struct TableOptions {
-  enum class Missing : uint8_t {
-    kError,
-    kDrop,  // The row is left out.
-    kFill,  // A number becomes its column's mean. A row without a label or a client is left out.
-  };
-
-  enum class LastRow : uint8_t { kKeep, kDrop };
-
-  // If empty: the one called label, target, class or y, or else the last.
-  std::string label_column;
-  // If not empty, each of its values is a client.
-  std::string client_column;
-  std::vector<std::string> ignore_columns;
-  // Columns whose values are names, even if they look like numbers or are nearly all different.
-  std::vector<std::string> category_columns;
-  // Features that are numbers, even if they look like identifiers.
-  std::vector<std::string> number_columns;
-
-  // The share of rows that is held out for testing. By default 0.2, or an .npz file's test arrays.
-  std::optional<double> test_share;
-  Missing missing = Missing::kError;
-  // '.' or ','. By default the file must show which.
-  std::optional<char> decimal_mark;
-  // Whether values such as "a" and "A", or "7" and "7.0", differ.
-  bool match_case = false;
-  // Whether client ids such as "a" and "A", or codes such as "7" and "7.0", are one. Without this
-  // or `match_case`, a file that has such a pair is refused.
-  bool merge_spellings = false;
-  // Texts such as "NA" that are values in a column of texts, and not missing.
-  std::vector<std::string> not_missing;
-
-  // Of a CSV file: any name that ICU knows, such as "windows-1252". By default UTF-8.
-  std::optional<std::string> encoding;
-  // The line of a CSV file's header, or 0 if all its rows are data. By default the file must show
-  // it.
-  std::optional<int64_t> header_row;
-  // By default a CSV file's last row is left out if it holds the totals of the others.
-  std::optional<LastRow> last_row;
-
-  friend bool operator==(const TableOptions&, const TableOptions&) = default;
-};
 
 // Which clients there are, and which examples each has.
 struct Population {
@@ -68,6 +24,17 @@ struct Population {
   // It also decides the test rows, the first weights and the cohorts.
   uint64_t seed = 0;
   TableOptions table;
+};
+
+// Training examples, sorted by client.
+struct ClientExamples {
+  int64_t num_clients() const { return std::ssize(starts) - 1; }
+  Examples Client(int64_t client) const {
+    return all.Rows(starts[client], starts[client + 1] - starts[client]);
+  }
+
+  Examples all;
+  std::vector<int64_t> starts;  // The first row of each client, and then the number of rows.
 };
 
 struct PopulationData {

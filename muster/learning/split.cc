@@ -2,22 +2,18 @@
 // the arrays format (1), clients, rows, x, y, and those of the encoding. Format 2 adds to
 // those files the driver's split.npz, with the arrays format (2), folder and digests, and each
 // worker's split-id.npy.
-#include <fcntl.h>
-#include <sys/file.h>
-
-#include <cerrno>
-
 #include "absl/cleanup/cleanup.h"
 #include "muster/base/status.h"
 #include "muster/base/support/files/file_digest.h"
-#include "muster/learning/idx.h"
+#include "muster/base/support/files/file_system.h"
+#include "muster/data/idx.h"
+#include "muster/data/support/images.h"
+#include "muster/data/support/npy.h"
+#include "muster/data/support/npz.h"
+#include "muster/data/support/table.h"
 #include "muster/learning/internal/client_folders.h"
 #include "muster/learning/internal/data_digests.h"
-#include "muster/learning/internal/files.h"
-#include "muster/learning/internal/images.h"
-#include "muster/learning/internal/npy.h"
-#include "muster/learning/internal/npz.h"
-#include "muster/learning/internal/table.h"
+#include "muster/learning/internal/federate.h"
 #include "muster/learning/training.h"
 
 namespace muster {
@@ -110,11 +106,8 @@ absl::Status CheckEmpty(const fs::path& out) {
 // inside `out`, because `out` may be a mount point, which nothing can be renamed to.
 absl::Status WriteSplit(const Population& population, const PopulationData& data, int workers,
                         const fs::path& out) {
-  MUSTER_ASSIGN_OR_RETURN(const internal::OwnedDescriptor lock,
-                          internal::OwnedDescriptor::Open(out, O_RDONLY | O_DIRECTORY));
-  if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    return FailedPrecondition("another run is writing in ", Quote(out.string()));
-  }
+  MUSTER_ASSIGN_OR_RETURN(const internal::FolderLock lock,
+                          internal::LockFolder(out, "another run is writing in"));
   MUSTER_RETURN_IF_ERROR(CheckEmpty(out));
   const fs::path unfinished = out / kUnfinished;
   std::error_code error;

@@ -5,15 +5,15 @@
 
 #include "muster/base/status.h"
 #include "muster/base/support/log.h"
+#include "muster/data/support/npz.h"
+#include "muster/data/support/table.h"
 #include "muster/executors/context.h"
 #include "muster/learning/checkpoint.h"
 #include "muster/learning/fedavg.h"
-#include "muster/learning/internal/cells.h"
 #include "muster/learning/internal/client_folders.h"
 #include "muster/learning/internal/data_digests.h"
-#include "muster/learning/internal/npz.h"
-#include "muster/learning/internal/outputs.h"
 #include "muster/learning/internal/workers_data.h"
+#include "muster/learning/support/outputs.h"
 
 namespace muster {
 namespace {
@@ -116,8 +116,8 @@ CheckpointFolder::Settings SettingsOf(const Classifier& model, const TrainingOpt
           {"proximal-strength", text(algorithm.proximal_strength)},
           {"adam-beta2", text(algorithm.adam_beta2)},
           {"adam-epsilon", text(algorithm.adam_epsilon)},
-          {"label-column", internal::Fold(population.table.label_column)},
-          {"client-column", internal::Fold(population.table.client_column)},
+          {"label-column", internal::NormalColumnName(population.table.label_column)},
+          {"client-column", internal::NormalColumnName(population.table.client_column)},
           {"test-share", text(population.table.test_share)},
           {"clients", Concat(data.clients)},
           {"cohort", Concat(data.cohort)},

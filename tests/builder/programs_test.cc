@@ -1,6 +1,6 @@
 #include "tests/builder/programs.h"
 
-#include "muster/builder/internal/reductions.h"
+#include "muster/builder/support/reductions.h"
 #include "muster/kernels/standard_ops.h"
 #include "tests/builder/run.h"
 

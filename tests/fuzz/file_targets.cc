@@ -4,13 +4,14 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "muster/base/support/files/file_system.h"
+#include "muster/data/idx.h"
+#include "muster/data/support/npy.h"
+#include "muster/data/tables/columns.h"
 #include "muster/engine/support/run_context.h"
 #include "muster/kernels/standard_ops.h"
 #include "muster/learning/checkpoint.h"
-#include "muster/learning/idx.h"
-#include "muster/learning/internal/files.h"
-#include "muster/learning/internal/npy.h"
-#include "muster/learning/internal/table.h"
+#include "muster/learning/internal/federate.h"
 #include "muster/serialization/file.h"
 #include "tests/fuzz/targets.h"
 

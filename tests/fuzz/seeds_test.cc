@@ -6,11 +6,11 @@
 #include <map>
 #include <set>
 
+#include "muster/base/support/files/file_system.h"
 #include "muster/builder/builder.h"
+#include "muster/data/support/npy.h"
+#include "muster/data/support/npz.h"
 #include "muster/learning/fedavg.h"
-#include "muster/learning/internal/files.h"
-#include "muster/learning/internal/npy.h"
-#include "muster/learning/internal/npz.h"
 #include "muster/serialization/wire.h"
 #include "muster/service/internal/address.h"
 #include "tests/fuzz/targets.h"

@@ -9,7 +9,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "muster/base/digest.h"
 #include "muster/base/text.h"
-#include "tests/learning/fixtures.h"
+#include "tests/data/fixtures.h"
 #include "tests/support/status.h"
 
 namespace {

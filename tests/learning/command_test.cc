@@ -12,7 +12,7 @@
 #include "muster/base/text.h"
 #include "muster/learning/training.h"
 #include "muster/service/remote.h"
-#include "tests/learning/fixtures.h"
+#include "tests/data/fixtures.h"
 #include "tests/support/eventually.h"
 #include "tests/support/process.h"
 #include "tests/support/status.h"

@@ -3,13 +3,13 @@
 #include <cmath>
 
 #include "muster/builder/builder.h"
+#include "muster/data/idx.h"
 #include "muster/executors/context.h"
 #include "muster/learning/fedavg.h"
 #include "muster/learning/file_resolver.h"
-#include "muster/learning/idx.h"
-#include "muster/learning/internal/outputs.h"
+#include "muster/learning/support/outputs.h"
 #include "muster/serialization/file.h"
-#include "tests/learning/fixtures.h"
+#include "tests/data/fixtures.h"
 #include "tests/support/status.h"
 
 namespace muster::testing {

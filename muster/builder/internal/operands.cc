@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "muster/builder/support/element_attrs.h"
 #include "muster/values/support/components.h"
 
 namespace muster::internal {
@@ -75,8 +76,9 @@ absl::StatusOr<std::pair<Expr, Expr>> MatchOperands(std::string_view op, const E
   MUSTER_RETURN_IF_ERROR(a.status());
   MUSTER_RETURN_IF_ERROR(b.status());
   // Of two plain numbers, a whole one follows a fractional one, and a narrow one a wide one.
-  const bool a_leads = !a.state().number || (b.state().number && b.dtype() != DType::kFloat32 &&
-                                             a.dtype() != DType::kInt32);
+  const bool a_leads =
+      !ExprState::Of(a).number ||
+      (ExprState::Of(b).number && b.dtype() != DType::kFloat32 && a.dtype() != DType::kInt32);
   const Expr left = a_leads ? a : Adopt(op, a, b.dtype());
   const Expr right = a_leads ? Adopt(op, b, a.dtype()) : b;
   MUSTER_RETURN_IF_ERROR(left.status());

@@ -85,9 +85,6 @@ Attr ShapesAttr(std::span<const Wire> wires);
 // The leaves of a sequence's element, in the order in which a dataset has them.
 std::vector<Wire> Components(const Expr& element);
 
-// The attributes `output_types` and `output_shapes` of a dataset of such elements.
-Attrs ElementAttrs(const Type& element);
-
 // An op with the attribute T, on each leaf. The binary one broadcasts, and gives `result` or else
 // the operands' dtype. `name` is the operator's, for errors.
 Expr EmitUnary(std::string_view name, std::string_view op, const Expr& x, const DTypeClass& dtypes,

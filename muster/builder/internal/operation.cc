@@ -122,9 +122,7 @@ Expr EmitSharedHandle(std::string_view op, std::string_view name, Attrs attrs) {
               OpenBody::Innermost() == nullptr ? Purity::kPure : Purity::kRandom);
 }
 
-Expr FromWire(Wire wire) {
-  return Expr(std::make_shared<const ExprState>(ExprState{.type = wire.type, .wire = wire}));
-}
+Expr FromWire(Wire wire) { return ExprState{.type = wire.type, .wire = wire}.ToExpr(); }
 
 Expr MakeTuple(std::vector<Expr> elements, Names names) {
   std::vector<Type> types;
@@ -132,8 +130,8 @@ Expr MakeTuple(std::vector<Expr> elements, Names names) {
     if (!element.ok()) return element;
     types.push_back(element.type());
   }
-  return Expr(std::make_shared<const ExprState>(ExprState{
-      .type = Type::Tuple(std::move(types), std::move(names)), .elements = std::move(elements)}));
+  Type type = Type::Tuple(std::move(types), std::move(names));
+  return ExprState{.type = std::move(type), .elements = std::move(elements)}.ToExpr();
 }
 
 std::vector<Expr> LeavesOf(const Expr& x) {
@@ -144,7 +142,7 @@ std::vector<Expr> LeavesOf(const Expr& x) {
 
 std::vector<Wire> WiresOf(const Expr& x) {
   std::vector<Wire> wires;
-  for (const Expr& leaf : LeavesOf(x)) wires.push_back(leaf.state().wire);
+  for (const Expr& leaf : LeavesOf(x)) wires.push_back(ExprState::Of(leaf).wire);
   return wires;
 }
 
@@ -186,7 +184,7 @@ Expr Conform(std::string_view op, std::string_view role, const Expr& x, const Ty
 }
 
 const Tensor* ConstantValue(const Expr& x) {
-  const Operation* const source = x.state().wire.source.get();
+  const Operation* const source = ExprState::Of(x).wire.source.get();
   if (source == nullptr || source->op != "Const" || source->raw) return nullptr;
   return FindAttr<Tensor>(*source, "value");
 }

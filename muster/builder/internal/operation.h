@@ -72,6 +72,9 @@ struct Operation : OperationSpec {
 using PlainNumber = std::variant<int64_t, double>;
 
 struct ExprState {
+  static const ExprState& Of(const Expr& x) { return *x.state_; }
+  Expr ToExpr() && { return Expr(std::make_shared<const ExprState>(std::move(*this))); }
+
   absl::Status status;
   Type type;
   Wire wire;                          // Unless it is a tuple, or has failed.

@@ -4,7 +4,7 @@
 #include <map>
 #include <utility>
 
-#include "muster/builder/internal/operands.h"
+#include "muster/builder/support/element_attrs.h"
 #include "muster/engine/support/graph_loader.h"
 #include "muster/engine/support/leaf_binding.h"
 #include "muster/engine/support/node_scope.h"

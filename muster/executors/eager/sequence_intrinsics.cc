@@ -5,7 +5,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "muster/base/limits.h"
-#include "muster/builder/internal/reductions.h"
+#include "muster/builder/support/reductions.h"
 #include "muster/engine/support/dataset.h"
 #include "muster/engine/support/engine.h"
 #include "muster/executors/eager/map_stage.h"

@@ -5,7 +5,7 @@
 
 #include "muster/base/status.h"
 #include "muster/base/support/lru_cache.h"
-#include "muster/builder/internal/reductions.h"
+#include "muster/builder/support/reductions.h"
 #include "muster/executors/eager/builtins.h"
 #include "muster/executors/eager/merge_analysis.h"
 #include "muster/executors/eager/secure_sums.h"

@@ -7,7 +7,7 @@
 #include "muster/base/support/escape.h"
 #include "muster/base/support/overloaded.h"
 #include "muster/kernels/standard_ops.h"
-#include "muster/learning/internal/outputs.h"
+#include "muster/learning/support/outputs.h"
 #include "muster/serialization/file.h"
 #include "muster/tools/commands/commands.h"
 

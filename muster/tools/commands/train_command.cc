@@ -6,7 +6,7 @@
 #include "muster/base/support/files/output_file.h"
 #include "muster/base/support/log.h"
 #include "muster/learning/file_resolver.h"
-#include "muster/learning/internal/outputs.h"
+#include "muster/learning/support/outputs.h"
 #include "muster/learning/training.h"
 #include "muster/tools/commands/commands.h"
 #include "muster/tools/flags/limit_flags.h"

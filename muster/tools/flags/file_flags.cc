@@ -5,7 +5,7 @@
 
 #include "muster/base/support/files/file_plan.h"
 #include "muster/base/support/overloaded.h"
-#include "muster/learning/internal/outputs.h"
+#include "muster/learning/support/outputs.h"
 
 namespace muster::internal {
 namespace {

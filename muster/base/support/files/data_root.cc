@@ -1,20 +1,16 @@
 #include "muster/base/support/files/data_root.h"
 
-#include <algorithm>
 #include <filesystem>
 #include <system_error>
 
 #include "muster/base/status.h"
+#include "muster/base/support/files/file_system.h"
 #include "muster/base/support/files/file_uses.h"
 
 namespace muster::internal {
 namespace {
 
 namespace fs = std::filesystem;
-
-bool IsUnder(const fs::path& root, const fs::path& path) {
-  return std::ranges::mismatch(root, path).in1 == root.end();
-}
 
 absl::Status Denied(std::string_view path, std::string_view reason) {
   return Error(absl::StatusCode::kPermissionDenied, "cannot read ", Quote(path), ": ", reason);

@@ -9,6 +9,7 @@
 
 #include "absl/time/clock.h"
 #include "muster/base/status.h"
+#include "muster/base/support/files/output_file.h"
 #include "muster/base/support/lru_cache.h"
 
 namespace muster::internal {
@@ -33,21 +34,16 @@ FileState StateOf(const struct stat& file) {
           file.st_ctim.tv_nsec};
 }
 
-absl::Status CannotRead(const std::string& path) {
-  const int error = errno;
-  return absl::ErrnoToStatus(error, Concat("cannot read ", Quote(path)));
-}
-
 absl::StatusOr<Digest> ReadAndDigest(const std::string& path, const CancelToken& cancel) {
   const auto close = [](std::FILE* file) { std::fclose(file); };
   const std::unique_ptr<std::FILE, decltype(close)> file(std::fopen(path.c_str(), "rbe"));
-  if (!file) return CannotRead(path);
+  if (!file) return FileFailure("read", path, errno);
   const auto chunk = std::make_unique_for_overwrite<std::array<char, kChunkBytes>>();
   Digester digester;
   for (size_t count = kChunkBytes; count == kChunkBytes;) {
     MUSTER_RETURN_IF_ERROR(cancel.status());
     count = std::fread(chunk->data(), 1, kChunkBytes, file.get());
-    if (std::ferror(file.get()) != 0) return CannotRead(path);
+    if (std::ferror(file.get()) != 0) return FileFailure("read", path, errno);
     digester.AddText({chunk->data(), count});
   }
   return digester.Finish();
@@ -58,7 +54,7 @@ absl::StatusOr<Digest> ReadAndDigest(const std::string& path, const CancelToken&
 absl::StatusOr<Digest> DigestOfFile(const std::string& path, const CancelToken& cancel) {
   static auto* const remembered = new LruCache<FileState, Digest>(kRememberedFiles);
   struct stat file{};
-  if (stat(path.c_str(), &file) != 0) return CannotRead(path);
+  if (stat(path.c_str(), &file) != 0) return FileFailure("read", path, errno);
   if (!S_ISREG(file.st_mode)) return InvalidArgument(Quote(path), " is not a file");
   if (const std::optional<Digest> known = remembered->Find(StateOf(file))) return *known;
 

@@ -7,13 +7,12 @@
 #include <array>
 #include <cerrno>
 #include <deque>
-#include <fstream>
 #include <system_error>
 #include <utility>
 
 #include "absl/strings/ascii.h"
 #include "muster/base/status.h"
-#include "muster/base/support/files/output_file.h"
+#include "muster/base/support/files/file_system.h"
 
 namespace muster::internal {
 namespace {
@@ -34,10 +33,6 @@ constexpr auto kKnownExtensions = std::to_array<std::string_view>(
      ".txt",     ".webp",        ".xls",   ".xlsx",    ".xml",    ".xz",         ".yaml",
      ".yml",     ".zip",         ".zst"});
 
-bool IsUnder(const fs::path& folder, const fs::path& path) {
-  return std::ranges::mismatch(folder, path).in1 == folder.end();
-}
-
 // Devices and pipes never count: writing to one replaces nothing.
 bool IsSameFile(const fs::path& a, const fs::path& b) {
   std::error_code ignored;
@@ -56,9 +51,7 @@ bool IsOpenAs(const fs::path& path, int descriptor) {
 bool HoldsOtherData(const fs::path& path, const FileFormat& format) {
   std::error_code ignored;
   if (!fs::is_regular_file(path, ignored) || fs::file_size(path, ignored) == 0) return false;
-  std::string start(64, '\0');
-  std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
-  return start.find(format.signature) == std::string::npos;
+  return ReadStartOfFile(path, 64).find(format.signature) == std::string::npos;
 }
 
 // Whether a reader of the folder can reach the file. The search for links to it goes breadth first,

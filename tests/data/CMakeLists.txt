@@ -1,0 +1,3 @@
+find_package(ZLIB REQUIRED)
+
+muster_test(data muster::data ZLIB::ZLIB)
