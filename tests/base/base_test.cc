@@ -22,6 +22,9 @@ using testing::Must;
 TEST_CASE("Concat formats mixed pieces, and Quote tames foreign text") {
   CHECK(Concat("a", std::string("b"), 'c', -3, uint8_t{7}, 0.1F, true) == "abc-370.1true");
   CHECK(Quote("é\n\x1b[2J\xff") == "'é\\x0a\\x1b[2J\\xff'");
+  // A C1 control, an overlong form, a surrogate, a code beyond Unicode, and a character cut short.
+  CHECK(Quote("\xc2\x9b\xc0\xaf\xed\xa0\x80\xf4\x90\x80\x80\xe2\x82~😀") ==
+        R"('\xc2\x9b\xc0\xaf\xed\xa0\x80\xf4\x90\x80\x80\xe2\x82~😀')");
   CHECK(Quote(std::string(500, 'x')).size() == 205);
   CHECK_ERROR(Annotate(NotFound("gone"), "client ", 3), kNotFound, "gone [client 3]");
 }

@@ -109,6 +109,14 @@ def test_json_comes_back_unchanged(muster, bare, of, value):
 
 
 @pytest.mark.parametrize(
+    ("dtype", "text"),
+    [("DT_FLOAT", "[0.1,6,-0.0,1e-45,3.4028235e+38]"), ("DT_DOUBLE", "[0.30000000000000004,-7,5e-324,1e+300]")],
+)
+def test_floats_are_printed_in_their_shortest_form(muster, bare, dtype, text):
+    assert muster("run", bare(identity(tensor(dtype, -1))), "--arg", text).stdout.strip() == text
+
+
+@pytest.mark.parametrize(
     ("of", "text", "cause"),
     [
         (INT32, "10.5", "10.5"),

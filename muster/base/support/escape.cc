@@ -1,54 +1,37 @@
 #include "muster/base/support/escape.h"
 
-#include <array>
-#include <bit>
+#include <algorithm>
 #include <cstdint>
 
+#include <nlohmann/json.hpp>
+#include <unicode/utf8.h>
+
+#include "absl/strings/str_format.h"
+
 namespace muster::internal {
-namespace {
-
-// The length of the printable character that starts `text`, or 0.
-size_t PrintableLength(std::string_view text) {
-  const auto lead = static_cast<uint8_t>(text[0]);
-  const size_t length = std::countl_one(lead);
-  if (length == 0) return lead >= 0x20 && lead != 0x7F ? 1 : 0;
-  if (length == 1 || length > 4 || length > text.size()) return 0;
-  uint32_t code = lead & (0x7F >> length);
-  for (size_t i = 1; i < length; ++i) {
-    const auto byte = static_cast<uint8_t>(text[i]);
-    if ((byte & 0xC0) != 0x80) return 0;
-    code = code << 6 | (byte & 0x3F);
-  }
-  constexpr std::array<uint32_t, 5> kSmallest = {0, 0, 0xA0, 0x800, 0x10000};
-  const bool surrogate = code >= 0xD800 && code <= 0xDFFF;
-  return code >= kSmallest[length] && code <= 0x10FFFF && !surrogate ? length : 0;
-}
-
-}  // namespace
 
 std::string EscapeForOneLine(std::string_view text) {
-  constexpr std::string_view kDigits = "0123456789abcdef";
   std::string out;
   while (!text.empty()) {
-    if (const size_t length = PrintableLength(text)) {
+    // ICU counts in 32 bits, so it is shown one character's worth at a time.
+    const auto available = static_cast<int32_t>(std::min<size_t>(text.size(), U8_MAX_LENGTH));
+    int32_t length = 0;
+    UChar32 code = 0;  // Negative for bytes that are not UTF-8.
+    U8_NEXT(text.data(), length, available, code);
+    const bool is_printable = (code >= 0x20 && code < 0x7F) || code >= 0xA0;
+    if (is_printable) {
       out += text.substr(0, length);
-      text.remove_prefix(length);
     } else {
-      const auto byte = static_cast<uint8_t>(text[0]);
-      out += {'\\', 'x', kDigits[byte >> 4], kDigits[byte & 15]};
-      text.remove_prefix(1);
+      for (const uint8_t byte : text.substr(0, length))
+        absl::StrAppendFormat(&out, "\\x%02x", byte);
     }
+    text.remove_prefix(length);
   }
   return out;
 }
 
 std::string JsonString(std::string_view text) {
-  std::string out = "\"";
-  for (const char c : EscapeForOneLine(text)) {
-    if (c == '"' || c == '\\') out += '\\';
-    out += c;
-  }
-  return out + '"';
+  return nlohmann::json(EscapeForOneLine(text)).dump();
 }
 
 }  // namespace muster::internal

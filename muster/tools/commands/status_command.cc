@@ -12,6 +12,7 @@
 #include "muster/tools/commands/commands.h"
 #include "muster/tools/flags/flag_values.h"
 #include "muster/tools/flags/tls_flags.h"
+#include "muster/tools/internal/json_output.h"
 
 namespace muster::internal {
 namespace {
@@ -22,7 +23,7 @@ const char* StateOf(const ProcessStatus& status) {
   return status.draining ? "draining" : "serving";
 }
 
-// Also for what a server should not have sent.
+// A faulty server could send NaN, or a time too large to format.
 double Seconds(double seconds) { return seconds > 0 ? std::min(seconds, 1e12) : 0; }
 
 Row RowOf(const std::string& address, const ProcessStatus& status) {
@@ -51,20 +52,26 @@ void PrintTable(std::vector<Row> rows) {
   for (const Row& row : rows) std::puts(Join(row, "  ").c_str());
 }
 
-std::string JsonOf(const std::string& address, const absl::StatusOr<ProcessStatus>& status) {
-  const std::string start = Concat(R"({"address":)", JsonString(address));
+OutputJson JsonOf(const std::string& address, const absl::StatusOr<ProcessStatus>& status) {
   if (!status.ok()) {
-    return Concat(start, R"(,"error":)", JsonString(FromAbsl(status.status().message())), "}");
+    return {{"address", EscapeForOneLine(address)},
+            {"error", EscapeForOneLine(FromAbsl(status.status().message()))}};
   }
-  return Concat(start, R"(,"state":")", StateOf(*status), R"(","version":)",
-                JsonString(status->version), R"(,"numerics":)", JsonString(status->numerics),
-                R"(,"uptime_seconds":)", Seconds(status->uptime_seconds), R"(,"sessions":)",
-                status->sessions, R"(,"values":)", status->values, R"(,"value_bytes":)",
-                status->value_bytes, R"(,"running_computations":)", status->running_computations,
-                R"(,"threads":)", status->threads, R"(,"busy_threads":)", status->busy_threads,
-                R"(,"queued_tasks":)", status->queued_tasks, R"(,"cpu_seconds":)",
-                Seconds(status->cpu_seconds), R"(,"resident_bytes":)", status->resident_bytes,
-                R"(,"memory_limit_bytes":)", status->memory_limit_bytes, "}");
+  return {{"address", EscapeForOneLine(address)},
+          {"state", StateOf(*status)},
+          {"version", EscapeForOneLine(status->version)},
+          {"numerics", EscapeForOneLine(status->numerics)},
+          {"uptime_seconds", JsonNumber(Seconds(status->uptime_seconds))},
+          {"sessions", status->sessions},
+          {"values", status->values},
+          {"value_bytes", status->value_bytes},
+          {"running_computations", status->running_computations},
+          {"threads", status->threads},
+          {"busy_threads", status->busy_threads},
+          {"queued_tasks", status->queued_tasks},
+          {"cpu_seconds", JsonNumber(Seconds(status->cpu_seconds))},
+          {"resident_bytes", status->resident_bytes},
+          {"memory_limit_bytes", status->memory_limit_bytes}};
 }
 
 class StatusCommand final : public Command {
@@ -89,7 +96,7 @@ class StatusCommand final : public Command {
     for (size_t i = 0; i < servers.size(); ++i) {
       const std::string address = servers[i].address.ToString();
       const absl::StatusOr<ProcessStatus> status = std::move(answers[i]).Wait();
-      if (json_) std::puts(JsonOf(address, status).c_str());
+      if (json_) std::puts(JsonOf(address, status).dump().c_str());
       if (!json_ && status.ok()) rows.push_back(RowOf(address, *status));
       if (!status.ok()) failures.push_back(Concat(address, ": ", status.status().message()));
     }

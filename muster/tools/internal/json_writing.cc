@@ -1,117 +1,98 @@
 #include <cmath>
 #include <utility>
 
-#include <nlohmann/json.hpp>
-
 #include "absl/strings/escaping.h"
 #include "muster/executors/context.h"
+#include "muster/tools/internal/json_output.h"
 #include "muster/tools/internal/json_value.h"
 #include "muster/values/support/dispatch.h"
 
 namespace muster::internal {
 namespace {
 
-std::optional<std::string> AsJsonString(std::string_view text) try {
-  return nlohmann::json(text).dump(-1, ' ', /*ensure_ascii=*/true);
-} catch (const nlohmann::json::type_error&) {
-  return std::nullopt;  // It is not UTF-8.
+bool IsUtf8(std::string_view text) try {
+  std::ignore = OutputJson(text).dump();
+  return true;
+} catch (const OutputJson::type_error&) {
+  return false;
 }
 
 template <typename T>
-std::string ScalarToJson(const T& scalar) {
+OutputJson ScalarToJson(const T& scalar) {
   if constexpr (std::is_same_v<T, std::string>) {
-    std::optional<std::string> text = AsJsonString(scalar);
-    return text ? *std::move(text) : Concat(R"({"base64":")", absl::Base64Escape(scalar), "\"}");
+    if (IsUtf8(scalar)) return scalar;
+    return {{"base64", absl::Base64Escape(scalar)}};
   } else if constexpr (kIsComplex<T>) {
-    return Concat(R"({"real":)", ScalarToJson(scalar.real()), R"(,"imag":)",
-                  ScalarToJson(scalar.imag()), "}");
+    return {{"real", ScalarToJson(scalar.real())}, {"imag", ScalarToJson(scalar.imag())}};
   } else if constexpr (kIsNarrowFloat<T>) {
     return ScalarToJson(static_cast<float>(scalar));
+  } else if constexpr (std::is_floating_point_v<T>) {
+    if (std::isnan(scalar)) return "NaN";
+    if (std::isinf(scalar)) return scalar > 0 ? "Infinity" : "-Infinity";
+    return JsonNumber(scalar);
   } else {
-    if (std::isnan(scalar)) return R"("NaN")";
-    if (std::isinf(scalar)) return scalar > T() ? R"("Infinity")" : R"("-Infinity")";
-    return Concat(scalar);
+    return scalar;
   }
 }
 
-class JsonWriter {
- public:
-  explicit JsonWriter(const JsonOptions& options) : options_(options) {}
+absl::Status WriteTensor(const Tensor& tensor, OutputJson& out) {
+  if (tensor.rank() == 0) {
+    return Dispatch(kAllElements, tensor.dtype(),
+                    [&]<typename T>() { out = ScalarToJson(tensor.scalar<T>()); });
+  }
+  out = OutputJson::array();
+  for (int64_t i = 0; i < tensor.dim(0); ++i) {
+    MUSTER_RETURN_IF_ERROR(WriteTensor(tensor.Row(i), out.emplace_back()));
+  }
+  return absl::OkStatus();
+}
 
-  absl::Status Write(const Value& value) {
-    switch (value.kind()) {
-      case Value::Kind::kTensor:
-        return WriteTensor(value.tensor());
-      case Value::Kind::kTuple:
-        return WriteTuple(value);
-      case Value::Kind::kSequence:
-        return WriteSequence(value.sequence());
-      case Value::Kind::kFederated:
-        return value.all_equal() ? Write(value.member()) : WriteArray(value.members());
-      case Value::Kind::kComputation:
-        break;
-    }
+// The array as an object, if each of its elements has a name that can be a key.
+OutputJson WithKeys(OutputJson array, const Names& names) {
+  for (size_t i = 0; i < array.size(); ++i) {
+    if (names[i].empty() || !IsUtf8(names[i])) return array;
+  }
+  if (array.empty()) return array;
+  // Adding keys through the object would search all the earlier ones each time.
+  OutputJson::object_t fields;
+  fields.reserve(array.size());
+  for (size_t i = 0; i < array.size(); ++i) fields.emplace_back(names[i], std::move(array[i]));
+  return fields;
+}
+
+absl::Status Write(const Value& value, const JsonOptions& options, OutputJson& out) {
+  const auto write_array = [&](std::span<const Value> parts) {
+    out = OutputJson::array();
+    for (const Value& part : parts)
+      MUSTER_RETURN_IF_ERROR(Write(part, options, out.emplace_back()));
+    return absl::OkStatus();
+  };
+  if (value.is_tensor()) return WriteTensor(value.tensor(), out);
+  if (value.is_federated()) {
+    return value.all_equal() ? Write(value.member(), options, out) : write_array(value.members());
+  }
+  if (value.is_tuple()) {
+    MUSTER_RETURN_IF_ERROR(write_array(value.elements()));
+    out = WithKeys(std::move(out), value.names());
+    return absl::OkStatus();
+  }
+  if (value.is_computation()) {
     return InvalidArgument("the result holds a computation, which JSON cannot show");
   }
-
-  std::string text() && { return std::move(text_); }
-
- private:
-  absl::Status WriteTensor(const Tensor& tensor) {
-    if (tensor.rank() == 0) {
-      return Dispatch(kAllElements, tensor.dtype(),
-                      [&]<typename T>() { text_ += ScalarToJson(tensor.scalar<T>()); });
-    }
-    text_ += '[';
-    for (int64_t i = 0; i < tensor.dim(0); ++i) {
-      if (i > 0) text_ += ',';
-      MUSTER_RETURN_IF_ERROR(WriteTensor(tensor.Row(i)));
-    }
-    text_ += ']';
-    return absl::OkStatus();
-  }
-
-  // With a key for each, it is an object.
-  absl::Status WriteArray(std::span<const Value> values, std::span<const std::string> keys = {}) {
-    text_ += keys.empty() ? '[' : '{';
-    for (size_t i = 0; i < values.size(); ++i) {
-      if (i > 0) text_ += ',';
-      if (!keys.empty()) text_ += keys[i] + ':';
-      MUSTER_RETURN_IF_ERROR(Write(values[i]));
-    }
-    text_ += keys.empty() ? ']' : '}';
-    return absl::OkStatus();
-  }
-
-  absl::Status WriteTuple(const Value& tuple) {
-    std::vector<std::string> keys;
-    for (size_t i = 0; i < tuple.elements().size(); ++i) {
-      std::optional<std::string> key = AsJsonString(tuple.names()[i]);
-      if (!key || tuple.names()[i].empty()) return WriteArray(tuple.elements());
-      keys.push_back(*std::move(key));
-    }
-    return WriteArray(tuple.elements(), keys);
-  }
-
-  absl::Status WriteSequence(const Sequence& sequence) {
-    MUSTER_ASSIGN_OR_RETURN(
-        const std::vector<Value> elements,
-        ReadSequence(sequence, options_.max_elements + 1, options_.cancel, options_.engine));
-    if (std::ssize(elements) <= options_.max_elements) return WriteArray(elements);
-    return ResourceExhausted("a sequence has more than ", options_.max_elements,
-                             " elements; --max-elements raises that limit");
-  }
-
-  const JsonOptions& options_;
-  std::string text_;
-};
+  MUSTER_ASSIGN_OR_RETURN(
+      const std::vector<Value> elements,
+      ReadSequence(value.sequence(), options.max_elements + 1, options.cancel, options.engine));
+  if (std::ssize(elements) <= options.max_elements) return write_array(elements);
+  return ResourceExhausted("a sequence has more than ", options.max_elements,
+                           " elements; --max-elements raises that limit");
+}
 
 }  // namespace
 
 absl::StatusOr<std::string> ValueToJson(const Value& value, const JsonOptions& options) {
-  JsonWriter writer(options);
-  MUSTER_RETURN_IF_ERROR(writer.Write(value));
-  return std::move(writer).text();
+  OutputJson json;
+  MUSTER_RETURN_IF_ERROR(Write(value, options, json));
+  return json.dump(/*indent=*/-1, ' ', /*ensure_ascii=*/true);
 }
 
 }  // namespace muster::internal

@@ -13,6 +13,7 @@
 
 #include "absl/strings/str_format.h"
 #include "muster/base/text.h"
+#include "muster/tools/internal/json_output.h"
 
 namespace muster::internal {
 namespace {
@@ -30,12 +31,6 @@ double PeakResidentMiB() {
   }
   double kib = 0;
   return status >> kib ? std::round(kib / 102.4) / 10 : std::nan("");
-}
-
-// JSON has no NaN and no infinity.
-template <typename Number>
-std::string JsonNumber(Number number) {
-  return std::isfinite(number) ? Concat(number) : "null";
 }
 
 std::string Percent(double fraction) { return absl::StrFormat("%.2f%%", 100 * fraction); }
@@ -129,11 +124,14 @@ class TerminalDisplay {
 
 RoundDisplay JsonDisplay() {
   return [](const RoundReport& report) {
-    const std::string accuracy = report.accuracy ? Concat(R"(,"accuracy":)", *report.accuracy) : "";
-    Print(Concat(R"({"round":)", report.round, R"(,"seconds":)", report.seconds, R"(,"loss":)",
-                 JsonNumber(report.loss), R"(,"dropped":)", report.dropped, R"(,"weights_hash":")",
-                 report.weights.ComputeDigest(), R"(","peak_rss_mib":)",
-                 JsonNumber(PeakResidentMiB()), accuracy, "}\n"));
+    OutputJson line = {{"round", report.round},
+                       {"seconds", JsonNumber(report.seconds)},
+                       {"loss", JsonNumber(report.loss)},
+                       {"dropped", report.dropped},
+                       {"weights_hash", report.weights.ComputeDigest().ToString()},
+                       {"peak_rss_mib", JsonNumber(PeakResidentMiB())}};
+    if (report.accuracy) line["accuracy"] = JsonNumber(*report.accuracy);
+    Print(line.dump() + "\n");
   };
 }
 

@@ -9,6 +9,7 @@
 #include "absl/strings/str_format.h"
 #include "muster/base/support/escape.h"
 #include "muster/base/text.h"
+#include "muster/tools/internal/json_output.h"
 
 namespace muster::internal {
 namespace {
@@ -37,9 +38,7 @@ class Rows {
   std::vector<std::vector<int64_t>> open_ends_;
 };
 
-std::string Microseconds(int64_t nanoseconds) {
-  return absl::StrFormat("%d.%03d", nanoseconds / 1000, nanoseconds % 1000);
-}
+double Microseconds(int64_t nanoseconds) { return static_cast<double>(nanoseconds) / 1000; }
 
 auto TrackOf(const Span& span) {
   return std::tuple(span.worker, span.thread, span.thread == 0 ? span.kind : Kind::kOp);
@@ -50,30 +49,36 @@ std::string TrackName(const Span& span) {
   return span.kind == Kind::kRange ? "ranges" : "calls";
 }
 
-// The fields that say what a span is.
-std::string Describe(const Span& span) {
-  const auto fields = [](std::string_view category, std::string_view name, std::string_view args) {
-    return Concat(R"("cat":")", category, R"(","name":)", JsonString(name), R"(,"args":{)", args,
-                  "}");
-  };
-  const std::string detail = JsonString(span.detail);
+// Adds the fields that say what a span is.
+void Describe(const Span& span, OutputJson& event) {
+  const std::string detail = EscapeForOneLine(span.detail);
   switch (span.kind) {
     case Kind::kOp:
-      return fields("op", span.name,
-                    Concat(R"("node":)", detail,
-                           span.client < 0 ? "" : Concat(R"(,"client":)", span.client)));
+      event["cat"] = "op";
+      event["name"] = EscapeForOneLine(span.name);
+      event["args"]["node"] = detail;
+      if (span.client >= 0) event["args"]["client"] = span.client;
+      break;
     case Kind::kClient:
-      return fields("client", Concat("client ", span.client), Concat(R"("client":)", span.client));
+      event["cat"] = "client";
+      event["name"] = Concat("client ", span.client);
+      event["args"]["client"] = span.client;
+      break;
     case Kind::kRange:
-      return fields("range", Concat("range from client ", span.client),
-                    Concat(R"("first_client":)", span.client, R"(,"clients":)", span.clients,
-                           R"(,"code":)", detail));
+      event["cat"] = "range";
+      event["name"] = Concat("range from client ", span.client);
+      event["args"] = {{"first_client", span.client}, {"clients", span.clients}, {"code", detail}};
+      break;
     case Kind::kCall:
+      event["cat"] = "call";
+      event["name"] = EscapeForOneLine(span.name);
+      event["args"]["code"] = detail;
       break;
   }
-  return fields("call", span.name, Concat(R"("code":)", detail));
 }
 
+// Writes each event as soon as it is made. One document with all of them would take many times the
+// memory of the spans, of which there may be half a million.
 class EventWriter {
  public:
   EventWriter(std::FILE* file, int64_t start) : file_(file), start_(start) {}
@@ -91,21 +96,29 @@ class EventWriter {
       if (row == row_ids.size()) {
         WriteName("thread_name", row_ids.emplace_back(++last_id_), TrackName(span));
       }
-      Write(row_ids[row],
-            Concat(R"("ph":"X","ts":)", Microseconds(std::max<int64_t>(span.start - start_, 0)),
-                   R"(,"dur":)", Microseconds(span.end - span.start), ",", Describe(span)));
+      OutputJson event = StartEvent("X", row_ids[row]);
+      event["ts"] = Microseconds(std::max<int64_t>(span.start - start_, 0));
+      event["dur"] = Microseconds(span.end - span.start);
+      Describe(span, event);
+      Write(event);
     }
   }
 
  private:
-  void WriteName(std::string_view what, int row, std::string_view name) {
-    Write(row, Concat(R"("ph":"M","name":")", what, R"(","args":{"name":)", JsonString(name), "}"));
+  OutputJson StartEvent(const char* phase, int row) const {
+    return {{"pid", process_}, {"tid", row}, {"ph", phase}};
   }
 
-  void Write(int row, std::string_view fields) {
-    const std::string event = Concat(std::exchange(separator_, ",\n"), R"({"pid":)", process_,
-                                     R"(,"tid":)", row, ",", fields, "}");
-    std::fputs(event.c_str(), file_);
+  void WriteName(const char* what, int row, std::string_view name) {
+    OutputJson event = StartEvent("M", row);
+    event["name"] = what;
+    event["args"]["name"] = EscapeForOneLine(name);
+    Write(event);
+  }
+
+  void Write(const OutputJson& event) {
+    std::fputs(std::exchange(separator_, ",\n"), file_);
+    std::fputs(event.dump().c_str(), file_);
   }
 
   std::FILE* const file_;
@@ -146,14 +159,13 @@ void WriteTrace(Timeline::Contents contents, int64_t start, std::string_view pro
     first = last;
   }
 
-  std::vector<std::string> ops;
+  OutputJson summary = {{"dropped", contents.dropped}, {"ops", OutputJson::array()}};
   for (const auto& [op, time] : LongestFirst(contents)) {
-    ops.push_back(Concat(R"({"op":)", JsonString(op), R"(,"calls":)", time.calls,
-                         R"(,"microseconds":)", Microseconds(time.nanoseconds), "}"));
+    summary["ops"].push_back({{"op", EscapeForOneLine(op)},
+                              {"calls", time.calls},
+                              {"microseconds", Microseconds(time.nanoseconds)}});
   }
-  const std::string summary = Concat("\n],\n", R"("otherData":{"dropped":)", contents.dropped,
-                                     R"(,"ops":[)", "\n", Join(ops, ",\n"), "\n]}}\n");
-  std::fputs(summary.c_str(), file);
+  std::fprintf(file, "\n],\n\"otherData\":%s}\n", summary.dump().c_str());
 }
 
 std::vector<std::string> SummariseOps(const Timeline::Contents& contents) {
