@@ -122,7 +122,9 @@ Type Type::OfPlacements() { return Type({.kind = Kind::kPlacement}); }
 Type::Kind Type::kind() const { return node_->kind; }
 DType Type::dtype() const { return node_->dtype; }
 const PartialShape& Type::shape() const { return node_->shape; }
-std::span<const Type> Type::elements() const { return node_->children; }
+std::span<const Type> Type::elements() const {
+  return is_tuple() ? node_->children : std::span<const Type>();
+}
 const Names& Type::names() const { return node_->names; }
 const Type& Type::element() const {
   if (!is_sequence()) StopProgram(Concat("the type ", *this, " has no element()"));

@@ -94,5 +94,13 @@ TEST_CASE("Narrow floats convert exactly, and round to even") {
   CHECK(static_cast<float>(BFloat16(257.0F)) == 256);
 }
 
+TEST_CASE("only a tuple type has elements") {
+  const Type number = Type::Tensor(DType::kInt32);
+  CHECK(Type::Tuple({number}).elements().size() == 1);
+  CHECK(Type::Sequence(number).elements().empty());
+  CHECK(Type::AtClients(number).elements().empty());
+  CHECK(Type::Function(number, number).elements().empty());
+}
+
 }  // namespace
 }  // namespace muster
