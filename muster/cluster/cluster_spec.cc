@@ -8,7 +8,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "muster/base/status.h"
-#include "muster/service/internal/address.h"
+#include "muster/rpc/support/address.h"
 
 namespace muster::cluster {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "muster/service/internal/connect_options.h"
 #include "muster/service/internal/driver_sessions.h"
+#include "muster/service/support/connect_options.h"
 
 namespace muster {
 namespace {

@@ -2,9 +2,10 @@
 
 #include <utility>
 
-#include "muster/service/internal/doors.h"
-#include "muster/service/internal/listen_options.h"
-#include "muster/service/internal/process_status.h"
+#include "muster/rpc/support/health.h"
+#include "muster/service/internal/session_services.h"
+#include "muster/service/support/listen_options.h"
+#include "muster/service/support/process_status.h"
 
 namespace muster {
 namespace {
@@ -37,23 +38,23 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(std::shared_ptr<ExecutorFa
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(std::shared_ptr<ExecutorFactory> factory,
                                                       const ServerOptions& options,
-                                                      std::vector<internal::Door> doors) {
+                                                      std::vector<internal::Service> services) {
   if (!factory) return InvalidArgument("a server needs a factory or an executor");
   ServerOptions guarded = options;
   guarded.own_user_only = options.own_user_only.value_or(true);
   MUSTER_ASSIGN_OR_RETURN(const internal::ListenOptions listen, internal::ToListenOptions(guarded));
   auto parts = std::make_unique<Parts>();
   parts->sessions = std::make_shared<internal::SessionTable>(std::move(factory), options);
-  doors.push_back(MakeExecutorDoor(parts->sessions));
-  doors.push_back(MakeTffDoor(parts->sessions));
-  doors.push_back(internal::MakeStatusDoor([sessions = parts->sessions] {
+  services.push_back(MakeExecutorService(parts->sessions));
+  services.push_back(MakeTffService(parts->sessions));
+  services.push_back(internal::MakeStatusService([sessions = parts->sessions] {
     return internal::ReadProcessStatus(sessions->stats(), sessions->options().engine);
   }));
-  std::vector<std::string> services;
-  services.reserve(doors.size());
-  for (const internal::Door& door : doors) services.push_back(door.service);
-  doors.push_back(internal::MakeHealthDoor(std::move(services)));
-  MUSTER_ASSIGN_OR_RETURN(parts->listener, internal::Listener::Start(listen, std::move(doors)));
+  std::vector<std::string> names;
+  names.reserve(services.size());
+  for (const internal::Service& service : services) names.push_back(service.name);
+  services.push_back(internal::MakeHealthService(std::move(names)));
+  MUSTER_ASSIGN_OR_RETURN(parts->listener, internal::Listener::Start(listen, std::move(services)));
   parts->address = parts->listener->address().ToString();
   return std::unique_ptr<Server>(new Server(std::move(parts)));
 }

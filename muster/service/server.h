@@ -16,7 +16,7 @@
 
 namespace muster {
 namespace internal {
-struct Door;
+struct Service;
 }  // namespace internal
 
 struct ServerOptions {
@@ -108,7 +108,7 @@ class Server {
   // Internal to Muster. Also serves the services of higher layers.
   static absl::StatusOr<std::unique_ptr<Server>> Start(std::shared_ptr<ExecutorFactory> factory,
                                                        const ServerOptions& options,
-                                                       std::vector<internal::Door> doors);
+                                                       std::vector<internal::Service> services);
 
  private:
   struct Parts;

@@ -9,8 +9,8 @@
 #include "absl/time/clock.h"
 #include "muster/base/scheduler.h"
 #include "muster/base/status.h"
-#include "muster/service/internal/address.h"
-#include "muster/service/internal/host_lookup.h"
+#include "muster/rpc/support/address.h"
+#include "muster/rpc/support/host_lookup.h"
 
 namespace muster {
 namespace {

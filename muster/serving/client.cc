@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
-#include "muster/service/internal/connect_options.h"
+#include "muster/service/support/connect_options.h"
 #include "muster/serving/internal/call_stream.h"
 #include "muster/serving/internal/messages.h"
 

@@ -4,10 +4,10 @@
 #include <utility>
 
 #include "muster/base/support/escape.h"
-#include "muster/service/internal/doors.h"
-#include "muster/service/internal/listen_options.h"
-#include "muster/service/internal/process_status.h"
-#include "muster/serving/internal/function_door.h"
+#include "muster/rpc/support/health.h"
+#include "muster/service/support/listen_options.h"
+#include "muster/service/support/process_status.h"
+#include "muster/serving/internal/function_service.h"
 #include "muster/serving/internal/implementation.h"
 
 namespace muster::serving {
@@ -31,19 +31,19 @@ absl::Status CheckName(std::string_view name) {
 class Opening {
  public:
   Opening(const internal::FunctionTable& functions, const ServerOptions& options)
-      : door_(std::make_shared<internal::FunctionDoor>(functions, options.max_value_bytes)),
-        status_(::muster::internal::MakeStatusDoor([functions, engine = options.engine] {
+      : service_(std::make_shared<internal::FunctionService>(functions, options.max_value_bytes)),
+        status_(::muster::internal::MakeStatusService([functions, engine = options.engine] {
           auto status = ::muster::internal::ReadProcessStatus({}, engine);
           status.running_computations = Tally(functions).running_calls;
           return status;
         })) {}
-  ~Opening() { door_->Close(); }
+  ~Opening() { service_->Close(); }
 
   // Gives the address with the port that it took.
   absl::StatusOr<std::string> Listen(const ListenOptions& options) {
-    ::muster::internal::Door functions = door_->Methods();
-    ::muster::internal::Door health =
-        ::muster::internal::MakeHealthDoor({functions.service, status_.service});
+    ::muster::internal::Service functions = service_->Methods();
+    ::muster::internal::Service health =
+        ::muster::internal::MakeHealthService({functions.name, status_.name});
     MUSTER_ASSIGN_OR_RETURN(
         std::unique_ptr<Listener> listener,
         Listener::Start(options, {std::move(functions), status_, std::move(health)}));
@@ -51,8 +51,8 @@ class Opening {
   }
 
  private:
-  const std::shared_ptr<internal::FunctionDoor> door_;
-  const ::muster::internal::Door status_;
+  const std::shared_ptr<internal::FunctionService> service_;
+  const ::muster::internal::Service status_;
   std::vector<std::unique_ptr<Listener>> listeners_;
 };
 

@@ -6,7 +6,7 @@
 
 #include "absl/time/clock.h"
 #include "muster/cluster/master/master_codec.h"
-#include "muster/service/internal/connect_options.h"
+#include "muster/service/support/connect_options.h"
 #include "tests/cluster/workers.h"
 
 namespace muster::testing {

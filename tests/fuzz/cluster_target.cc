@@ -2,8 +2,8 @@
 // worker may always dial loopback, so this one is given a dialler that refuses.
 #include "absl/time/clock.h"
 #include "muster/builder/builder.h"
-#include "muster/cluster/internal/doors.h"
 #include "muster/cluster/internal/frame_codec.h"
+#include "muster/cluster/internal/services.h"
 #include "muster/cluster/master/master_codec.h"
 #include "muster/kernels/support/variants.h"
 #include "tests/fuzz/scripted_calls.h"
@@ -31,7 +31,7 @@ struct Services {
       inner::Host::Create({.devices = {.cpu_devices = 2, .seed = 1}, .max_sessions = 4},
                           RefuseToDial)
           .value());
-  Switchboard board{{MakeMasterDoor(masters), MakeClusterDoor(masters)}};
+  Switchboard board{{MakeMasterService(masters), MakeClusterService(masters)}};
 };
 
 // Work that a cancelled call started may yet add a session.

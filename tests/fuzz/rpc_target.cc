@@ -1,8 +1,9 @@
 // Plays calls on the executor, TFF, function and health services.
 #include "muster/builder/builder.h"
+#include "muster/rpc/support/health.h"
 #include "muster/serialization/wire.h"
-#include "muster/service/internal/doors.h"
-#include "muster/serving/internal/function_door.h"
+#include "muster/service/internal/session_services.h"
+#include "muster/serving/internal/function_service.h"
 #include "tests/fuzz/scripted_calls.h"
 #include "tests/fuzz/targets.h"
 
@@ -27,17 +28,17 @@ struct Services {
   Services& operator=(const Services&) = delete;
   ~Services() {
     sessions->CloseAll();
-    function_door->Close();
+    function_service->Close();
     for (const auto& [name, function] : functions) function->Retire();
   }
 
   std::shared_ptr<internal::SessionTable> sessions = std::make_shared<internal::SessionTable>(
       MakeLocalExecutorFactory().value(), ServerOptions{.max_value_bytes = 1 << 20});
   serving::internal::FunctionTable functions = ServedFunctions();
-  std::shared_ptr<serving::internal::FunctionDoor> function_door =
-      std::make_shared<serving::internal::FunctionDoor>(functions, 1 << 20);
-  Switchboard board{{internal::MakeExecutorDoor(sessions), internal::MakeTffDoor(sessions),
-                     internal::MakeHealthDoor({}), function_door->Methods()}};
+  std::shared_ptr<serving::internal::FunctionService> function_service =
+      std::make_shared<serving::internal::FunctionService>(functions, 1 << 20);
+  Switchboard board{{internal::MakeExecutorService(sessions), internal::MakeTffService(sessions),
+                     internal::MakeHealthService({}), function_service->Methods()}};
 };
 
 absl::Status PlayCalls(std::string_view input, absl::Duration patience) {

@@ -11,7 +11,7 @@
 namespace muster::testing {
 namespace {
 
-using internal::Door;
+using internal::Service;
 using internal::Writer;
 
 constexpr uint8_t kSameCall = 0x80;
@@ -120,17 +120,17 @@ std::string Framed(uint8_t method, std::string_view message) {
 
 }  // namespace
 
-Switchboard::Switchboard(const std::vector<Door>& doors) {
-  for (const Door& door : doors) {
-    for (const Door::Method& method : door.methods) {
-      methods_.push_back({Concat(door.service, "/", method.name), method.serve});
+Switchboard::Switchboard(const std::vector<Service>& services) {
+  for (const Service& service : services) {
+    for (const Service::Method& method : service.methods) {
+      methods_.push_back({Concat(service.name, "/", method.name), method.serve});
     }
   }
 }
 
 std::string Switchboard::Call(std::string_view name, std::string_view message) const {
   const auto found = std::ranges::find_if(
-      methods_, [&](const Door::Method& method) { return method.name.ends_with(name); });
+      methods_, [&](const Service::Method& method) { return method.name.ends_with(name); });
   Expect(found != methods_.end(), Concat("there is a method ", name));
   return Framed(found - methods_.begin(), message);
 }
@@ -140,7 +140,7 @@ std::vector<PlayedCall> Switchboard::Play(std::string_view script, absl::Duratio
   GivenIds ids;
   const auto byte = [&](size_t at) { return static_cast<uint8_t>(script[at]); };
   while (script.size() >= 3) {
-    const Door::Method& method = methods_[byte(0) % methods_.size()];
+    const Service::Method& method = methods_[byte(0) % methods_.size()];
     std::deque<Request> requests;
     do {
       const std::string_view message = script.substr(3, byte(1) | (byte(2) << 8));

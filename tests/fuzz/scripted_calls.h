@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "muster/service/internal/transport.h"
+#include "muster/rpc/support/transport.h"
 
 namespace muster::testing {
 
@@ -23,7 +23,7 @@ struct PlayedCall {
 // Numbers the methods of some services.
 class Switchboard {
  public:
-  explicit Switchboard(const std::vector<internal::Door>& doors);
+  explicit Switchboard(const std::vector<internal::Service>& services);
 
   // The start of a call in a script, to the method whose name ends so.
   std::string Call(std::string_view name, std::string_view message) const;
@@ -32,7 +32,7 @@ class Switchboard {
   std::vector<PlayedCall> Play(std::string_view script, absl::Duration patience) const;
 
  private:
-  std::vector<internal::Door::Method> methods_;
+  std::vector<internal::Service::Method> methods_;
 };
 
 // Further messages of a call.

@@ -4,10 +4,10 @@
 #include <future>
 
 #include "absl/time/clock.h"
-#include "muster/service/internal/connect_options.h"
-#include "muster/service/internal/doors.h"
-#include "muster/service/internal/listen_options.h"
-#include "muster/service/internal/process_status.h"
+#include "muster/service/internal/session_services.h"
+#include "muster/service/support/connect_options.h"
+#include "muster/service/support/listen_options.h"
+#include "muster/service/support/process_status.h"
 #include "tests/service/fixtures.h"
 
 namespace muster::testing {

@@ -3,8 +3,8 @@
 #include <future>
 
 #include "absl/time/clock.h"
-#include "muster/service/internal/doors.h"
-#include "muster/service/internal/listen_options.h"
+#include "muster/service/internal/session_services.h"
+#include "muster/service/support/listen_options.h"
 #include "tests/service/fixtures.h"
 
 namespace muster::testing {
@@ -39,15 +39,15 @@ TEST_CASE("A bad address is refused at once") {
 TEST_CASE("A disposal cannot overtake a Compute that a proxy has held up") {
   const auto sessions =
       std::make_shared<internal::SessionTable>(Must(MakeLocalExecutorFactory()), ServerOptions());
-  internal::Door door = internal::MakeExecutorDoor(sessions);
+  internal::Service service = internal::MakeExecutorService(sessions);
   auto& compute =
-      *std::ranges::find(door.methods, "ComputeInChunks", &internal::Door::Method::name);
+      *std::ranges::find(service.methods, "ComputeInChunks", &internal::Service::Method::name);
   std::promise<std::shared_ptr<internal::ServerCall>> held;
   auto arrival = held.get_future();
   const auto serve =
       std::exchange(compute.serve, [&](auto call) { held.set_value(std::move(call)); });
   const auto listener =
-      Must(internal::Listener::Start(Must(internal::ToListenOptions({})), {door}));
+      Must(internal::Listener::Start(Must(internal::ToListenOptions({})), {service}));
   const auto remote = Connect(listener->address().ToString(), {.mode = RemoteMode::kRequestReply});
 
   Handle other = remote->CreateValue(1);

@@ -303,7 +303,7 @@ TEST_CASE("A driver of TFF's protocol keeps the names that the protocol drops") 
   CHECK_ERROR(remote->Compute(remote->CreateSelection(pair, "b")).Wait(), kInvalidArgument, "'b'");
 }
 
-TEST_CASE("A computation's failure leaves TFF's door under a code that is not retried") {
+TEST_CASE("A computation's failure leaves TFF's service under a code that is not retried") {
   const auto failing = std::make_shared<Hooked>();
   const bool unavailable = GENERATE(true, false);
   failing->compute = [unavailable](const Handle&, const CancelToken&) {

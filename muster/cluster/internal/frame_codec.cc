@@ -8,8 +8,8 @@
 #include "muster/cluster/task/forwarding.h"
 #include "muster/kernels/support/variants.h"
 #include "muster/proto/cluster_service.pb.h"
-#include "muster/service/internal/failure.h"
-#include "muster/service/internal/key_codec.h"
+#include "muster/rpc/support/failure.h"
+#include "muster/service/support/key_codec.h"
 
 namespace muster::cluster::internal {
 namespace {

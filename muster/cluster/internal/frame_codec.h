@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "muster/cluster/internal/frames.h"
-#include "muster/service/internal/chunks.h"
-#include "muster/service/internal/transport.h"
+#include "muster/rpc/support/chunks.h"
+#include "muster/rpc/support/transport.h"
 
 namespace muster::cluster::internal {
 

@@ -7,7 +7,7 @@
 #include "muster/engine/support/kernel_access.h"
 #include "muster/kernels/standard_ops.h"
 #include "muster/kernels/support/plain_products.h"
-#include "muster/service/internal/connect_options.h"
+#include "muster/service/support/connect_options.h"
 
 namespace muster::cluster::internal {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "muster/service/internal/connect_options.h"
+#include "muster/service/support/connect_options.h"
 
 namespace muster::cluster::internal {
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "muster/cluster/internal/lower_layers.h"
-#include "muster/service/internal/address.h"
+#include "muster/rpc/support/address.h"
 
 namespace muster::cluster::internal {
 

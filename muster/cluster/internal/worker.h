@@ -9,7 +9,7 @@
 #include "muster/cluster/session.h"
 
 namespace muster::internal {
-struct Door;
+struct Service;
 }  // namespace muster::internal
 
 namespace muster::cluster {
@@ -66,7 +66,7 @@ class Worker {
   ~Worker();
 
   // tensorflow.MasterService and muster.v1.ClusterService, to be given to Server::Start.
-  std::vector<muster::internal::Door> doors() const;
+  std::vector<muster::internal::Service> services() const;
 
   Usage usage() const;
 

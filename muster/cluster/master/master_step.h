@@ -11,7 +11,7 @@
 #include "muster/cluster/internal/session_core.h"
 #include "muster/cluster/master/program.h"
 #include "muster/cluster/task/task.h"
-#include "muster/service/internal/drain.h"
+#include "muster/rpc/support/drain.h"
 
 namespace muster::cluster::internal {
 

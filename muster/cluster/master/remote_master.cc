@@ -7,7 +7,7 @@
 #include "muster/cluster/master/master_codec.h"
 #include "muster/proto/cluster_service.pb.h"
 #include "muster/proto/master_service.pb.h"
-#include "muster/service/internal/connect_options.h"
+#include "muster/service/support/connect_options.h"
 
 namespace muster::cluster::internal {
 namespace {

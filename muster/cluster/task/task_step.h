@@ -8,7 +8,7 @@
 #include "absl/container/inlined_vector.h"
 #include "muster/cluster/task/loaded_part.h"
 #include "muster/cluster/task/task.h"
-#include "muster/service/internal/drain.h"
+#include "muster/rpc/support/drain.h"
 
 namespace muster::cluster::internal {
 

@@ -9,9 +9,9 @@
 
 #include "muster/executors/factory.h"
 #include "muster/executors/support/remote_session.h"
+#include "muster/rpc/support/chunks.h"
+#include "muster/rpc/support/transport.h"
 #include "muster/serialization/wire.h"
-#include "muster/service/internal/chunks.h"
-#include "muster/service/internal/transport.h"
 
 namespace muster::internal {
 

@@ -5,8 +5,8 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "muster/proto/executor_service.pb.h"
-#include "muster/service/internal/doors.h"
-#include "muster/service/internal/failure.h"
+#include "muster/rpc/support/failure.h"
+#include "muster/service/internal/session_services.h"
 
 namespace muster::internal {
 namespace {

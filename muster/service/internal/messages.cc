@@ -5,9 +5,9 @@
 
 #include "absl/time/clock.h"
 #include "muster/proto/executor_service.pb.h"
+#include "muster/rpc/support/failure.h"
 #include "muster/serialization/convert.h"
-#include "muster/service/internal/failure.h"
-#include "muster/service/internal/key_codec.h"
+#include "muster/service/support/key_codec.h"
 
 namespace muster::internal {
 namespace {

@@ -9,7 +9,7 @@
 
 #include "muster/executors/factory.h"
 #include "muster/executors/support/remote_session.h"
-#include "muster/service/internal/chunks.h"
+#include "muster/rpc/support/chunks.h"
 
 namespace muster::internal {
 

@@ -5,7 +5,7 @@
 #include <array>
 #include <utility>
 
-#include "muster/service/internal/failure.h"
+#include "muster/rpc/support/failure.h"
 
 namespace muster::internal {
 namespace {

@@ -7,8 +7,8 @@
 #include "muster/base/support/timer.h"
 #include "muster/executors/support/pool_errors.h"
 #include "muster/proto/executor_service.pb.h"
+#include "muster/rpc/support/failure.h"
 #include "muster/service/internal/driver_sessions.h"
-#include "muster/service/internal/failure.h"
 #include "muster/service/internal/messages.h"
 #include "muster/service/internal/waiter.h"
 

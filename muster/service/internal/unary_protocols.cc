@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "muster/proto/executor_group.pb.h"
+#include "muster/rpc/support/failure.h"
 #include "muster/service/internal/driver_sessions.h"
-#include "muster/service/internal/failure.h"
 #include "muster/service/internal/messages.h"
 
 namespace muster::internal {

@@ -10,8 +10,8 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "muster/base/pending.h"
-#include "muster/service/internal/client_threads.h"
-#include "muster/service/internal/transport.h"
+#include "muster/rpc/support/client_threads.h"
+#include "muster/rpc/support/transport.h"
 #include "muster/serving/internal/mailbox.h"
 #include "muster/serving/internal/messages.h"
 

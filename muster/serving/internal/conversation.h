@@ -7,7 +7,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "muster/base/support/timer.h"
-#include "muster/service/internal/transport.h"
+#include "muster/rpc/support/transport.h"
 #include "muster/serving/internal/mailbox.h"
 #include "muster/serving/internal/messages.h"
 #include "muster/serving/internal/served_function.h"

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "muster/proto/function_service.pb.h"
-#include "muster/service/internal/failure.h"
+#include "muster/rpc/support/failure.h"
 
 namespace muster::serving::internal {
 namespace {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
-#include "muster/service/internal/chunks.h"
+#include "muster/rpc/support/chunks.h"
 #include "muster/serving/signature.h"
 
 namespace muster::serving::internal {

@@ -7,7 +7,7 @@
 
 #include "muster/base/support/coroutine.h"
 #include "muster/base/support/timer.h"
-#include "muster/service/internal/call_meter.h"
+#include "muster/rpc/support/call_meter.h"
 #include "muster/serving/batching/batch_run.h"
 #include "muster/serving/batching/rows.h"
 #include "muster/serving/internal/mailbox.h"

@@ -4,7 +4,7 @@
 
 #include "muster/base/status.h"
 #include "muster/cluster/internal/worker.h"
-#include "muster/service/internal/transport.h"
+#include "muster/rpc/support/transport.h"
 #include "muster/tools/flags/flag_values.h"
 
 namespace muster::internal {
@@ -54,7 +54,7 @@ absl::StatusOr<std::unique_ptr<Server>> ClusterFlags::StartServer(
   worker.dialling.connect_timeout = worker.dialling.keepalive;
   worker.dialling.tls = to_peers;
   MUSTER_ASSIGN_OR_RETURN(worker_, cluster::Worker::Create(worker));
-  return Server::Start(std::move(factory), options, worker_->doors());
+  return Server::Start(std::move(factory), options, worker_->services());
 }
 
 }  // namespace muster::internal

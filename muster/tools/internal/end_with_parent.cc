@@ -9,7 +9,7 @@
 
 #include "muster/base/status.h"
 #include "muster/base/support/system/process_limits.h"
-#include "muster/service/internal/address.h"
+#include "muster/rpc/support/address.h"
 
 namespace muster::internal {
 

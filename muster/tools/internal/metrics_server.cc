@@ -15,7 +15,7 @@
 #include "absl/time/clock.h"
 #include "muster/base/status.h"
 #include "muster/base/support/counters.h"
-#include "muster/service/internal/call_meter.h"
+#include "muster/rpc/support/call_meter.h"
 #include "muster/tools/internal/page_server.h"
 
 namespace muster::internal {
@@ -108,7 +108,7 @@ class RpcMeter final : public DurationMeter {
   Traffic sent_;
 };
 
-// Labels come only from the doors' own names, so no caller can add a series.
+// Labels come only from the services' own names, so no caller can add a series.
 class Meters final : public CallMeters {
  public:
   CallMeter& OfMethod(std::string_view service, std::string_view method) override {

@@ -5,8 +5,8 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "muster/service/internal/address.h"
-#include "muster/service/internal/process_status.h"
+#include "muster/rpc/support/address.h"
+#include "muster/service/support/process_status.h"
 
 namespace muster::internal {
 

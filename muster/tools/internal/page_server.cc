@@ -19,7 +19,7 @@
 #include "muster/base/status.h"
 #include "muster/base/support/log.h"
 #include "muster/base/support/system/process_limits.h"
-#include "muster/service/internal/acceptor.h"
+#include "muster/rpc/support/acceptor.h"
 
 namespace muster::internal {
 namespace {

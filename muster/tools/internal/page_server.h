@@ -5,7 +5,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "muster/service/internal/address.h"
+#include "muster/rpc/support/address.h"
 
 namespace muster::internal {
 

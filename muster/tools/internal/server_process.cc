@@ -7,8 +7,9 @@
 #include "absl/time/clock.h"
 #include "muster/base/status.h"
 #include "muster/base/support/log.h"
-#include "muster/service/internal/doors.h"
-#include "muster/service/internal/drain.h"
+#include "muster/rpc/support/drain.h"
+#include "muster/rpc/support/health.h"
+#include "muster/service/server.h"
 
 namespace muster::internal {
 namespace {
@@ -21,7 +22,7 @@ absl::StatusOr<std::unique_ptr<Listener>> ServeHealth(const std::string& beside,
                           .keepalive = ServerOptions().keepalive,
                           .max_message_bytes = kLongestProbe,
                           .for_monitoring = true},
-                         {MakeHealthDoor({})});
+                         {MakeHealthService({})});
 }
 
 }  // namespace

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "muster/service/internal/process_status.h"
+#include "muster/service/support/process_status.h"
 #include "muster/tools/internal/command.h"
 #include "muster/tools/internal/observing.h"
 

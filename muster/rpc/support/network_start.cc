@@ -1,0 +1,34 @@
+#include "muster/rpc/support/network_start.h"
+
+#include <algorithm>
+#include <mutex>
+#include <thread>
+
+#include "muster/base/status.h"
+#include "muster/base/support/system/process_limits.h"
+#include "muster/rpc/internal/grpc_support.h"
+
+namespace muster::internal {
+
+absl::Status CheckRoomForNetwork() {
+  static std::mutex mutex;
+  static bool passed = false;
+  const std::lock_guard lock(mutex);
+  if (passed) return absl::OkStatus();
+
+  // gRPC's poller and our timers take five between them. The rest are for a first connection, the
+  // look-up of its name, and a file.
+  constexpr int kDescriptors = 12;
+  MUSTER_RETURN_IF_ERROR(CheckFreeDescriptors(kDescriptors));
+
+  // gRPC 1.51 starts a pool that follows the machine's cores, whatever this process may use, and
+  // six threads for timers and look-ups. We need the network threads of a client and of a server,
+  // and one each for accepting, timers, computing and blocking.
+  const int cores = static_cast<int>(std::thread::hardware_concurrency());
+  const int grpc_threads = std::clamp(cores, 2, 32) + 6;
+  MUSTER_RETURN_IF_ERROR(CheckFreeThreads(grpc_threads + 2 * Poller::ThreadCount() + 4));
+  passed = true;
+  return absl::OkStatus();
+}
+
+}  // namespace muster::internal

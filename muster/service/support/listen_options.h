@@ -1,0 +1,13 @@
+#pragma once
+
+#include "muster/rpc/support/transport.h"
+#include "muster/service/server.h"
+
+namespace muster::internal {
+
+// Checks the options, loads their certificates, and refuses an address that they leave exposed.
+// Then readies the process: raises its limit on descriptors, and starts the first threads of the
+// schedulers and the timers that the server will use.
+absl::StatusOr<ListenOptions> ToListenOptions(const ServerOptions& options);
+
+}  // namespace muster::internal
