@@ -3,7 +3,7 @@
 #include <string>
 
 #include "muster/cluster/internal/frames.h"
-#include "muster/cluster/internal/worker.h"
+#include "muster/cluster/support/worker.h"
 
 namespace muster::cluster::internal {
 

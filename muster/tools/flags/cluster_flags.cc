@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "muster/base/status.h"
-#include "muster/cluster/internal/worker.h"
+#include "muster/cluster/support/worker.h"
 #include "muster/rpc/support/transport.h"
 #include "muster/tools/flags/flag_values.h"
 

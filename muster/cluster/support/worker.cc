@@ -1,4 +1,4 @@
-#include "muster/cluster/internal/worker.h"
+#include "muster/cluster/support/worker.h"
 
 #include "muster/cluster/internal/services.h"
 #include "muster/cluster/master/remote_master.h"
