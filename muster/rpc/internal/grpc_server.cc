@@ -140,9 +140,9 @@ class GrpcServerCall final : public ServerCall,
 // in reflection.
 class RegisteredService final : public grpc::Service {
  public:
-  RegisteredService(Service service, const Shared& server)
+  RegisteredService(muster::internal::Service service, const Shared& server)
       : service_(std::move(service)), server_(server) {
-    for (const Service::Method& method : service_.methods) {
+    for (const auto& method : service_.methods) {
       paths_.push_back(Concat("/", service_.name, "/", method.name));
       meters_.push_back(MethodMeter(service_.name, method.name));
       AddMethod(new grpc::internal::RpcServiceMethod(
@@ -188,7 +188,7 @@ class RegisteredService final : public grpc::Service {
                              " calls in flight (max-calls)");
   }
 
-  const Service service_;
+  const muster::internal::Service service_;  // In this class, a plain Service is gRPC's.
   const Shared& server_;
   std::deque<std::string> paths_;  // gRPC keeps pointers into them.
   std::vector<CallMeter*> meters_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <span>
 #include <tuple>
 #include <utility>
@@ -96,7 +97,9 @@ class EventWriter {
       if (row == row_ids.size()) {
         WriteName("thread_name", row_ids.emplace_back(++last_id_), TrackName(span));
       }
-      OutputJson event = StartEvent("X", row_ids[row]);
+      // Spans of one form have the same keys, and overwriting their values allocates little.
+      OutputJson& event = last_of_form_[{span.kind, span.client >= 0}];
+      StartEvent("X", row_ids[row], event);
       event["ts"] = Microseconds(std::max<int64_t>(span.start - start_, 0));
       event["dur"] = Microseconds(span.end - span.start);
       Describe(span, event);
@@ -105,12 +108,15 @@ class EventWriter {
   }
 
  private:
-  OutputJson StartEvent(const char* phase, int row) const {
-    return {{"pid", process_}, {"tid", row}, {"ph", phase}};
+  void StartEvent(const char* phase, int row, OutputJson& event) const {
+    event["pid"] = process_;
+    event["tid"] = row;
+    event["ph"] = phase;
   }
 
   void WriteName(const char* what, int row, std::string_view name) {
-    OutputJson event = StartEvent("M", row);
+    OutputJson event;
+    StartEvent("M", row, event);
     event["name"] = what;
     event["args"]["name"] = EscapeForOneLine(name);
     Write(event);
@@ -126,6 +132,7 @@ class EventWriter {
   const char* separator_ = "\n";
   int last_id_ = 0;
   int process_ = 0;
+  std::map<std::pair<Kind, bool>, OutputJson> last_of_form_;  // By kind, and whether of a client.
 };
 
 std::vector<std::pair<std::string, Timeline::OpTime>> LongestFirst(
