@@ -23,8 +23,9 @@ Tensor SmallNumbers(const Shape& shape, std::mt19937& random, double density) {
 const std::shared_ptr<const OpTable>& UnfusedOps() {
   static const std::shared_ptr<const OpTable> kTable = [] {
     auto ops = std::make_shared<OpTable>();
-    for (const auto add : {internal::AddControlOps, internal::AddMathOps, internal::AddNnOps,
-                           internal::AddStateOps}) {
+    for (const auto add :
+         {internal::AddControlOps, internal::AddMathOps, internal::AddNnOps,
+          internal::AddProductOps, internal::AddReductionOps, internal::AddStateOps}) {
       add(*ops);
     }
     return ops;

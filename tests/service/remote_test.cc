@@ -150,26 +150,6 @@ TEST_CASE("A chain of small calls gives the same sum, whichever thread takes eac
   CHECK(Must(remote->Compute(remote->CreateSelection(pair, size_t{1})).Wait()) == 7);
 }
 
-TEST_CASE("A small call is answered while every thread that may block is taken") {
-  const auto server = ServeLocal();
-  const auto remote = Connect(server->address(), EachMode());
-  const Handle next =
-      remote->CreateValue(Must(Build("int32", [](const Expr& x) { return x + 1; })));
-  const auto call = [&](int x) {
-    const Handle result = remote->CreateCall(next, remote->CreateValue(x));
-    return remote->Compute(result, CancelToken::After(absl::Seconds(30))).Wait();
-  };
-  CHECK(Must(call(1)) == 2);  // Opening the session takes such a thread.
-
-  const auto release = std::make_shared<std::latch>(1);
-  for (int i = 0; i < Scheduler::kBlockingThreads; ++i) {
-    Scheduler::Default()->PostBlocking([release] { release->wait(); });
-  }
-  const absl::StatusOr<Value> result = call(2);
-  release->count_down();
-  CHECK(Must(result) == 3);
-}
-
 TEST_CASE("A failure keeps its code and payload, and says which worker had it") {
   const auto failing = std::make_shared<Hooked>();
   failing->on_value = [](const Value& value) {

@@ -1,4 +1,4 @@
-"""Random ops and the clock: through TFF's client against TFF's own worker, and in cluster sessions against TensorFlow's."""
+"""Random ops and the clock, against TFF's own worker and against TensorFlow's cluster sessions."""
 
 import contextlib
 
@@ -90,7 +90,8 @@ def test_a_seeded_run_repeats_only_for_the_same_arguments(source):
 def seeded_steps(servers):
     with task(1):
         draws = [tf.random.uniform([3], seed=5), tf.random.shuffle(tf.range(6), seed=5)]
-        draws.append(tf.while_loop(lambda i, _: i < 3, lambda i, _: (i + 1, tf.random.uniform([], seed=5)), (0, 0.0))[1])
+        loop = tf.while_loop(lambda i, _: i < 3, lambda i, _: (i + 1, tf.random.uniform([], seed=5)), (0, 0.0))
+        draws.append(loop[1])
         queue = tf.queue.RandomShuffleQueue(9, 0, tf.int32, [[]], seed=5)
         with tf.control_dependencies([queue.enqueue_many(tf.range(6))]):
             draws.append(queue.dequeue_many(6))
