@@ -177,6 +177,7 @@ Tensor ArbitraryTensor(DType likely, std::mt19937& random) {
 TEST_CASE("math ops answer or refuse inputs of any dtype and shape") {
   OpTable math;
   AddMathOps(math);
+  AddReductionOps(math);
   Engine engine({.ops = StandardOps()});
   const CancelToken never;
   RunContext run(engine, never, RandomKey());
