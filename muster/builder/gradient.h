@@ -10,7 +10,9 @@ namespace muster {
 // through integers or bools. Only what the result needs is computed.
 //
 // Fails with UNIMPLEMENTED, naming the op, if `y` depends on `x` through one that has no gradient:
-// a loop, a branch, a sequence, a call, or an op for which the builder has no function.
+// a loop, a branch, a sequence, a call, or an op for which the builder has no function. Fails with
+// INVALID_ARGUMENT if `y` depends on a second copy of `x` in its place, or on another Read of its
+// variable.
 Expr Gradient(const Expr& y, const Expr& x);
 
 // The same value, through which no gradient flows.

@@ -44,7 +44,8 @@ struct FederatingOptions {
   int64_t clients_per_thread = 1;
 
   // The most memory, for one pass, in clients' results that are kept because something will need
-  // them again. Beyond it they are computed again, to the same bits.
+  // them again. Beyond it they are computed again, to the same bits. Those that read the real clock
+  // would differ, so they are always kept.
   size_t kept_member_bytes = size_t{1} << 30;
 
   // May be null. See muster/executors/observer.h.

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <bit>
 #include <chrono>
+#include <cmath>
 #include <limits>
 #include <mutex>
 #include <thread>
@@ -76,7 +77,7 @@ int64_t CallClock::NextSimulatedMicros() const {
   // A key from the network may hold any number, or none.
   constexpr double kLatestStart = 0x1p32;
   const double start = key_.start_time > 0 ? std::min(key_.start_time, kLatestStart) : 0;
-  return static_cast<int64_t>(start * kMicrosPerSecond + 0.5) + key_.clock_phase;
+  return std::llround(start * kMicrosPerSecond) + key_.clock_phase;
 }
 
 double CallClock::Read() {
