@@ -195,7 +195,8 @@ TEST_CASE("Members that read the real clock are computed once, however little ma
   Pending<Value> first = executor->Compute(CallOn(*executor, copy, {times}));
   Pending<Value> beside_it = executor->Compute(CallOn(*executor, copy, {times}));
   const Value expected = Must(std::move(first).Wait());
-  CHECK(Must(std::move(beside_it).Wait()) == expected);
+  const Value at_the_same_time = Must(std::move(beside_it).Wait());
+  CHECK(at_the_same_time == expected);
   CHECK(Must(executor->Compute(times).Wait()) == expected);
 }
 
