@@ -11,6 +11,10 @@ function(muster_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
   add_library(muster_${name} STATIC ${sources})
   add_library(muster::${name} ALIAS muster_${name})
+  # So that a shared library can hold the layer. Nothing may replace its functions at load time, which
+  # lets the compiler inline them as it would in a program.
+  set_target_properties(muster_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  target_compile_options(muster_${name} PRIVATE -fno-semantic-interposition)
   # Nearly every source includes these, and parsing them once saves a third of the build.
   set(common_headers
     <algorithm> <array> <atomic> <cmath> <complex> <condition_variable> <functional> <map> <memory>
