@@ -1,16 +1,12 @@
-"""Turns a trace into the builder's expressions."""
+"""Turns a trace into the builder's expressions.
 
-from __future__ import annotations
+`array` has the value that rules compute with, `ops` the helpers on it, and `registry` the decorators that add a rule.
+The rules for neural-network layers are in `layers`, and all others in `rules`.
+"""
 
-from collections.abc import Callable
-from typing import Any
+from muster.torch._lowering import layers, rules  # noqa: F401  (Importing them registers the rules.)
+from muster.torch._lowering.driver import condition, lower
+from muster.torch._lowering.dtypes import dtype_name
+from muster.torch._lowering.registry import decomposition_of, replacement_of
 
-
-def decomposition_of(op: Any) -> Callable[..., Any] | None:
-    """What the recorder runs in place of an ATen op that has no rule. It may give NotImplemented."""
-    return None
-
-
-def replacement_of(function: Any) -> Callable[..., Any] | None:
-    """What the recorder runs in place of a PyTorch function, to keep a layer whole. It may give NotImplemented."""
-    return None
+__all__ = ["condition", "decomposition_of", "dtype_name", "lower", "replacement_of"]

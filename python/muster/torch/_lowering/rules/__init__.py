@@ -1,0 +1,1 @@
+"""The rules for all ATen ops that are not layers of neural networks."""
