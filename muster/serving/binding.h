@@ -13,10 +13,14 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "muster/base/cancellation.h"
+#include "muster/base/pending.h"
 #include "muster/builder/expr.h"
 #include "muster/values/value.h"
 
 namespace muster::serving {
+namespace internal {
+struct GraphBodyAccess;
+}  // namespace internal
 
 enum class Batching : uint8_t {
   // Batches a graph whose rows provably do not affect each other. A `batch_size` or a `max_wait`
@@ -33,6 +37,8 @@ struct BindOptions {
   Batching batching = Batching::kAuto;
 
   // The batch size, for a signature that leaves its leading sizes unknown, as in "float32[?,4]".
+  // A call of fewer rows fits such a signature as it is, so it waits for other calls only if that
+  // wait has a limit: see `max_wait`.
   std::optional<int64_t> batch_size;
 
   // A batch that is not full runs this long after its first call. By default that is 2 ms for a
@@ -60,6 +66,12 @@ struct BindOptions {
 using Callable =
     std::function<absl::StatusOr<Value>(std::vector<Value> arguments, const CancelToken& cancel)>;
 
+// A callable that hands its work to threads of the host's own, and returns at once. It may be
+// called on a network thread, so it must not block. After `cancel` is cancelled, nothing waits for
+// its result.
+using AsyncCallable =
+    std::function<Pending<Value>(std::vector<Value> arguments, const CancelToken& cancel)>;
+
 // A builder's body, with an Expr for each parameter. If it returns void, so does the function.
 class GraphBody {
  public:
@@ -67,10 +79,10 @@ class GraphBody {
     requires(!std::same_as<F, GraphBody>)
   GraphBody(F function) : listing_(Listing<F>{std::move(function)}) {}
 
-  // Internal to Muster. Gives a tuple of the body's results: one, or none.
-  const Body& listing() const { return listing_; }
-
  private:
+  friend struct internal::GraphBodyAccess;
+
+  // Gives a tuple of the body's results: one, or none.
   template <typename F>
   struct Listing {
     template <typename... Exprs>

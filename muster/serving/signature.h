@@ -26,8 +26,8 @@ struct Signature {
 };
 
 struct FunctionInfo {
-  // The signature of a call that joins a batch, whose tensors lack the leading dimension. Of a
-  // function that is not batched, `signature` itself.
+  // The signature of a call that is one row of a batch, whose tensors lack the leading dimension.
+  // Of a function that is not batched, `signature` itself.
   Signature RowSignature() const;
 
   std::string name;

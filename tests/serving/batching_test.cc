@@ -203,7 +203,7 @@ TEST_CASE("A cancelled, malformed or disconnected call leaves a filling batch") 
   CHECK_ERROR(client->Call("f", {1.5F}), kInvalidArgument, "arg[0]");
   CHECK_ERROR(client->Call("f", {300}, CancelToken::After(absl::Milliseconds(5))),
               kDeadlineExceeded);
-  CHECK_ERROR(client->Call("f", {Ints({1, 2})}), kInvalidArgument, "arg[0]", "[3]", "[2]");
+  CHECK_ERROR(client->Call("f", {Ints({1, 2, 3, 4})}), kInvalidArgument, "arg[0]", "[3]", "[4]");
   AwaitWaiting(server, 1);
 
   Pending<Value> second = client->CallAsync("f", {2});

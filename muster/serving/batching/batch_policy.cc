@@ -26,7 +26,8 @@ bool TunesBatches(const BindOptions& options) { return options.max_wait || optio
 
 BatchPolicy Unbatched(std::string_view obstacle) {
   return {.why_not = Concat("is not batched, because ", obstacle,
-                            "; to batch it anyway, bind it with Batching::kOn or --batch=on")};
+                            "; to batch it anyway, bind it with Batching::kOn, batched=True or ",
+                            "--batch=on")};
 }
 
 // For a function that is batched because its binding asks.
@@ -50,7 +51,7 @@ class ShapeProofs {
 
   Separation SeparationOf(const Value& batch) {
     std::vector<int64_t> shapes;
-    AppendShapes(batch, shapes);
+    AppendShapes(batch, /*first_axis=*/0, shapes);
     std::unique_lock lock(mutex_);
     if (const auto found = known_.find(shapes); found != known_.end()) return found->second;
     lock.unlock();
@@ -77,7 +78,7 @@ absl::StatusOr<BatchPolicy> PolicyForCallable(const Signature& signature,
   MUSTER_ASSIGN_OR_RETURN(const int64_t size, ChooseBatchSize(signature, options));
   if (size <= 1) return BatchPolicy{size};
   if (options.batching != Batching::kOn && !TunesBatches(options)) {
-    return Unbatched("a C++ function may mix the rows of a batch");
+    return Unbatched("a callable may mix the rows of a batch");
   }
   return AsAsked(size, options, ShortBatch::kRealRows);
 }

@@ -1,5 +1,6 @@
 #include "muster/serving/batching/batch_run.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "muster/serving/batching/rows.h"
@@ -9,25 +10,26 @@ namespace {
 
 using Results = std::vector<absl::StatusOr<Value>>;
 
+// What one run gave for consecutive rows of a batch. A result may have padding after them.
+struct Segment {
+  int64_t rows;
+  absl::StatusOr<Value> result;
+};
+
 class BatchRun {
  public:
   BatchRun(const Implementation& function, const RandomKey& key, const CancelToken& cancel)
       : function_(function), policy_(function.batches), key_(key), cancel_(cancel) {}
 
-  void AddResults(Value arguments, int64_t rows, Results& results) {
+  void AddSegments(Value arguments, int64_t rows, std::vector<Segment>& segments) {
     // Unless they are needed again, the function may overwrite them.
     const Value kept = MayRetry() ? arguments : Value();
-    const absl::StatusOr<Value> batch = Run(std::move(arguments), rows);
-    if (!batch.ok() && rows > 1 && MayRetry()) {
-      const int64_t half = rows / 2;
-      BatchRun(function_, key_.Derive(0), cancel_).AddResults(RowsOf(kept, 0, half), half, results);
-      BatchRun(function_, key_.Derive(1), cancel_)
-          .AddResults(RowsOf(kept, half, rows - half), rows - half, results);
-      return;
-    }
-    for (int64_t i = 0; i < rows; ++i) {
-      results.push_back(batch.ok() ? absl::StatusOr<Value>(RowOf(*batch, i)) : batch.status());
-    }
+    absl::StatusOr<Value> batch = Run(std::move(arguments), rows);
+    if (batch.ok() || rows == 1 || !MayRetry()) return segments.push_back({rows, std::move(batch)});
+    const int64_t half = rows / 2;
+    BatchRun(function_, key_.Derive(0), cancel_).AddSegments(RowsOf(kept, 0, half), half, segments);
+    BatchRun(function_, key_.Derive(1), cancel_)
+        .AddSegments(RowsOf(kept, half, rows - half), rows - half, segments);
   }
 
  private:
@@ -61,11 +63,11 @@ class BatchRun {
   }
 
   absl::StatusOr<Value> RunPadded(const Value& arguments, int64_t rows, const Value& padding) {
-    std::vector<Value> real;
-    real.reserve(rows);
-    std::vector<const Value*> all(policy_.size, &padding);
-    for (int64_t i = 0; i < rows; ++i) all[i] = &real.emplace_back(RowOf(arguments, i));
-    MUSTER_ASSIGN_OR_RETURN(Value full, StackRows(all));
+    std::vector<const Value*> parts(1 + policy_.size - rows, &padding);
+    std::vector<Share> shares(parts.size());
+    parts[0] = &arguments;
+    shares[0] = {.rows = rows, .is_slice = true};
+    MUSTER_ASSIGN_OR_RETURN(Value full, JoinRows(parts, shares));
     return RunFull(std::move(full), rows);
   }
 
@@ -96,17 +98,59 @@ class BatchRun {
   bool no_row_at_fault_ = false;  // Fewer rows would fail as the last run did.
 };
 
+// Hands out the rows of segments in order.
+class SegmentReader {
+ public:
+  explicit SegmentReader(std::span<const Segment> segments) : segments_(segments) {}
+
+  absl::StatusOr<Value> Take(const Share& share) {
+    if (!share.is_slice) return TakeFromOne(share);
+    std::vector<Value> parts;
+    absl::Status status;
+    for (int64_t left = share.rows; left > 0;) {
+      const int64_t rows = std::min(left, segments_[0].rows - taken_);
+      absl::StatusOr<Value> part = TakeFromOne({.rows = rows, .is_slice = true});
+      status.Update(part.status());
+      if (part.ok()) parts.push_back(*std::move(part));
+      left -= rows;
+    }
+    MUSTER_RETURN_IF_ERROR(status);
+    return JoinResults(parts);
+  }
+
+ private:
+  absl::StatusOr<Value> TakeFromOne(const Share& share) {
+    const Segment& segment = segments_[0];
+    const int64_t first = taken_;
+    taken_ += share.rows;
+    if (taken_ == segment.rows) {
+      segments_ = segments_.subspan(1);
+      taken_ = 0;
+    }
+    if (!segment.result.ok()) return segment.result.status();
+    return share.is_slice ? RowsOf(*segment.result, first, share.rows)
+                          : RowOf(*segment.result, first);
+  }
+
+  std::span<const Segment> segments_;
+  int64_t taken_ = 0;  // Of the first segment's rows.
+};
+
 }  // namespace
 
-Results RunBatch(const Implementation& function, absl::StatusOr<Value> batch, int64_t rows,
-                 const RandomKey& key, const CancelToken& cancel) try {
-  if (!batch.ok()) return Results(rows, batch.status());
+Results RunBatch(const Implementation& function, absl::StatusOr<Value> batch,
+                 std::span<const Share> shares, const RandomKey& key,
+                 const CancelToken& cancel) try {
+  if (!batch.ok()) return Results(shares.size(), batch.status());
+  std::vector<Segment> segments;
+  BatchRun(function, key, cancel).AddSegments(*std::move(batch), CountRows(shares), segments);
+  SegmentReader reader(segments);
   Results results;
-  results.reserve(rows);
-  BatchRun(function, key, cancel).AddResults(*std::move(batch), rows, results);
+  results.reserve(shares.size());
+  for (const Share& share : shares) results.push_back(reader.Take(share));
   return results;
 } catch (...) {
-  return Results(rows, StatusFromCurrentException());
+  return Results(shares.size(), StatusFromCurrentException());
 }
 
 }  // namespace muster::serving::internal

@@ -77,24 +77,57 @@ Type WithKnownSizes(const Type& batch, int64_t rows, int64_t other) {
   });
 }
 
-absl::StatusOr<Value> StackRows(std::span<const Value* const> rows) {
-  const Value& first = *rows[0];
+int64_t CountRows(std::span<const Share> shares) {
+  int64_t rows = 0;
+  for (const Share& share : shares) rows += share.rows;
+  return rows;
+}
+
+absl::StatusOr<Value> JoinRows(std::span<const Value* const> parts, std::span<const Share> shares) {
+  const Value& first = *parts[0];
   if (first.is_tensor()) {
-    const Tensor& model = first.tensor();
-    MUSTER_ASSIGN_OR_RETURN(
-        Tensor stack, Tensor::Allocate(model.dtype(), model.shape().WithLeading(std::ssize(rows))));
-    for (int64_t i = 0; i < std::ssize(rows); ++i) {
-      ::muster::internal::CopyElements(rows[i]->tensor(), 0, model.size(), stack, i * model.size());
+    const Shape row = first.tensor().shape().AxesFrom(shares[0].is_slice ? 1 : 0);
+    MUSTER_ASSIGN_OR_RETURN(Tensor joined, Tensor::Allocate(first.tensor().dtype(),
+                                                            row.WithLeading(CountRows(shares))));
+    int64_t filled = 0;
+    for (const Value* const part : parts) {
+      ::muster::internal::CopyElements(part->tensor(), 0, part->tensor().size(), joined, filled);
+      filled += part->tensor().size();
     }
-    return Value(std::move(stack));
+    return Value(std::move(joined));
   }
   std::vector<Value> elements;
-  std::vector<const Value*> column(rows.size());
+  std::vector<const Value*> column(parts.size());
   for (size_t element = 0; element < first.elements().size(); ++element) {
-    for (size_t i = 0; i < rows.size(); ++i) column[i] = &(*rows[i])[element];
-    MUSTER_ASSIGN_OR_RETURN(elements.emplace_back(), StackRows(column));
+    for (size_t i = 0; i < parts.size(); ++i) column[i] = &(*parts[i])[element];
+    MUSTER_ASSIGN_OR_RETURN(elements.emplace_back(), JoinRows(column, shares));
   }
   return Value::Tuple(std::move(elements), first.names());
+}
+
+absl::StatusOr<Value> JoinResults(std::span<const Value> parts) {
+  if (parts.size() == 1 || FirstTensor(parts[0]) == nullptr) return parts[0];
+  MUSTER_ASSIGN_OR_RETURN(const Type first, parts[0].GetType());
+  std::vector<const Value*> slices;
+  std::vector<Share> shares;
+  for (const Value& part : parts) {
+    MUSTER_ASSIGN_OR_RETURN(const Type type, part.GetType());
+    if (RowType(type) != RowType(first)) {
+      return InvalidArgument("the call's rows ran in different batches, whose results ", first,
+                             " and ", type, " cannot be joined");
+    }
+    slices.push_back(&part);
+    shares.push_back({.rows = FirstTensor(part)->dim(0), .is_slice = true});
+  }
+  return JoinRows(slices, shares);
+}
+
+const Tensor* FirstTensor(const Value& value) {
+  if (!value.is_tuple()) return value.is_tensor() ? &value.tensor() : nullptr;
+  for (const Value& element : value.elements()) {
+    if (const Tensor* const tensor = FirstTensor(element)) return tensor;
+  }
+  return nullptr;
 }
 
 absl::Status CheckRows(const Value& result, int64_t rows) {
@@ -120,12 +153,13 @@ absl::StatusOr<Value> Unlike(const Value& row) {
   return other;
 }
 
-void AppendShapes(const Value& row, std::vector<int64_t>& shapes) {
-  if (row.is_tensor()) {
-    shapes.insert(shapes.end(), row.tensor().shape().begin(), row.tensor().shape().end());
+void AppendShapes(const Value& value, int first_axis, std::vector<int64_t>& shapes) {
+  if (value.is_tensor()) {
+    const Shape& sizes = value.tensor().shape();
+    shapes.insert(shapes.end(), sizes.begin() + first_axis, sizes.end());
     return;
   }
-  for (const Value& element : row.elements()) AppendShapes(element, shapes);
+  for (const Value& element : value.elements()) AppendShapes(element, first_axis, shapes);
 }
 
 }  // namespace muster::serving::internal

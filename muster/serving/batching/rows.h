@@ -18,8 +18,25 @@ Type WithAnyRows(const Type& batch);
 // The type with this leading size, and with `other` for every other size that is unknown.
 Type WithKnownSizes(const Type& batch, int64_t rows, int64_t other);
 
-// Stacks values that agree in structure, dtypes and shapes. There must be at least one.
-absl::StatusOr<Value> StackRows(std::span<const Value* const> rows);
+// How much of a batch one value is.
+struct Share {
+  int64_t rows = 1;
+  // A slice has the leading dimension, and a single row lacks it.
+  bool is_slice = false;
+};
+
+int64_t CountRows(std::span<const Share> shares);
+
+// Joins values, each with its share, whose rows agree in structure, dtypes and shapes. There must
+// be at least one.
+absl::StatusOr<Value> JoinRows(std::span<const Value* const> parts, std::span<const Share> shares);
+
+// Joins the results for parts of one slice, which CheckRows has passed. Fails with INVALID_ARGUMENT
+// unless their rows have one type.
+absl::StatusOr<Value> JoinResults(std::span<const Value> parts);
+
+// The first tensor in a value, depth first; or null.
+const Tensor* FirstTensor(const Value& value);
 
 // Fails with INVALID_ARGUMENT unless every tensor of a function's result has this leading size.
 absl::Status CheckRows(const Value& result, int64_t rows);
@@ -32,7 +49,7 @@ Value RowsOf(const Value& batch, int64_t first, int64_t count);
 // strings become "1", and everything else becomes zero or empty.
 absl::StatusOr<Value> Unlike(const Value& row);
 
-// Adds the shapes of the value's tensors, so that values which can be stacked give the same list.
-void AppendShapes(const Value& row, std::vector<int64_t>& shapes);
+// Adds the sizes of the value's tensors, from `first_axis` on.
+void AppendShapes(const Value& value, int first_axis, std::vector<int64_t>& shapes);
 
 }  // namespace muster::serving::internal

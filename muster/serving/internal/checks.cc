@@ -61,7 +61,7 @@ std::string Describe(const Value& value) {
   return type.ok() ? type->ToString() : "an untyped value";
 }
 
-// `whole` is the type that the tensor would have in a whole batch, if it is meant as a row.
+// `whole` is the type that the tensor would have in a whole batch, if it is meant as a part of one.
 absl::Status CheckTensor(const Tensor& tensor, const Type& type, const Type* whole,
                          const Position& position) {
   if (tensor.dtype() != type.dtype()) {
@@ -100,16 +100,31 @@ absl::Status Check(const Value& value, const Type& type, const Type* whole,
   return absl::OkStatus();
 }
 
-// Whether the first tensor has the rank that the type gives it. Nothing if there is no tensor.
-std::optional<bool> HasWholeRank(const Value& value, const Type& type) {
-  if (value.is_tensor() && type.is_tensor()) {
-    return value.tensor().rank() == type.shape().sizes().rank();
+int RankOfFirst(const Type& parameters) {
+  const std::vector<Type> leaves = parameters.Leaves();
+  return leaves.empty() || !leaves[0].is_tensor() ? 0 : leaves[0].shape().sizes().rank();
+}
+
+// Where the signature leaves the leading size open, a slice is also a whole call. Its caller may be
+// the only one, so it joins a batch only if that cannot make it wait for ever, or fail.
+bool TakesSlices(const FunctionInfo& function, const BatchPolicy& policy) {
+  const Type& parameters = function.signature.parameters;
+  return parameters != WithAnyRows(parameters) || (policy.max_wait != absl::InfiniteDuration() &&
+                                                   policy.short_batch != ShortBatch::kPaddedTwice);
+}
+
+// Checks that every tensor has the leading size of the first.
+absl::Status CheckSliceRows(const Value& value, int64_t rows, const Position& position) {
+  if (value.is_tensor()) {
+    if (value.tensor().dim(0) == rows) return absl::OkStatus();
+    return InvalidArgument(position, " must have ", rows,
+                           " rows, as the call's first tensor does, ", "but has the shape ",
+                           value.tensor().shape());
   }
-  if (!value.is_tuple() || !type.is_tuple()) return std::nullopt;
-  for (size_t i = 0; i < std::min(value.elements().size(), type.elements().size()); ++i) {
-    if (const std::optional<bool> whole = HasWholeRank(value[i], type.elements()[i])) return whole;
+  for (size_t i = 0; i < value.elements().size(); ++i) {
+    MUSTER_RETURN_IF_ERROR(CheckSliceRows(value[i], rows, position.Element(i)));
   }
-  return std::nullopt;
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -131,13 +146,41 @@ absl::StatusOr<int64_t> ChooseBatchSize(const Signature& signature, const BindOp
   return InvalidArgument("cannot batch ", signature, ": ", size.status().message());
 }
 
-ArgumentChecker::ArgumentChecker(const FunctionInfo& function, std::string why_unbatched)
+ArgumentChecker::ArgumentChecker(const FunctionInfo& function, const BatchPolicy& policy)
     : function_(function),
-      why_unbatched_(std::move(why_unbatched)),
+      why_unbatched_(policy.why_not),
       row_(function.RowSignature().parameters),
+      slice_(WithAnyRows(function.signature.parameters)),
+      whole_rank_(RankOfFirst(function.signature.parameters)),
+      takes_slices_(TakesSlices(function, policy)),
       has_names_(std::ranges::any_of(row_.elements(), HasNames)) {}
 
-absl::StatusOr<bool> ArgumentChecker::Fit(Value& arguments) const {
+std::optional<Share> ArgumentChecker::ShareOf(const Value& arguments) const {
+  if (function_.batch_size == 0) return std::nullopt;
+  const Tensor* const first = FirstTensor(arguments);
+  if (first == nullptr || first->rank() != whole_rank_) return Share();
+  const int64_t rows = first->dim(0);
+  if (!takes_slices_ || rows == 0 || rows >= function_.batch_size) return std::nullopt;
+  return Share{.rows = rows, .is_slice = true};
+}
+
+absl::Status ArgumentChecker::CheckWhole(const Value& arguments) const {
+  const Type& whole = function_.signature.parameters;
+  const absl::Status fits = Check(arguments, whole, nullptr, Position("arg"));
+  if (fits.ok() || why_unbatched_.empty()) return fits;
+  const bool meant_for_batch = Check(arguments, RowType(whole), nullptr, Position("arg")).ok() ||
+                               Check(arguments, slice_, nullptr, Position("arg")).ok();
+  if (!meant_for_batch) return fits;
+  return InvalidArgument(fits.message(), "; ", Quote(function_.name), " ", why_unbatched_);
+}
+
+absl::Status ArgumentChecker::CheckSlice(const Value& arguments, int64_t rows) const {
+  MUSTER_RETURN_IF_ERROR(
+      Check(arguments, slice_, &function_.signature.parameters, Position("arg")));
+  return CheckSliceRows(arguments, rows, Position("arg"));
+}
+
+absl::StatusOr<std::optional<Share>> ArgumentChecker::Fit(Value& arguments) const {
   const Type& whole = function_.signature.parameters;
   const size_t count = whole.elements().size();
   if (arguments.elements().size() != count) {
@@ -145,17 +188,16 @@ absl::StatusOr<bool> ArgumentChecker::Fit(Value& arguments) const {
                            count == 1 ? " argument" : " arguments", ", but got ",
                            arguments.elements().size());
   }
-  const bool is_row = function_.batch_size > 0 && !HasWholeRank(arguments, whole).value_or(false);
-  const absl::Status fits =
-      Check(arguments, is_row ? row_ : whole, is_row ? &whole : nullptr, Position("arg"));
-  if (!fits.ok()) {
-    const bool meant_as_row =
-        !why_unbatched_.empty() && Check(arguments, RowType(whole), nullptr, Position("arg")).ok();
-    if (!meant_as_row) return fits;
-    return InvalidArgument(fits.message(), "; ", Quote(function_.name), " ", why_unbatched_);
+  const std::optional<Share> share = ShareOf(arguments);
+  if (!share) {
+    MUSTER_RETURN_IF_ERROR(CheckWhole(arguments));
+  } else if (share->is_slice) {
+    MUSTER_RETURN_IF_ERROR(CheckSlice(arguments, share->rows));
+  } else {
+    MUSTER_RETURN_IF_ERROR(Check(arguments, row_, &whole, Position("arg")));
   }
   if (has_names_) arguments = std::move(arguments).WithNamesFrom(whole);
-  return is_row;
+  return share;
 }
 
 absl::Status CheckResult(const Value& result, const std::optional<Type>& type) {

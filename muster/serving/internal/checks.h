@@ -3,8 +3,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
+#include "muster/serving/batching/batch_policy.h"
+#include "muster/serving/batching/rows.h"
 #include "muster/serving/binding.h"
 #include "muster/serving/signature.h"
 
@@ -16,16 +19,24 @@ absl::StatusOr<int64_t> ChooseBatchSize(const Signature& signature, const BindOp
 // Fits the arguments of calls to one function's parameters.
 class ArgumentChecker {
  public:
-  // `why_unbatched` is as BatchPolicy::why_not. It is told to a caller that sends a row.
-  ArgumentChecker(const FunctionInfo& function, std::string why_unbatched);
+  ArgumentChecker(const FunctionInfo& function, const BatchPolicy& policy);
 
-  // Gives the tuple of arguments the parameters' names, and says whether it is a row of a batch.
-  absl::StatusOr<bool> Fit(Value& arguments) const;
+  // Gives the tuple of arguments the parameters' names, and says how much of a batch it is. Gives
+  // nothing for a call that runs alone.
+  absl::StatusOr<std::optional<Share>> Fit(Value& arguments) const;
 
  private:
+  // The form that the first tensor suggests. The others have yet to be checked.
+  std::optional<Share> ShareOf(const Value& arguments) const;
+  absl::Status CheckWhole(const Value& arguments) const;
+  absl::Status CheckSlice(const Value& arguments, int64_t rows) const;
+
   const FunctionInfo function_;
-  const std::string why_unbatched_;
+  const std::string why_unbatched_;  // It is told to a caller that sends a row or a slice.
   const Type row_;
+  const Type slice_;
+  const int whole_rank_;  // Of the first tensor.
+  const bool takes_slices_;
   const bool has_names_;
 };
 

@@ -2,12 +2,18 @@
 
 #include <utility>
 
+#include "muster/base/support/coroutine.h"
 #include "muster/builder/build.h"
 #include "muster/serving/batching/rows.h"
 #include "muster/serving/internal/checks.h"
 #include "muster/serving/internal/computation_runner.h"
 
 namespace muster::serving::internal {
+
+struct GraphBodyAccess {
+  static const Body& Listing(const GraphBody& body) { return body.listing_; }
+};
+
 namespace {
 
 Implementation::Run RunCallable(std::shared_ptr<const Callable> function,
@@ -30,7 +36,8 @@ struct BuiltGraph {
   bool returns_nothing;
 };
 
-absl::StatusOr<BuiltGraph> BuildGraph(const Type& parameters, const Body& listing) {
+absl::StatusOr<BuiltGraph> BuildGraph(const Type& parameters, const GraphBody& graph) {
+  const Body& listing = GraphBodyAccess::Listing(graph);
   bool returns_nothing = false;
   const auto body = [&](const Expr& all) -> Expr {
     const bool spreads = listing.num_parameters() == all.elements().size();
@@ -88,11 +95,25 @@ absl::StatusOr<Implementation> ImplementCallable(const Signature& signature, Cal
   return made;
 }
 
+absl::StatusOr<Implementation> ImplementAsyncCallable(const Signature& signature,
+                                                      AsyncCallable function,
+                                                      const BindOptions& options) {
+  if (!function) return InvalidArgument("the callable is empty");
+  auto awaiting = [function = std::move(function)](std::vector<Value> arguments,
+                                                   const CancelToken& cancel) {
+    return ::muster::internal::Await(function(std::move(arguments), cancel), cancel);
+  };
+  MUSTER_ASSIGN_OR_RETURN(Implementation made,
+                          ImplementCallable(signature, std::move(awaiting), options));
+  made.pace = Pace::kHandsOver;
+  return made;
+}
+
 absl::StatusOr<Implementation> ImplementGraph(const std::shared_ptr<Runtime>& runtime,
                                               const Signature& signature, const GraphBody& body,
                                               const BindOptions& options) {
   MUSTER_RETURN_IF_ERROR(ChooseBatchSize(signature, {.batching = Batching::kOff}).status());
-  MUSTER_ASSIGN_OR_RETURN(const BuiltGraph built, BuildGraph(signature.parameters, body.listing()));
+  MUSTER_ASSIGN_OR_RETURN(const BuiltGraph built, BuildGraph(signature.parameters, body));
   Signature found{signature.parameters};
   if (!built.returns_nothing) found.result = built.computation.type()->result();
   if (signature.result && !(found.result && signature.result->IsAssignableFrom(*found.result))) {
@@ -103,8 +124,7 @@ absl::StatusOr<Implementation> ImplementGraph(const std::shared_ptr<Runtime>& ru
   if (!RunsShort(made)) return made;
 
   // The builder turns known sizes into constants, which would count rows that are not there.
-  const absl::StatusOr<BuiltGraph> open =
-      BuildGraph(WithAnyRows(signature.parameters), body.listing());
+  const absl::StatusOr<BuiltGraph> open = BuildGraph(WithAnyRows(signature.parameters), body);
   MUSTER_RETURN_IF_ERROR(Annotate(open.status(), "with a max_wait, the leading size is unknown"));
   MUSTER_ASSIGN_OR_RETURN(ComputationRunner runner,
                           MakeRunner(runtime, open->computation, options, /*separate_rows=*/true));

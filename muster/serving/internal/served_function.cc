@@ -11,6 +11,7 @@
 #include "muster/serving/batching/batch_run.h"
 #include "muster/serving/batching/rows.h"
 #include "muster/serving/internal/mailbox.h"
+#include "muster/serving/internal/split_call.h"
 
 namespace muster::serving::internal {
 namespace {
@@ -26,10 +27,11 @@ constexpr size_t kMostAnsweredTogether = 64;
 
 }  // namespace
 
-// The calls of one run: rows to be stacked, or one call with whole arguments. It changes only under
-// the function's lock, and its calls are fixed once it stops filling.
+// The calls of one run: rows and slices to be joined, or one call with whole arguments. It changes
+// only under the function's lock, and its calls are fixed once it stops filling.
 struct Batch {
   std::vector<std::shared_ptr<Call>> calls;
+  int64_t rows = 0;
   size_t bytes = 0;
   size_t wanted = 0;  // The calls that are not withdrawn.
   bool of_rows = false;
@@ -39,12 +41,19 @@ struct Batch {
   CancelSource cancel;
   std::optional<absl::StatusOr<Value>> stacked;  // It belongs to the run.
 
+  std::vector<Share> shares() const {
+    std::vector<Share> all;
+    all.reserve(calls.size());
+    for (const std::shared_ptr<Call>& call : calls) all.push_back(call->share);
+    return all;
+  }
+
   // Moves the calls' arguments into `stacked`.
   void Stack() try {
-    std::vector<const Value*> rows;
-    rows.reserve(calls.size());
-    for (const std::shared_ptr<Call>& call : calls) rows.push_back(&call->arguments);
-    stacked = StackRows(rows);
+    std::vector<const Value*> parts;
+    parts.reserve(calls.size());
+    for (const std::shared_ptr<Call>& call : calls) parts.push_back(&call->arguments);
+    stacked = JoinRows(parts, shares());
     for (const std::shared_ptr<Call>& call : calls) call->arguments = Value();
   } catch (...) {
     stacked = StatusFromCurrentException();
@@ -54,32 +63,42 @@ struct Batch {
 ServedFunction::ServedFunction(std::string name, Implementation implementation,
                                const BindOptions& options, std::shared_ptr<Runtime> runtime)
     : info_{std::move(name), implementation.signature, implementation.batches.size},
-      checker_(info_, implementation.batches.why_not),
+      checker_(info_, implementation.batches),
       options_(options),
       runtime_(std::move(runtime)),
       implementation_(std::move(implementation)) {}
 
 absl::Status ServedFunction::Submit(const std::shared_ptr<Call>& call) {
-  MUSTER_ASSIGN_OR_RETURN(const bool is_row, checker_.Fit(call->arguments));
+  MUSTER_ASSIGN_OR_RETURN(const std::optional<Share> share, checker_.Fit(call->arguments));
   Shapes shapes;
-  if (is_row) AppendShapes(call->arguments, shapes);
+  if (share) AppendShapes(call->arguments, /*first_axis=*/share->is_slice ? 1 : 0, shapes);
 
   std::unique_lock lock(mutex_);
   if (call->withdrawn) return absl::OkStatus();
   MUSTER_RETURN_IF_ERROR(Admit(*call));
-  std::shared_ptr<Batch> batch = is_row ? FillingBatch(shapes) : std::make_shared<Batch>();
-  batch->calls.push_back(call);
-  batch->bytes += call->bytes;
-  ++batch->wanted;
-  call->batch = batch.get();
-  if (is_row && std::ssize(batch->calls) < info_.batch_size) return absl::OkStatus();
-  if (is_row) StopFilling(*batch);
+  call->share = share.value_or(Share());
+  std::shared_ptr<Batch> batch = share ? FillingBatch(shapes) : std::make_shared<Batch>();
+  const int64_t room = info_.batch_size - batch->rows;
+  if (!share) {
+    Add(call, *batch);
+  } else if (share->rows <= room) {
+    Add(call, *batch);
+    if (share->rows < room) return absl::OkStatus();
+    StopFilling(*batch);
+  } else {
+    // If slices stayed whole, those whose sizes do not add up to a batch would wait for ever. A
+    // slice is smaller than a batch, so its second part does not fill the next one.
+    const auto [first, second] = SplitCall(call, room);
+    Add(first, *batch);
+    StopFilling(*batch);
+    Add(second, *FillingBatch(shapes));
+  }
   lock.unlock();
   Start(std::move(batch));
   return absl::OkStatus();
 }
 
-absl::Status ServedFunction::Admit(const Call& call) {
+absl::Status ServedFunction::Admit(const Call& call) const {
   if (!implementation_.run) return absl::UnavailableError("the server was destroyed");
   if (pending_calls_ >= std::max<size_t>(info_.batch_size, 1)) {
     if (pending_calls_ >= options_.max_pending_calls) {
@@ -93,9 +112,17 @@ absl::Status ServedFunction::Admit(const Call& call) {
           " bytes pending, and max_pending_bytes is ", options_.max_pending_bytes);
     }
   }
-  ++pending_calls_;
-  pending_bytes_ += call.bytes;
   return absl::OkStatus();
+}
+
+void ServedFunction::Add(const std::shared_ptr<Call>& call, Batch& batch) {
+  batch.calls.push_back(call);
+  batch.rows += call->share.rows;
+  batch.bytes += call->bytes;
+  ++batch.wanted;
+  call->batch = &batch;
+  ++pending_calls_;
+  pending_bytes_ += call->bytes;
 }
 
 std::shared_ptr<Batch>& ServedFunction::FillingBatch(const Shapes& shapes) {
@@ -132,12 +159,21 @@ void ServedFunction::StartIfFilling(const std::shared_ptr<Batch>& batch) {
 
 void ServedFunction::Withdraw(Call& call, const absl::Status& reason) {
   std::unique_lock lock(mutex_);
-  if (std::exchange(call.withdrawn, true) || call.batch == nullptr) return;
+  if (std::exchange(call.withdrawn, true)) return;
+  if (call.batch == nullptr) {
+    const std::array parts = {call.parts[0].lock(), call.parts[1].lock()};
+    lock.unlock();
+    for (const std::shared_ptr<Call>& part : parts) {
+      if (part) Withdraw(*part, reason);
+    }
+    return;
+  }
   Batch& batch = *std::exchange(call.batch, nullptr);
   --batch.wanted;
   if (batch.filling) {
     --pending_calls_;
     pending_bytes_ -= call.bytes;
+    batch.rows -= call.share.rows;
     batch.bytes -= call.bytes;
     std::erase_if(batch.calls, [&](const auto& other) { return other.get() == &call; });
     if (batch.wanted == 0) StopFilling(batch);
@@ -150,11 +186,13 @@ void ServedFunction::Withdraw(Call& call, const absl::Status& reason) {
 }
 
 void ServedFunction::Start(std::shared_ptr<Batch> batch) {
-  if (batch->of_rows && batch->bytes <= kMostBytesStackedOnArrival) batch->Stack();
+  const bool small = batch->bytes <= kMostBytesStackedOnArrival;
+  if (batch->of_rows && small) batch->Stack();
   const Pace pace = implementation_.pace;
   if (pace == Pace::kBounded && batch->bytes < quick_bytes_.load(std::memory_order_relaxed)) {
     return RunOnCoroutine(batch);
   }
+  if (pace == Pace::kHandsOver && small) return RunOnCoroutine(batch);
   if (pace == Pace::kMayBlock) {
     runtime_->callables.PostBlocking([self = shared_from_this(), batch = std::move(batch)] {
       const CallableScope scope(batch->cancel.token());
@@ -189,8 +227,7 @@ void ServedFunction::Run(Batch& batch) {
   } else if (batch.of_rows) {
     if (!batch.stacked) batch.Stack();
     const RandomKey key = batch.stacked->ok() ? key_for(**batch.stacked) : RandomKey();
-    results =
-        RunBatch(implementation_, *std::move(batch.stacked), std::ssize(batch.calls), key, cancel);
+    results = RunBatch(implementation_, *std::move(batch.stacked), batch.shares(), key, cancel);
   } else {
     const RandomKey key = key_for(batch.calls[0]->arguments);
     results.push_back(implementation_.run(std::move(batch.calls[0]->arguments), key, cancel));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <condition_variable>
 #include <cstdint>
@@ -40,8 +41,11 @@ struct Call {
   size_t bytes = 0;
 
   // These belong to the function, under its lock.
+  Share share;
   Batch* batch = nullptr;
   bool withdrawn = false;
+  // For a slice that was split between two batches, the calls that stand for it there.
+  std::array<std::weak_ptr<Call>, 2> parts;
 };
 
 // Admits the calls of one function, gathers them into batches, and starts those on the right
@@ -68,9 +72,12 @@ class ServedFunction : public std::enable_shared_from_this<ServedFunction> {
  private:
   using Shapes = std::vector<int64_t>;
 
-  absl::Status Admit(const Call& call);
+  // These need the lock.
+  absl::Status Admit(const Call& call) const;
+  void Add(const std::shared_ptr<Call>& call, Batch& batch);
   std::shared_ptr<Batch>& FillingBatch(const Shapes& shapes);
   void StopFilling(Batch& batch);
+
   void StartIfFilling(const std::shared_ptr<Batch>& batch);
   void Start(std::shared_ptr<Batch> batch);
   void RunOnCoroutine(const std::shared_ptr<Batch>& batch);
