@@ -1,0 +1,1 @@
+muster_test(privacy muster::privacy)
