@@ -5,6 +5,7 @@ option(MUSTER_BUILD_PROGRAM "Build the muster program" ${PROJECT_IS_TOP_LEVEL})
 option(MUSTER_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(MUSTER_INSTALL "Add the rules that install Muster" ${PROJECT_IS_TOP_LEVEL})
 option(MUSTER_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
+set(MUSTER_PYTHON "" CACHE FILEPATH "A Python with nanobind, for which to build the module muster._core")
 
 include(cmake/Toolchain.cmake)
 include(cmake/Layers.cmake)
@@ -22,6 +23,13 @@ foreach(layer IN ITEMS base types values proto serialization engine kernels buil
 endforeach()
 if(MUSTER_BUILD_PROGRAM OR MUSTER_BUILD_TESTS)
   add_subdirectory(muster/tools layers/tools)
+endif()
+
+if(SKBUILD AND PROJECT_IS_TOP_LEVEL)
+  set(MUSTER_PYTHON ${Python_EXECUTABLE})
+endif()
+if(EXISTS "${MUSTER_PYTHON}")
+  add_subdirectory(python/native)
 endif()
 
 if(MUSTER_INSTALL)

@@ -7,7 +7,7 @@ PYTEST := PYTHONDONTWRITEBYTECODE=1 MUSTER=$(CURDIR)/build/muster
 # TFF's environment comes without bytecode, and every program would compile TensorFlow's sources again.
 TFF_PYTHON := PYTHONPYCACHEPREFIX=$(CACHE)/bytecode MUSTER=$(CURDIR)/build/muster scripts/loopback_only.sh $(CACHE)/tff/bin/python
 
-.PHONY: run build wheel deb test test-tff test-tff-quick record-tff test-system test-asan test-tsan soak fuzz bench bench-peers bench-python bench-tff lint clean configure build-all build-asan dev-tools tff
+.PHONY: run build module wheel deb test test-tff test-tff-quick record-tff test-system test-asan test-tsan soak fuzz bench bench-peers bench-python bench-tff lint clean configure configure-module build-all build-asan dev-tools tff
 
 run: build
 	build/muster train $(ARGS)
@@ -15,8 +15,12 @@ run: build
 build: configure
 	$(BUILD) --target muster
 
+# The Python package's native module, in python/muster/.
+module: configure-module
+	$(BUILD) --target muster_python
+
 # Packs the existing build.
-wheel: build dev-tools
+wheel: build module
 	scripts/pack_wheel.sh dist
 
 deb: build
@@ -31,7 +35,7 @@ test-tff: build-all tff
 	$(TFF_PYTHON) -m pytest -q tests/tff
 
 # A few minutes of those: live TFF programs, each of another kind.
-test-tff-quick: build tff
+test-tff-quick: build module tff
 	$(TFF_PYTHON) -m pytest -q tests/tff/test_programs.py -m quick
 
 # Writes tests/tff/recorded/ again, from TFF's own worker. ARGS may name programs.
@@ -46,17 +50,17 @@ test-system: build-all dev-tools
 	$(PYTEST) $(CACHE)/dev/bin/python -m pytest -q tests/system tests/python/limits_at_defaults.py
 
 # The tests of `make test` under the sanitizers. The first also prints their line coverage.
-test-asan: build-asan dev-tools
+test-asan: build-asan module
 	scripts/sanitize.sh asan
 	scripts/coverage.py
 
-test-tsan: dev-tools
+test-tsan: module
 	@test -f build-tsan/build.ninja || cmake --preset tsan
 	cmake --build --preset tsan --parallel $(JOBS)
 	scripts/sanitize.sh tsan
 
 # Twenty minutes of mixed traffic and faults on a pool.
-soak: build dev-tools
+soak: build module
 	$(PYTEST) $(CACHE)/dev/bin/python tests/system/soak.py $(ARGS)
 
 # ARGS may name targets, and FUZZ_SECONDS gives the time for each.
@@ -77,7 +81,7 @@ bench-peers: build
 	$(CACHE)/bench/bin/python -B benchmarks/compare_peers.py $(ARGS)
 
 # An unchanged TFF program, under `python -m muster.tff` and as it is.
-bench-python: build
+bench-python: build module
 	scripts/install_packages.sh iproute2
 	@scripts/install_python.sh $(CACHE)/bench benchmarks/requirements.txt /dev/null
 	$(CACHE)/bench/bin/python -B benchmarks/compare_contexts.py $(ARGS)
@@ -92,13 +96,16 @@ lint: build-all dev-tools
 	scripts/lint.sh
 
 clean:
-	rm -rf build build-debug build-asan build-tsan
+	rm -rf build build-debug build-asan build-tsan python/muster/_core.*.so
 
 configure:
 	@scripts/install_packages.sh $$(cat scripts/packages.txt)
 	@test -f build/build.ninja || cmake --preset release
 
-build-all: configure
+configure-module: dev-tools
+	@grep -qxF 'MUSTER_PYTHON:FILEPATH=$(CACHE)/dev/bin/python' build/CMakeCache.txt || cmake --preset release -DMUSTER_PYTHON=$(CACHE)/dev/bin/python
+
+build-all: configure-module
 	$(BUILD)
 
 build-asan: configure

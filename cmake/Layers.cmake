@@ -1,3 +1,21 @@
+# muster_precompile(TARGET [HEADER...] [KEY text...])
+#
+# Precompiles the headers that nearly every source includes, and any further ones, whose versions
+# KEY gives. Parsing them once saves a third of the build.
+function(muster_precompile target)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "KEY")
+  set(headers ${arg_UNPARSED_ARGUMENTS}
+    <algorithm> <array> <atomic> <cmath> <complex> <condition_variable> <functional> <map> <memory>
+    <mutex> <optional> <span> <string> <variant> <vector> <absl/container/inlined_vector.h>
+    <absl/functional/any_invocable.h> <absl/functional/function_ref.h> <absl/status/statusor.h>
+    <absl/time/time.h>)
+  target_precompile_headers(${target} PRIVATE ${headers})
+  # A precompiled header differs from one build folder to the next, so ccache keys on this instead.
+  file(CONFIGURE OUTPUT CMakeFiles/${target}.dir/cmake_pch.hxx.gch.sum
+       CONTENT "${headers} ${CMAKE_CXX_COMPILER_VERSION} ${absl_VERSION}${arg_KEY}")
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess>)
+endfunction()
+
 # muster_layer(NAME [PUBLIC target...] [PRIVATE target...])
 #
 # Makes the library muster::NAME from every source below the current folder. Its include root holds
@@ -15,17 +33,7 @@ function(muster_layer name)
   # lets the compiler inline them as it would in a program.
   set_target_properties(muster_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON)
   target_compile_options(muster_${name} PRIVATE -fno-semantic-interposition)
-  # Nearly every source includes these, and parsing them once saves a third of the build.
-  set(common_headers
-    <algorithm> <array> <atomic> <cmath> <complex> <condition_variable> <functional> <map> <memory>
-    <mutex> <optional> <span> <string> <variant> <vector> <absl/container/inlined_vector.h>
-    <absl/functional/any_invocable.h> <absl/functional/function_ref.h> <absl/status/statusor.h>
-    <absl/time/time.h>)
-  target_precompile_headers(muster_${name} PRIVATE ${common_headers})
-  # A precompiled header differs from one build folder to the next, so ccache keys on this instead.
-  file(CONFIGURE OUTPUT CMakeFiles/muster_${name}.dir/cmake_pch.hxx.gch.sum
-       CONTENT "${common_headers} ${CMAKE_CXX_COMPILER_VERSION} ${absl_VERSION}")
-  target_compile_options(muster_${name} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess>)
+  muster_precompile(muster_${name})
   target_compile_features(muster_${name} PUBLIC cxx_std_20)
   target_include_directories(muster_${name} PUBLIC $<BUILD_INTERFACE:${root}>)
   target_link_libraries(muster_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})

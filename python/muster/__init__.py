@@ -1,5 +1,9 @@
-"""Runs federated computations on Muster, and calls its function servers.
+"""Runs federated computations: in this process, or on a pool of workers.
 
+`computation` writes one with the `federated_*` operators and `muster.ops`, and `load` reads one from a file. Call it
+like a function, or invoke it on a `Runtime`. `Client` calls a function server.
+
+These modules need another package, and load when they are first used: `muster.torch` trains PyTorch models,
 `muster.tff` runs TensorFlow Federated's programs, and `muster.ray` starts workers on Ray.
 """
 
@@ -9,34 +13,21 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from muster import ray as ray
     from muster import tff as tff
-    from muster._channel import Tls
-    from muster._computation import Computation, load
-    from muster._connection import Options
-    from muster._errors import Error
-    from muster._functions import Client, Function
-    from muster._runtime import Runtime
+    from muster._api import *  # noqa: F403
 else:
-    # Names load on first use, so that the `muster` command does not wait for NumPy and gRPC.
-    _HOMES = {
-        "Client": "_functions",
-        "Computation": "_computation",
-        "Error": "_errors",
-        "Function": "_functions",
-        "Options": "_connection",
-        "Runtime": "_runtime",
-        "Tls": "_channel",
-        "load": "_computation",
-    }
+    # `help` and completion would load whatever `dir` lists, so it leaves out the modules that need another package.
+    _MODULES = ("algorithms", "aggregators", "data", "ops", "privacy", "ray", "seed_rl", "tff", "torch")
 
+    # Names load on first use, so that the `muster` command does not wait for NumPy and the native module.
     def __getattr__(name):
-        if name in ("ray", "tff"):
+        if name in _MODULES:
             return importlib.import_module(f"muster.{name}")
-        if name in _HOMES:
-            return getattr(importlib.import_module(f"muster.{_HOMES[name]}"), name)
-        raise AttributeError(f"module 'muster' has no attribute {name!r}")
+        if name == "__all__" or not name.startswith("_"):
+            api = importlib.import_module("muster._api")
+            globals().update({one: getattr(api, one) for one in ("__all__", *api.__all__)})
+        if name not in globals():
+            raise AttributeError(f"module 'muster' has no attribute {name!r}")
+        return globals()[name]
 
     def __dir__():
-        return [*__all__, "ray", "tff"]
-
-
-__all__ = ["Client", "Computation", "Error", "Function", "Options", "Runtime", "Tls", "load"]
+        return list(__getattr__("__all__"))

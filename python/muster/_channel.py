@@ -6,7 +6,6 @@ import concurrent.futures
 import math
 import os
 import time
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ import grpc
 
 from muster import _wire
 from muster._errors import Error, invalid, unavailable
+from muster._options import Tls as Tls
 from muster._wire import Rope
 
 _OPTIONS = [
@@ -34,19 +34,6 @@ _OPTIONS = [
 _SHORTEST_RESTART_SECONDS = 0.005
 _IDLE_ROUND_TRIPS = 4
 _CHECKING_SECONDS = 1
-
-
-@dataclass(frozen=True)
-class Tls:
-    """PEM files: the CA that signed the other end's certificate, and this end's own certificate and key."""
-
-    ca: str | os.PathLike[str]
-    certificate: str | os.PathLike[str] | None = None
-    key: str | os.PathLike[str] | None = None
-
-    def __post_init__(self) -> None:
-        if (self.certificate is None) != (self.key is None):
-            raise invalid("a certificate and its key must be given together")
 
 
 def _target(address: str) -> str:

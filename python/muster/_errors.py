@@ -1,6 +1,15 @@
+"""The exceptions that stand for Muster's statuses."""
+
 from __future__ import annotations
 
+import os
+import sys
+from types import FrameType
+
 import grpc
+
+_CODES = {code.value[0]: code for code in grpc.StatusCode}
+_PACKAGE = os.path.dirname(__file__) + os.sep
 
 
 class Error(grpc.RpcError):  # type: ignore[misc]
@@ -21,7 +30,28 @@ class Error(grpc.RpcError):  # type: ignore[misc]
         return f"{self._details} ({self._code.name})"
 
 
-Error.__module__ = "muster"  # As a traceback shows it.
+class TypeMismatch(Error, TypeError):
+    """A mistake in the body of a computation, found as it is written. Its text ends with the file and the line."""
+
+
+Error.__module__ = TypeMismatch.__module__ = "muster"  # As a traceback shows them.
+
+
+def from_status(code: int, details: str) -> Error:
+    return Error(_CODES.get(code, grpc.StatusCode.UNKNOWN), details)
+
+
+def type_error(code: int, details: str) -> TypeMismatch:
+    """Names the line of the innermost caller outside this package."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    place = "" if frame is None else f" [{frame.f_code.co_filename}, line {frame.f_lineno}]"
+    return TypeMismatch(_CODES[code], details + place)
+
+
+def mistyped(details: str) -> TypeMismatch:
+    return type_error(grpc.StatusCode.INVALID_ARGUMENT.value[0], details)
 
 
 def invalid(details: str) -> Error:

@@ -18,7 +18,7 @@ import grpc
 
 from muster import _values, _wire
 from muster._channel import Channel, Tls
-from muster._computation import Computation
+from muster._core import Computation
 from muster._errors import Error
 from muster._wire import Message, Rope
 

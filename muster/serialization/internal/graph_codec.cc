@@ -195,8 +195,21 @@ void WriteTextEntry(Writer& out, int field, std::string_view key, std::string_vi
   });
 }
 
+// An op of the application's own may refer to an object, such as a function to call. A constant's
+// handle is another matter: a dataset graph that was read may hold one, and is written with it.
+void RefuseOwnObjects(Writer& out, const Node& node) {
+  for (const auto& [name, attr] : node.attrs) {
+    const auto* const tensor = attr.As<Tensor>();
+    if (tensor == nullptr || tensor->dtype() != DType::kResource || node.op == "Const") continue;
+    out.Refuse("the computation has a ", Quote(node.op),
+               " step, which runs only in the process that made it, so it cannot be saved or sent "
+               "to a worker");
+  }
+}
+
 void WriteNodes(Writer& out, int field, const std::vector<Node>& nodes) {
   for (const Node& node : nodes) {
+    RefuseOwnObjects(out, node);
     out.Message(field, [&] {
       out.Text(NodeDef::kNameFieldNumber, node.name);
       out.Text(NodeDef::kOpFieldNumber, node.op);

@@ -6,7 +6,7 @@ import hashlib
 import weakref
 from typing import Any
 
-from muster._computation import Computation
+from muster._core import Computation
 from muster.tff._cache import IdentityCache
 from muster.tff._library import tff
 

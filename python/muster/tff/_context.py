@@ -9,7 +9,7 @@ from typing import Any
 
 import grpc
 
-from muster._computation import Computation
+from muster._core import Computation
 from muster._connection import Options, prepare
 from muster._errors import Error, invalid
 from muster._sessions import Call, Cancellation

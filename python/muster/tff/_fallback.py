@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from muster import _program
-from muster._computation import Computation
+from muster._core import Computation
 from muster._connection import Connection, Link, start_private
 from muster._errors import Error
 from muster._process import Process

@@ -1,0 +1,159 @@
+"""What runs the computations of a runtime or a context: this process, or a private worker."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import shutil
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Protocol, TypeVar
+
+import grpc
+
+from muster import _core, _process
+from muster._errors import Error
+from muster._options import Options, checked, worker_list
+
+_MOST_FOLDER_BYTES = 70  # A socket's path has at most 107.
+_DYING_SECONDS = 2  # Between a worker's socket closing and its end.
+
+Result = TypeVar("Result")
+
+
+class Backend(Protocol):
+    """Safe on any thread."""
+
+    def native(self) -> _core.Runtime:
+        """Starts what has yet to start. Raises `Error` if that fails."""
+
+    def run(self, call: Callable[[_core.Runtime], Result]) -> Result: ...
+
+    def close(self) -> None: ...
+
+
+class InProcess:
+    """Computes here, or drives the workers that the options name. Nothing connects before the first call."""
+
+    def __init__(self, options: Options) -> None:
+        data_root = options.get("data_root")
+        self._native = _core.Runtime(
+            workers=worker_list(options),
+            address=options.get("address") or "",
+            tls=options.get("tls"),
+            seed=options.get("seed"),
+            threads=options.get("threads") or 0,
+            data_root=os.path.abspath(data_root) if data_root else None,  # The program may change its working folder.
+            patience=options.get("patience"),
+        )
+
+    def native(self) -> _core.Runtime:
+        return self._native
+
+    def run(self, call: Callable[[_core.Runtime], Result]) -> Result:
+        return call(self._native)
+
+    def close(self) -> None:
+        self._native.close()
+
+
+def _release(native: _core.Runtime, process: _process.Process, folder: str, owner: int) -> None:
+    if os.getpid() == owner:
+        native.close()
+        process.stop()
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+class _Child:
+    """A worker process on a Unix socket that only this user can reach. It ends when this object goes."""
+
+    def __init__(self, start: Callable[[str], _process.Process], tff: bool) -> None:
+        base = tempfile.gettempdir()
+        plain = len(os.fsencode(base)) <= _MOST_FOLDER_BYTES and base.isascii() and not set(base) & set("%?#,")
+        folder = tempfile.mkdtemp(prefix="muster-", dir=base if plain else "/tmp")
+        try:
+            self.native = _core.Runtime(address=f"unix:{folder}/socket", tff=tff)
+            self.process = start(f"{folder}/socket")
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+        self.release = weakref.finalize(self, _release, self.native, self.process, folder, os.getpid())
+
+
+class PrivateWorker:
+    """Starts with the first call. The call that finds it dead raises, and the next starts another."""
+
+    def __init__(self, start: Callable[[str], _process.Process], *, tff: bool = False) -> None:
+        """`start` takes the path of the socket to listen on. With `tff`, it starts TensorFlow Federated's worker."""
+        self._start = start
+        self._tff = tff
+        self._lock = threading.Lock()
+        self._child: _Child | None = None
+        self._closed = False
+
+    def native(self) -> _core.Runtime:
+        return self._current().native
+
+    def run(self, call: Callable[[_core.Runtime], Result]) -> Result:
+        child = self._current()
+        try:
+            return self._attempt(child, call)
+        except Error as error:
+            if error.code() != grpc.StatusCode.UNAVAILABLE or child is not self._child:
+                raise
+        # The worker lives, but has dropped the connection, as it does if Python is suspended for long.
+        return self._attempt(child, call)
+
+    def close(self) -> None:
+        with self._lock:
+            child, self._child, self._closed = self._child, None, True
+        if child is not None:
+            child.release()
+
+    def _attempt(self, child: _Child, call: Callable[[_core.Runtime], Result]) -> Result:
+        try:
+            return call(child.native)
+        except Error as error:
+            if error.code() != grpc.StatusCode.UNAVAILABLE or self._closed or not child.process.wait(_DYING_SECONDS):
+                raise
+        with self._lock:
+            if self._child is child:
+                self._child = None
+        raise child.process.obituary()
+
+    def _current(self) -> _Child:
+        with self._lock:
+            if self._closed:
+                raise RuntimeError("the runtime is closed")
+            if self._child is None:
+                self._child = _Child(self._start, self._tff)
+            return self._child
+
+
+def _muster_worker(options: Options) -> PrivateWorker:
+    named: dict[str, object] = {
+        "data-root": options.get("data_root") or None,
+        "threads": options.get("threads") or None,
+        "workers": ",".join(worker_list(options)) or None,
+        "patience": options.get("patience"),
+    }
+    tls, seed = options.get("tls"), options.get("seed")
+    if tls is not None:
+        named |= {"tls-ca": tls.ca, "pool-tls-cert": tls.certificate, "pool-tls-key": tls.key}
+    flags = [*(f"--{name}={value}" for name, value in named.items() if value is not None), *options.get("flags", ())]
+    # A worker counts its calls from zero, so with the same seed its replacement would draw the same noise again.
+    seeds = itertools.count(int(seed or 0), 0x9E3779B97F4A7C15)
+
+    def start(socket: str) -> _process.Process:
+        seeded = [] if seed is None else [f"--seed={next(seeds) % 2**64}"]
+        return _process.start_worker([f"--listen=unix:{socket}", *flags, *seeded])
+
+    return PrivateWorker(start)
+
+
+def choose(options: Options) -> Backend:
+    """Checks the options. It starts no process, and connects to none."""
+    options = checked(options)
+    return _muster_worker(options) if options.get("flags") else InProcess(options)

@@ -1,0 +1,404 @@
+"""
+Muster's C++ library. The package `muster` has the names that are meant for users.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+import enum
+from typing import Any
+
+
+class Placement(enum.Enum):
+    """Where a federated value lies."""
+
+    SERVER = 0
+
+    CLIENTS = 1
+
+class DType:
+    """A dtype, as the attribute of an op."""
+
+    def __init__(self, name: object) -> None: ...
+
+    def __str__(self) -> str: ...
+
+class Type:
+    """
+    The type of a value or a computation. Wherever one is wanted, its text will do, as in '{float32[?]}@CLIENTS'.
+    """
+
+    @staticmethod
+    def parse(text: object) -> Type:
+        """Reads what `str` gives."""
+
+    @staticmethod
+    def tensor(dtype: object, shape: Sequence[int | None] | None = ()) -> Type:
+        """None stands for an unknown size, or an unknown rank."""
+
+    @staticmethod
+    def tuple(types: Iterable, names: Sequence[str | None] | None = None) -> Type: ...
+
+    @staticmethod
+    def sequence(element: object) -> Type: ...
+
+    @staticmethod
+    def at_server(member: object) -> Type: ...
+
+    @staticmethod
+    def at_clients(member: object) -> Type: ...
+
+    def __str__(self) -> str: ...
+
+    def __repr__(self) -> str: ...
+
+    def __eq__(self, arg: Type, /) -> bool: ...
+
+    def __hash__(self) -> int: ...
+
+    def __getstate__(self) -> str: ...
+
+    def __setstate__(self, arg: object, /) -> None: ...
+
+    @property
+    def kind(self) -> str:
+        """
+        One of 'tensor', 'tuple', 'sequence', 'function', 'federated' and 'placement'.
+        """
+
+    @property
+    def dtype(self) -> str:
+        """Of a tensor, such as 'float32'."""
+
+    @property
+    def shape(self, /) -> tuple[int | None, ...] | None:
+        """Of a tensor. None stands for an unknown size, or an unknown rank."""
+
+    @property
+    def elements(self) -> list[Type]:
+        """Of a tuple."""
+
+    @property
+    def names(self) -> list[str | None]:
+        """Of a tuple, with None for an element that has none."""
+
+    @property
+    def element(self) -> Type:
+        """Of a sequence."""
+
+    @property
+    def parameter(self) -> Type | None:
+        """Of a function; None if it takes no argument."""
+
+    @property
+    def result(self) -> Type:
+        """Of a function."""
+
+    @property
+    def member(self) -> Type:
+        """Of a federated type."""
+
+    @property
+    def placement(self) -> Placement:
+        """Of a federated type."""
+
+    @property
+    def all_equal(self) -> bool:
+        """Of a federated type: whether all its members are the same."""
+
+class Expr:
+    """
+    Stands for a tensor, a tuple, a sequence or a federated value while a computation is written. Making one runs nothing.
+    """
+
+    @property
+    def type(self) -> Type: ...
+
+    @property
+    def dtype(self, /) -> str:
+        """Of a tensor, such as 'float32'."""
+
+    @property
+    def shape(self, /) -> tuple[int | None, ...] | None:
+        """Of a tensor. None stands for an unknown size, or an unknown rank."""
+
+    def __getitem__(self, key: object) -> Expr:
+        """An element of a tuple, by position or name, or rows of a tensor."""
+
+    def __getattr__(self, name: str) -> Expr: ...
+
+    def __len__(self) -> int: ...
+
+    def __iter__(self) -> Iterator[Expr]: ...
+
+    def __bool__(self) -> bool: ...
+
+    def __array__(self, *args, **kwargs) -> None: ...
+
+    def __repr__(self) -> str: ...
+
+    def __add__(self, arg: object, /) -> Expr: ...
+
+    def __radd__(self, arg: object, /) -> Expr: ...
+
+    def __sub__(self, arg: object, /) -> Expr: ...
+
+    def __rsub__(self, arg: object, /) -> Expr: ...
+
+    def __mul__(self, arg: object, /) -> Expr: ...
+
+    def __rmul__(self, arg: object, /) -> Expr: ...
+
+    def __truediv__(self, arg: object, /) -> Expr: ...
+
+    def __rtruediv__(self, arg: object, /) -> Expr: ...
+
+    def __floordiv__(self, arg: object, /) -> Expr: ...
+
+    def __rfloordiv__(self, arg: object, /) -> Expr: ...
+
+    def __mod__(self, arg: object, /) -> Expr: ...
+
+    def __rmod__(self, arg: object, /) -> Expr: ...
+
+    def __pow__(self, arg: object, /) -> Expr: ...
+
+    def __rpow__(self, arg: object, /) -> Expr: ...
+
+    def __matmul__(self, arg: object, /) -> Expr: ...
+
+    def __rmatmul__(self, arg: object, /) -> Expr: ...
+
+    def __and__(self, arg: object, /) -> Expr: ...
+
+    def __rand__(self, arg: object, /) -> Expr: ...
+
+    def __or__(self, arg: object, /) -> Expr: ...
+
+    def __ror__(self, arg: object, /) -> Expr: ...
+
+    def __lt__(self, arg: object, /) -> Expr: ...
+
+    def __le__(self, arg: object, /) -> Expr: ...
+
+    def __gt__(self, arg: object, /) -> Expr: ...
+
+    def __ge__(self, arg: object, /) -> Expr: ...
+
+    def __eq__(self, arg: object, /) -> Expr: ...
+
+    def __ne__(self, arg: object, /) -> Expr: ...
+
+    def __neg__(self) -> Expr: ...
+
+    def __invert__(self) -> Expr: ...
+
+    def __abs__(self) -> Expr: ...
+
+    __array_ufunc__: None = None
+
+def constant(value: object, dtype: object | None = None) -> Expr:
+    """
+    A copy of an array, a number or a structure of them. Without a dtype, Python's numbers are float32 or int32, unless they are combined with a tensor of another.
+    """
+
+def make_tuple(elements: Iterable, names: Sequence[str | None] | None = None) -> Expr: ...
+
+def raw_op(op: str, inputs: Iterable, attrs: dict, result_type: object) -> Expr:
+    """
+    Any op that `muster ops` lists, whose outputs are the leaves of `result_type`.
+
+    An attribute is a bool, a number, a string, a DType, an array, a tensor Type for its shape, or a list of such. The builder takes the caller's word for the attributes and the type.
+    """
+
+def case(index: object, branches: Sequence[object]) -> Expr:
+    """
+    Runs the function that a scalar int32 picks, or the last if that is out of range.
+    """
+
+def call_function(argument: object, function: object) -> Expr:
+    """
+    function(argument), kept as a function of the graph: equal ones are stored once.
+    """
+
+def federated_value(value: object, placement: Placement) -> Expr:
+    """T -> T@SERVER or T@CLIENTS."""
+
+def federated_eval(fn: object, placement: Placement) -> Expr:
+    """
+    Calls a function without parameters at the server, or once at each client.
+    """
+
+def federated_broadcast(value: object) -> Expr:
+    """T@SERVER -> T@CLIENTS."""
+
+def federated_zip(value: object) -> Expr:
+    """
+    <{A}@CLIENTS,{B}@CLIENTS> -> {<A,B>}@CLIENTS, or likewise at the server.
+    """
+
+def federated_map(fn: object, arg: object) -> Expr:
+    """
+    Applies a function to each member of a federated value, or of a tuple of them.
+    """
+
+def federated_sum(value: object) -> Expr:
+    """{T}@CLIENTS -> T@SERVER, leaf by leaf. Shapes must be fully known."""
+
+def federated_mean(value: object, weight: object | None = None) -> Expr:
+    """
+    As federated_sum, for floating-point leaves. A weight is a scalar at each client.
+    """
+
+def federated_min(value: object) -> Expr:
+    """The least of each element."""
+
+def federated_max(value: object) -> Expr:
+    """The greatest of each element."""
+
+def federated_aggregate(value: object, zero: object, accumulate: object, merge: object, report: object) -> Expr:
+    """
+    Folds the members into `zero` with accumulate(state, member). merge(state, state) joins two folds, and report(state) gives the result at the server.
+    """
+
+def federated_select(client_keys: object, max_key: object, server_val: object, select_fn: object) -> Expr:
+    """
+    Gives each client the sequence of select_fn(server_val, key) for its keys.
+    """
+
+def federated_secure_select(client_keys: object, max_key: object, server_val: object, select_fn: object) -> Expr:
+    """As federated_select. It gives no secrecy."""
+
+def federated_secure_sum(value: object, max_input: object) -> Expr:
+    """The sum of integers from 0 to `max_input`. It gives no secrecy."""
+
+def federated_secure_sum_bitwidth(value: object, bitwidth: object) -> Expr:
+    """The sum of integers of so many bits. It gives no secrecy."""
+
+def federated_secure_modular_sum(value: object, modulus: object) -> Expr:
+    """The sum of integers under a modulus. It gives no secrecy."""
+
+def sequence_map(fn: object, arg: object) -> Expr:
+    """Applies a function to each element of a sequence."""
+
+def sequence_reduce(value: object, zero: object, op: object) -> Expr:
+    """
+    Replaces the state with op(state, element) for each element, and gives the last.
+    """
+
+def sequence_sum(value: object) -> Expr:
+    """The sum of a sequence's elements. Shapes must be fully known."""
+
+def slices(columns: object) -> Expr:
+    """
+    The sequence of a tensor's rows, or of those of each tensor in a tuple.
+    """
+
+def count(start: object, limit: object) -> Expr:
+    """
+    The sequence of int64 numbers from `start` up to, and not including, `limit`.
+    """
+
+def map(sequence: object, function: object) -> Expr: ...
+
+def filter(sequence: object, predicate: object) -> Expr: ...
+
+def flat_map(sequence: object, function: object) -> Expr:
+    """
+    The elements of the sequences that `function` gives, one after another.
+    """
+
+def batch(sequence: object, size: int, drop_remainder: bool = False) -> Expr:
+    """Stacks each `size` elements along a new first axis."""
+
+def unbatch(sequence: object) -> Expr: ...
+
+def take(sequence: object, count: object) -> Expr:
+    """A count of -1 means all."""
+
+def skip(sequence: object, count: object) -> Expr:
+    """A count of -1 means all."""
+
+def repeat(sequence: object, count: object) -> Expr:
+    """A count of -1 means for ever."""
+
+def shuffle(sequence: object, buffer_size: int, seed: int | None = None) -> Expr:
+    """
+    Shuffles within a window. Without a seed, the order follows the invocation's key.
+    """
+
+def chain(first: object, second: object) -> Expr: ...
+
+def zip(sequences: object) -> Expr:
+    """A tuple of sequences as a sequence of tuples, as long as the shortest."""
+
+def reduce(sequence: object, initial: object, step: object) -> Expr:
+    """
+    Replaces the state with step(state, element) for each element, and gives the last.
+    """
+
+def python_call(function: object, argument: object, result_type: object, dlpack: bool = False) -> Expr:
+    """
+    A step that calls function(argument) when it runs, on one of Muster's threads.
+
+    The function gets its own copy of the whole argument, as a computation's caller gets a result; with `dlpack`, tensors come as objects for `torch.from_dlpack`.
+    """
+
+class Computation:
+    """
+    A typed function that Muster can run. `muster.computation` writes one, and `muster.load` reads one from a file.
+    """
+
+    def __init__(self, serialized: bytes) -> None:
+        """Takes a Computation message, Muster's or TensorFlow Federated's."""
+
+    @property
+    def type_signature(self) -> Type: ...
+
+    @property
+    def serialized(self) -> bytes:
+        """Its Computation message."""
+
+    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
+        """
+        As `Runtime.invoke`, in this process, where it reads no files.
+
+        Given expressions, in the body of another computation, it becomes a step of that one.
+        """
+
+    def __muster_call__(self, argument: Expr) -> Expr: ...
+
+    def save(self, path: object) -> None:
+        """
+        Writes a file for `muster.load`, `muster run` or C++'s `LoadComputation`, whole or not at all.
+
+        Raises `Error` for a name with another format's extension, such as '.npz', and OSError if the file cannot be written.
+        """
+
+    def __repr__(self) -> str: ...
+
+    def __getstate__(self) -> bytes: ...
+
+    def __setstate__(self, arg: bytes, /) -> None: ...
+
+def load(path: object) -> Computation:
+    """
+    Reads a saved computation. Raises OSError if the file cannot be opened, and `Error` if its content is wrong.
+    """
+
+def build(parameter_type: object | None, function: object) -> Computation:
+    """
+    The computation that `function` writes from an Expr of this type, or from nothing if the type is None.
+    """
+
+class Runtime:
+    """What `muster.Runtime` wraps."""
+
+    def __init__(self, *, workers: Sequence[str] = (), address: str = '', tls: object | None = None, seed: int | None = None, threads: int = 0, data_root: object | None = None, patience: float | None = None, tff: bool = False) -> None:
+        """With `tff`, the worker at `address` is TensorFlow Federated's own."""
+
+    def connect(self) -> None:
+        """Raises unless the worker at `address` answers."""
+
+    def call(self, computation: Computation, arguments: tuple, named: dict, default_num_clients: int = 0, dlpack: bool = False) -> Any: ...
+
+    def close(self) -> None:
+        """Cancels the calls in progress."""

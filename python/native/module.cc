@@ -1,0 +1,45 @@
+// The module muster._core. Each file of this folder binds one subject.
+
+#include <nanobind/nanobind.h>
+
+#include "absl/synchronization/mutex.h"
+
+namespace muster::python {
+
+// They are declared here, and in no header, so that adding one compiles nothing else again.
+void BindProcess(nanobind::module_& module);
+void BindArrays(nanobind::module_& module);
+void BindValues(nanobind::module_& module);
+void BindTypes(nanobind::module_& module);
+void BindExpressions(nanobind::module_& module);
+void BindControl(nanobind::module_& module);
+void BindFederated(nanobind::module_& module);
+void BindSequences(nanobind::module_& module);
+void BindPythonFunction(nanobind::module_& module);
+void BindComputation(nanobind::module_& module);
+void BindRuntime(nanobind::module_& module);
+
+}  // namespace muster::python
+
+NB_MODULE(_core, module) {
+  using namespace muster::python;
+  module.doc() =
+      "Muster's C++ library. The package `muster` has the names that are meant for users.";
+  // Caches and the default runtime are never destroyed, so some objects outlast the interpreter.
+  nanobind::set_leak_warnings(false);
+  // Debian's Abseil would otherwise record the order of every lock that gRPC takes.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+
+  // A class must be bound before the functions whose signatures name it.
+  BindProcess(module);
+  BindArrays(module);
+  BindValues(module);
+  BindTypes(module);
+  BindExpressions(module);
+  BindControl(module);
+  BindFederated(module);
+  BindSequences(module);
+  BindPythonFunction(module);
+  BindComputation(module);
+  BindRuntime(module);
+}
