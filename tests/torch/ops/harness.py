@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
 
@@ -134,25 +133,16 @@ class Case:
 
 
 def run(trace: Trace, tensors: Sequence[torch.Tensor], draw: Any = None) -> list[torch.Tensor | None]:
-    """The outputs of a trace in Muster. Its guard must hold. NumPy has no bfloat16, so that crosses as float32."""
-
-    def crossing(dtype: torch.dtype) -> torch.dtype:
-        return torch.float32 if dtype == torch.bfloat16 else dtype
-
-    def cast(x: _core.Expr, dtype: torch.dtype, shape: Any) -> _core.Expr:
-        return _core.raw_op("Cast", [x], {"DstT": _core.DType(_lowering.dtype_name(dtype))}, type_of(dtype, shape))
+    """The outputs of a trace in Muster. Its guard must hold."""
 
     def body(argument: _core.Expr) -> _core.Expr:
-        inputs = [cast(argument[i + 1], ref.dtype, ref.shape) for i, ref in enumerate(trace.inputs)]
+        inputs = list(argument)
         _core.assert_(_lowering.condition(trace, trace.guard, inputs), f"the trace holds only if {trace.guard}")
-        outputs = zip(_lowering.lower(trace, inputs, draw), trace.outputs)
-        return _core.make_tuple([cast(y, crossing(ref.dtype), ref.shape) for y, ref in outputs if ref is not None])
+        return _core.make_tuple([y for y in _lowering.lower(trace, inputs, draw) if y is not None])
 
-    # The first element is there for functions of no tensors.
-    types = [type_of(torch.bool, []), *(type_of(crossing(ref.dtype), ref.shape) for ref in trace.inputs)]
-    argument = (np.bool_(True), *(x.to(crossing(x.dtype)).contiguous().numpy() for x in tensors))
-    results = iter(RUNTIME.invoke(_core.build(_core.Type.tuple(types), body), argument))
-    return [ref and torch.from_numpy(np.array(next(results))).to(ref.dtype) for ref in trace.outputs]
+    computation = _core.build(_core.Type.tuple([type_of(ref.dtype, ref.shape) for ref in trace.inputs]), body)
+    results = iter(RUNTIME._invoke_dlpack(computation, tuple(tensors)))
+    return [ref and torch.from_dlpack(next(results)) for ref in trace.outputs]
 
 
 RUNTIME = muster.Runtime()

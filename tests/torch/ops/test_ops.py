@@ -6,7 +6,7 @@ import pytest
 import torch
 from harness import Case, all_cases
 
-from muster._errors import Error
+import muster
 from muster.torch._errors import TraceError
 from muster.torch._lowering import registry
 
@@ -18,7 +18,7 @@ def test_case(case: Case) -> None:
     if case.error is None:
         case.compare()
     else:
-        with pytest.raises((TraceError, Error), match=case.error):
+        with pytest.raises((TraceError, muster.Error), match=case.error):
             case.in_muster()
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,11 +12,12 @@ import torch
 from muster import _core
 from muster.torch._draws import BASIC_DRAWS
 from muster.torch._errors import TraceError
+from muster.torch._lowering import ops
 from muster.torch._lowering.array import SCOPE, Array, Scope, Unsupported, bind_sizes, emit, entered
 from muster.torch._lowering.dtypes import dtype_name
-from muster.torch._lowering.registry import apply_rule
+from muster.torch._lowering.registry import RULES, apply_rule, key_of
 from muster.torch._lowering.symbols import evaluate
-from muster.torch._trace import Call, Ref, Trace, leaves, map_leaves
+from muster.torch._trace import Call, Ref, Trace, leaves, map_leaves, names_in
 
 
 def lower(
@@ -68,7 +70,7 @@ def _constant(ref: Ref, tensor: torch.Tensor) -> Array:
     dtype_name(ref.dtype)  # Refuses a dtype that Muster lacks.
     # A copy, because the computation would otherwise change when the user writes to the tensor.
     elements = tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format).resolve_conj().resolve_neg()
-    return Array(_core.constant(elements), ref.dtype, ref.shape, ref=ref)
+    return Array(_core.constant(elements.to(ref.dtype)), ref.dtype, ref.shape, ref=ref)
 
 
 def _lower_call(call: Call, arrays: dict[Ref, Array]) -> None:
@@ -76,19 +78,44 @@ def _lower_call(call: Call, arrays: dict[Ref, Array]) -> None:
         return arrays[leaf] if isinstance(leaf, Ref) else leaf
 
     args, kwargs = map_leaves(array_for, (call.args, call.kwargs))
-    results = apply_rule(call.op, call.result, args, kwargs)
+    all_wanted = list(leaves(call.result))
+    if all(map(_is_empty, all_wanted)):  # So no rule needs a special case for an empty result.
+        results = all_wanted
+    elif _is_for_pytorch(call):
+        results = list(map(_constant, all_wanted, leaves(call.op(*args, **kwargs))))
+    else:
+        results = list(leaves(apply_rule(call.op, call.result, args, kwargs)))
     base = None
-    if call.op.is_view:
+    if call.op.is_view and isinstance(args[0], Array):
         base = args[0] if args[0].base is None else args[0].base
 
-    for wanted, result in zip(leaves(call.result), leaves(results)):
-        if isinstance(wanted, Ref) and result is not None:
+    for wanted, result in zip(all_wanted, results):
+        if _is_empty(wanted):
+            arrays[wanted] = dataclasses.replace(ops.zeros(wanted.shape, wanted.dtype), ref=wanted)
+        elif isinstance(wanted, Ref) and result is not None:
             _expect_shape(call, result, wanted)
             cast = result.to(wanted.dtype)
             arrays[wanted] = Array(cast.expr, wanted.dtype, wanted.shape, cast.permuted_from, wanted, base)
             bind_sizes(arrays[wanted])
         elif isinstance(wanted, sympy.Symbol):
             SCOPE.get().known.setdefault(wanted, result.to(torch.int64 if wanted.is_integer else torch.float64))
+
+
+def _is_for_pytorch(call: Call) -> bool:
+    """Whether PyTorch should compute it now: a constant with no rule, such as a window, or an op on a plain number."""
+    if any(isinstance(leaf, (Ref, sympy.Basic)) for leaf in leaves((call.args, call.kwargs))):
+        return False
+    if torch.Tag.nondeterministic_seeded in call.op.tags:
+        return False
+    takes_tensor = any(isinstance(argument.type, torch.TensorType) for argument in call.op._schema.arguments)
+    return takes_tensor or key_of(call.op, RULES) is None
+
+
+def _is_empty(wanted: Any) -> bool:
+    """Whether it is a tensor that never has elements, and whose sizes are known without the call."""
+    if not isinstance(wanted, Ref) or not any(isinstance(size, int) and size == 0 for size in wanted.shape):
+        return False
+    return all(symbol in SCOPE.get().known for symbol in names_in(wanted.shape))
 
 
 def _expect_shape(call: Call, result: Array, wanted: Ref) -> None:

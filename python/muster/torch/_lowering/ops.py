@@ -18,6 +18,7 @@ from muster.torch._lowering.array import (
     elementwise,
     emit,
     inverse,
+    nested_body,
     permute,
     reshape,
     untransposed,
@@ -72,6 +73,29 @@ def check(condition: Array, message: str) -> None:
     _core.assert_(reduce("All", condition).expr, message + place)
 
 
+def loop(count: Operand, step: Callable[..., Sequence[Array]], state: Sequence[Array]) -> list[Array]:
+    """Replaces the state with `step(i, *state)` for each i below `count`. A step keeps the dtypes and the shapes."""
+    start, end = [as_array(0, torch.int64), *state], as_array(count, torch.int64)
+
+    def unpacked(carried: _core.Expr) -> list[Array]:
+        return [Array(carried[i], x.dtype, x.shape) for i, x in enumerate(start)]
+
+    def packed(arrays: Sequence[Array]) -> _core.Expr:
+        # Identity gives each expression exactly its array's type, which the builder compares from step to step.
+        return _core.make_tuple([emit("Identity", [x], y.dtype, y.shape).expr for x, y in zip(arrays, start)])
+
+    def goes_on(carried: _core.Expr) -> _core.Expr:
+        with nested_body():
+            return (unpacked(carried)[0] < end).expr
+
+    def advance(carried: _core.Expr) -> _core.Expr:
+        with nested_body():
+            i, *current = unpacked(carried)
+            return packed([i + 1, *step(i, *current)])
+
+    return unpacked(_core.while_(packed(start), goes_on, advance))[1:]
+
+
 def replaced(sizes: Sequence[Any], axis: int, *new: Any) -> list[Any]:
     """The list with any number of entries in place of one."""
     axis %= len(sizes)
@@ -94,6 +118,22 @@ def arange(count: Size) -> Array:
 def positions(shape: Sequence[Size], axis: int) -> Array:
     """Each element's index along the axis, in a shape that broadcasts to `shape`."""
     return reshape(arange(shape[axis]), replaced([1] * len(shape), axis, shape[axis]))
+
+
+def diagonal_numbers(shape: Sequence[Size]) -> Array:
+    """Each element's column less its row, for matrices of this shape."""
+    return arange(shape[-1]) - positions(shape[-2:], 0)
+
+
+def smaller_size(first: Size, second: Size) -> Size:
+    return min(first, second) if isinstance(first, int) and isinstance(second, int) else sympy.Min(first, second)
+
+
+def bitcast(x: Array, dtype: torch.dtype) -> Array:
+    """The same bytes. A narrower dtype adds a last axis, and a wider one takes it away."""
+    pieces = x.dtype.itemsize // dtype.itemsize
+    shape = x.shape if pieces == 1 else (*x.shape, pieces) if pieces > 1 else x.shape[:-1]
+    return emit("Bitcast", [x], dtype, shape, type=dtype)
 
 
 def broadcast_to(x: Array, shape: Sequence[Size]) -> Array:
@@ -154,14 +194,19 @@ def slice_bounds(axis: int, start: Size, end: Size, step: Size) -> list[list[Siz
     return [[0] * axis + [start], [END] * axis + [end], [1] * axis + [step]]
 
 
-def narrow(x: Array, axis: int, start: Size, count: Size, step: Size = 1) -> Array:
-    """`count` entries of an axis, `step` apart, from `start` on. They must all exist."""
+def slice_axis(x: Array, axis: int, start: Size, end: Size, step: Size, count: Size) -> Array:
+    """Python's `start:end:step`, which gives `count` entries."""
     if count == x.shape[axis]:
         return x
     source, order = x.permuted_from or (x, range(x.rank))
     axis = order[axis]
-    bounds = slice_bounds(axis, start, start + count * step, step)
+    bounds = slice_bounds(axis, start, end, step)
     return permute(emit("StridedSlice", [source, *bounds], x.dtype, replaced(source.shape, axis, count)), order)
+
+
+def narrow(x: Array, axis: int, start: Size, count: Size, step: Size = 1) -> Array:
+    """`count` entries of an axis, `step` apart, from `start` on. They must all exist."""
+    return slice_axis(x, axis, start, start + count * step, step, count)
 
 
 def select(x: Array, axis: int, index: Size) -> Array:
@@ -224,6 +269,11 @@ def position_of_extreme(op: str, x: Array, axis: int) -> Array:
         # The kernels pass over NaN, and take an infinity for the last finite number.
         x, op = x.eq(reduce(op, x, [axis], keep=True)) | is_nan(x), "Max"
     return emit(f"Arg{op}", [x, x.axis(axis)], torch.int64, replaced(x.shape, axis))
+
+
+def nonzero(x: Array) -> Array:
+    """A row of coordinates for each element that is not 0."""
+    return emit("Where", [x.to(torch.bool)], torch.int64, [None, x.rank])
 
 
 def wrapped(indices: Array, size: Size) -> Array:
