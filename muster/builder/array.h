@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <utility>
 #include <vector>
 
@@ -15,12 +16,29 @@ Expr ShapeOf(const Expr& x);
 Expr SizeAlong(const Expr& x, int axis);
 Expr ElementCount(const Expr& x);
 
+// A number for each axis, which may be known only at run time: integer scalars, as in
+// {SizeAlong(x, 0), -1, 64}, or one integer vector of known length, as in ShapeOf(x). The type of a
+// result has the sizes that are constants, and the others are checked when the computation runs.
+class Sizes {
+ public:
+  Sizes(std::initializer_list<Expr> scalars) : Sizes(std::vector<Expr>(scalars)) {}
+  Sizes(const std::vector<Expr>& scalars);
+  Sizes(const Expr& vector);
+
+  // An int32 vector, or a failed expression.
+  const Expr& vector() const { return vector_; }
+
+ private:
+  Expr vector_;
+};
+
 // The same tensor, known to have this shape. What the type does not tell is checked at run time.
 Expr EnsureShape(const Expr& x, const PartialShape& shape);
 
 // Zeros of a tensor or tuple type whose shapes are fully known.
 Expr Zeros(const Type& type);
 Expr ZerosLike(const Expr& x);
+Expr Zeros(const Sizes& sizes, DType dtype);
 
 // The integers from `start` up to, and not including, `limit`.
 Expr Range(const Expr& start, const Expr& limit);
@@ -31,6 +49,13 @@ Expr OneHot(const Expr& indices, int depth, DType dtype = DType::kFloat32);
 // One size may be -1, which stands for whatever is left.
 Expr Reshape(const Expr& x, const Shape& shape);
 Expr BroadcastTo(const Expr& x, const Shape& shape);
+
+// The same for sizes known at run time. They are templates so that a list of plain numbers, which
+// fits both forms, chooses the first.
+template <typename = void>
+Expr Reshape(const Expr& x, const Sizes& sizes);
+template <typename = void>
+Expr BroadcastTo(const Expr& x, const Sizes& sizes);
 
 // Add and remove an axis of size 1.
 Expr ExpandDims(const Expr& x, int axis);
@@ -45,6 +70,8 @@ Expr Stack(const std::vector<Expr>& parts, int axis = 0);
 
 // The block with this corner and these sizes. A size of -1 reaches to the end of its axis.
 Expr Slice(const Expr& x, const Shape& begin, const Shape& sizes);
+template <typename = void>
+Expr Slice(const Expr& x, const Sizes& begin, const Sizes& sizes);
 
 // The parts of `x` at these positions along an axis, which the axes of `indices` replace.
 Expr Gather(const Expr& x, const Expr& indices, int axis = 0);
@@ -60,5 +87,9 @@ Expr Tile(const Expr& x, const Shape& times);
 // and differ from client to client and from step to step.
 Expr RandomUniform(const Type& type);
 Expr RandomNormal(const Type& type);
+
+// The same for one tensor, whose sizes may be known only at run time.
+Expr RandomUniform(const Sizes& sizes, DType dtype = DType::kFloat32);
+Expr RandomNormal(const Sizes& sizes, DType dtype = DType::kFloat32);
 
 }  // namespace muster

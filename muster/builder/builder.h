@@ -15,4 +15,5 @@
 #include "muster/builder/sequences.h"
 #include "muster/builder/session_graph.h"
 #include "muster/builder/state.h"
+#include "muster/builder/strings.h"
 // IWYU pragma: end_exports

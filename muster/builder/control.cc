@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "muster/builder/internal/control_flow.h"
 #include "muster/builder/internal/graph_writer.h"
 #include "muster/builder/internal/operands.h"
 #include "muster/builder/internal/trace.h"
@@ -15,6 +16,7 @@ using internal::DTypesAttr;
 using internal::Joined;
 using internal::OperationSpec;
 using internal::Purity;
+using internal::Subgraph;
 using internal::TraceBody;
 using internal::TracedBody;
 using internal::Wire;
@@ -29,6 +31,10 @@ absl::Status CheckState(std::string_view op, const Expr& state) {
     }
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<FunctionName> Write(const Subgraph& body, std::vector<GraphFunction>& library) {
+  return WriteFunction(body.parameters, body.results, body.effects, library);
 }
 
 // The type of whichever result comes. Plain numbers follow the first branch that has no such number
@@ -77,10 +83,13 @@ absl::StatusOr<OperationSpec> Branch(std::string_view op, const Expr& selector,
   MUSTER_ASSIGN_OR_RETURN(spec.result, UnifyResults(op, branches));
   const std::vector<Wire> captures = internal::CapturesOf(branches);
   std::vector<FunctionName> names;
+  std::vector<Subgraph> functions;
   for (const TracedBody& branch : branches) {
-    MUSTER_ASSIGN_OR_RETURN(names.emplace_back(), WriteFunction(captures, WiresOf(branch.result),
-                                                                branch.effects, spec.library));
+    functions.emplace_back(branch, captures);
+    MUSTER_ASSIGN_OR_RETURN(names.emplace_back(), Write(functions.back(), spec.library));
   }
+  spec.constants = internal::ConstantsOf(branches);
+  spec.control = internal::MakeBranches(std::move(functions));
   const std::vector<Wire> results = WiresOf(internal::Retype(branches[0].result, spec.result));
   spec.op = Concat(spec.purity == Purity::kPure ? "Stateless" : "", op);
   spec.inputs = Joined(WiresOf(selector), captures);
@@ -128,13 +137,14 @@ Expr While(const Expr& initial, const Body& condition, const Body& step) {
   spec.op = spec.purity == Purity::kPure ? "StatelessWhile" : "While";
   spec.attrs = {{"T", DTypesAttr(spec.inputs)},
                 {"output_shapes", internal::ShapesAttr(spec.inputs)}};
-  MUSTER_ASSIGN_OR_RETURN(spec.attrs["cond"],
-                          WriteFunction(Joined(test.parameter_wires(), captures),
-                                        WiresOf(test.result), test.effects, spec.library));
-  MUSTER_ASSIGN_OR_RETURN(
-      spec.attrs["body"],
-      WriteFunction(Joined(body.parameter_wires(), captures),
-                    Joined(WiresOf(body.result), captures), body.effects, spec.library));
+  Subgraph test_function(test, captures);
+  Subgraph body_function(body, captures);
+  body_function.results = Joined(std::move(body_function.results), captures);
+  MUSTER_ASSIGN_OR_RETURN(spec.attrs["cond"], Write(test_function, spec.library));
+  MUSTER_ASSIGN_OR_RETURN(spec.attrs["body"], Write(body_function, spec.library));
+  spec.constants = internal::ConstantsOf({&body, 1});
+  spec.control =
+      internal::MakeLoop(std::move(body_function), std::move(test_function), state.Leaves().size());
   return internal::AddOperation(std::move(spec))[0];
 }
 
@@ -148,9 +158,9 @@ Expr CallFunction(const Expr& argument, const Body& function) {
                      .purity = body.purity()};
   spec.op = spec.purity == Purity::kPure ? "PartitionedCall" : "StatefulPartitionedCall";
   spec.attrs = {{"Tin", DTypesAttr(spec.inputs)}, {"Tout", DTypesAttr(WiresOf(body.result))}};
-  MUSTER_ASSIGN_OR_RETURN(spec.attrs["f"],
-                          WriteFunction(Joined(body.parameter_wires(), body.captures),
-                                        WiresOf(body.result), body.effects, spec.library));
+  spec.constants = internal::ConstantsOf({&body, 1});
+  spec.control = internal::MakeCall(Subgraph(body, body.captures));
+  MUSTER_ASSIGN_OR_RETURN(spec.attrs["f"], Write(spec.control->bodies[0], spec.library));
   return internal::AddOperation(std::move(spec));
 }
 
@@ -186,6 +196,7 @@ Expr RawOp(std::string_view op, const std::vector<Expr>& inputs, Attrs attrs, co
       return InvalidArgument(op, ": the function ", Quote(name), " reads ", body.captures[0].type,
                              " from outside; make that an input of the op");
     }
+    spec.constants = Joined(std::move(spec.constants), internal::ConstantsOf({&body, 1}));
     MUSTER_ASSIGN_OR_RETURN(
         spec.attrs[name],
         WriteFunction(body.parameter_wires(), WiresOf(body.result), body.effects, spec.library));

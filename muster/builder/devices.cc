@@ -43,6 +43,7 @@ Expr CallAt(const Expr& target, const std::optional<Expr>& argument, const Body&
       .op = std::string(kOp),
       .attrs = {{"Tin", internal::DTypesAttr(inputs)}, {"Tout", internal::DTypesAttr(results)}},
       .inputs = internal::Joined(internal::WiresOf(name), inputs),
+      .constants = internal::ConstantsOf({&body, 1}),
       .result = body.result.type(),
       .purity = std::max(body.purity(), internal::Purity::kRandom)};
   MUSTER_ASSIGN_OR_RETURN(

@@ -73,6 +73,7 @@ Expr AddCallingStage(std::string_view op, const Expr& sequence, const TracedBody
   OperationSpec spec{.op = Concat(op, "Dataset"),
                      .attrs = {{"Targuments", DTypesAttr(body.captures)}},
                      .inputs = Joined(WiresOf(sequence), body.captures),
+                     .constants = internal::ConstantsOf({&body, 1}),
                      .purity = body.purity()};
   MUSTER_ASSIGN_OR_RETURN(
       spec.attrs[op == "Filter" ? "predicate" : "f"],
@@ -135,6 +136,7 @@ Expr Generate(const Body& start, const Body& next, const Body& finish) {
                        const std::vector<Wire>& results) {
     MUSTER_RETURN_IF_ERROR(body.CheckIsGraph(kOp));
     spec.inputs = Joined(std::move(spec.inputs), body.captures);
+    spec.constants = Joined(std::move(spec.constants), internal::ConstantsOf({&body, 1}));
     spec.purity = std::max(spec.purity, body.purity());
     spec.attrs[Concat("T", role, "_func_args")] = DTypesAttr(body.captures);
     MUSTER_ASSIGN_OR_RETURN(spec.attrs[Concat(role, "_func")],
@@ -239,6 +241,7 @@ Expr Reduce(const Expr& sequence, const Expr& initial, const Body& step) {
                                {"output_types", DTypesAttr(state)},
                                {"output_shapes", internal::ShapesAttr(state)}},
                      .inputs = Joined(WiresOf(MakeTuple({sequence, initial})), body.captures),
+                     .constants = internal::ConstantsOf({&body, 1}),
                      .result = body.result.type(),
                      .purity = body.purity()};
   spec.purity = PurityOfReading(spec);

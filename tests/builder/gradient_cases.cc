@@ -1,5 +1,6 @@
 #include "tests/builder/gradient_cases.h"
 
+#include <functional>
 #include <random>
 
 #include "muster/builder/builder.h"
@@ -139,6 +140,124 @@ std::vector<GradientCase> NetworkCases() {
   return cases;
 }
 
+// The last state of `count` steps.
+Expr Iterate(X count, X initial, const std::function<Expr(X, X)>& step) {
+  return While(
+      Tuple({0, initial}), [&](X i, X) { return i < count; },
+      [&](X i, X state) { return Tuple({i + 1, step(i, state)}); })[1];
+}
+
+Expr Attention(X tokens, X projection) {
+  const Expr length = SizeAlong(tokens, 0);
+  const Expr heads = Transpose(Reshape(MatMul(tokens, projection), {length, 2, 3}), {1, 0, 2});
+  const Expr positions = Range(0, length);
+  const Expr visible = BroadcastTo(positions <= ExpandDims(positions, 1), {2, length, length});
+  const Expr scores = Where(visible, MatMul(heads, heads, {.transpose_b = true}), -1e9);
+  return Reshape(Transpose(MatMul(Softmax(scores), heads), {1, 0, 2}), {length, -1});
+}
+
+std::vector<GradientCase> ControlCases() {
+  std::vector<GradientCase> cases = {
+      {"attention", {{3, 4}, {4, 6}}, Attention},
+      {"recurrence",
+       {{4, 2, 3}, {3, 3}},
+       [](X inputs, X w) {
+         const Expr first = Zeros({SizeAlong(inputs, 1), 3}, w.dtype());
+         return Iterate(SizeAlong(inputs, 0), first, [&](X t, X state) {
+           return Tanh(MatMul(state, w) + Squeeze(Slice(inputs, {t, 0, 0}, {1, -1, -1}), 0));
+         });
+       }},
+      {"no iterations",
+       {{3}, {3}},
+       [](X x, X w) { return Iterate(0, x, [&](X, X state) { return state * w; }); }},
+      {"states that swap",
+       {{3}},
+       [](X x) {
+         const Expr zero = StopGradient(ZerosLike(x));
+         const auto rotate = [](X, X s) { return Tuple({Sin(s[1]), s[2] * s[2], s[0] + 1}); };
+         return Iterate(5, Tuple({zero, zero, x}), rotate)[0];
+       }},
+      {"a state that grows",
+       {{2}, {}},
+       [](X x, X w) {
+         return Iterate(3, x, [&](X, X s) { return Concatenate({s * w, Sin(s)}); });
+       }},
+      {"nested loops",
+       {{3}, {3}},
+       [](X x, X w) {
+         return Iterate(3, x, [&](X i, X outer) {
+           return Iterate(i, outer, [&](X, X inner) { return Sin(inner * w) + outer; });
+         });
+       }},
+      {"branches in a loop",
+       {{3}, {3}},
+       [](X x, X w) {
+         return Iterate(4, x, [&](X i, X s) {
+           return Case(i, {[&] { return s * w; }, [&] { return w + Cos(s); }, [&] { return s; }});
+         });
+       }},
+      {"calls",
+       {{3}, {3}},
+       [](X x, X w) {
+         const auto layer = [&](X input) { return Tuple({Tanh(input * w), input}); };
+         const Expr first = CallFunction(x, layer);
+         return CallFunction(first[0], layer)[0] * first[1];
+       }},
+      {"the gradient of a branch",
+       {{3}},
+       [](X x) {
+         return Gradient(
+             Sum(If(ElementCount(x) > 0, [&] { return Sin(x) * x; }, [&] { return x; })), x);
+       }},
+      {"a gradient inside a loop",
+       {{3}, {3}},
+       [](X x, X w) {
+         return Iterate(2, w, [&](X, X s) { return s - 0.1 * Gradient(Sum(Sin(s * x)), s); });
+       }},
+      {"a variable that a loop changes",
+       {{3}},
+       [](X x) {
+         const Variable scale(Constant(1, x.dtype()));
+         return Iterate(3, x,
+                        [&](X, X s) {
+                          scale.AssignAdd(0.5);
+                          return Sin(s * scale.Read());
+                        }) *
+                scale.Read();
+       }},
+      {"Dropout in a call",
+       {{3, 4}},
+       [](X x) { return CallFunction(x, [](X y) { return Square(Dropout(y, 0.5)); }); }},
+      {"Dropout in a branch in nested loops",
+       {{3, 4}, {4}},
+       [](X x, X w) {
+         return Iterate(3, x, [&](X, X outer) {
+           return Iterate(2, outer, [&](X j, X s) {
+             return s + If(
+                            j > 0, [&] { return Sin(Dropout(s, 0.5) * w); },
+                            [&] { return w * s * RandomNormal(ShapeOf(s), s.dtype()) / 4; });
+           });
+         });
+       }},
+      {"Dropout in a loop in a branch",
+       {{3, 4}},
+       [](X x) {
+         const auto loop = [&] {
+           return Iterate(2, x, [](X, X s) { return s + Sin(Dropout(s, 0.5)); });
+         };
+         const auto plain = [&] { return x; };
+         return If(ElementCount(x) > 0, loop, plain) * If(ElementCount(x) < 0, loop, plain);
+       }},
+  };
+  for (const int limit : {0, 9}) {
+    cases.push_back({"If", {{3}, {3}}, [=](X a, X b) {
+                       return If(
+                           Sum(Square(a)) > limit, [&] { return a * b; }, [&] { return Exp(b); });
+                     }});
+  }
+  return cases;
+}
+
 }  // namespace
 
 std::vector<Value> GradientCase::Point() const {
@@ -171,7 +290,7 @@ Expr GradientCase::Scalar(X x) const {
 
 std::vector<GradientCase> GradientCases() {
   std::vector<GradientCase> all;
-  for (const auto& family : {ElementwiseCases(), ArrayCases(), NetworkCases()}) {
+  for (const auto& family : {ElementwiseCases(), ArrayCases(), NetworkCases(), ControlCases()}) {
     all.insert(all.end(), family.begin(), family.end());
   }
   return all;

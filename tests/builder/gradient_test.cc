@@ -117,6 +117,55 @@ TEST_CASE("a gradient with respect to a second copy of an expression is refused"
   CHECK(gradients.ToString() == "<20,0,7,0>");
 }
 
+TEST_CASE("a gradient reaches a constant that only a body reads") {
+  const Value gradients = Run(3, [](X n) {
+    const Expr w = Constant(2.F);
+    const Expr power = While(
+        Tuple({0, Constant(2.F)}), [&](X i, X) { return i < n; },
+        [&](X i, X product) { return Tuple({i + 1, product * w}); })[1];
+    const Expr chosen = If(n > 0, [&] { return 5 * w; }, [&] { return w; });
+    const Expr called = CallFunction(n, [&](X) { return w; });
+    return Tuple({Gradient(power, w), Gradient(chosen, w), Gradient(called, w)});
+  });
+  CHECK(gradients.ToString() == "<24,5,1>");
+  CHECK_ERROR(Build("float32[2]",
+                    [](X x) {
+                      const Expr w = Constant(2.F);
+                      return Gradient(Reduce(Slices(x), 0.0, [&](X a, X b) { return a + w * b; }),
+                                      w);
+                    }),
+              kUnimplemented, "ReduceDataset");
+}
+
+TEST_CASE("the gradients of a loop share its one run, and repeat no effect") {
+  const Value result = Run(2.F, [](X x) {
+    const Variable steps(0);
+    const Expr last = While(
+        Tuple({0, 0.0, 0.0}), [](X i, X, X) { return i < 3; },
+        [&](X i, X sum, X other) {
+          steps.AssignAdd(1);
+          // This state has no gradient, and none is asked of it.
+          const Expr raw = RawOp("Neg", {other + x}, {{"T", x.dtype()}}, x.type());
+          return Tuple({i + 1, sum + x * x, raw});
+        });
+    return Tuple({Gradient(last[1], x), Gradient(-last[1], x), last[2], steps.Read()});
+  });
+  CHECK(result.ToString() == "<12,-12,-2,3>");
+}
+
+TEST_CASE("a loop saves nothing unless its gradient is read") {
+  const auto loop = [](X x) {
+    return While(x, [](X y) { return y < 9; }, [](X y) { return y * y; });
+  };
+  const Computation unread = Must(Build("float32", [&](X x) {
+    const Expr y = loop(x);
+    return Tuple({y, Gradient(y, x)})[0];
+  }));
+  CHECK(unread == Must(Build("float32", loop)));
+  CHECK_ERROR(Build("float32", [&](X x) { return Gradient(Gradient(loop(x), x), x); }),
+              kUnimplemented, "the gradient of a While");
+}
+
 TEST_CASE("a gradient that cannot be taken is refused") {
   CHECK_ERROR(Build("float32[2]", [](X x) { return Gradient(x, x); }), kInvalidArgument, "Gradient",
               "float32[2]", "scalar");

@@ -17,6 +17,62 @@ Expr Collect(X sequence) {
                 [](X all, X x) { return Concatenate({all, Reshape(x, {-1})}); });
 }
 
+std::vector<Program> DynamicShapePrograms() {
+  return {
+      {"a reshape to sizes from the argument", 3, [](X n) { return Reshape(Range(0, 6), {-1, n}); },
+       "[[0,1,2],[3,4,5]]"},
+      {"a reshape to a vector of sizes", Tensor::Vector<int64_t>({2, 1}),
+       [](X sizes) { return Reshape(Range(0, 2), sizes); }, "[[0],[1]]"},
+      {"zeros and copies of a dynamic shape", 2,
+       [](X n) { return Tuple({Zeros({n, 1}, DType::kInt32), BroadcastTo(n, {n})}); },
+       "<[[0],[0]],[2,2]>"},
+      {"a slice at a dynamic place", 1, [](X n) { return Slice(Range(0, 5), {n}, {n + 2}); },
+       "[1,2,3]"},
+      {"random tensors of a dynamic shape", 4000,
+       [](X n) {
+         const Expr uniform = RandomUniform({n, 2});
+         const Expr normal = RandomNormal(ShapeOf(uniform), DType::kFloat64);
+         return Tuple({ShapeOf(normal), All(uniform >= 0 && uniform < 1),
+                       Abs(Mean(uniform) - 0.5) < 0.05, Abs(Mean(Square(normal)) - 1) < 0.2});
+       },
+       "<[4000,2],true,true,true>"},
+  };
+}
+
+Value Words(std::initializer_list<std::string> words) { return Tensor::Vector(words); }
+
+std::vector<Program> StringPrograms() {
+  return {
+      {"numbers to text and back", 2.5F,
+       [](X x) {
+         return Tuple({AsString(Tuple({x, 7, true}), 2), StringToNumber(AsString(x)),
+                       StringToNumber(Constant("-12"), DType::kInt64)});
+       },
+       "<<'2.50','7','true'>,2.5,-12>"},
+      {"text is counted, cut and cased by character", " Été ",
+       [](X x) {
+         const Expr word = StringStrip(x);
+         const Expr changed = Stack({StringLower(word), StringUpper(word), Substring(word, -2, 5)});
+         return Tuple({StringLength(word), Equal(changed, Constant(Words({"été", "ÉTÉ", "té"})))});
+       },
+       "<3,[true,true,true]>"},
+      {"splitting and joining", Words({"a  b c", "d"}),
+       [](X x) {
+         const Expr pieces = StringSplit(x);
+         return Tuple({pieces, ReduceJoin(pieces, -1, "+"), StringJoin({x, Constant("z")}, "/"),
+                       StringSplit(Constant("1,,2"), ",")});
+       },
+       "<[['a','b','c'],['d','','']],['a+b+c','d++'],['a  b c/z','d/z'],['1','','2']>"},
+      {"patterns", Words({"ab12", "x"}),
+       [](X x) {
+         return Tuple({RegexReplace(x, "([0-9])", "<\\1>"), RegexFullMatch(x, "[a-z]+")});
+       },
+       "<['ab<1><2>','x'],[false,true]>"},
+      {"hash buckets", Words({"Hello", "TensorFlow", "2.x"}),
+       [](X x) { return StringToHashBucket(x, 3); }, "[0,2,2]"},
+  };
+}
+
 std::vector<Program> ControlPrograms() {
   return {
       {"a branch guards what is in it", 0,
@@ -153,8 +209,11 @@ std::vector<Program> SequencePrograms() {
 }  // namespace
 
 std::vector<Program> GraphPrograms() {
-  std::vector<Program> all = ControlPrograms();
-  for (Program& program : SequencePrograms()) all.push_back(std::move(program));
+  std::vector<Program> all;
+  for (const auto& family :
+       {ControlPrograms(), SequencePrograms(), DynamicShapePrograms(), StringPrograms()}) {
+    all.insert(all.end(), family.begin(), family.end());
+  }
   return all;
 }
 

@@ -43,11 +43,10 @@ Expr OfExtreme(B b) {
   return chosen * (WithReducedAxes(b, b.gradient) / ties);
 }
 
-// A rule that reads a constant input does not serve where a gradient made that input at run time.
-template <GradientRule Rule>
-Expr IfSecondIsConstant(B b) {
-  if (ConstantValue(b.inputs[1]) != nullptr) return Rule(b);
-  return Unimplemented("Gradient: ", b.operation->op, " has a gradient only for known sizes");
+// One element of an int32 input, counted in row-major order. A constant gives a constant.
+Expr NumberAt(const Expr& numbers, int index) {
+  if (const Tensor* const known = ConstantValue(numbers)) return known->values<int32_t>()[index];
+  return Gather(Reshape(numbers, {-1}), index);
 }
 
 Expr OfReshape(B b) { return EmitReshape(b.gradient, ShapeOf(b.x()), b.x().shape()); }
@@ -70,20 +69,19 @@ Expr OfConcatenation(B b) {
 }
 
 Expr OfSlice(B b) {
-  const std::vector<int> begin = NumbersIn(b.inputs[1]);
   std::vector<Expr> widths;
   for (int axis = 0; axis < RankOf(b.x()); ++axis) {
-    const Expr end = AddSizes(begin[axis], SizeAlong(b.gradient, axis));
-    widths.insert(widths.end(), {begin[axis], SubtractSizes(SizeAlong(b.x(), axis), end)});
+    const Expr begin = NumberAt(b.inputs[1], axis);
+    const Expr end = AddSizes(begin, SizeAlong(b.gradient, axis));
+    widths.insert(widths.end(), {begin, SubtractSizes(SizeAlong(b.x(), axis), end)});
   }
   return EmitPad(b.gradient, widths, b.x().shape());
 }
 
 Expr OfPad(B b) {
-  const std::vector<int> widths = NumbersIn(b.inputs[1]);
-  Shape begin;
-  for (size_t i = 0; i < widths.size(); i += 2) begin.push_back(widths[i]);
-  return EmitSlice(b.gradient, Int32Vector(begin), ShapeOf(b.x()), b.x().shape());
+  std::vector<Expr> begin;
+  for (int axis = 0; axis < RankOf(b.x()); ++axis) begin.push_back(NumberAt(b.inputs[1], 2 * axis));
+  return EmitSlice(b.gradient, PackSizes(begin), ShapeOf(b.x()), b.x().shape());
 }
 
 // The order of `rank` axes that brings the `count` from `first` on to the front.
@@ -139,8 +137,8 @@ GradientRules ArrayGradients() {
          return Gather(b.gradient, static_cast<int>(b.index),
                        static_cast<int>(b.attr<int64_t>("axis")));
        }},
-      {"Slice", IfSecondIsConstant<OfSlice>},
-      {"Pad", IfSecondIsConstant<OfPad>},
+      {"Slice", OfSlice},
+      {"Pad", OfPad},
       {"GatherV2", OfGather},
       {"Tile", OfTile},
   };

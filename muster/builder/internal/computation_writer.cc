@@ -226,7 +226,10 @@ Expr FunctionExpr(const TracedBody& body) {
     const Computation both(Computation::Tuple{{own, Assemble(pair.elements()[1], captures)}}, pair);
     return Computation(Computation::Lambda{parameter ? "own" : "", CallOf(closed, both)}, type);
   };
-  return AddOperation({.form = form, .inputs = body.captures, .result = type});
+  return AddOperation({.form = form,
+                       .inputs = body.captures,
+                       .constants = ConstantsOf({&body, 1}),
+                       .result = type});
 }
 
 Expr EmitCall(const Computation& function, const std::optional<Expr>& argument) {

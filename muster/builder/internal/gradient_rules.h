@@ -13,9 +13,7 @@ namespace muster::internal {
 // Asks for the gradient of input `index`, given that of the op's first output.
 struct Backward {
   const Expr& x() const { return inputs[index]; }
-  Expr y(int output = 0) const {
-    return FromWire({operation, output, operation->result.Leaves()[output]});
-  }
+  const Expr& y(int output = 0) const { return outputs[output]; }
 
   template <typename T>
   T attr(std::string_view name) const {
@@ -24,6 +22,7 @@ struct Backward {
 
   OperationPtr operation;
   std::vector<Expr> inputs;
+  std::vector<Expr> outputs;
   Expr gradient;
   size_t index = 0;
 };

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "muster/builder/internal/control_flow.h"
 #include "muster/engine/support/leaf_binding.h"
 #include "muster/kernels/standard_ops.h"
 
@@ -64,8 +65,21 @@ class NodeWriter {
   absl::Status WriteAncestry(std::span<const Wire> results, std::span<const OperationPtr> effects) {
     const Ancestry ancestry = FindAncestry(
         results, effects, [&](const Wire& wire) { return parameters_.contains(wire.key()); });
+    std::set<const Operation*> with_tape;
+    const auto note_use = [&](const Wire& wire) {
+      if (IsOnTape(wire)) with_tape.insert(wire.source.get());
+    };
+    std::ranges::for_each(results, note_use);
     for (const OperationPtr& operation : ancestry.operations) {
-      MUSTER_RETURN_IF_ERROR(Write(*operation));
+      std::ranges::for_each(operation->inputs, note_use);
+    }
+    for (const OperationPtr& operation : ancestry.operations) {
+      if (with_tape.contains(operation.get())) {
+        MUSTER_ASSIGN_OR_RETURN(const OperationSpec extended, WithTape(*operation));
+        MUSTER_RETURN_IF_ERROR(Write(*operation, extended));
+      } else {
+        MUSTER_RETURN_IF_ERROR(Write(*operation, *operation));
+      }
     }
     return absl::OkStatus();
   }
@@ -84,7 +98,8 @@ class NodeWriter {
   bool stateful = false;
 
  private:
-  absl::Status Write(const Operation& operation) {
+  // The node takes its op, attributes and library from `as`.
+  absl::Status Write(const Operation& operation, const OperationSpec& as) {
     if (operation.op.empty()) {
       return InvalidArgument(
           "a graph can use tensors and sequences, but no federated value, "
@@ -97,8 +112,8 @@ class NodeWriter {
       while (given_names_.contains(name)) name += '_';
     }
     Node node{.name = name,
-              .op = operation.op,
-              .attrs = operation.attrs,
+              .op = as.op,
+              .attrs = as.attrs,
               .device = in_function_ ? "" : operation.device};
     for (const Wire& input : operation.inputs) {
       MUSTER_ASSIGN_OR_RETURN(node.inputs.emplace_back(), Refer(input));
@@ -107,7 +122,7 @@ class NodeWriter {
       node.inputs.push_back("^" + names_.at(previous->second));
     }
     stateful |= operation.purity != Purity::kPure;
-    for (const GraphFunction& function : operation.library) AddToLibrary(function, library_);
+    for (const GraphFunction& function : as.library) AddToLibrary(function, library_);
     nodes.push_back(std::move(node));
     return absl::OkStatus();
   }

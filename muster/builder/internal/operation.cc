@@ -51,7 +51,11 @@ Operation::Operation(OperationSpec spec, uint64_t body)
 
 Operation::~Operation() {
   for (Wire& input : inputs) ReleaseIteratively(std::move(input.source));
+  for (Wire& constant : constants) ReleaseIteratively(std::move(constant.source));
+  ReleaseIteratively(std::move(control));
 }
+
+std::vector<Wire> Operation::operands() const { return Joined(inputs, constants); }
 
 OpenBody::OpenBody() : id(NextNumber()), outer_(std::exchange(innermost_body, this)) {}
 OpenBody::~OpenBody() { innermost_body = outer_; }
@@ -192,22 +196,24 @@ const Tensor* ConstantValue(const Expr& x) {
 DType GraphDType(const Type& leaf) { return leaf.is_tensor() ? leaf.dtype() : DType::kVariant; }
 
 Ancestry FindAncestry(std::span<const Wire> results, std::span<const OperationPtr> effects,
-                      const std::function<bool(const Wire&)>& is_boundary) {
+                      const std::function<bool(const Wire&)>& is_boundary, Follow follow) {
   Ancestry found;
   std::set<const Operation*> seen;
   std::set<Wire::Key> seen_boundary;
   const auto add = [&](const OperationPtr& operation) {
     if (seen.insert(operation.get()).second) found.operations.push_back(operation);
   };
-  const auto follow = [&](const Wire& wire) {
+  const auto visit = [&](const Wire& wire) {
     if (!is_boundary(wire)) return add(wire.source);
     if (seen_boundary.insert(wire.key()).second) found.boundary.push_back(wire);
   };
-  std::ranges::for_each(results, follow);
+  std::ranges::for_each(results, visit);
   std::ranges::for_each(effects, add);
   // The list grows as it is read.
   for (size_t next = 0; next < found.operations.size(); ++next) {
-    std::ranges::for_each(found.operations[next]->inputs, follow);
+    const Operation& operation = *found.operations[next];
+    std::ranges::for_each(operation.inputs, visit);
+    if (follow == Follow::kOperands) std::ranges::for_each(operation.constants, visit);
   }
   std::ranges::sort(found.operations, {}, [](const OperationPtr& step) { return step->order; });
   return found;

@@ -17,6 +17,7 @@
 
 namespace muster::internal {
 
+struct ControlFlow;
 struct Operation;
 using OperationPtr = std::shared_ptr<const Operation>;
 
@@ -50,6 +51,11 @@ struct OperationSpec {
   std::function<Computation(std::span<const Computation>)> form;
 
   std::vector<Wire> inputs;
+  // The constants that its bodies read. They are written into the bodies, and so are no inputs, but
+  // the result depends on them.
+  std::vector<Wire> constants;
+  // Set for a branch, a loop or a call that a gradient can pass through.
+  std::shared_ptr<const ControlFlow> control;
   // The outputs are its leaves.
   Type result;
   Purity purity = Purity::kPure;
@@ -64,6 +70,9 @@ struct Operation : OperationSpec {
   Operation(const Operation&) = delete;
   Operation& operator=(const Operation&) = delete;
   ~Operation();  // Without recursion, so a chain may have any length.
+
+  // The inputs, and then the constants.
+  std::vector<Wire> operands() const;
 
   uint64_t order;  // Greater than that of each input.
   uint64_t body;
@@ -157,7 +166,9 @@ struct Ancestry {
   std::vector<OperationPtr> operations;
   std::vector<Wire> boundary;
 };
+enum class Follow : uint8_t { kInputs, kOperands };
 Ancestry FindAncestry(std::span<const Wire> results, std::span<const OperationPtr> effects,
-                      const std::function<bool(const Wire&)>& is_boundary);
+                      const std::function<bool(const Wire&)>& is_boundary,
+                      Follow follow = Follow::kInputs);
 
 }  // namespace muster::internal

@@ -14,7 +14,8 @@ namespace {
 class Expressions {
  public:
   explicit Expressions(std::span<const Wire> roots) {
-    const Ancestry all = FindAncestry(roots, {}, [](const Wire&) { return false; });
+    const Ancestry all =
+        FindAncestry(roots, {}, [](const Wire&) { return false; }, Follow::kOperands);
     for (const OperationPtr& operation : all.operations) {
       digests_[operation.get()] = Describe(*operation);
     }
@@ -47,7 +48,7 @@ absl::Status RefuseRecomputedSources(const Wire& y, std::span<const Wire> source
   const auto ends_the_gradient = [&](const Wire& wire) {
     return is_source(wire) || wire.source->op == "StopGradient";
   };
-  const Ancestry path = FindAncestry({&y, 1}, {}, ends_the_gradient);
+  const Ancestry path = FindAncestry({&y, 1}, {}, ends_the_gradient, Follow::kOperands);
   std::set<Wire::Key> reached;
   for (const Wire& wire : path.boundary) reached.insert(wire.key());
 
@@ -65,7 +66,7 @@ absl::Status RefuseRecomputedSources(const Wire& y, std::span<const Wire> source
 
   const Expressions expressions(Joined({y}, sources));
   std::vector<Wire> used = {y};
-  for (const OperationPtr& step : path.operations) used = Joined(std::move(used), step->inputs);
+  for (const OperationPtr& step : path.operations) used = Joined(std::move(used), step->operands());
   absl::flat_hash_set<Digest> others;
   for (const Wire& wire : used) {
     if (!is_source(wire)) others.insert(expressions.Of(wire));

@@ -105,6 +105,22 @@ std::vector<Wire> CapturesOf(std::span<const TracedBody> bodies) {
   return captures;
 }
 
+std::vector<Wire> ConstantsOf(std::span<const TracedBody> bodies) {
+  std::vector<Wire> constants;
+  std::set<Wire::Key> seen;
+  const auto add = [&](const Wire& wire) {
+    const bool constant = wire.source->body == Operation::kAnyBody;
+    if (constant && seen.insert(wire.key()).second) constants.push_back(wire);
+  };
+  for (const TracedBody& body : bodies) {
+    for (const OperationPtr& step : body.steps) {
+      if (step->body != Operation::kAnyBody) std::ranges::for_each(step->operands(), add);
+    }
+    std::ranges::for_each(WiresOf(body.result), add);
+  }
+  return constants;
+}
+
 Expr TupleOfWires(std::span<const Wire> wires) {
   std::vector<Expr> elements;
   for (const Wire& wire : wires) elements.push_back(FromWire(wire));

@@ -51,6 +51,9 @@ Expr ApplyBody(std::string_view op, const Body& body, const std::optional<Expr>&
 // The captures of all the bodies, each once.
 std::vector<Wire> CapturesOf(std::span<const TracedBody> bodies);
 
+// The constants that the bodies' own steps and results read, each once.
+std::vector<Wire> ConstantsOf(std::span<const TracedBody> bodies);
+
 // A tuple of the wires.
 Expr TupleOfWires(std::span<const Wire> wires);
 

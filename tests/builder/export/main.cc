@@ -55,7 +55,7 @@ void ExportFedAvg(const std::filesystem::path& out, std::string_view model) {
 void ExportGradients(const std::filesystem::path& out) {
   int number = 0;
   for (const GradientCase& test : GradientCases()) {
-    if (test.name == "Dropout") continue;  // TensorFlow draws other numbers.
+    if (test.name.starts_with("Dropout")) continue;  // TensorFlow draws other numbers.
     const auto differentiate = [&](const Expr& x) {
       const Expr y = test.Scalar(x);
       return Tuple({y, Gradient(y, x)});
