@@ -95,6 +95,7 @@ TEST_CASE("every op runs in a case that gives TensorFlow's answer", "[coverage]"
   const std::set<std::string> markers = {"Placeholder", "_Arg", "_Retval"};
   std::vector<std::string> missing;
   for (const std::string& op : StandardOps()->Names()) {
+    if (op.starts_with("Torch")) continue;  // tests/torch/ops compares these with PyTorch.
     if (!markers.contains(op) && !coverage.Covers(op)) missing.push_back(op);
   }
   CHECK(Join(missing, " ") == "");

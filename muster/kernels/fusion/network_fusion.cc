@@ -9,6 +9,7 @@
 #include "muster/engine/support/flow_graph.h"
 #include "muster/kernels/nn/nn_ops.h"
 #include "muster/kernels/support/plain_products.h"
+#include "muster/kernels/torch/torch_ops.h"
 
 namespace muster::internal {
 namespace {
@@ -22,6 +23,13 @@ bool MayBe(const FlowNode& node, std::string_view attr, const T& value) {
   if (found == node.attrs.end()) return true;
   const T* const actual = found->second.As<T>();
   return actual != nullptr && *actual == value;
+}
+
+// False if the attribute is absent, and nothing if it is no bool.
+std::optional<bool> FlagOf(const FlowNode& node, std::string_view attr) {
+  if (MayBe(node, attr, false)) return false;
+  if (MayBe(node, attr, true)) return true;
+  return std::nullopt;
 }
 
 // `rate * MatMul(a, b)`, or the product alone.
@@ -48,6 +56,7 @@ class NetworkFuser {
     for (FlowNode& node : nodes_) {
       if (!MayBe(node, "T", DType::kFloat32) || !MayBe(node, "dtype", DType::kFloat32)) continue;
       const std::string op = node.op;
+      if (op == "Transpose") FuseTranspose(node);
       if (op == "BiasAdd") FuseBias(node);
       if (op == "Relu") FuseRelu(node);
       if (op == "ReluGrad") FuseReluGrad(node);
@@ -84,6 +93,25 @@ class NetworkFuser {
     node.inputs = nodes_[source].inputs;
   }
 
+  // The transpose of a product is the product of the transposes, in the other order. Autograd gives
+  // the gradient of a linear layer's weights that way, and an update fuses only with a bare
+  // product.
+  void FuseTranspose(FlowNode& node) const {
+    const std::optional<int> product = SoleSource(node, 0, "MatMul");
+    const Tensor* const order = nodes_[node.inputs[1].node].constant();
+    if (!product || order == nullptr ||
+        (*order != Tensor::Vector<int32_t>({1, 0}) && *order != Tensor::Vector<int64_t>({1, 0}))) {
+      return;
+    }
+    const std::optional<bool> transpose_a = FlagOf(nodes_[*product], "transpose_a");
+    const std::optional<bool> transpose_b = FlagOf(nodes_[*product], "transpose_b");
+    if (!transpose_a || !transpose_b || !nodes_[node.inputs[1].node].after.empty()) return;
+    TakeOver(node, *product, "MatMul");
+    std::swap(node.inputs[0], node.inputs[1]);
+    node.attrs["transpose_a"] = !*transpose_b;
+    node.attrs["transpose_b"] = !*transpose_a;
+  }
+
   void FuseBias(FlowNode& node) const {
     // TensorFlow's fused ops take floats only, so the dtype must be declared.
     if (!node.attrs.contains("T") || !MayBe<std::string>(node, "data_format", "NHWC")) return;
@@ -116,6 +144,12 @@ class NetworkFuser {
     const std::optional<int> pooling = SoleSource(node, 0, "MaxPoolGrad");
     if (pooling && nodes_[*pooling].inputs[0] == node.inputs[1]) {
       TakeOver(node, *pooling, kMaxPoolReluGradOp);
+      return;
+    }
+    const std::optional<int> torch_pooling = SoleSource(node, 0, kTorchMaxPoolGradOp);
+    if (torch_pooling && nodes_[*torch_pooling].inputs[0] == node.inputs[1]) {
+      TakeOver(node, *torch_pooling, kTorchMaxPoolGradOp);
+      node.attrs[std::string(kThroughReluAttr)] = true;
     }
   }
 

@@ -21,8 +21,8 @@ inline constexpr std::string_view kMatMulAccumulateOp = "_MusterMatMulAccumulate
 
 void AddMatMulUpdateOps(OpTable& ops);
 
-// Folds a bias, an activation or an update into the product before it, and ReluGrad into
-// MaxPoolGrad.
+// Folds a transpose, a bias, an activation or an update into the product before it, and ReluGrad
+// into MaxPoolGrad.
 absl::Status FuseNetworks(FlowGraph& graph);
 
 // Moves each update after the other readers of its base, where the edges allow, so that it finds

@@ -21,6 +21,7 @@ void AddReductionOps(OpTable& ops);
 void AddSparseOps(OpTable& ops);
 void AddStateOps(OpTable& ops);
 void AddTextOps(OpTable& ops);
+void AddTorchOps(OpTable& ops);
 void AddVariantOps(OpTable& ops);
 
 }  // namespace muster::internal

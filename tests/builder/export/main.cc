@@ -74,6 +74,7 @@ void ExportGradients(const std::filesystem::path& out) {
 void ExportOutputNames(const std::filesystem::path& path) {
   std::ofstream file(path);
   for (const std::string& name : StandardOps()->Names()) {
+    if (name.starts_with("Torch")) continue;  // TensorFlow does not have these.
     file << name;
     for (const Op::Argument& output : StandardOps()->Find(name)->outputs)
       file << ' ' << output.name;

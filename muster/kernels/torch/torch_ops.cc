@@ -1,0 +1,17 @@
+#include "muster/kernels/torch/torch_ops.h"
+
+#include "muster/kernels/internal/families.h"
+
+namespace muster::internal {
+
+void AddTorchOps(OpTable& ops) {
+  AddTorchAttentionOps(ops);
+  AddTorchCtcOps(ops);
+  AddTorchNllLossOps(ops);
+  AddTorchNormalizationOps(ops);
+  AddTorchPoolingOps(ops);
+  AddTorchRecurrenceOps(ops);
+  AddTorchResampleOps(ops);
+}
+
+}  // namespace muster::internal
