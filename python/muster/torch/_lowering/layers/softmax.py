@@ -1,0 +1,49 @@
+"""Softmax and its logarithm."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+
+from muster.torch._lowering import ops
+from muster.torch._lowering.array import Array, emit, reshape, where
+from muster.torch._lowering.registry import rule
+from muster.torch._trace import Ref
+
+aten = torch.ops.aten
+
+
+def _along(op: str, x: Array, dim: int) -> Array:
+    rows = ops.move_axis(ops.at_least_1d(x.widened()), dim, -1)
+    return reshape(ops.move_axis(emit(op, [rows], rows.dtype, rows.shape, T=rows.dtype), -1, dim), x.shape)
+
+
+@rule(aten._softmax.default)
+def softmax(out: Ref, x: Array, dim: int, half_to_float: bool) -> Array:
+    return _along("Softmax", x, dim)
+
+
+@rule(aten._log_softmax.default)
+def log_softmax(out: Ref, x: Array, dim: int, half_to_float: bool) -> Array:
+    return _along("LogSoftmax", x, dim)
+
+
+@rule(aten._safe_softmax.default)
+def safe_softmax(out: Ref, x: Array, dim: int) -> Array:
+    """Attention's softmax, in which a row that is wholly masked gives zeros."""
+    x = x.to(out.dtype)
+    return where(ops.reduce("Max", x, [dim], keep=True).eq(-math.inf), 0, _along("Softmax", x, dim))
+
+
+@rule(aten._softmax_backward_data.default)
+def softmax_backward(out: Ref, grad_output: Array, output: Array, dim: int, input_dtype: Any) -> Array:
+    dy, y = grad_output.widened(), output.widened()
+    return y * (dy - ops.reduce("Sum", dy * y, [dim], keep=True))
+
+
+@rule(aten._log_softmax_backward_data.default)
+def log_softmax_backward(out: Ref, grad_output: Array, output: Array, dim: int, input_dtype: Any) -> Array:
+    dy = grad_output.widened()
+    return dy - ops.exp(output.widened()) * ops.reduce("Sum", dy, [dim], keep=True)
