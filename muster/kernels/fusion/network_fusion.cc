@@ -141,16 +141,13 @@ class NetworkFuser {
   }
 
   void FuseReluGrad(FlowNode& node) const {
-    const std::optional<int> pooling = SoleSource(node, 0, "MaxPoolGrad");
-    if (pooling && nodes_[*pooling].inputs[0] == node.inputs[1]) {
-      TakeOver(node, *pooling, kMaxPoolReluGradOp);
-      return;
-    }
-    const std::optional<int> torch_pooling = SoleSource(node, 0, kTorchMaxPoolGradOp);
-    if (torch_pooling && nodes_[*torch_pooling].inputs[0] == node.inputs[1]) {
-      TakeOver(node, *torch_pooling, kTorchMaxPoolGradOp);
-      node.attrs[std::string(kThroughReluAttr)] = true;
-    }
+    // The two kinds of ReluGrad differ for a gradient that is not finite. Each has its own pooling.
+    const bool is_torch = FlagOf(node, kOffIsZeroAttr).value_or(false);
+    const std::optional<int> pooling =
+        SoleSource(node, 0, is_torch ? kTorchMaxPoolGradOp : "MaxPoolGrad");
+    if (!pooling || nodes_[*pooling].inputs[0] != node.inputs[1]) return;
+    TakeOver(node, *pooling, is_torch ? kTorchMaxPoolGradOp : kMaxPoolReluGradOp);
+    if (is_torch) node.attrs[std::string(kThroughReluAttr)] = true;
   }
 
   std::optional<ScaledProduct> FindProduct(const FlowNode& reader, int input) const {

@@ -80,13 +80,18 @@ T Gate(T gradient, bool open) {
   return gradient * Choose(open, T(1), T(0));
 }
 
+Kernel MakeReluGrad(NodeInfo& node) {
+  if (node.Get(kOffIsZeroAttr, false)) {
+    return FloatGradientOp([]<typename T>(T dy, T x) { return Choose(x <= 0, T(0), dy); });
+  }
+  return GradientOp(Arithmetic::kOrdered, kOrderedTypes,
+                    []<typename T>(T dy, T x) { return Gate(dy, x > 0); });
+}
+
 void AddGradientOps(OpTable& ops) {
   constexpr std::string_view kOfInput = "gradients, features -> backprops";
   constexpr std::string_view kOfOutput = "gradients, outputs -> backprops";
-  ops.Add("ReluGrad", kOfInput,
-          GradientOp(Arithmetic::kOrdered, kOrderedTypes,
-                     []<typename T>(T dy, T x) { return Gate(dy, x > 0); }),
-          {.elementwise = true});
+  ops.Add("ReluGrad", kOfInput, MakeReluGrad, {.elementwise = true});
   ops.Add("Relu6Grad", kOfInput,
           GradientOp(Arithmetic::kOrdered, kOrderedTypes,
                      []<typename T>(T dy, T x) { return Gate(Gate(dy, x > 0), x < 6); }),

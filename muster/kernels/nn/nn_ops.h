@@ -10,6 +10,10 @@ namespace muster::internal {
 // ReluGrad(MaxPoolGrad(x, y, dy), x), with the inputs and attributes of the MaxPoolGrad.
 inline constexpr std::string_view kMaxPoolReluGradOp = "_MusterMaxPoolReluGrad";
 
+// With this attribute, ReluGrad gives 0 where the unit is off even if the gradient is not finite,
+// as in PyTorch.
+inline constexpr std::string_view kOffIsZeroAttr = "_off_is_zero";
+
 void AddActivationOps(OpTable& ops);
 void AddBatchNormOps(OpTable& ops);
 void AddBiasOps(OpTable& ops);

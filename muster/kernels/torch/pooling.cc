@@ -146,7 +146,7 @@ void MaxPoolGradImage(const PoolingWindows& windows, const CancelToken& cancel,
       const typename Lanes::Values zero{};
       typename Lanes::Values gradient;
       std::memcpy(&gradient, dy + output * channels + c, sizeof(gradient));
-      if (mode.through_relu) gradient *= zero < greatest.value ? zero + 1 : zero;
+      if (mode.through_relu) gradient = greatest.value <= zero ? zero : gradient;
       window.ForEach([&](int64_t input) {
         typename Lanes::Values sum = zero;
         if (!mode.overwrite) std::memcpy(&sum, dx + input * channels + c, sizeof(sum));

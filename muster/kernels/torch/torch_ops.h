@@ -11,7 +11,8 @@
 namespace muster::internal {
 
 inline constexpr std::string_view kTorchMaxPoolGradOp = "TorchMaxPoolGrad";
-// With this attribute, that op also applies ReluGrad of its images to its result.
+// With this attribute, that op also applies the gradient of PyTorch's ReLU, at its images, to its
+// result.
 inline constexpr std::string_view kThroughReluAttr = "through_relu";
 
 void AddTorchAttentionOps(OpTable& ops);

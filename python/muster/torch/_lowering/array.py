@@ -224,10 +224,44 @@ def reshape(x: Array, shape: Sequence[Size]) -> Array:
     shape = tuple(map(_plain, shape))
     if shape == x.shape:
         return x
+    if x.permuted_from is not None and (order := _order_after_reshape(x, shape)) is not None:
+        return permute(reshape(x.permuted_from[0], [shape[axis] for axis in inverse(order)]), order)
     # A constant is cheaper than arithmetic on sizes. The kernel cannot infer a size beside a 0, nor two sizes.
     inferred = [size if isinstance(size, int) else -1 for size in shape]
     can_infer = inferred.count(-1) == 1 and 0 not in inferred
     return emit("Reshape", [x, inferred if can_infer else shape], x.dtype, shape)
+
+
+def _stored_axes(x: Array) -> list[int]:
+    """The axes that are longer than 1, in the order that they have in the source of `x`."""
+    axes = inverse(x.permuted_from[1]) if x.permuted_from else range(x.rank)
+    return [axis for axis in axes if x.shape[axis] != 1]
+
+
+def _order_after_reshape(x: Array, shape: Shape) -> list[int] | None:
+    """The order in which a reshape of the source of `x` gives this reshape of `x`.
+
+    There is none if axes are merged that are not neighbours in the source.
+    """
+    stored = _stored_axes(x)
+    if not stored or 0 in shape:
+        return None
+    places: list[int] = []  # For each new axis, where its elements lie among the stored axes.
+    merged: list[int] = []
+    for axis in sorted(stored):
+        merged.append(stored.index(axis))
+        size = math.prod(x.shape[: axis + 1])
+        end = next((n for n in range(len(places) + 1, len(shape) + 1) if math.prod(shape[:n]) == size), None)
+        if end is None:
+            continue
+        if merged != list(range(merged[0], merged[0] + len(merged))):
+            return None
+        places += [merged[0]] * (end - len(places))
+        merged = []
+    if merged:
+        return None
+    places += [places[-1]] * (len(shape) - len(places))  # Axes of size 1 at the end.
+    return inverse(sorted(range(len(shape)), key=places.__getitem__))
 
 
 def permute(x: Array, order: Sequence[int]) -> Array:
@@ -260,28 +294,30 @@ def broadcast_shapes(*shapes: Sequence[Size]) -> Shape:
 
 
 def untransposed(arrays: Sequence[Array]) -> tuple[list[Array], tuple[int, ...]] | None:
-    """Arrays and an order that `permute` would turn into these, if none of them needs a transpose of its own.
+    """Arrays and an order that `permute` would turn into these, if that is likely to save a transpose.
 
     An op on them, followed by that one transpose, keeps images channels-last from one convolution to the next.
     """
     rank = max(x.rank for x in arrays)
-    orders = {x.permuted_from[1] for x in arrays if x.permuted_from and x.rank == rank and not _is_line(x)}
-    if len(orders) != 1:
+    transposes = [x for x in arrays if x.permuted_from and x.rank == rank and len(_stored_axes(x)) > 1]
+    if not transposes:
         return None
-    (order,) = orders
-    if not all(_is_line(x) or (x.permuted_from and x.rank == rank) for x in arrays):
+    leader = max(transposes, key=lambda x: len(_stored_axes(x)))
+    _, order = leader.permuted_from or (leader, ())
+
+    def is_in_order(x: Array) -> bool:
+        places = [order[axis + rank - x.rank] for axis in _stored_axes(x)]
+        return places == sorted(places)
+
+    # Where the operands disagree, as images and a mask of dropout do, the next layer will want the channels last.
+    if not all(map(is_in_order, arrays)) and not (rank > 2 and _stored_axes(leader)[-1] == 1):
         return None
 
     def source(x: Array) -> Array:
         return permute(reshape(x, (1,) * (rank - x.rank) + x.shape), inverse(order)) if x.shape else x
 
-    # A line is plain afterwards, or the caller would move the same transpose again.
+    # Each is plain afterwards, or the caller would move the same transpose again.
     return [dataclasses.replace(source(x), permuted_from=None) for x in arrays], order
-
-
-def _is_line(x: Array) -> bool:
-    """Whether at most one axis is longer than 1, so that no transpose moves an element."""
-    return sum(size != 1 for size in x.shape) <= 1
 
 
 def _broadcasting(op: str, arrays: Sequence[Array], dtype: torch.dtype, attrs: dict[str, Any]) -> Array:

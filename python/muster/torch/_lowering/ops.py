@@ -139,6 +139,9 @@ def bitcast(x: Array, dtype: torch.dtype) -> Array:
 def broadcast_to(x: Array, shape: Sequence[Size]) -> Array:
     if (1,) * (len(shape) - x.rank) + x.shape == tuple(shape):
         return reshape(x, shape)
+    if x.permuted_from is not None and x.rank == len(shape):
+        source, order = x.permuted_from
+        return permute(broadcast_to(source, [shape[axis] for axis in inverse(order)]), order)
     return emit("BroadcastTo", [x, list(shape)], x.dtype, shape)
 
 
