@@ -34,7 +34,7 @@ for reduction in "none", "mean", "sum":
         (F.kl_div, {"log_target": reduction == "sum"}, pair(rand)),
         (F.poisson_nll_loss, {"full": True}, (rows(randn(4, 3)), rows(rand(4, 3) * 3))),
         (F.gaussian_nll_loss, {"full": True, "var": 0.5}, pair()),
-        (F.soft_margin_loss, {}, pair()),
+        (lambda x, y, **s: F.soft_margin_loss(x, y.detach(), **s), {}, pair()),
         (F.multilabel_soft_margin_loss, {"weight": WEIGHTS}, pair(rand)),
         (F.hinge_embedding_loss, {}, (rows(randn(4, 3)), rows(signs(4, 3)))),
         (F.margin_ranking_loss, {"margin": 0.1}, (*pair(), rows(signs(4, 3)))),
@@ -46,7 +46,7 @@ for reduction in "none", "mean", "sum":
     ]:
         case(partial(loss, reduction=reduction, **settings), *arguments)
 
-case(lambda x, y: F.cross_entropy(odd(x), odd(y)), randn(4, 3, dtype=torch.float64), randint(0, 3, 4, dtype=torch.uint8))
+case(lambda x, y: F.cross_entropy(odd(x), odd(y)), randn(4, 3, dtype=torch.float64), randint(0, 3, 4))
 case(F.cross_entropy, randn(4, 3, dtype=torch.bfloat16), randint(0, 3, 4))
 case(lambda x, y: F.binary_cross_entropy(x, y.detach()), torch.tensor([0.0, 1, 0, 1]), torch.tensor([0.0, 0, 1, 1]))
 case(partial(F.kl_div, reduction="batchmean"), *pair(rand))

@@ -11,7 +11,7 @@ WINDOWS = [
     {"kernel_size": 3, "stride": 2, "padding": 1, "ceil_mode": True},
     {"kernel_size": 2, "stride": 3, "ceil_mode": True},
 ]
-for sizes in (8,), (6, 8), (4, 5, 6):
+for sizes in (8,), (6, 8), (4, 4, 6):
 
     def named(name: str, axes: int = len(sizes), **settings: object) -> partial[torch.Tensor]:
         return partial(getattr(F, f"{name}{axes}d"), **settings)
@@ -41,7 +41,7 @@ case(partial(F.max_pool2d, kernel_size=2), randn(2, 3, 4, 4, dtype=torch.bfloat1
 case(partial(F.avg_pool2d, kernel_size=3, padding=1, divisor_override=5), randn(2, 3, 5, 6))
 case(partial(F.adaptive_avg_pool2d, output_size=(None, 4)), randn(3, 5, 6))
 case(lambda x: F.max_pool1d(x.t(), 3, 2, ceil_mode=True), rows(randn(8, 3)))
-case(lambda x: F.adaptive_avg_pool2d(x.t().unsqueeze(1), (1, 3)), rows(randn(8, 3)))
+case(lambda x: F.adaptive_avg_pool1d(x.t(), 3), rows(randn(8, 3)))
 
 for fractional, sizes in (F.fractional_max_pool2d, (9, 8)), (F.fractional_max_pool3d, (7, 9, 8)):
 

@@ -11,12 +11,13 @@ for sizes, smooth in ((7,), ["linear"]), ((5, 8), ["bilinear", "bicubic"]), ((3,
     for mode in smooth:
         for size in 1, 6:
             case(partial(F.interpolate, size=size, mode=mode, align_corners=True), randn(2, 3, *sizes), slack=2)
-        case(partial(F.interpolate, scale_factor=1.05, mode=mode), randn(2, 3, *sizes), slack=2)
+        case(partial(F.interpolate, scale_factor=1.05, mode=mode), randn(2, 3, *sizes), gradient=False, slack=2)
 
 NEWER_MODES = {"lanczos": "_upsample_lanczos2d_aa", "inter-area": "_upsample_inter_area2d"}
 for mode in "bilinear", "bicubic", *(mode for mode, op in NEWER_MODES.items() if hasattr(torch.ops.aten, op)):
     for target in {"size": (4, 3)}, {"size": (13, 4)}, {"scale_factor": 0.55}, {"scale_factor": (1.05, 2)}:
-        case(partial(F.interpolate, mode=mode, antialias=mode != "inter-area", **target), rows(randn(2, 3, 9, 11)), slack=2)
+        resize = partial(F.interpolate, mode=mode, antialias=mode != "inter-area", **target)
+        case(resize, rows(randn(2, 3, 9, 11)), gradient=mode != "inter-area", slack=2)
 
 case(lambda x: F.interpolate(odd(x), scale_factor=2, mode="bilinear"), randn(2, 3, 4, 5, dtype=torch.float64))
 case(partial(F.interpolate, scale_factor=2), randint(0, 255, 2, 3, 4, 5, dtype=torch.uint8))

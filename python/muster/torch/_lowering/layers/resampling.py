@@ -191,7 +191,9 @@ def interpolate(
         return NotImplemented
     y = input.to(wide(input.dtype))
     for number, axis in enumerate(axes, 2):
-        y = _RESAMPLE(y, *taps(axis), axis.outputs, number, False)
+        # PyTorch's kernels, but for the plain bicubic one, copy an axis that keeps its size, whatever the scale.
+        if axis.outputs != axis.inputs or taps is _cubic_taps:
+            y = _RESAMPLE(y, *taps(axis), axis.outputs, number, False)
     return y.to(input.dtype)
 
 
