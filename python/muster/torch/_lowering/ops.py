@@ -276,7 +276,8 @@ def position_of_extreme(op: str, x: Array, axis: int) -> Array:
 
 def nonzero(x: Array) -> Array:
     """A row of coordinates for each element that is not 0."""
-    return emit("Where", [x.to(torch.bool)], torch.int64, [None, x.rank])
+    found = emit("Where", [at_least_1d(x.to(torch.bool))], torch.int64, [None, max(x.rank, 1)])
+    return narrow(found, 1, 0, x.rank)
 
 
 def wrapped(indices: Array, size: Size) -> Array:

@@ -19,10 +19,10 @@ case(lambda x, i: x[torch.arange(x.shape[0]), i], rows(X), rows(randint(0, 4, 3)
 case(lambda x, m: (x[m], x[m[:, 0]], x[m, 2], x[:, m[0]], x[m & ~m], x[m[:, 0], :, J[:1]]), rows(X), rows(mask(3, 4)))
 case(lambda x, i: (aten._unsafe_index(x, [i]), aten._unsafe_index_put(x, [i], x[:2] * 2)), X, DISTINCT)
 for outside in 3, -4:
-    fails("index", lambda x, i: x[i], X, torch.tensor([outside]))
-    fails("index", lambda x, i: x[i, i * 0], X, torch.tensor([outside]))
-    fails("index", lambda x, i: x.index_put((i,), x[0]), X, torch.tensor([outside]))
-    fails("index", lambda x, i: x.take(i), X[:, 0, 0], torch.tensor([outside]))
+    fails("ind(ex|ices)", lambda x, i: x[i], X, torch.tensor([outside]))
+    fails("ind(ex|ices)", lambda x, i: x[i, i * 0], X, torch.tensor([outside]))
+    fails("ind(ex|ices)", lambda x, i: x.index_put((i,), x[0]), X, torch.tensor([outside]))
+    fails("ind(ex|ices)", lambda x, i: x.take(i), X[:, 0, 0], torch.tensor([outside]))
 
 
 def assigned(x, index, value):
@@ -65,17 +65,17 @@ for reduce in "sum", "prod", "mean", "amax", "amin":
     case(reduced, torch.tensor([math.nan, 1, 2, math.inf]), K, torch.tensor([math.nan, 5, 1, -math.inf]), gradient=False)
 case(lambda x, k, y: (x.index_reduce(1, k, y, "mean", include_self=False), x.index_reduce(1, k, y, "amax")), X, K, X + 1)
 for outside in 4, -1:
-    fails("index|indices", lambda x, k: x.gather(1, k), X, torch.full([3, 1, 5], outside))
-    fails("index|indices", lambda x, k: x.scatter(1, k, 1), X, torch.full([1, 1, 1], outside))
-    fails("index|indices", lambda x, k: x.scatter_reduce(0, k, x, "prod"), randn(4), torch.tensor([outside]))
-    fails("index|indices", lambda x, k: x.index_select(1, k), X, torch.tensor([outside]))
-    fails("index|indices", lambda x, k: x.index_add(0, k, x[:1]), randn(4), torch.tensor([outside]))
+    fails("ind(ex|ices)", lambda x, k: x.gather(1, k), X, torch.full([3, 1, 5], outside))
+    fails("ind(ex|ices)", lambda x, k: x.scatter(1, k, 1), X, torch.full([1, 1, 1], outside))
+    fails("ind(ex|ices)", lambda x, k: x.scatter_reduce(0, k, x, "prod"), randn(4), torch.tensor([outside]))
+    fails("ind(ex|ices)", lambda x, k: x.index_select(1, k), X, torch.tensor([outside]))
+    fails("ind(ex|ices)", lambda x, k: x.index_add(0, k, x[:1]), randn(4), torch.tensor([outside]))
     fails("one_hot", lambda k: F.one_hot(k, 4), torch.tensor([outside]))
 
 case(lambda x: (x.nonzero(), torch.where(x > 0), x[:0].nonzero(), x.flatten()[0].nonzero()), rows(randint(0, 2, 3, 4)))
 case(lambda x: (x.nonzero_static(size=2), x.nonzero_static(size=15, fill_value=-2)), mask(3, 4))
 case(lambda x, m, y: (x.masked_select(m), x.masked_scatter(m, y), x[0, 0].masked_select(m)), rows(X), mask(4, 5), rows(X * 2))
-fails("index|indices", lambda x, y: x.masked_scatter(x == x, y), X, randn(3))
+fails("ind(ex|ices)", lambda x, y: x.masked_scatter(x == x, y), X, randn(3))
 case(lambda x, n: (x.repeat_interleave(n, 1), x.repeat_interleave(n, 1, output_size=5), n.repeat_interleave(n * 0)), rows(X), K)
 fails("must not be negative", torch.repeat_interleave, J)
 fails("output_size", lambda n: torch.repeat_interleave(n, output_size=4), K)

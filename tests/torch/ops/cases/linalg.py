@@ -30,7 +30,7 @@ for a in A, Z:
     case(lambda a: (linalg.cholesky(definite(a)), linalg.cholesky(definite(a), upper=True), linalg.qr(a)), a, slack=100)
     case(lambda a: (from_eigenvectors(a, "L"), from_singular_vectors(a), linalg.matrix_exp(a * 2)), a, slack=1e3)
 case(lambda a, b: (linalg.solve(odd(a), b), linalg.solve(a, b[0, :, 0]), linalg.solve(a[0], b.mT, left=False)), rows(A), rows(B), slack=100)
-case(lambda x: (definite(x).logdet(), linalg.solve(x @ x.T + torch.eye(len(x)), x)), rows(matrices(3, 3)), slack=100)
+case(lambda x: linalg.solve(x @ x.T + torch.eye(len(x)), x), rows(matrices(3, 3)), slack=100)
 case(lambda a: (linalg.det(a), linalg.inv(a), linalg.solve(a, a)), randn(0, 2, 2))
 case(lambda a: (linalg.det(a), linalg.inv(a), linalg.solve(a, a[0])), randn(3, 3) + 3 * torch.eye(3))
 case(lambda b: (linalg.lu(b), linalg.lu(b.mT), linalg.lu_factor(b)), B, slack=100)

@@ -81,7 +81,7 @@ def kth_value(out: Sequence[Ref], x: Array, k: Size, dim: int, keepdim: bool) ->
 
 def _median(rows: Array, skips_nan: bool) -> Ranked:
     numbers = ops.reduce("Sum", (~ops.is_nan(rows)).to(torch.int64), [-1], keep=True)
-    middle = ops.maximum(numbers - 1, 0) // 2
+    middle = where(numbers > 0, numbers - 1, rows.shape[-1]) // 2
     return _at(_ascending(rows), middle if skips_nan else where(numbers < rows.shape[-1], numbers, middle))
 
 
@@ -184,9 +184,9 @@ def _distinct(x: Array, dim: int | None, consecutive: bool) -> list[Array]:
     return [values, reshape(inverse, x.shape), counts] if dim is None else [ops.move_axis(values, 0, dim), inverse, counts]
 
 
-@rule(aten._unique2, aten.unique_dim)
+@rule(aten._unique, aten._unique2, aten.unique_dim)
 def unique(
-    out: Sequence[Ref], x: Array, sorted: bool, return_inverse: bool, return_counts: bool, dim: int | None = None
+    out: Sequence[Ref], x: Array, sorted: bool, return_inverse: bool, return_counts: bool = False, dim: Any = None
 ) -> list[Array]:
     return _distinct(x, dim, consecutive=False)  # PyTorch's CPU kernel always sorts, too.
 

@@ -210,6 +210,7 @@ def unfold_backward(out: Ref, grad_in: Array, input_sizes: Any, dim: int, size: 
     axis = dim % len(out.shape)
     windows = ops.flatten(ops.move_axis(grad_in.widened(), -1, axis + 1), axis, axis + 1)
     addresses = ops.flatten(_addresses([grad_in.shape[axis], size], [step, 1], 0))
+    windows = ops.broadcast_to(windows, ops.replaced(out.shape, axis, addresses.size))  # istft counts on this.
     return ops.scatter("Add", ops.zeros(out.shape, windows.dtype), addresses, windows, axis)
 
 
