@@ -25,7 +25,7 @@ from muster.torch._lowering.array import (
     where,
 )
 from muster.torch._lowering.dtypes import is_exact
-from muster.torch._trace import Size
+from muster.torch._trace import Ref, Size
 
 # As the end of a slice, this is past the end of any axis.
 END = 2**63 - 1
@@ -100,6 +100,11 @@ def replaced(sizes: Sequence[Any], axis: int, *new: Any) -> list[Any]:
     """The list with any number of entries in place of one."""
     axis %= len(sizes)
     return [*sizes[:axis], *new, *sizes[axis + 1 :]]
+
+
+def is_contiguous(ref: Ref) -> bool:
+    shape = ref.shape
+    return all(size == 1 or ref.strides[axis] == math.prod(shape[axis + 1 :]) for axis, size in enumerate(shape))
 
 
 def full(shape: Sequence[Size], value: Operand, dtype: torch.dtype) -> Array:

@@ -52,7 +52,7 @@ for kind in "j0", "j1", "y0", "y1":
     case(getattr(special, f"bessel_{kind}"), rand(4) * 4 + 0.5, gradient=False)
 for name in "i0", "i1", "k0", "k1":
     case(getattr(special, f"modified_bessel_{name}"), rand(4) + 0.5, gradient=False)
-case(each(special.scaled_modified_bessel_k0, special.scaled_modified_bessel_k1), rand(4) + 0.5, gradient=False)
+case(each(special.scaled_modified_bessel_k0, special.scaled_modified_bessel_k1), randn(6), gradient=False)
 case(lambda a, x: each(torch.igamma, torch.igammac, special.zeta)(a.detach(), x), rand(2, 1) + 2, rand(3) + 1)
 
 ARITHMETIC = each(torch.add, torch.sub, torch.mul, torch.div, partial(torch.add, alpha=3), partial(torch.rsub, alpha=2))

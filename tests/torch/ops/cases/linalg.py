@@ -39,6 +39,8 @@ case(lambda b: (linalg.qr(b, "complete"), linalg.qr(b.mT, "r").R, linalg.svd(b).
 case(lambda a: (linalg.eigvalsh(a, "U"), linalg.svdvals(a), linalg.matrix_rank(a)), A, gradient=False)
 case(lambda b: (linalg.pinv(b), linalg.matrix_norm(b, "nuc"), linalg.matrix_norm(b, 2), linalg.cross(b, b.flip(1))), B, slack=100)
 case(lambda b: linalg.pinv(b @ b.mT, hermitian=True, rtol=1e-9), B, gradient=False, slack=100)
+case(linalg.householder_product, B, matrices(2, 2), slack=100)
+case(lambda a: (linalg.det(a.mT), odd(a).logdet()), rows(definite(A) + B[..., :1]), slack=100)
 for upper in False, True:
     case(lambda a, b, u=upper: linalg.solve_triangular(a, b, upper=u, unitriangular=u), A[0], rows(B), slack=100)
     case(lambda a, b, u=upper: linalg.solve_triangular(a, b.mT, upper=u, left=False), A, B, slack=100)

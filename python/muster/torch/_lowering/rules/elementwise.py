@@ -54,10 +54,6 @@ _KERNELS = {
     aten.special_bessel_y1: "BesselY1",
     aten.special_modified_bessel_i0: "BesselI0",
     aten.special_modified_bessel_i1: "BesselI1",
-    aten.special_modified_bessel_k0: "BesselK0",
-    aten.special_modified_bessel_k1: "BesselK1",
-    aten.special_scaled_modified_bessel_k0: "BesselK0e",
-    aten.special_scaled_modified_bessel_k1: "BesselK1e",
     aten.special_ndtri: "Ndtri",
     aten.special_zeta: "Zeta",
     aten.maximum: "Maximum",
@@ -250,6 +246,16 @@ def hypotenuse(x: Array, other: Array) -> Array:
 @pointwise(aten.erfinv)
 def inverse_erf(x: Array) -> Array:
     return where(ops.absolute(x) > 1, math.nan, elementwise("Erfinv", x))
+
+
+def _nan_below_zero(op: str) -> Callable[[Array], Array]:
+    return lambda x: where(x < 0, math.nan, elementwise(op, x))
+
+
+pointwise(aten.special_modified_bessel_k0)(_nan_below_zero("BesselK0"))
+pointwise(aten.special_modified_bessel_k1)(_nan_below_zero("BesselK1"))
+pointwise(aten.special_scaled_modified_bessel_k0)(_nan_below_zero("BesselK0e"))
+pointwise(aten.special_scaled_modified_bessel_k1)(_nan_below_zero("BesselK1e"))
 
 
 @pointwise(aten.digamma)

@@ -174,14 +174,20 @@ def solve(out: Sequence[Ref], A: Array, B: Array, left: bool, check_errors: bool
     return [reshape(solution, out[0].shape), factors, pivots, info]
 
 
+def _factors_for_determinant(x: Array) -> Sequence[Array]:
+    """PyTorch saves a copy by factoring the transpose of a contiguous real matrix, and its gradient counts on that."""
+    assert x.ref is not None
+    return _factor_lu(_adjoint(x) if ops.is_contiguous(x.ref) and not x.dtype.is_complex else x)[:2]
+
+
 @rule(aten._linalg_det)
 def determinant(out: Sequence[Ref], A: Array) -> list[Array]:
-    return [emit("MatrixDeterminant", [A], A.dtype, out[0].shape), *_factor_lu(A)[:2]]
+    return [emit("MatrixDeterminant", [A], A.dtype, out[0].shape), *_factors_for_determinant(A)]
 
 
 @rule(aten._linalg_slogdet)
 def log_determinant(out: Sequence[Ref], A: Array) -> list[Array]:
-    return [*emit_several("LogMatrixDeterminant", [A], [(A.dtype, out[0].shape)] * 2), *_factor_lu(A)[:2]]
+    return [*emit_several("LogMatrixDeterminant", [A], [(A.dtype, out[0].shape)] * 2), *_factors_for_determinant(A)]
 
 
 @rule(aten.linalg_inv_ex)
@@ -194,6 +200,18 @@ def inverse(out: Sequence[Ref], A: Array, check_errors: bool) -> tuple[Array, Ar
 def qr(out: Sequence[Ref], A: Array, mode: str) -> list[Array]:
     q_shape = [*A.shape[:-1], out[1].shape[-2]]
     return emit_several("Qr", [A], [(A.dtype, q_shape), (A.dtype, out[1].shape)], full_matrices=mode == "complete")
+
+
+@rule(aten.linalg_householder_product)
+def householder_product(out: Ref, input: Array, tau: Array) -> Array:
+    vectors = _with_unit_diagonal(where(ops.diagonal_numbers(input.shape) < 0, input, 0))
+
+    def reflect(step: Array, product: Array) -> list[Array]:
+        last = ops.unsqueeze(tau.shape[-1] - 1 - step, 0)
+        vector, scale = ops.take(vectors, last, -1), ops.unsqueeze(ops.take(tau, last, -1), -1)
+        return [product - scale * vector * _product(_adjoint(vector), product)]
+
+    return ops.loop(tau.shape[-1], reflect, [_identity(input.shape, input.dtype)])[0]
 
 
 @rule(aten._linalg_eigh)

@@ -219,7 +219,7 @@ def _storage(x: Array) -> Array:
     base = x.base if x.base is not None and x.base.dtype == x.dtype else x
     assert base.ref is not None
     shape, strides, offset = base.shape, base.ref.strides, base.ref.offset
-    if offset == 0 and all(shape[i] == 1 or strides[i] == math.prod(shape[i + 1 :]) for i in range(base.rank)):
+    if offset == 0 and ops.is_contiguous(base.ref):
         return ops.flatten(base)
     extent = offset + 1 + sum((size - 1) * stride for size, stride in zip(shape, strides))
     return _stored(ops.zeros([extent], base.dtype), _addresses(shape, strides, offset), base)
