@@ -37,3 +37,20 @@ def test_each_rule_has_a_case(reached: set[object]) -> None:
     for table in registry.RULES, registry.DECOMPOSITIONS:
         missing |= set(table) - {registry.key_of(op, table) for op in ops}
     assert sorted(map(str, missing)) == []
+
+
+def is_core(op: torch._ops.OpOverload) -> bool:
+    return torch.Tag.core in op.tags
+
+
+def test_each_core_op_has_a_case(reached: set[object]) -> None:
+    names = (name.removeprefix("aten::").partition(".") for name in torch._C._dispatch_get_all_op_names() if "aten::" in name)
+    ops = {getattr(getattr(torch.ops.aten, packet), overload or "default") for packet, _, overload in names}
+    # PyTorch itself answers questions about sizes, rewrites what is composite, and turns a write into an op with a result.
+    recorded = {
+        op
+        for op in ops
+        if is_core(op) and not (op._schema.is_mutable or op._can_decompose() or op.__name__.startswith("sym_"))
+    }
+    assert len(recorded) > 150
+    assert sorted(map(str, recorded - reached)) == []

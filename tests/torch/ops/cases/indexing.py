@@ -74,7 +74,8 @@ for outside in 4, -1:
 
 case(lambda x: (x.nonzero(), torch.where(x > 0), x[:0].nonzero(), x.flatten()[0].nonzero()), rows(randint(0, 2, 3, 4)))
 case(lambda x: (x.nonzero_static(size=2), x.nonzero_static(size=15, fill_value=-2)), mask(3, 4))
-case(lambda x, m, y: (x.masked_select(m), x.masked_scatter(m, y), x[0, 0].masked_select(m)), rows(X), mask(4, 5), rows(X * 2))
+case(lambda x, m, y: x.masked_scatter(m, y), rows(X), mask(4, 5), rows(X * 2))
+case(lambda x, m: (aten.masked_select(x, m), aten.masked_select(x[0, 0], m)), X, mask(4, 5))
 fails("ind(ex|ices)", lambda x, y: x.masked_scatter(x == x, y), X, randn(3))
 case(lambda x, n: (x.repeat_interleave(n, 1), x.repeat_interleave(n, 1, output_size=5), n.repeat_interleave(n * 0)), rows(X), K)
 fails("must not be negative", torch.repeat_interleave, J)

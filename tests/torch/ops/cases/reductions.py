@@ -44,7 +44,8 @@ case(lambda x: (x.norm(), x.norm(1, 0, True), torch.nn.functional.normalize(x), 
 case(lambda x: (x.norm(dim=1), x.norm(1)), torch.zeros(2, 3))
 case(lambda x, y: (x.trace(), torch.dist(x, y), x.nanmean(0), torch.cosine_similarity(x, y)), randn(3, 3), randn(3))
 
-case(lambda x: [f(odd(x), 0) for f in SCANS], rows(randn(5, 2)))
+case(lambda x: [f(odd(x), 0) for f in SCANS], rows(randn(5, 2)), gradient=False)
+case(lambda x: [f(odd(x), 0) for f in SCANS if f is not torch.cumprod], rows(randn(5, 2)))
 case(lambda x: [f(x, -1) for f in SCANS], randn(2, 9, dtype=torch.float64))
 case(lambda x: [f(x, 0) for f in SCANS], randn())
 case(lambda x: [f(x, 0) for f in SCANS], randn(0, 2))

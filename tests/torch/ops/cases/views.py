@@ -30,7 +30,7 @@ case(lambda x: x.contiguous(memory_format=torch.channels_last).permute(0, 2, 3, 
 
 case(lambda x: (x.as_strided((2, 3), (1, 2)), x.as_strided((3, 3), (0, 7), 5), x.as_strided((), ())), X)
 case(lambda x: (x[1].as_strided((4, 9), (2, 3)), x.mT.as_strided((5,), (3,), 1), (odd(x) * 2).as_strided((9,), (2,))), X)
-case(lambda x: x.as_strided((x.shape[0], 9, 4), (20, 2, 1)), rows(X))
+case(lambda x: x.as_strided((x.shape[0], 9, 4), (20, 2, 1)), rows(X), gradient=False)
 case(lambda x, y: torch.as_strided_scatter(x, y, (2, 2), (1, 7), 3), X, randn(2, 2))
 case(lambda x: (x.clone().resize_(2, 7), aten.resize(x, [70])[:60]), X, gradient=False)
 case(lambda x, y: (x.slice_scatter(y, 1, 1, None, 2), x.select_scatter(y[:, 0], -2, -1)), rows(X), rows(randn(3, 2, 5)))

@@ -9,5 +9,6 @@ from muster.torch._lowering.rules import (  # noqa: F401
     linalg,
     reductions,
     sorting,
+    varying_sizes,
     views,
 )
