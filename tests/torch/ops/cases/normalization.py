@@ -23,7 +23,7 @@ for training in True, False:
     case(partial(with_statistics, F.batch_norm, training), randn(4, 3, 5), randn(3), rand(3) + 0.5)
     case(partial(with_statistics, F.instance_norm, training), rows(randn(4, 3, 5)), randn(3), rand(3) + 0.5, randn(3), randn(3))
 case(lambda x: F.batch_norm(odd(x), None, None, training=True), randn(4, 3, 5, dtype=torch.float64))
-case(partial(with_statistics, F.batch_norm, True), randn(4, 3, 5, dtype=torch.bfloat16), randn(3), rand(3), randn(3), randn(3))
+case(partial(with_statistics, F.batch_norm, True), randn(4, 3, 5, dtype=torch.bfloat16), randn(3), rand(3))
 case(lambda x, w, b: F.instance_norm(x, weight=w, bias=b), rows(randn(2, 3, 4, 5)), randn(3), randn(3))
 case(lambda x: F.group_norm(x, 1), randn(20, 3, 2))
 

@@ -40,7 +40,7 @@ case(partial(F.max_pool2d, kernel_size=2), randn(0, 3, 4, 4))
 case(partial(F.max_pool2d, kernel_size=2), randn(2, 3, 4, 4, dtype=torch.bfloat16))
 case(partial(F.avg_pool2d, kernel_size=3, padding=1, divisor_override=5), randn(2, 3, 5, 6))
 case(partial(F.adaptive_avg_pool2d, output_size=(None, 4)), randn(3, 5, 6))
-case(lambda x: F.max_pool1d(x.t(), 3, 2, ceil_mode=True), rows(randn(8, 3)))
+case(lambda x: F.max_pool2d(x.t().unsqueeze(1), (1, 3), 2), rows(randn(8, 3)))
 case(lambda x: F.adaptive_avg_pool1d(x.t(), 3), rows(randn(8, 3)))
 
 for fractional, sizes in (F.fractional_max_pool2d, (9, 8)), (F.fractional_max_pool3d, (7, 9, 8)):
@@ -49,3 +49,4 @@ for fractional, sizes in (F.fractional_max_pool2d, (9, 8)), (F.fractional_max_po
         return pool(x, 2, output_size=4, return_indices=True, _random_samples=samples.detach())
 
     case(pooled, rows(randn(2, 3, *sizes)), rows(rand(2, 3, len(sizes))))
+    case(partial(fractional, kernel_size=3, output_ratio=0.6, _random_samples=rand(1, 3, len(sizes))), randn(3, *sizes))

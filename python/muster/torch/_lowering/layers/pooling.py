@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import math
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.nn import functional as F
 
 from muster.torch._lowering import ops
 from muster.torch._lowering.array import Array, Shape, emit, emit_several
 from muster.torch._lowering.dtypes import is_exact
 from muster.torch._lowering.layers.channels import channels_first, channels_last
-from muster.torch._lowering.registry import decomposition, rule
+from muster.torch._lowering.registry import replacement, rule
 from muster.torch._trace import Ref, Size
 
 aten = torch.ops.aten
@@ -129,26 +130,37 @@ def _fractional_windows(samples: torch.Tensor, size: int, taps: int, outputs: in
     return torch.where(numbers == outputs - 1, size - taps, starts).unsqueeze(-1) + torch.arange(taps)
 
 
-@decomposition(aten.fractional_max_pool2d.default, aten.fractional_max_pool3d.default)
-def fractional_max_pool(
-    x: torch.Tensor, kernel_size: list[int], output_size: list[int], random_samples: torch.Tensor
-) -> tuple[torch.Tensor, torch.Tensor]:
-    axes = len(kernel_size)
-    planes = x.reshape(-1, x.shape[-axes - 1], math.prod(x.shape[-axes:]))
+def _fractional_max_pool(
+    axes: int,
+    input: torch.Tensor,
+    kernel_size: Any,
+    output_size: Any = None,
+    output_ratio: Any = None,
+    return_indices: bool = False,
+    _random_samples: torch.Tensor | None = None,
+) -> Any:
+    """PyTorch's own op would tie a trace to one batch size."""
+
+    def each(given: Any) -> list[Any]:
+        return list(given) if isinstance(given, (list, tuple)) else [given] * axes
+
+    if output_size is None and output_ratio is None:
+        return NotImplemented  # PyTorch raises its own error.
+    sizes = input.shape[-axes:]
+    outputs = each(output_size or [int(size * ratio) for size, ratio in zip(sizes, each(output_ratio))])
+    planes = (input if input.dim() == axes + 2 else input.unsqueeze(0)).flatten(2)
+    drawn = torch.rand(*planes.shape[:2], axes, dtype=input.dtype) if _random_samples is None else _random_samples
     # The 2-D op has the width's sample first, and the 3-D op has it last.
-    samples = random_samples[: planes.shape[0]].unbind(-1)[:: -1 if axes == 2 else 1]
+    samples = drawn[: planes.shape[0]].unbind(-1)[:: -1 if axes == 2 else 1]
+
     pixels = torch.zeros(1, 1, 1, 1, dtype=torch.int64)  # [batch, channels, windows, taps], over the axes so far.
-    for sample, size, taps, outputs in zip(samples, x.shape[-axes:], kernel_size, output_size):
-        along = _fractional_windows(sample, size, taps, outputs)
+    for sample, size, taps, count in zip(samples, sizes, each(kernel_size), outputs):
+        along = _fractional_windows(sample, size, taps, count)
         pixels = (pixels[:, :, :, None, :, None] * size + along[:, :, None, :, None, :]).flatten(4, 5).flatten(2, 3)
     values, winners = planes.gather(2, pixels.flatten(2)).view(pixels.shape).max(-1, keepdim=True)
-    shape = (*x.shape[:-axes], *output_size)
-    return values.reshape(shape), pixels.gather(-1, winners).reshape(shape)
+    shape = (*input.shape[:-axes], *outputs)
+    return (values.reshape(shape), pixels.gather(-1, winners).reshape(shape)) if return_indices else values.reshape(shape)
 
 
-@decomposition(aten.fractional_max_pool2d_backward.default, aten.fractional_max_pool3d_backward.default)
-def fractional_max_pool_backward(
-    dy: torch.Tensor, x: torch.Tensor, kernel_size: list[int], output_size: list[int], indices: torch.Tensor
-) -> torch.Tensor:
-    first = -len(kernel_size)
-    return x.new_zeros(x.shape).flatten(first).scatter_add(-1, indices.flatten(first), dy.flatten(first)).view(x.shape)
+replacement(F.fractional_max_pool2d, F.fractional_max_pool2d_with_indices)(functools.partial(_fractional_max_pool, 2))
+replacement(F.fractional_max_pool3d, F.fractional_max_pool3d_with_indices)(functools.partial(_fractional_max_pool, 3))
