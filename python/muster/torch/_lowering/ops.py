@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -144,6 +145,9 @@ def bitcast(x: Array, dtype: torch.dtype) -> Array:
 def broadcast_to(x: Array, shape: Sequence[Size]) -> Array:
     if (1,) * (len(shape) - x.rank) + x.shape == tuple(shape):
         return reshape(x, shape)
+    if x.rank == len(shape) > 3 and x.shape[1] != 1 and math.prod(x.shape[2:]) == 1:
+        # A value for each channel, as in the gradient of global pooling. The layers around it have the channels last.
+        x = move_axis(reshape(dataclasses.replace(x, permuted_from=None), [x.shape[0], *x.shape[2:], x.shape[1]]), -1, 1)
     if x.permuted_from is not None and x.rank == len(shape):
         source, order = x.permuted_from
         return permute(broadcast_to(source, [shape[axis] for axis in inverse(order)]), order)

@@ -49,4 +49,4 @@ for fractional, sizes in (F.fractional_max_pool2d, (9, 8)), (F.fractional_max_po
         return pool(x, 2, output_size=4, return_indices=True, _random_samples=samples.detach())
 
     case(pooled, rows(randn(2, 3, *sizes)), rows(rand(2, 3, len(sizes))))
-    case(partial(fractional, kernel_size=3, output_ratio=0.6, _random_samples=rand(1, 3, len(sizes))), randn(3, *sizes))
+    case(partial(fractional, kernel_size=3, output_ratio=[0.6] * len(sizes), _random_samples=rand(1, 3, len(sizes))), randn(3, *sizes))
