@@ -20,6 +20,7 @@
 #include "muster/base/status.h"
 #include "muster/base/support/counters.h"
 #include "muster/base/support/subnormals.h"
+#include "muster/base/support/system/after_fork.h"
 #include "muster/base/support/system/fork.h"
 #include "muster/base/support/system/process_limits.h"
 
@@ -30,6 +31,11 @@ thread_local bool on_compute_thread = false;
 
 // The process in which a pool first started a thread. A fork copies this, but not the threads.
 std::atomic<pid_t> process_with_threads = 0;
+
+const std::shared_ptr<Scheduler>*& DefaultScheduler() {
+  static const auto* scheduler = new std::shared_ptr(std::make_shared<Scheduler>());
+  return scheduler;
+}
 
 class TileRun {
  public:
@@ -221,9 +227,12 @@ Scheduler::~Scheduler() {
   compute_->Stop(wait);
 }
 
-const std::shared_ptr<Scheduler>& Scheduler::Default() {
-  static const auto* const scheduler = new std::shared_ptr(std::make_shared<Scheduler>());
-  return *scheduler;
+const std::shared_ptr<Scheduler>& Scheduler::Default() { return *DefaultScheduler(); }
+
+void internal::ForgetParentThreads() {
+  // The old scheduler is left alone, since destroying it would wait for threads that are gone.
+  if (process_with_threads.exchange(0) == 0) return;
+  DefaultScheduler() = new std::shared_ptr(std::make_shared<Scheduler>());
 }
 
 int Scheduler::threads() const { return compute_->size(); }

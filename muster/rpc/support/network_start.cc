@@ -1,5 +1,7 @@
 #include "muster/rpc/support/network_start.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <mutex>
 #include <thread>
@@ -12,9 +14,15 @@ namespace muster::internal {
 
 absl::Status CheckRoomForNetwork() {
   static std::mutex mutex;
-  static bool passed = false;
+  static pid_t passed_in = 0;
   const std::lock_guard lock(mutex);
-  if (passed) return absl::OkStatus();
+  if (passed_in == getpid()) return absl::OkStatus();
+  if (passed_in != 0) {
+    return FailedPrecondition(
+        "this process was forked after Muster started to use the network, which gRPC cannot go on "
+        "with; fork before the first connection, or start the child with exec (in Python, "
+        "'spawn')");
+  }
 
   // gRPC's poller and our timers take five between them. The rest are for a first connection, the
   // look-up of its name, and a file.
@@ -27,7 +35,7 @@ absl::Status CheckRoomForNetwork() {
   const int cores = static_cast<int>(std::thread::hardware_concurrency());
   const int grpc_threads = std::clamp(cores, 2, 32) + 6;
   MUSTER_RETURN_IF_ERROR(CheckFreeThreads(grpc_threads + 2 * Poller::ThreadCount() + 4));
-  passed = true;
+  passed_in = getpid();
   return absl::OkStatus();
 }
 
