@@ -38,7 +38,7 @@ endif()
 
 if(SKBUILD AND PROJECT_IS_TOP_LEVEL)
   include(cmake/Wheel.cmake)
-  muster_install_for_wheel($<TARGET_FILE:muster>)
+  muster_install_for_wheel($<TARGET_FILE:muster> $<TARGET_FILE:muster_python>)
 endif()
 
 if(MUSTER_BUILD_TESTS)
