@@ -9,7 +9,7 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 import grpc
 
@@ -20,18 +20,14 @@ from muster._options import Options, checked, worker_list
 _MOST_FOLDER_BYTES = 70  # A socket's path has at most 107.
 _DYING_SECONDS = 2  # Between a worker's socket closing and its end.
 
-Result = TypeVar("Result")
 
 
-class Backend(Protocol):
-    """Safe on any thread."""
-
-    def native(self) -> _core.Runtime:
-        """Starts what has yet to start. Raises `Error` if that fails."""
-
-    def run(self, call: Callable[[_core.Runtime], Result]) -> Result: ...
-
+class _Closable(Protocol):
     def close(self) -> None: ...
+
+
+Connection = TypeVar("Connection", bound=_Closable)
+Result = TypeVar("Result")
 
 
 class InProcess:
@@ -49,7 +45,7 @@ class InProcess:
             patience=options.get("patience"),
         )
 
-    def native(self) -> _core.Runtime:
+    def connection(self) -> _core.Runtime:
         return self._native
 
     def run(self, call: Callable[[_core.Runtime], Result]) -> Result:
@@ -59,44 +55,44 @@ class InProcess:
         self._native.close()
 
 
-def _release(native: _core.Runtime, process: _process.Process, folder: str, owner: int) -> None:
+def _release(connection: _Closable, process: _process.Process, folder: str, owner: int) -> None:
     if os.getpid() == owner:
-        native.close()
+        connection.close()
         process.stop()
         shutil.rmtree(folder, ignore_errors=True)
 
 
-class _Child:
+class _Child(Generic[Connection]):
     """A worker process on a Unix socket that only this user can reach. It ends when this object goes."""
 
-    def __init__(self, start: Callable[[str], _process.Process], tff: bool) -> None:
+    def __init__(self, start: Callable[[str], _process.Process], connect: Callable[[str], Connection]) -> None:
         base = tempfile.gettempdir()
         plain = len(os.fsencode(base)) <= _MOST_FOLDER_BYTES and base.isascii() and not set(base) & set("%?#,")
         folder = tempfile.mkdtemp(prefix="muster-", dir=base if plain else "/tmp")
         try:
-            self.native = _core.Runtime(address=f"unix:{folder}/socket", tff=tff)
             self.process = start(f"{folder}/socket")
+            self.connection = connect(f"unix:{folder}/socket")
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise
-        self.release = weakref.finalize(self, _release, self.native, self.process, folder, os.getpid())
+        self.release = weakref.finalize(self, _release, self.connection, self.process, folder, os.getpid())
 
 
-class PrivateWorker:
+class PrivateWorker(Generic[Connection]):
     """Starts with the first call. The call that finds it dead raises, and the next starts another."""
 
-    def __init__(self, start: Callable[[str], _process.Process], *, tff: bool = False) -> None:
-        """`start` takes the path of the socket to listen on. With `tff`, it starts TensorFlow Federated's worker."""
+    def __init__(self, start: Callable[[str], _process.Process], connect: Callable[[str], Connection]) -> None:
+        """`start` takes the path of the socket to listen on, and `connect` its address."""
         self._start = start
-        self._tff = tff
+        self._connect = connect
         self._lock = threading.Lock()
-        self._child: _Child | None = None
+        self._child: _Child[Connection] | None = None
         self._closed = False
 
-    def native(self) -> _core.Runtime:
-        return self._current().native
+    def connection(self) -> Connection:
+        return self._current().connection
 
-    def run(self, call: Callable[[_core.Runtime], Result]) -> Result:
+    def run(self, call: Callable[[Connection], Result]) -> Result:
         child = self._current()
         try:
             return self._attempt(child, call)
@@ -112,9 +108,9 @@ class PrivateWorker:
         if child is not None:
             child.release()
 
-    def _attempt(self, child: _Child, call: Callable[[_core.Runtime], Result]) -> Result:
+    def _attempt(self, child: _Child[Connection], call: Callable[[Connection], Result]) -> Result:
         try:
-            return call(child.native)
+            return call(child.connection)
         except Error as error:
             if error.code() != grpc.StatusCode.UNAVAILABLE or self._closed or not child.process.wait(_DYING_SECONDS):
                 raise
@@ -123,16 +119,16 @@ class PrivateWorker:
                 self._child = None
         raise child.process.obituary()
 
-    def _current(self) -> _Child:
+    def _current(self) -> _Child[Connection]:
         with self._lock:
             if self._closed:
                 raise RuntimeError("the runtime is closed")
             if self._child is None:
-                self._child = _Child(self._start, self._tff)
+                self._child = _Child(self._start, self._connect)
             return self._child
 
 
-def _muster_worker(options: Options) -> PrivateWorker:
+def _muster_worker(options: Options) -> PrivateWorker[_core.Runtime]:
     named: dict[str, object] = {
         "data-root": options.get("data_root") or None,
         "threads": options.get("threads") or None,
@@ -150,10 +146,10 @@ def _muster_worker(options: Options) -> PrivateWorker:
         seeded = [] if seed is None else [f"--seed={next(seeds) % 2**64}"]
         return _process.start_worker([f"--listen=unix:{socket}", *flags, *seeded])
 
-    return PrivateWorker(start)
+    return PrivateWorker(start, lambda address: _core.Runtime(address=address))
 
 
-def choose(options: Options) -> Backend:
-    """Checks the options. It starts no process, and connects to none."""
+def choose(options: Options) -> InProcess | PrivateWorker[_core.Runtime]:
+    """Checks the options. It starts no process, and connects to none. What it gives is safe on any thread."""
     options = checked(options)
     return _muster_worker(options) if options.get("flags") else InProcess(options)

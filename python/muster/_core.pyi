@@ -69,7 +69,7 @@ class Type:
         """Of a tensor, such as 'float32'."""
 
     @property
-    def shape(self, /) -> tuple[int | None, ...] | None:
+    def shape(self, /) -> Sequence[int | None] | None:
         """Of a tensor. None stands for an unknown size, or an unknown rank."""
 
     @property
@@ -195,12 +195,293 @@ class Expr:
 
     __array_ufunc__: None = None
 
+    def sum(self, axis: object | None = None, keepdims: bool = False) -> Expr:
+        """Over an axis, several, or by default all."""
+
+    def mean(self, axis: object | None = None, keepdims: bool = False) -> Expr:
+        """Over an axis, several, or by default all."""
+
+    def min(self, axis: object | None = None, keepdims: bool = False) -> Expr:
+        """Over an axis, several, or by default all."""
+
+    def max(self, axis: object | None = None, keepdims: bool = False) -> Expr:
+        """Over an axis, several, or by default all."""
+
+    def all(self, axis: object | None = None, keepdims: bool = False) -> Expr:
+        """Over an axis, several, or by default all."""
+
+    def any(self, axis: object | None = None, keepdims: bool = False) -> Expr:
+        """Over an axis, several, or by default all."""
+
+    def astype(self, dtype: object) -> Expr: ...
+
 def constant(value: object, dtype: object | None = None) -> Expr:
     """
     A copy of an array, a number or a structure of them. Without a dtype, Python's numbers are float32 or int32, unless they are combined with a tensor of another.
     """
 
 def make_tuple(elements: Iterable, names: Sequence[str | None] | None = None) -> Expr: ...
+
+def abs(x: object) -> Expr:
+    """Elementwise, on a tensor or on each leaf of a tuple."""
+
+def sign(x: object) -> Expr:
+    """Elementwise, on a tensor or on each leaf of a tuple."""
+
+def square(x: object) -> Expr:
+    """Elementwise, on a tensor or on each leaf of a tuple."""
+
+def sqrt(x: object) -> Expr:
+    """Elementwise, on a tensor or on each leaf of a tuple."""
+
+def rsqrt(x: object) -> Expr:
+    """Elementwise, on a tensor or on each leaf of a tuple."""
+
+def exp(x: object) -> Expr:
+    """Elementwise, on a tensor or on each leaf of a tuple."""
+
+def expm1(x: object) -> Expr:
+    """Elementwise, on a tensor or on each leaf of a tuple."""
+
+def log(x: object) -> Expr:
+    """Elementwise, on a tensor or on each leaf of a tuple."""
+
+def log1p(x: object) -> Expr:
+    """Elementwise, on a tensor or on each leaf of a tuple."""
+
+def sin(x: object) -> Expr:
+    """Elementwise, on a tensor or on each leaf of a tuple."""
+
+def cos(x: object) -> Expr:
+    """Elementwise, on a tensor or on each leaf of a tuple."""
+
+def erf(x: object) -> Expr:
+    """Elementwise, on a tensor or on each leaf of a tuple."""
+
+def floor(x: object) -> Expr:
+    """Elementwise, on a tensor or on each leaf of a tuple."""
+
+def ceil(x: object) -> Expr:
+    """Elementwise, on a tensor or on each leaf of a tuple."""
+
+def round(x: object) -> Expr:
+    """Elementwise, on a tensor or on each leaf of a tuple."""
+
+def isfinite(x: object) -> Expr:
+    """Elementwise, on a tensor or on each leaf of a tuple."""
+
+def zeros_like(x: object) -> Expr:
+    """Elementwise, on a tensor or on each leaf of a tuple."""
+
+def relu(x: object) -> Expr:
+    """Elementwise, on a tensor or on each leaf of a tuple."""
+
+def relu6(x: object) -> Expr:
+    """Elementwise, on a tensor or on each leaf of a tuple."""
+
+def elu(x: object) -> Expr:
+    """Elementwise, on a tensor or on each leaf of a tuple."""
+
+def selu(x: object) -> Expr:
+    """Elementwise, on a tensor or on each leaf of a tuple."""
+
+def gelu(x: object) -> Expr:
+    """Elementwise, on a tensor or on each leaf of a tuple."""
+
+def sigmoid(x: object) -> Expr:
+    """Elementwise, on a tensor or on each leaf of a tuple."""
+
+def softplus(x: object) -> Expr:
+    """Elementwise, on a tensor or on each leaf of a tuple."""
+
+def softsign(x: object) -> Expr:
+    """Elementwise, on a tensor or on each leaf of a tuple."""
+
+def tanh(x: object) -> Expr:
+    """Elementwise, on a tensor or on each leaf of a tuple."""
+
+def pow(a: object, b: object) -> Expr:
+    """Elementwise, with NumPy's broadcasting."""
+
+def minimum(a: object, b: object) -> Expr:
+    """Elementwise, with NumPy's broadcasting."""
+
+def maximum(a: object, b: object) -> Expr:
+    """Elementwise, with NumPy's broadcasting."""
+
+def floor_divide(a: object, b: object) -> Expr:
+    """Elementwise, with NumPy's broadcasting."""
+
+def divide_or_zero(a: object, b: object) -> Expr:
+    """Elementwise, with NumPy's broadcasting."""
+
+def equal(a: object, b: object) -> Expr:
+    """Elementwise, with NumPy's broadcasting."""
+
+def not_equal(a: object, b: object) -> Expr:
+    """Elementwise, with NumPy's broadcasting."""
+
+def sum(x: object, axis: object | None = None, keepdims: bool = False) -> Expr:
+    """Over an axis, several, or by default all."""
+
+def mean(x: object, axis: object | None = None, keepdims: bool = False) -> Expr:
+    """Over an axis, several, or by default all."""
+
+def min(x: object, axis: object | None = None, keepdims: bool = False) -> Expr:
+    """Over an axis, several, or by default all."""
+
+def max(x: object, axis: object | None = None, keepdims: bool = False) -> Expr:
+    """Over an axis, several, or by default all."""
+
+def all(x: object, axis: object | None = None, keepdims: bool = False) -> Expr:
+    """Over an axis, several, or by default all."""
+
+def any(x: object, axis: object | None = None, keepdims: bool = False) -> Expr:
+    """Over an axis, several, or by default all."""
+
+def argmax(x: object, axis: int = -1) -> Expr:
+    """The int32 position of the first such element along an axis."""
+
+def argmin(x: object, axis: int = -1) -> Expr:
+    """The int32 position of the first such element along an axis."""
+
+def cast(x: object, dtype: object) -> Expr: ...
+
+def clip(x: object, low: object, high: object) -> Expr: ...
+
+def where(condition: object, a: object, b: object) -> Expr:
+    """
+    Takes each element from `a` where the condition holds, and otherwise from `b`.
+    """
+
+def matmul(a: object, b: object, transpose_a: bool = False, transpose_b: bool = False) -> Expr:
+    """Multiplies the matrices in the last two axes."""
+
+def ensure_shape(x: object, shape: Sequence[int | None]) -> Expr:
+    """
+    The same tensor, known to have this shape, which is checked when it runs.
+    """
+
+def gradient(y: object, x: object) -> Expr:
+    """
+    The gradient of a scalar with respect to a tensor, or to a tuple of them.
+    """
+
+def stop_gradient(x: object) -> Expr: ...
+
+def shape_of(x: object) -> Expr:
+    """The int32 vector of a tensor's sizes."""
+
+def size_along(x: object, axis: int) -> Expr: ...
+
+def element_count(x: object) -> Expr: ...
+
+def zeros(like: object, dtype: object | None = None) -> Expr:
+    """
+    Of a type whose shapes are known, or of these sizes, which may be expressions.
+    """
+
+def range(start: object, limit: object) -> Expr:
+    """The vector of integers from `start` up to, and not including, `limit`."""
+
+def one_hot(indices: object, depth: int, dtype: object = 'float32') -> Expr: ...
+
+def reshape(x: object, shape: object) -> Expr:
+    """Sizes may be expressions, and one may be -1, for what is left."""
+
+def broadcast_to(x: object, shape: object) -> Expr: ...
+
+def expand_dims(x: object, axis: int) -> Expr: ...
+
+def squeeze(x: object, axis: int) -> Expr: ...
+
+def transpose(x: object, order: Sequence[int] = ()) -> Expr:
+    """
+    Axis i of the result is axis order[i]. Without an order, the axes are reversed.
+    """
+
+def concatenate(parts: Iterable, axis: int = 0) -> Expr: ...
+
+def stack(parts: Iterable, axis: int = 0) -> Expr: ...
+
+def slice(x: object, begin: object, sizes: object) -> Expr:
+    """
+    The block with this corner and these sizes. A size of -1 reaches the end.
+    """
+
+def gather(x: object, indices: object, axis: int = 0) -> Expr: ...
+
+def pad(x: object, widths: Sequence[tuple[int, int]]) -> Expr:
+    """Adds zeros before and after, on each axis."""
+
+def tile(x: object, times: Sequence[int]) -> Expr: ...
+
+def random_uniform(like: object, dtype: object | None = None) -> Expr:
+    """As zeros, with numbers in [0, 1), which differ by client and by step."""
+
+def random_normal(like: object, dtype: object | None = None) -> Expr:
+    """As random_uniform, from the standard normal distribution."""
+
+def leaky_relu(x: object, slope: float = 0.2) -> Expr: ...
+
+def softmax(logits: object) -> Expr:
+    """Along the last axis."""
+
+def log_softmax(logits: object) -> Expr:
+    """Along the last axis."""
+
+def dropout(x: object, rate: float) -> Expr: ...
+
+def sparse_softmax_cross_entropy(logits: object, labels: object) -> Expr:
+    """The loss of each example, from logits[example,class] and its label."""
+
+def softmax_cross_entropy(logits: object, probabilities: object) -> Expr: ...
+
+def sigmoid_cross_entropy(logits: object, probabilities: object) -> Expr: ...
+
+def huber_loss(predictions: object, targets: object, delta: float = 1.0) -> Expr: ...
+
+def conv2d(images: object, filter: object, stride: object = 1, padding: object = 'same') -> Expr:
+    """
+    Images are [example,height,width,channel], and the filter [height,width,in,out].
+    """
+
+def depthwise_conv2d(images: object, filter: object, stride: int = 1, padding: object = 'same') -> Expr: ...
+
+def max_pool(images: object, window: object, stride: object, padding: object = 'valid') -> Expr: ...
+
+def average_pool(images: object, window: object, stride: object, padding: object = 'valid') -> Expr: ...
+
+def as_string(x: object, precision: int = 6) -> Expr: ...
+
+def string_to_number(text: object, dtype: object = 'float32') -> Expr: ...
+
+def string_length(text: object) -> Expr:
+    """In characters of UTF-8."""
+
+def string_lower(text: object) -> Expr: ...
+
+def string_upper(text: object) -> Expr: ...
+
+def string_strip(text: object) -> Expr: ...
+
+def substring(text: object, start: object, length: object) -> Expr: ...
+
+def string_join(parts: Iterable, separator: str = '') -> Expr:
+    """Joins the parts element by element."""
+
+def reduce_join(text: object, axis: int = -1, separator: str = '') -> Expr:
+    """Joins the strings along one axis."""
+
+def string_split(text: object, separator: str = '') -> Expr:
+    """The pieces lie along a new last axis, which empty strings fill up."""
+
+def regex_replace(text: object, pattern: str, rewrite: str) -> Expr:
+    """The pattern has RE2's syntax."""
+
+def regex_full_match(text: object, pattern: str) -> Expr: ...
+
+def string_to_hash_bucket(text: object, buckets: int) -> Expr: ...
 
 def raw_op(op: str, inputs: Iterable, attrs: dict, result_type: object) -> Expr:
     """
@@ -389,11 +670,17 @@ def build(parameter_type: object | None, function: object) -> Computation:
     The computation that `function` writes from an Expr of this type, or from nothing if the type is None.
     """
 
+class Cancellation:
+    """Stops a call from another thread."""
+
+    def __init__(self) -> None: ...
+
+    def cancel(self) -> None: ...
+
 class Runtime:
     """What `muster.Runtime` wraps."""
 
-    def __init__(self, *, workers: Sequence[str] = (), address: str = '', tls: object | None = None, seed: int | None = None, threads: int = 0, data_root: object | None = None, patience: float | None = None, tff: bool = False) -> None:
-        """With `tff`, the worker at `address` is TensorFlow Federated's own."""
+    def __init__(self, *, workers: Sequence[str] = (), address: str = '', tls: object | None = None, seed: int | None = None, threads: int = 0, data_root: object | None = None, patience: float | None = None) -> None: ...
 
     def connect(self) -> None:
         """Raises unless the worker at `address` answers."""
@@ -402,3 +689,66 @@ class Runtime:
 
     def close(self) -> None:
         """Cancels the calls in progress."""
+
+class FunctionInfo:
+    """A function that a server lists."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def parameters(self) -> Type: ...
+
+    @property
+    def result(self) -> Type | None: ...
+
+    @property
+    def batch_size(self) -> int: ...
+
+class Client:
+    """What `muster.Client` wraps."""
+
+    def __init__(self, address: str, tls: object | None = None) -> None: ...
+
+    def functions(self) -> list[FunctionInfo]: ...
+
+    def call(self, function: FunctionInfo, arguments: tuple, timeout: float | None = None) -> Any: ...
+
+    def start(self, function: FunctionInfo, arguments: tuple, timeout: float | None, on_done: object) -> Cancellation:
+        """Calls on_done(result, error) later, on one of Muster's threads."""
+
+    def close(self) -> None:
+        """Cancels the calls in progress."""
+
+class Value:
+    """A value that Python does not look into."""
+
+    @staticmethod
+    def parse(message: bytes) -> Value:
+        """From a Value message."""
+
+    @staticmethod
+    def array(array: object) -> Value:
+        """It borrows the array."""
+
+    @staticmethod
+    def dataset(graph: bytes, element_type: bytes) -> Value:
+        """From a GraphDef message and a Type message."""
+
+    @staticmethod
+    def tuple(elements: Sequence[Value], names: Sequence[str]) -> Value: ...
+
+    @staticmethod
+    def federated(members: Sequence[Value], type: bytes) -> Value:
+        """The type is a Type message."""
+
+    def serialize(self) -> bytes:
+        """A Value message, as TensorFlow Federated 0.87 reads it."""
+
+def invoke_on_value(runtime: Runtime, computation: Computation, argument: object | None, num_clients: int, cancellation: Cancellation) -> Value:
+    """
+    The argument is None, a Value, or a Call or a Tuple of `muster.tff._arguments`.
+    """
+
+def op_names() -> list[str]:
+    """What `muster ops` lists."""

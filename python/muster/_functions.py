@@ -1,4 +1,4 @@
-"""A client of muster.v1.FunctionService."""
+"""A client of a function server."""
 
 from __future__ import annotations
 
@@ -7,57 +7,42 @@ from typing import Any
 
 import grpc
 
-from muster import _types, _values, _wire
-from muster._channel import Channel, Tls
-from muster._errors import Error, invalid
-from muster._wire import Message, Rope
-
-_SERVICE = "muster.v1.FunctionService"
+from muster import _core
+from muster._errors import Error
+from muster._options import Tls
 
 
 class Function:
     """One of a server's functions. If it is batched, a call that leaves out the leading dimension joins a batch."""
 
-    def __init__(self, channel: Channel, signature: Message) -> None:
-        self._channel = channel
-        self.name = signature.text(1)
-        self.parameters = _types.read_tuple(signature.messages(2))
-        self.result = _types.read(signature.message(3)) if 3 in signature else None
-        self.batch_size = signature.number(4) or None
+    def __init__(self, client: _core.Client, listed: _core.FunctionInfo) -> None:
+        self._client = client
+        self._listed = listed
+        self.name = listed.name
+        self.parameters = listed.parameters
+        self.result = listed.result
+        self.batch_size = listed.batch_size or None
 
     def __call__(self, *arguments: Any, timeout: float | None = None) -> Any:
         """Waits for the result, for at most `timeout` seconds. Raises `Error`; Ctrl-C cancels the call."""
-        return self._decode(self._channel.call("Call", self._encode(arguments), timeout))
+        return self._client.call(self._listed, arguments, timeout)
 
     def future(self, *arguments: Any, timeout: float | None = None) -> concurrent.futures.Future[Any]:
         """Does not wait for the result. Cancelling the future cancels the call."""
-        call = self._channel.start("Call", self._encode(arguments), timeout)
         future: concurrent.futures.Future[Any] = concurrent.futures.Future()
 
-        def settle(_: object) -> None:
+        # It refers to this function, and so keeps the connection open until the answer has come.
+        def settle(result: Any, error: BaseException | None, _: Function = self) -> None:
             if not future.set_running_or_notify_cancel():
                 return
-            try:
-                future.set_result(self._decode(self._channel.finish(call)))
-            except Exception as error:
+            if error is None:
+                future.set_result(result)
+            else:
                 future.set_exception(error)
 
-        future.add_done_callback(lambda _: future.cancelled() and call.cancel())
-        call.add_done_callback(settle)
+        call = self._client.start(self._listed, arguments, timeout, settle)
+        future.add_done_callback(lambda done: call.cancel() if done.cancelled() else None)
         return future
-
-    def _encode(self, arguments: tuple[Any, ...]) -> Rope:
-        wanted = self.parameters.elements
-        if len(arguments) != len(wanted):
-            raise invalid(f"{self.name} expects {len(wanted)} arguments, {self.parameters}, but got {len(arguments)}")
-        encoder = _values.Encoder(check_shapes=False)  # The server knows which shapes may join a batch.
-        request = _wire.text(2, self.name)
-        for index, argument in enumerate(arguments):
-            request += _wire.nested(3, encoder.encode(argument, wanted[index], f"arg[{index}]"))
-        return request
-
-    def _decode(self, response: bytes) -> Any:
-        return None if self.result is None else _values.decode(Message(response).message(2), self.result)
 
     def __repr__(self) -> str:
         return f"<muster.Function {self.name}({self.parameters} -> {self.result or ''})>"
@@ -72,15 +57,13 @@ class Client:
 
     def __init__(self, address: str, *, tls: Tls | None = None) -> None:
         """Connects to HOST:PORT or unix:PATH, and learns the functions. Raises `Error` if it cannot."""
-        self._channel = Channel(address, _SERVICE, tls)
         try:
-            listed = Message(self._channel.call("ListFunctions", [])).messages(1)
+            self._client = _core.Client(address, tls)
         except Error as error:
-            self.close()
             if error.code() == grpc.StatusCode.UNIMPLEMENTED:
                 raise Error(error.code(), f"{address} is not a function server: {error.details()}") from None
             raise
-        self.functions = {function.name: function for function in (Function(self._channel, one) for one in listed)}
+        self.functions = {listed.name: Function(self._client, listed) for listed in self._client.functions()}
 
     def __getitem__(self, name: str) -> Function:
         if name not in self.functions:
@@ -98,7 +81,7 @@ class Client:
 
     def close(self) -> None:
         """Cancels the calls in progress."""
-        self._channel.close()
+        self._client.close()
 
     def __enter__(self) -> Client:
         return self

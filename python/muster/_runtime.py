@@ -34,7 +34,7 @@ class Runtime:
 
     def _native(self) -> _core.Runtime:
         """For the native module's `RuntimeOf`."""
-        return self._backend.native()
+        return self._backend.connection()
 
     def close(self) -> None:
         """Cancels the calls in progress, and ends any private worker, as collecting the runtime or exiting does."""

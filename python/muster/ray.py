@@ -16,8 +16,8 @@ from ray.util.placement_group import placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from muster import _process
-from muster._channel import Tls
 from muster._errors import Error, invalid, unavailable
+from muster._options import Tls
 
 __all__ = ["Pool", "start_pool"]
 

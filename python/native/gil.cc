@@ -14,23 +14,26 @@
 
 #include "muster/base/status.h"
 #include "muster/base/support/counters.h"
+#include "muster/base/support/system/after_fork.h"
 #include "muster/base/support/system/process_limits.h"
 
 namespace muster::python {
 namespace {
 
-// How soon a wait notices Ctrl-C, and how long Python's exit waits for cancelled work.
+// How soon a wait notices Ctrl-C, and how long an exit and a fork wait for work to end.
 constexpr std::chrono::milliseconds kSignalInterval(20);
 constexpr std::chrono::seconds kExitPatience(5);
+constexpr std::chrono::milliseconds kForkPatience(500);
 
 struct ProcessState {
   // Cancelled when Python starts to exit, by `exiting_thread`.
   CancelSource exit;
   std::atomic<std::thread::id> exiting_thread;
-  // Threads in WithGil or RunOnThread.
+  // Threads that wait for Muster, or do its work outside its pools.
   std::atomic<int> working = 0;
-  // Compute threads that the parent process had busy at the fork, which never finish here.
-  int64_t inherited_busy_threads = 0;
+  // Tasks that the parent process had at the fork, which never finish here.
+  int64_t inherited_tasks = 0;
+  bool forked_while_busy = false;
 
   std::mutex mutex;
   std::vector<PyObject*> dropped;
@@ -130,23 +133,41 @@ class Completion {
   std::optional<absl::Status> status_;
 };
 
+int64_t CountTasks() {
+  return internal::counters.queued_tasks.Read() + internal::counters.busy_threads.Read();
+}
+
+bool IsIdle() { return process->working == 0 && CountTasks() <= process->inherited_tasks; }
+
+void WaitUntilIdle(std::chrono::milliseconds patience) {
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  while (!IsIdle() && std::chrono::steady_clock::now() < deadline) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
+
 // Kernels that were still running as the process exits could use libraries that have been torn
 // down, and a Python function could use an interpreter that has.
 void StopWorkAtExit() {
   const WithoutGil unlocked;
   process->exiting_thread = std::this_thread::get_id();
   process->exit.Cancel();
-  const auto deadline = std::chrono::steady_clock::now() + kExitPatience;
-  while (process->working > 0 ||
-         internal::counters.busy_threads.Read() > process->inherited_busy_threads) {
-    if (std::chrono::steady_clock::now() > deadline) return;
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  }
+  WaitUntilIdle(kExitPatience);
 }
 
+// The tasks of a call go on tidying for a moment after it has returned.
+void LetTasksEndBeforeFork() {
+  if (process->working == 0) WaitUntilIdle(kForkPatience);
+}
+
+// A thread that was at work may have held one of Muster's locks. Then the child cannot compute, and
+// CheckMayWait says so.
 void ForgetParentProcess() {
+  const bool was_busy = process->forked_while_busy || !IsIdle();
+  if (!was_busy) internal::ForgetParentThreads();
   process = new ProcessState;
-  process->inherited_busy_threads = internal::counters.busy_threads.Read();
+  process->forked_while_busy = was_busy;
+  process->inherited_tasks = CountTasks();
 }
 
 }  // namespace
@@ -202,6 +223,7 @@ std::shared_ptr<void> DestroyedWithoutGil(std::shared_ptr<void> object) {
 absl::Status AwaitStatus(absl::FunctionRef<Pending<bool>(const CancelToken&)> start,
                          const CancelToken& cancel) {
   MUSTER_RETURN_IF_ERROR(CheckMayWait());
+  const Working working;
   const auto completion = std::make_shared<Completion>(cancel);
   {
     const WithoutGil unlocked;
@@ -233,7 +255,7 @@ absl::Status RunOnThread(absl::FunctionRef<absl::Status(const CancelToken&)> wor
 }
 
 void BindProcess(nb::module_& /*module*/) {
-  pthread_atfork(nullptr, nullptr, &ForgetParentProcess);
+  pthread_atfork(&LetTasksEndBeforeFork, nullptr, &ForgetParentProcess);
   nb::module_::import_("atexit").attr("register")(nb::cpp_function(&StopWorkAtExit));
 }
 

@@ -12,12 +12,18 @@ void BindArrays(nanobind::module_& module);
 void BindValues(nanobind::module_& module);
 void BindTypes(nanobind::module_& module);
 void BindExpressions(nanobind::module_& module);
+void BindMath(nanobind::module_& module);
+void BindArrayOps(nanobind::module_& module);
+void BindNetworkOps(nanobind::module_& module);
+void BindStrings(nanobind::module_& module);
 void BindControl(nanobind::module_& module);
 void BindFederated(nanobind::module_& module);
 void BindSequences(nanobind::module_& module);
 void BindPythonFunction(nanobind::module_& module);
 void BindComputation(nanobind::module_& module);
 void BindRuntime(nanobind::module_& module);
+void BindClient(nanobind::module_& module);
+void BindTff(nanobind::module_& module);
 
 }  // namespace muster::python
 
@@ -36,10 +42,16 @@ NB_MODULE(_core, module) {
   BindValues(module);
   BindTypes(module);
   BindExpressions(module);
+  BindMath(module);
+  BindArrayOps(module);
+  BindNetworkOps(module);
+  BindStrings(module);
   BindControl(module);
   BindFederated(module);
   BindSequences(module);
   BindPythonFunction(module);
   BindComputation(module);
   BindRuntime(module);
+  BindClient(module);
+  BindTff(module);
 }

@@ -54,7 +54,8 @@ Value ListClientsAsTyped(Value value, const Type& type, int64_t num_clients) {
   if (!value.HasPlacement()) return value;
   if (value.is_federated()) {
     if (!type.is_federated() || type.all_equal() == value.all_equal()) return value;
-    if (value.all_equal()) return Value::AtClients(std::vector(num_clients, value.member()));
+    if (value.all_equal())
+      return Value::AtClients(std::vector(num_clients, value.member()), type.member());
     if (!value.members().empty()) return Value::AtAllClients(value.member());
     Raise(InvalidArgument("a result of type ", type, " has no value when there are no clients"));
   }
@@ -75,13 +76,12 @@ absl::Status WithCodeForCaller(const absl::Status& status, bool remote) {
 
 void Construct(Runtime* self, std::vector<std::string> workers, std::string address, nb::handle tls,
                std::optional<uint64_t> seed, int threads, nb::handle data_root,
-               std::optional<double> patience, bool tff) {
-  RuntimeOptions options{
-      .workers = std::move(workers),
-      .address = std::move(address),
-      .remote = {.mode = tff ? RemoteMode::kTff : RemoteMode::kStreaming, .tls = ToTlsOptions(tls)},
-      .local = {.threads = threads, .engine = {.data_root = ToPath(data_root)}},
-      .seed = seed};
+               std::optional<double> patience) {
+  RuntimeOptions options{.workers = std::move(workers),
+                         .address = std::move(address),
+                         .remote = {.tls = ToTlsOptions(tls)},
+                         .local = {.threads = threads, .engine = {.data_root = ToPath(data_root)}},
+                         .seed = seed};
   if (!options.address.empty()) options.remote.connect_timeout = kConnectTimeout;
   if (patience) options.faults.patience = absl::Seconds(*patience);
   new (self) Runtime(std::move(options));
@@ -216,11 +216,17 @@ std::string ToPath(nb::handle path) {
 }
 
 void BindRuntime(nb::module_& module) {
+  nb::class_<CancelSource>(module, "Cancellation", "Stops a call from another thread.")
+      .def(nb::init<>())
+      .def("cancel", [](const CancelSource& self) {
+        const WithoutGil unlocked;
+        self.Cancel();
+      });
+
   nb::class_<Runtime>(module, "Runtime", "What `muster.Runtime` wraps.")
       .def("__init__", &Construct, nb::kw_only(), "workers"_a = nb::tuple(), "address"_a = "",
            "tls"_a = nb::none(), "seed"_a = nb::none(), "threads"_a = 0, "data_root"_a = nb::none(),
-           "patience"_a = nb::none(), "tff"_a = false,
-           "With `tff`, the worker at `address` is TensorFlow Federated's own.")
+           "patience"_a = nb::none())
       .def("connect", &Runtime::Connect, "Raises unless the worker at `address` answers.")
       .def("call", &CallFromPython, "computation"_a, "arguments"_a, "named"_a,
            "default_num_clients"_a = 0, "dlpack"_a = false)

@@ -75,7 +75,7 @@ void BindAccessors(nb::class_<Type>& type) {
       .def_prop_ro(
           "shape",
           [](const Type& t) { return FromShape(OfKind(t, Kind::kTensor, "shape").shape()); },
-          nb::sig("def shape(self, /) -> builtins.tuple[int | None, ...] | None"),
+          nb::sig("def shape(self, /) -> collections.abc.Sequence[int | None] | None"),
           "Of a tensor. None stands for an unknown size, or an unknown rank.")
       .def_prop_ro(
           "elements",

@@ -46,6 +46,13 @@ def test_invoking_a_saved_computation(worker, monkeypatch, capsys):
     assert capsys.readouterr().out.splitlines() == ["({int32}@CLIENTS -> int32@SERVER)", "14"]
 
 
+def test_writing_computations(capsys):
+    names = {}
+    for number in range(1, len(blocks("docs/python-computations.md")) + 1):
+        names = run_block("docs/python-computations.md", number, **names)
+    assert capsys.readouterr().out.splitlines() == ["0.75", "[1. 2.]", "2.5"]
+
+
 def test_calling_a_function_server(pb, tmp_path):
     policy = pb.value.Computation(**identity({"tensor": {"dtype": "DT_FLOAT"}}))
     package.Computation(policy.SerializeToString()).save(tmp_path / "policy")

@@ -6,10 +6,12 @@ import dataclasses
 import os
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import numpy as np
 import pytest
+from processes import until
 from wire_values import INT32, binary_op, fails, identity, named, tensor
 
 import muster as package
@@ -72,6 +74,60 @@ def test_any_memory_layout_reads_alike_and_results_can_be_written(echo):
         assert got.flags.writeable
 
 
+@pytest.mark.parametrize("given", DTYPES.values())
+def test_numbers_round_to_each_floating_dtype_as_in_numpy(echo, given):
+    sent = np.random.RandomState(1).uniform(0, 120, 70_000).astype(given)
+    for wanted in "DT_HALF", "DT_FLOAT", "DT_DOUBLE", "DT_COMPLEX64", "DT_COMPLEX128":
+        if given == "bool" or ("complex" in given and "COMPLEX" not in wanted):
+            with fails("INVALID_ARGUMENT", f"it is {given}"):
+                echo(tensor(wanted, -1), sent)
+        else:
+            np.testing.assert_array_equal(echo(tensor(wanted, -1), sent), sent.astype(DTYPES[wanted]), strict=True)
+
+
+class Exported:
+    """Has nothing but DLPack's two methods."""
+
+    def __init__(self, array):
+        self._array = array
+
+    def __dlpack__(self, **options):
+        return self._array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self._array.__dlpack_device__()
+
+
+def test_any_dlpack_producer_is_read_with_its_strides(echo):
+    plain = np.arange(600, dtype=np.int16).reshape(5, 6, 20)
+    for sent in plain, plain.T, plain[::-1, ::2, 3:], plain[:0], np.broadcast_to(plain[0, 0], (2, 3, 20)):
+        np.testing.assert_array_equal(echo(tensor("DT_INT16", -1, -1, -1), Exported(sent)), sent, strict=True)
+
+
+def test_a_result_shares_no_memory_with_an_input_a_constant_or_another_result():
+    table = np.arange(1000, dtype=np.float32)
+    both = package.computation("float32[1000]")(lambda x: (x, x, package.ops.reshape(x, [10, 100]), table, x + 1))
+    table[:] = -1
+    sent = np.ones(1000, np.float32)
+    for wrap in np.asarray, Exported:
+        results = both(wrap(sent))
+        assert [result.flat[5] for result in results] == [1, 1, 1, 5, 2]
+        for index, result in enumerate(results):
+            result[:] = 10 + index
+        assert [result.flat[5] for result in results] == [10, 11, 12, 13, 14] and (sent == 1).all()
+
+
+def test_an_input_is_read_afresh_and_then_let_go():
+    total = package.computation("{float32[1000]}@CLIENTS")(package.federated_sum)
+    sent = np.ones((3, 1000), np.float32)
+    assert total(sent)[0] == 3
+    sent *= 2
+    assert total(sent)[0] == 6
+    alive = weakref.ref(sent)
+    del sent
+    until(lambda: alive() is None)
+
+
 def test_strings(echo):
     assert echo(tensor("DT_STRING"), "é") == "é".encode()
     assert echo(tensor("DT_STRING", 3), [b"\xff\0", "", "a"]).tolist() == [b"\xff\0", b"", b"a"]
@@ -86,6 +142,10 @@ def test_numbers_convert_only_where_nothing_is_lost(echo):
     for wrong, why in (10.5, "whole"), (np.nan, "whole"), (2**31, "range"), (True, "bool"), (None, "NoneType"):
         with fails("INVALID_ARGUMENT", "arg does not fit the type int32", why):
             echo(INT32, wrong)
+    with fails("INVALID_ARGUMENT", "range"):
+        echo(tensor("DT_INT64", 2), [-(2**63) - 1, 0])
+    with fails("INVALID_ARGUMENT", "int32[?,?]", "inhomogeneous"):
+        echo(tensor("DT_INT32", -1, -1), [[1], [2, 3]])
     with fails("INVALID_ARGUMENT", "range"):
         echo(tensor("DT_FLOAT"), 1e300)
 
@@ -174,17 +234,19 @@ squares.save(sys.argv[2])
 def test_wrong_files_are_refused(tmp_path):
     good = SUM_OF_SQUARES.read_bytes()
     for content, code, why in [
-        (good[:-9], "DATA_LOSS", "damaged"),
+        (good[:-9], "DATA_LOSS", "cut short"),
         (good[:10], "DATA_LOSS", "cut short"),
         (good[:40] + bytes([good[40] ^ 1]) + good[41:], "DATA_LOSS", "checksum"),
         (good[:8] + b"\2" + good[9:], "UNIMPLEMENTED", "version 2"),
         ((DATA / "version_1.muster").read_bytes(), "INVALID_ARGUMENT", "not a computation"),
-        (b"", "INVALID_ARGUMENT", "not a computation"),
-        (b"name,age\n", "INVALID_ARGUMENT", "not a computation"),
+        (b"", "INVALID_ARGUMENT", "Computation"),
+        (b"name,age\n", "INVALID_ARGUMENT", "nor a Computation message"),
     ]:
         (tmp_path / "file").write_bytes(content)
         with fails(code, why, str(tmp_path / "file")):
             package.load(tmp_path / "file")
+    with pytest.raises(FileNotFoundError):
+        package.load(tmp_path / "missing")
 
 
 def test_the_module_runs_the_program():

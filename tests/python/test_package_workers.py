@@ -1,16 +1,19 @@
-"""The workers behind the Python package: private, remote and pooled."""
+"""The workers behind the Python package: this process, and private, remote and pooled ones."""
 
 import concurrent.futures
 import contextlib
 import gzip
+import io
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 from processes import has_ended, listening, until
@@ -22,6 +25,7 @@ import muster as package
 TESTS = Path(__file__).resolve().parents[1]
 SQUARES = package.load(TESTS / "serialization" / "data" / "sum_of_squares.muster")
 ENDLESS = 1 << 50
+FLAGS = ["--lease=60"]  # Any flag asks for a private worker.
 
 
 def private_workers(parent=None):
@@ -42,9 +46,31 @@ def socket_of(process):
 @contextlib.contextmanager
 def private(**options):
     before = private_workers()
-    with package.Runtime(**options) as runtime:
+    with package.Runtime(flags=FLAGS, **options) as runtime:
         (process,) = private_workers() - before
         yield runtime, process
+
+
+@contextlib.contextmanager
+def counting_relay(address):
+    """Passes one connection on to `address`. Gives its own address, and the sizes of what it has passed that way."""
+
+    def copy(source, target, sizes):
+        with contextlib.suppress(OSError):
+            while data := source.recv(1 << 20):
+                sizes.append(len(data))
+                target.sendall(data)
+            target.shutdown(socket.SHUT_RDWR)
+
+    def relay():
+        with server.accept()[0] as near, socket.create_connection(tuple(address.rsplit(":", 1))) as far:
+            threading.Thread(target=copy, args=(far, near, []), daemon=True).start()
+            copy(near, far, sent)
+
+    sent = []
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        threading.Thread(target=relay, daemon=True).start()
+        yield f"127.0.0.1:{server.getsockname()[1]}", sent
 
 
 @pytest.fixture(scope="module")
@@ -72,10 +98,10 @@ def noise(pb):
 
 def test_only_its_user_can_reach_a_private_worker_and_nothing_is_left():
     with private() as (runtime, process):
-        socket = socket_of(process)
-        assert (socket.stat().st_mode | socket.parent.stat().st_mode) & 0o077 == 0
+        path = socket_of(process)
+        assert (path.stat().st_mode | path.parent.stat().st_mode) & 0o077 == 0
         assert process.net_connections("inet") == []
-    assert has_ended(process) and not socket.parent.exists()
+    assert has_ended(process) and not path.parent.exists()
     with pytest.raises(RuntimeError, match="closed"):
         runtime.invoke(SQUARES, [1])
 
@@ -89,12 +115,12 @@ def test_a_private_worker_finishes_its_trace(tmp_path):
 def test_a_long_temporary_folder_is_no_obstacle(tmp_path, monkeypatch):
     (tmp_path / ("x" * 120)).mkdir()
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / ("x" * 120)))
-    assert package.Runtime().invoke(SQUARES, [3]) == 9
+    assert package.Runtime(flags=FLAGS).invoke(SQUARES, [3]) == 9
 
 
 @pytest.mark.parametrize("ending", ["exit", "SIGKILL"])
 def test_the_worker_ends_with_python(ending):
-    program = "import muster, sys; runtime = muster.Runtime(); print(flush=True); sys.stdin.read()"
+    program = f"import muster, sys; runtime = muster.Runtime(flags={FLAGS}); print(flush=True); sys.stdin.read()"
     with subprocess.Popen([sys.executable, "-c", program], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as python:
         python.stdout.readline()
         (worker,) = private_workers(python.pid)
@@ -105,11 +131,11 @@ def test_the_worker_ends_with_python(ending):
 
 def test_the_worker_outlives_the_thread_that_started_it_and_a_fork():
     with concurrent.futures.ThreadPoolExecutor(1) as thread:
-        runtime = thread.submit(package.Runtime).result()
+        runtime = thread.submit(package.Runtime, flags=FLAGS).result()
     assert runtime.invoke(SQUARES, [2]) == 4
     program = """
 import muster, os, sys
-runtime, squares = muster.Runtime(), muster.load(sys.argv[1])
+runtime, squares = muster.Runtime(flags=["--threads=1"]), muster.load(sys.argv[1])
 if os.fork() == 0:
     try:
         runtime.invoke(squares, [1])
@@ -126,15 +152,15 @@ print(runtime.invoke(squares, [3]))
 
 def test_a_worker_that_cannot_start_says_why(tmp_path, monkeypatch):
     with fails("UNAVAILABLE", "exited with status 1 as it started", "is not a folder"):
-        package.Runtime(data_root=tmp_path / "missing")
+        package.Runtime(flags=[f"--data-root={tmp_path}/missing"])
     monkeypatch.setenv("MUSTER", str(tmp_path / "worker"))
     with fails("UNAVAILABLE", "cannot start", "No such file", str(tmp_path / "worker")):
-        package.Runtime()
+        package.Runtime(flags=FLAGS)
     for body, cause in ("kill -ILL $$", "killed by SIGILL"), ("exec sleep 100", "did not start to listen"):
         (tmp_path / "worker").write_text(f"#!/bin/sh\necho last words >&2\n{body}\n")
         (tmp_path / "worker").chmod(0o700)
         with fails("UNAVAILABLE", cause, "last words"):
-            package.Runtime()
+            package.Runtime(flags=FLAGS)
 
 
 def test_a_death_raises_and_the_next_call_starts_another_worker(loop):
@@ -163,13 +189,30 @@ def test_a_seed_repeats_a_run_but_no_draw_within_it(noise):
             return [runtime.invoke(noise) for _ in range(3)]
 
     first = draws(seed=0)
-    assert draws(seed=0) == first
+    assert draws(seed=0) == draws(seed=0, flags=FLAGS) == first
     assert len({*first, *draws(seed=1), *draws(), *draws()}) == 12
     with private(seed=0) as (runtime, process):
         process.kill()
         with fails("UNAVAILABLE", "SIGKILL"):
             runtime.invoke(noise)
         assert runtime.invoke(noise) not in first
+
+
+def test_a_remote_workers_own_seed_decides_the_draws(noise):
+    def draws():
+        with listening("worker", "--seed=7") as worker, package.Runtime(address=worker.address) as runtime:
+            return [runtime.invoke(noise) for _ in range(2)]
+
+    first = draws()
+    assert draws() == first and first[0] != first[1]
+
+
+def test_a_remote_worker_gets_a_computation_once(worker):
+    table = np.random.RandomState(0).rand(1 << 19)
+    look_up = package.computation("int32")(lambda i: package.ops.gather(table, i))
+    with counting_relay(worker.address) as (address, sent), package.Runtime(address=address) as runtime:
+        assert [runtime.invoke(look_up, i) for i in range(4)] == list(table[:4])
+    assert table.nbytes < sum(sent) < 2 * table.nbytes
 
 
 def test_a_remote_worker_may_restart(start_worker, tmp_path):
@@ -234,6 +277,13 @@ def test_what_a_graph_prints_reaches_stderr_before_python_exits(pb, tmp_path):
     assert (run.returncode, run.stderr) == (0, "[[1 2]\n [3 4]]\n")
 
 
+def test_what_a_graph_prints_goes_to_pythons_own_stream(pb):
+    with contextlib.redirect_stderr(io.StringIO()) as stream:
+        of_a_text(pb, "PrintV2")("a\tb")
+        until(stream.getvalue)
+    assert stream.getvalue() == "a\tb\n"
+
+
 def test_a_pool_and_a_remote_worker_under_mutual_tls(start_worker, tmp_path):
     subprocess.run([TESTS / "support" / "make_certificates.sh", tmp_path], check=True)
     flags = [f"--tls-cert={tmp_path}/server.pem", f"--tls-key={tmp_path}/server.key"]
@@ -244,8 +294,11 @@ def test_a_pool_and_a_remote_worker_under_mutual_tls(start_worker, tmp_path):
                 assert runtime.invoke(SQUARES, [1, 2, 3]) == 14
         with fails("UNAVAILABLE", worker.address):
             package.Runtime(address=worker.address, tls=package.Tls(tmp_path / "ca.pem"))
-    with fails("ABORTED", worker.address):
-        package.Runtime(workers=[worker.address], tls=tls, flags=["--patience=0"]).invoke(SQUARES, [1])
+        with package.Runtime(tls=tls, workers=[worker.address], flags=FLAGS) as runtime:
+            assert runtime.invoke(SQUARES, [1, 2, 3]) == 14
+    for impatient in {"flags": ["--patience=0"]}, {"patience": 0}:
+        with fails("ABORTED", worker.address):
+            package.Runtime(workers=[worker.address], tls=tls, **impatient).invoke(SQUARES, [1])
 
 
 @pytest.mark.parametrize(
@@ -253,6 +306,9 @@ def test_a_pool_and_a_remote_worker_under_mutual_tls(start_worker, tmp_path):
     [
         ({"workers": []}, "empty"),
         ({"seed": -1}, "seed"),
+        ({"threads": -1}, "threads"),
+        ({"patience": float("nan")}, "patience"),
+        ({"data_root": __file__}, "is not a folder"),
         ({"address": "localhost:1", "seed": 0}, "`seed` is for a private worker"),
         ({"address": "localhost"}, "HOST:PORT"),
         ({"tls": package.Tls("ca.pem")}, "`workers` or `address`"),

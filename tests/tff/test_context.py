@@ -69,7 +69,7 @@ def test_arguments_are_taken_and_refused_as_by_tff(context):
         total(floats)
 
 
-def test_a_computation_is_compiled_and_uploaded_once_and_a_dataset_serialised_once(context):
+def test_a_computation_is_compiled_once_and_a_dataset_serialised_once(context):
     table = np.random.RandomState(0).rand(1 << 17)
     look_up = tff.tensorflow.computation(lambda i: tf.gather(table, total(i)), tff.SequenceType(np.int64))
     numbers = tf.data.Dataset.range(4)
@@ -77,13 +77,11 @@ def test_a_computation_is_compiled_and_uploaded_once_and_a_dataset_serialised_on
     with (
         mock.patch.object(tff.backends.native, compiler.__name__, wraps=compiler) as compiled,
         mock.patch.object(tf.raw_ops, "DatasetToGraphV2", wraps=tf.raw_ops.DatasetToGraphV2) as serialised,
-        mock.patch.object(muster._channel.Channel, "_join", wraps=muster._channel.Channel._join) as sent,
     ):
         assert look_up(numbers) == table[6]
         serialised.reset_mock()
         assert [look_up(numbers) for _ in range(3)] == [table[6]] * 3
     assert (compiled.call_count, serialised.call_count) == (1, 0)
-    assert table.nbytes < sum(len(piece) for call in sent.call_args_list for piece in call.args[0]) < 2 * table.nbytes
 
 
 def test_a_dataset_that_can_change_is_serialised_each_time(context):
@@ -169,21 +167,27 @@ def test_fallback_warns_once_with_all_the_missing_ops():
     def both(x, rates):
         return tff.federated_sum(tff.federated_map(record, (tff.federated_map(smooth, x), rates)))
 
+    # Muster cannot even read this one, for its constant's dtype.
+    @tff.tensorflow.computation(np.float32)
+    def dequantize(most):
+        return tf.quantization.dequantize(tf.constant([0, 255], tf.quint8), 0.0, most)
+
     with on_muster(), pytest.raises(grpc.RpcError, match="IsotonicRegression|EncodeWav"):
         both([[3.0, 1.0, 2.0]], [8000])
     before = set(psutil.Process().children())
     with on_muster(fallback=True), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        assert add_up([1, 2]) == 3 and len(set(psutil.Process().children()) - before) == 1
+        assert add_up([1, 2]) == 3 and set(psutil.Process().children()) == before
         for _ in range(2):
             smoothed, length = both([np.float32([3, 1, 2])] * 2, [np.int32(8000)] * 2)
             assert (smoothed.tolist(), length) == ([6, 3, 3], 100)
+        assert dequantize(1.0).tolist() == [0, 1]
         # TFF's worker listens on every interface that it has, so it must have none of ours.
         (stock,) = [child for child in psutil.Process().children() if child.name() == "worker_binary"]
         assert os.readlink(f"/proc/{stock.pid}/ns/net") != os.readlink("/proc/self/ns/net")
     with pytest.raises(muster.Error, match="reads any file"):
         muster.tff.create_context(fallback=True, data_root=".")
-    (warning,) = [one for one in caught if "TFF's own worker" in str(one.message)]
+    warning, _ = [one for one in caught if "TFF's own worker" in str(one.message)]
     assert "IsotonicRegression" in str(warning.message) and "EncodeWav" in str(warning.message)
     assert warning.filename == __file__
     assert set(psutil.Process().children()) == before
@@ -195,7 +199,7 @@ import tensorflow as tf, tensorflow_federated as tff
 print(tff.tensorflow.computation(lambda x: tf.raw_ops.IsotonicRegression(input=[x])[0][0])(2.0), flush=True)
 input()
 """)
-    command = [sys.executable, "-m", "muster.tff", "--fallback", tmp_path / "program.py"]
+    command = [sys.executable, "-m", "muster.tff", "--fallback", "--worker-flag=--threads=1", tmp_path / "program.py"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as python:
         assert python.stdout.readline() == b"2.0\n"
         workers = psutil.Process(python.pid).children()
@@ -203,6 +207,20 @@ input()
         workers = psutil.Process(python.pid).children(recursive=True)
         python.kill()
         until(lambda: all(map(has_ended, workers)))
+
+
+@pytest.mark.parametrize("modules", ["muster._core, tensorflow", "tensorflow, muster._core"])
+def test_the_native_module_loads_beside_tensorflow(modules):
+    program = f"""
+import {modules}, muster, numpy as np
+x = np.arange(64 * 64, dtype=np.float32).reshape(64, 64) % 7
+square = muster.computation("float32[64,64]")(lambda x: x @ x)
+with muster.Runtime(flags=["--threads=1"]) as remote:
+    for result in square(x), tensorflow.matmul(x, x), remote.invoke(square, tensorflow.constant(x)):
+        print(np.array_equal(result, x @ x))
+"""
+    run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=900)
+    assert (run.returncode, run.stdout) == (0, "True\n" * 3), run.stderr
 
 
 def test_a_saved_computation_runs_without_tff(tmp_path):
@@ -221,8 +239,7 @@ tff.backends.native.set_sync_local_cpp_execution_context(default_num_clients=3)
 weight = tff.tensorflow.computation(lambda: tf.keras.layers.Dense(1)(tf.ones([1, 1]))[0, 0] + tf.random.normal([]))
 weights = tff.federated_computation(lambda: tff.federated_eval(weight, tff.CLIENTS))
 print(sys.argv[1:], *weights(), *weights(), np.random.rand(), tf.random.normal([]).numpy())
-(worker,) = psutil.Process().children()
-assert worker.name() == "muster"
+assert not psutil.Process().children()
 sys.exit(7)
 """
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from muster._connection import Options
+    from muster._options import Options
     from muster.tff._context import AsyncContext, Context
 else:
     # TFF is imported on first use, so that a program under `python -m muster.tff` can prepare its environment first.
@@ -26,10 +26,10 @@ __all__ = ["AsyncContext", "Context", "create_async_context", "create_context", 
 
 
 def create_context(*, default_num_clients: int = 0, fallback: bool = False, **options: Unpack[Options]) -> Context:
-    """Starts a private worker, or connects to one, and gives a `tff.framework.SyncContext` that uses it.
+    """Gives a `tff.framework.SyncContext` that runs computations where the options say, by default in this process.
 
     `default_num_clients` is for calls whose arguments do not say. With `fallback`, a computation that needs what
-    Muster lacks runs on TFF's own worker, with a warning. Raises `muster.Error` if the worker cannot start.
+    Muster lacks runs on TFF's own worker, with a warning. Raises `muster.Error` if a worker cannot start or be reached.
     """
     from muster.tff._context import Context, Invoker
 
@@ -65,4 +65,4 @@ def save(computation: Any, path: str | os.PathLike[str]) -> None:
     """Compiles a `tff.Computation`, and writes it for `muster.load`, `muster run` or C++'s `LoadComputation`."""
     from muster.tff._compiler import compile_computation
 
-    compile_computation(computation).save(path)
+    compile_computation(computation).parsed.save(path)

@@ -7,9 +7,8 @@ import os
 import runpy
 import sys
 
-from muster._channel import Tls
-from muster._connection import Options, prepare
 from muster._errors import Error
+from muster._options import Options, Tls, checked
 from muster.tff._takeover import take_over_on_import
 
 
@@ -22,7 +21,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("--workers", metavar="A,B", help="run the clients on this pool")
-    add("--address", help="run everything on this worker, and start none")
+    add("--address", help="run everything on this worker")
     add("--seed", type=int, metavar="N", help="make the whole run repeat")
     add("--fallback", action="store_true", help="run on TFF's own worker what needs an op that Muster lacks")
     add(
@@ -33,7 +32,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--tls-ca", metavar="PEM", help="the CA that signed the workers' certificates")
     add("--tls-cert", metavar="PEM", help="the certificate to show them")
     add("--tls-key", metavar="PEM", help="its private key")
-    add("--worker-flag", action="append", default=[], metavar="FLAG", help="as in --worker-flag=--patience=60")
+    add("--worker-flag", action="append", default=[], metavar="FLAG", help="run on a private worker, with this flag")
     add("program", nargs=argparse.PARSER, metavar="PROGRAM.py", help="the program, and its own arguments")
     return parser
 
@@ -64,8 +63,7 @@ def main() -> None:
     if arguments.fallback and arguments.data_root:
         parser.error("--fallback does not go with --data-root, since TFF's own worker reads any file")
     try:
-        options = _options(arguments)
-        prepare(options, [])  # Finds a wrong option before TensorFlow's slow import.
+        options = checked(_options(arguments))  # Finds a wrong option before TensorFlow's slow import.
     except Error as error:
         parser.error(error.details())
     take_over_on_import(options, arguments.clients, arguments.fallback)

@@ -4,43 +4,31 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Union
 
 import numpy as np
-from google.protobuf import text_format
 from tensorflow_federated.python.core.impl.executors.cardinalities_utils import infer_cardinalities
 from tensorflow_federated.python.core.impl.utils.tensorflow_utils import make_data_set_from_elements
 
-from muster import _tensors, _values, _wire
-from muster._sessions import Call, Expression, Tuple
-from muster._wire import Rope
+from muster._core import Value
 from muster.tff import _datasets
 from muster.tff._library import tf, tff
 
-# The graph of tf.data.Dataset.range(0, 0). Making that dataset would start TensorFlow's runtime, after which a program
-# can no longer choose its devices and threads.
-_EMPTY_DATASET = """
-node { name: "zero" op: "Const"
-       attr { key: "dtype" value { type: DT_INT64 } }
-       attr { key: "value" value { tensor { dtype: DT_INT64 int64_val: 0 } } } }
-node { name: "one" op: "Const"
-       attr { key: "dtype" value { type: DT_INT64 } }
-       attr { key: "value" value { tensor { dtype: DT_INT64 int64_val: 1 } } } }
-node { name: "range" op: "RangeDataset" input: ["zero", "zero", "one"]
-       attr { key: "output_types" value { list { type: DT_INT64 } } }
-       attr { key: "output_shapes" value { list { shape {} } } } }
-node { name: "dataset" op: "_Retval" input: "range"
-       attr { key: "T" value { type: DT_VARIANT } }
-       attr { key: "index" value { i: 0 } } }
-"""
+
+@dataclass(frozen=True)
+class Call:
+    function: Argument
+    argument: Argument | None
 
 
-def sample() -> Rope:
-    """Shows the worker the forms of tensor and sequence that TFF reads."""
-    element_type = tff.types.serialize_type(tff.TensorType(np.int64)).SerializeToString()
-    graph = text_format.Parse(_EMPTY_DATASET, tf.compat.v1.GraphDef()).SerializeToString()
-    parts = [_encode(True, tff.TensorType(np.bool_)), _values.of_dataset_graph(element_type, graph)]
-    return _values.of_tuple([None, None], parts)
+@dataclass(frozen=True)
+class Tuple:
+    elements: list[Argument]
+
+
+# An Ingestable, such as a DataDescriptor, stands for what some calls give.
+Argument = Union[Value, Call, Tuple]
 
 
 def count_clients(value: Any, wanted: Any) -> int | None:
@@ -48,15 +36,14 @@ def count_clients(value: Any, wanted: Any) -> int | None:
     return count
 
 
-def _by_tff(value: Any, wanted: Any) -> Rope:
+def _by_tff(value: Any, wanted: Any) -> Value:
     message, _ = tff.framework.serialize_value(tff.tensorflow.transform_args(value), wanted)
-    return [message.SerializeToString()]
+    return Value.parse(message.SerializeToString())
 
 
 def _is_plain_array(value: Any, wanted: Any) -> bool:
     return (
         isinstance(value, np.ndarray)
-        and value.ndim > 0  # TFF's own worker, the fallback, wants a scalar in another form.
         and value.dtype == wanted.dtype
         and value.dtype.kind in "biufc"
         and wanted.shape is not None
@@ -65,10 +52,14 @@ def _is_plain_array(value: Any, wanted: Any) -> bool:
     )
 
 
-def _encode(value: Any, wanted: Any) -> Rope:
+def _names(structure: Any) -> list[str]:
+    return [name or "" for name, _ in tff.structure.to_elements(structure)]
+
+
+def _encode(value: Any, wanted: Any) -> Value:
     if isinstance(wanted, tff.TensorType):
         if _is_plain_array(value, wanted):
-            return _wire.nested(_values.ARRAY, _tensors.encode(np.asarray(value)))
+            return Value.array(value)
     elif isinstance(wanted, tff.SequenceType):
         if isinstance(value, list):
             value = make_data_set_from_elements(None, _plain(value), wanted.element)
@@ -77,12 +68,11 @@ def _encode(value: Any, wanted: Any) -> Rope:
     elif isinstance(wanted, tff.StructType):
         elements = tff.structure.from_container(value)
         if len(elements) == len(wanted):
-            names = [name for name, _ in tff.structure.to_elements(wanted)]
-            return _values.of_tuple(names, [_encode(element, its) for element, its in zip(elements, wanted)])
+            return Value.tuple([_encode(element, its) for element, its in zip(elements, wanted)], _names(wanted))
     elif isinstance(wanted, tff.FederatedType) and (wanted.all_equal or isinstance(value, (list, tuple))):
-        encoded_type = tff.types.serialize_type(wanted).federated.SerializeToString()
+        encoded_type = tff.types.serialize_type(wanted).SerializeToString()
         members = [value] if wanted.all_equal else value
-        return _values.of_members(encoded_type, [_encode(member, wanted.member) for member in members])
+        return Value.federated([_encode(member, wanted.member) for member in members], encoded_type)
     return _by_tff(value, wanted)
 
 
@@ -97,28 +87,27 @@ def _plain(value: Any) -> Any:
 class _Recorder:
     """The executor that an Ingestable, such as a DataDescriptor, builds itself in."""
 
-    async def create_value(self, value: Any, type_spec: Any = None) -> Expression:
+    async def create_value(self, value: Any, type_spec: Any = None) -> Argument:
         return _encode(value, type_spec)
 
-    async def create_call(self, comp: Expression, arg: Expression | None = None) -> Expression:
+    async def create_call(self, comp: Argument, arg: Argument | None = None) -> Argument:
         return Call(comp, arg)
 
-    async def create_struct(self, elements: Any) -> Expression:
+    async def create_struct(self, elements: Any) -> Argument:
         return Tuple(list(tff.structure.from_container(elements)))
 
 
-def encode(value: Any, wanted: Any) -> Expression:
+def encode(value: Any, wanted: Any) -> Argument:
     if isinstance(value, tff.framework.Ingestable):
         wanted.check_assignable_from(value.type_signature)
         with concurrent.futures.ThreadPoolExecutor(1) as thread:  # This one may have an event loop already.
-            ingested: Expression = thread.submit(asyncio.run, value.ingest(_Recorder())).result()
+            ingested: Argument = thread.submit(asyncio.run, value.ingest(_Recorder())).result()
         return ingested
     if not isinstance(value, tff.structure.Struct) or not isinstance(wanted, tff.StructType):
         return _encode(value, wanted)
-    names = [name for name, _ in tff.structure.to_elements(wanted)]
-    given = [name for name, _ in tff.structure.to_elements(value)]
-    if len(given) != len(names) or any(name not in (None, its) for name, its in zip(given, names)):
+    names, given = _names(wanted), _names(value)
+    if len(given) != len(names) or any(name not in ("", its) for name, its in zip(given, names)):
         raise TypeError(f"a value with the elements {given} does not match the type {wanted}")
     elements = [encode(element, its) for element, its in zip(value, wanted)]
-    ropes = [element for element in elements if isinstance(element, list)]
-    return _values.of_tuple(names, ropes) if len(ropes) == len(elements) else Tuple(elements)
+    values = [element for element in elements if isinstance(element, Value)]
+    return Value.tuple(values, names) if len(values) == len(elements) else Tuple(elements)

@@ -9,24 +9,23 @@ from typing import Any
 
 import grpc
 
-from muster._core import Computation
-from muster._connection import Options, prepare
+from muster import _backends, _core
 from muster._errors import Error, invalid
-from muster._sessions import Call, Cancellation
-from muster._wire import Message
+from muster._options import Options
 from muster.tff import _arguments
-from muster.tff._compiler import compile_computation
-from muster.tff._fallback import Fallback
+from muster.tff._arguments import Argument
+from muster.tff._compiler import Compiled, compile_computation
+from muster.tff._fallback import Cancellation, Fallback
 from muster.tff._library import executor_pb2, tf, tff
 
 
-def _decode(response: bytes, wanted: Any) -> Any:
-    value, _ = tff.framework.deserialize_value(executor_pb2.Value.FromString(Message(response).view(1)), wanted)
+def _decode(message: Any, wanted: Any) -> Any:
+    value, _ = tff.framework.deserialize_value(message, wanted)
     return tff.tensorflow.transform_result(tff.types.type_to_py_container(value, wanted))
 
 
 class Invoker:
-    """A worker, which several contexts may share. Unless `start` is called, it starts with the first invocation."""
+    """Runs computations for one or more contexts. Unless `start` is called, it connects with the first of them."""
 
     def __init__(self, options: Options, fallback: bool) -> None:
         if fallback and options.get("data_root"):
@@ -34,40 +33,46 @@ class Invoker:
         if options.get("address") is None and not options.get("data_root"):
             # The computations are the program's own, so they read what the program can, as on TFF's worker.
             options = {**options, "data_root": "/"}
-        sample = _arguments.sample()
-        self._connection = prepare(options, sample)
-        self._fallback = Fallback(sample) if fallback else None
+        self._backend = _backends.choose(options)
+        self._fallback = Fallback() if fallback else None
 
     def start(self) -> None:
-        self._connection.start()
+        self._backend.run(_core.Runtime.connect)
 
     def invoke(self, comp: Any, arg: Any, default_num_clients: int, cancellation: Cancellation | None = None) -> Any:
-        computation = compile_computation(comp)
+        compiled = compile_computation(comp)
         signature = comp.type_signature
         counted = None if arg is None else _arguments.count_clients(arg, signature.parameter)
         clients = default_num_clients if counted is None else counted
-        call = Call(computation, None if arg is None else _arguments.encode(arg, signature.parameter))
+        argument = None if arg is None else _arguments.encode(arg, signature.parameter)
         try:
-            return _decode(self._evaluate(computation, call, clients, cancellation), signature.result)
+            return _decode(self._evaluate(compiled, argument, clients, cancellation or Cancellation()), signature.result)
         except Error as error:
             raise error.with_traceback(None) from None  # Our own frames would only bury the cause.
 
-    def _evaluate(self, computation: Computation, call: Call, clients: int, cancellation: Cancellation | None) -> bytes:
+    def _evaluate(self, compiled: Compiled, argument: Argument | None, clients: int, cancellation: Cancellation) -> Any:
+        """Gives TFF's Value message."""
         if self._fallback is None:
-            return self._connection.evaluate(call, clients, cancellation)
-        if computation not in self._fallback.beyond_muster:
+            return self._on_muster(compiled, argument, clients, cancellation)
+        if compiled not in self._fallback.beyond_muster:
             try:
-                return self._connection.evaluate(call, clients, cancellation)
+                return self._on_muster(compiled, argument, clients, cancellation)
             except Error as error:
                 if error.code() != grpc.StatusCode.UNIMPLEMENTED:
                     raise
-                self._fallback.announce(computation, error)
-        return self._fallback.connection.evaluate(call, clients, cancellation)
+                self._fallback.announce(compiled, error)
+        return self._fallback.worker.run(lambda stock: stock.evaluate(compiled, argument, clients, cancellation))
+
+    def _on_muster(self, compiled: Compiled, argument: Argument | None, clients: int, cancellation: Cancellation) -> Any:
+        stop = _core.Cancellation()
+        cancellation.add_done_callback(lambda _: stop.cancel())
+        result = self._backend.run(lambda native: _core.invoke_on_value(native, compiled.parsed, argument, clients, stop))
+        return executor_pb2.Value.FromString(result.serialize())
 
     def close(self) -> None:
-        self._connection.close()
+        self._backend.close()
         if self._fallback is not None:
-            self._fallback.connection.close()
+            self._fallback.worker.close()
 
 
 class Context(tff.framework.SyncContext):  # type: ignore[misc]
@@ -82,12 +87,12 @@ class Context(tff.framework.SyncContext):  # type: ignore[misc]
         return self._invoker.invoke(comp, arg, self._default_num_clients)
 
     def close(self) -> None:
-        """Stops the private worker. That also happens when the context is collected, or Python ends."""
+        """Cancels the calls in progress, and ends any private worker, as collecting the context or exiting does."""
         self._invoker.close()
 
 
 class AsyncContext(tff.framework.AsyncContext):  # type: ignore[misc]
-    """Runs invocations in the order of their arrival, each on all the worker's threads."""
+    """Runs invocations in the order of their arrival, each on all of Muster's threads."""
 
     def __init__(self, invoker: Invoker, default_num_clients: int) -> None:
         self._invoker = invoker

@@ -5,9 +5,8 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from muster import _values
+from muster._core import Value
 from muster._errors import invalid
-from muster._wire import Rope
 from muster.tff._cache import IdentityCache
 from muster.tff._library import tf, tff
 
@@ -16,7 +15,7 @@ _MOST_BYTES = 2 << 30
 # A dataset cannot change, but a variable or a table that it captures can, and its graph holds their present contents.
 _CHANGEABLE = b"VarHandleOp", b"Mutable"
 
-_serialized: IdentityCache[tuple[Any, Rope]] = IdentityCache(_MOST_BYTES)
+_serialized: IdentityCache[tuple[Any, Value]] = IdentityCache(_MOST_BYTES)
 
 
 class _Spec:
@@ -41,8 +40,8 @@ def _element_type(key: _Spec, wanted: Any) -> bytes:
     return bytes(value.sequence.element_type.SerializeToString())
 
 
-def encode(dataset: Any, wanted: Any) -> Rope:
-    """Gives a Value. Unlike TFF's serialiser, it takes a dataset of more than 100 MiB."""
+def encode(dataset: Any, wanted: Any) -> Value:
+    """Unlike TFF's serialiser, it takes a dataset of more than 100 MiB."""
     checked_for, value = _serialized.get(dataset) or (None, None)
     if value is not None and checked_for is wanted:
         return value
@@ -52,7 +51,7 @@ def encode(dataset: Any, wanted: Any) -> Rope:
     graph = tf.raw_ops.DatasetToGraphV2(input_dataset=tf.data.experimental.to_variant(dataset)).numpy()
     if not graph:
         raise invalid("TensorFlow cannot serialise a dataset of more than 2 GiB; read its data from files instead")
-    value = _values.of_dataset_graph(element_type, graph)
+    value = Value.dataset(graph, element_type)
     if not any(op in graph for op in _CHANGEABLE):
         _serialized.put(dataset, (wanted, value), len(graph))
     return value

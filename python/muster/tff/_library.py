@@ -9,6 +9,6 @@ except ModuleNotFoundError as error:
 if not tff.__version__.startswith("0.87."):
     raise ImportError(f"muster.tff needs TensorFlow Federated 0.87, and this is {tff.__version__}")
 
-from tensorflow_federated.proto.v0 import computation_pb2, executor_pb2  # noqa: E402
+from tensorflow_federated.proto.v0 import computation_pb2, executor_pb2, executor_pb2_grpc  # noqa: E402
 
-__all__ = ["computation_pb2", "executor_pb2", "tf", "tff"]
+__all__ = ["computation_pb2", "executor_pb2", "executor_pb2_grpc", "tf", "tff"]

@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from muster._connection import Options
+    from muster._options import Options
 
 _TFF = "tensorflow_federated"
 
@@ -24,7 +24,7 @@ def _announce_other_contexts(context_type: Any) -> None:
     @functools.cache
     def announce() -> None:
         line = "muster.tff: a context built from an executor factory runs on that factory's workers, such as TFF's own"
-        print(f"{line}, and not on the Muster worker that this command starts", file=sys.stderr)
+        print(f"{line}, and not on Muster", file=sys.stderr)
 
     @functools.wraps(initialize)
     def announce_and_initialize(*arguments: Any, **named: Any) -> None:
