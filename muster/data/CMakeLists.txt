@@ -4,4 +4,4 @@ pkg_check_modules(table_libraries REQUIRED IMPORTED_TARGET icu-uc libzip re2)
 
 muster_layer(data
   PUBLIC muster::values
-  PRIVATE PkgConfig::table_libraries ZLIB::ZLIB ${MUSTER_CSV})
+  PRIVATE muster::kernels PkgConfig::table_libraries ZLIB::ZLIB ${MUSTER_CSV})

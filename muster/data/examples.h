@@ -11,9 +11,9 @@ namespace muster {
 struct Examples {
   static constexpr int32_t kMaxClasses = 1 << 16;
 
-  int64_t size() const { return labels.size(); }
+  int64_t size() const { return labels.rank() > 0 ? labels.dim(0) : 0; }
 
-  // One more than the greatest label.
+  // One more than the greatest label. Only for labels that are classes.
   int32_t CountClasses() const {
     return size() == 0 ? 0 : std::ranges::max(labels.values<int32_t>()) + 1;
   }
@@ -26,7 +26,8 @@ struct Examples {
   // [example,feature], [example,height,width] or [example,height,width,channel], of uint8 pixels or
   // of float32 numbers that are already scaled.
   Tensor inputs;
-  Tensor labels;  // int32[example]
+  // Classes as int32[example], or numbers as float32[example] or float32[example,output].
+  Tensor labels;
 };
 
 }  // namespace muster

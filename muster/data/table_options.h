@@ -4,7 +4,10 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
+
+#include "absl/status/status.h"
 
 namespace muster {
 
@@ -18,6 +21,18 @@ struct TableOptions {
   };
 
   enum class LastRow : uint8_t { kKeep, kDrop };
+
+  enum class Labels : uint8_t {
+    kClasses,    // They are numbered from 0, in sorted order.
+    kNumbers,    // For a regression. They are standardised if the features are.
+    kAsWritten,  // Numbers stay as they are, and texts are classes.
+  };
+
+  // From the words that the flags take: "error", "drop" or "fill"; "keep" or "drop"; and "point" or
+  // "comma".
+  absl::Status SetMissing(std::string_view word);
+  absl::Status SetLastRow(std::string_view word);
+  absl::Status SetDecimalMark(std::string_view word);
 
   // If empty: the one called label, target, class or y, or else the last.
   std::string label_column;
@@ -49,6 +64,11 @@ struct TableOptions {
   std::optional<int64_t> header_row;
   // By default a CSV file's last row is left out if it holds the totals of the others.
   std::optional<LastRow> last_row;
+
+  Labels labels = Labels::kClasses;
+  // Whether numbers are shifted and scaled to a mean of 0 and a variance of about 1. By default
+  // they are, unless they are read for a model that states its own batch type.
+  std::optional<bool> standardize;
 
   friend bool operator==(const TableOptions&, const TableOptions&) = default;
 };

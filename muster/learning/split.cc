@@ -201,7 +201,9 @@ absl::StatusOr<internal::DriverData> ReadTestFile(const fs::path& file) {
 }  // namespace
 
 std::string internal::ClientsFolder(const Population& population, int64_t clients) {
-  std::string partition = population.partition.ToString();
+  // A client column is no part of the name, however it was given.
+  const bool by_column = population.partition.kind == Partition::Kind::kColumn;
+  std::string partition = (by_column ? Partition() : population.partition).ToString();
   std::ranges::replace(partition, ':', '-');
   return Concat(clients, "-clients-", partition, "-seed-", population.seed);
 }

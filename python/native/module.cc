@@ -24,6 +24,7 @@ void BindComputation(nanobind::module_& module);
 void BindRuntime(nanobind::module_& module);
 void BindClient(nanobind::module_& module);
 void BindTff(nanobind::module_& module);
+void BindData(nanobind::module_& module);
 
 }  // namespace muster::python
 
@@ -54,4 +55,5 @@ NB_MODULE(_core, module) {
   BindRuntime(module);
   BindClient(module);
   BindTff(module);
+  BindData(module);
 }

@@ -12,8 +12,9 @@ TEST_CASE("a table's rows become examples, scaled by the training rows alone") {
   WriteBytes(folder / "pets.csv",
              "size,fur,label\n1,long,cat\n,long,cat\n3,short,dog\n9,short,cat\n");
   internal::DataTable table = Must(internal::ReadTable(folder / "pets.csv", {}));
-  CHECK(Must(ScreenTable(table, TableOptions::Missing::kDrop)) == std::vector<int64_t>{0, 2, 3});
-  const internal::EncodedTable encoded = Must(EncodeTable(table, {2, 0, 3}, {0, 2}));
+  CHECK(Must(ScreenTable(table, {.missing = TableOptions::Missing::kDrop})) ==
+        std::vector<int64_t>{0, 2, 3});
+  const internal::EncodedTable encoded = Must(EncodeTable(table, {2, 0, 3}, {0, 2}, {}));
   CHECK(encoded.examples.Columns().ToString() == "<x=[[1,0,1],[-1,1,0],[7,0,1]],y=[1,0,0]>");
   CHECK(encoded.classes == 2);
   CHECK(encoded.encoding.ToString() ==

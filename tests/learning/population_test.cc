@@ -1,5 +1,7 @@
 #include "muster/learning/population.h"
 
+#include <cmath>
+#include <map>
 #include <set>
 
 #include "muster/base/text.h"
@@ -19,8 +21,9 @@ TEST_CASE("every partition gives each example to one client, and each client an 
   const ScratchFolder folder;
   WriteQuarterImages(folder);
   const Examples source = QuarterImages(400);
-  const Partition partition = Must(Partition::Parse(
-      GENERATE("iid", "shards", "dirichlet:0.5", "dirichlet:1e-9", "dirichlet:1e9")));
+  const Partition partition =
+      Must(Partition::Parse(GENERATE("iid", "shards", "dirichlet:0.5", "dirichlet:1e-9",
+                                     "dirichlet:1e9", "sizes:0.5", "labels:4")));
   const int clients = GENERATE(1, 7, 400);
   const auto by_client = Must(DealExamples(source.labels.values<int32_t>(), clients, partition, 3));
   const ClientExamples read =
@@ -55,9 +58,88 @@ TEST_CASE("partitions differ in how many classes a client sees") {
   CHECK(classes_each("dirichlet:100") == 10);
   CHECK(classes_each("dirichlet:0.05") < 4);
   CHECK_ERROR(DealExamples(labels, 4001, {}, 0), kInvalidArgument, "4000", "4001");
-  for (const char* bad : {"", "IID", "dirichlet", "dirichlet:0", "dirichlet:nan", "dirichlet:1x"}) {
+  for (const char* bad : {"", "IID", "dirichlet", "dirichlet:0", "dirichlet:nan", "dirichlet:1x",
+                          "labels", "labels:0", "labels:1.5", "shards:-1", "sizes:0", "column:"}) {
     CHECK_ERROR(Partition::Parse(bad), kInvalidArgument, "partition");
   }
+}
+
+using Dealt = std::vector<std::vector<int64_t>>;
+
+absl::StatusOr<Dealt> Deal(std::span<const int32_t> labels, int64_t clients,
+                           std::string_view scheme, uint64_t seed = 0) {
+  const Partition partition = Must(Partition::Parse(scheme));
+  CHECK(partition.ToString() == scheme);
+  return DealExamples(labels, clients, partition, seed);
+}
+
+std::vector<int32_t> TenClasses(int count) {
+  std::vector<int32_t> labels(count);
+  for (int i = 0; i < count; ++i) labels[i] = i % 10;
+  return labels;
+}
+
+TEST_CASE("a partition by a number of labels gives each client just so many, in equal shares") {
+  const std::vector<int32_t> labels = TenClasses(3000);
+  const auto [clients, each] = GENERATE(std::pair(10, 1), std::pair(4, 3), std::pair(23, 7));
+  const Dealt dealt = Must(Deal(labels, clients, Concat("labels:", each), GENERATE(0, 1, 2)));
+  std::map<int32_t, std::vector<int>> shares;
+  for (const std::vector<int64_t>& own : dealt) {
+    std::map<int32_t, int> counts;
+    for (const int64_t example : own) ++counts[labels[example]];
+    CHECK(std::ssize(counts) == each);
+    for (const auto& [label, count] : counts) shares[label].push_back(count);
+  }
+  REQUIRE(shares.size() == 10);
+  for (const auto& [label, sizes] : shares) {
+    CHECK(std::ranges::max(sizes) - std::ranges::min(sizes) <= 1);
+    CHECK(std::abs(10 * std::ssize(sizes) - clients * each) < 10);
+  }
+  CHECK_ERROR(Deal(labels, 4, "labels:2"), kInvalidArgument, "cannot hold all 10 labels");
+  CHECK_ERROR(Deal(labels, 4, "labels:11"), kInvalidArgument, "only 10");
+}
+
+TEST_CASE("a partition by sizes skews the sizes, and not the classes") {
+  const std::vector<int32_t> labels = TenClasses(100'000);
+  const Dealt dealt = Must(Deal(labels, 200, "sizes:0.5"));
+  double squares = 0;
+  for (const std::vector<int64_t>& own : dealt) {
+    squares += std::pow(static_cast<double>(own.size()) / 500 - 1, 2) / 200;
+    if (own.size() < 1000) continue;
+    const auto threes =
+        std::ranges::count(own, 3, [&](int64_t example) { return labels[example]; });
+    CHECK(static_cast<double>(threes) / static_cast<double>(own.size()) ==
+          Approx(0.1).margin(0.04));
+  }
+  // The variance of a share over its mean is about 1 / alpha.
+  CHECK(squares == Approx(2).margin(0.7));
+}
+
+TEST_CASE("partitions by shards and by a column") {
+  const std::vector<int32_t> labels = TenClasses(1000);
+  for (const std::vector<int64_t>& own : Must(Deal(labels, 10, "shards:1"))) {
+    CHECK(std::ranges::count(own, own[0] % 10, [](int64_t example) { return example % 10; }) ==
+          100);
+  }
+  CHECK_ERROR(Deal(labels, 10, "shards:101"), kInvalidArgument, "101 shards");
+  Dealt sites = Must(Deal(std::vector{7, 2, 7, 7}, 2, "column:site"));
+  std::ranges::sort(sites[1]);
+  CHECK(sites == Dealt{{1}, {0, 2, 3}});
+  CHECK_ERROR(Deal(labels, 3, "column:site"), kInvalidArgument, "'site' gives 10 clients");
+}
+
+TEST_CASE("labels of any form become classes to deal by") {
+  using Classes = std::vector<int32_t>;
+  CHECK(Must(ClassesOfLabels(Tensor::Vector<int64_t>({9, -4, 9, 5}))) == Classes{2, 0, 2, 1});
+  CHECK(Must(ClassesOfLabels(Must(Tensor::Vector({0.F, 1.F, 1.F, 0.F}).Reshaped({2, 2})))) ==
+        Classes{1, 0});
+  std::vector<double> measured;
+  for (int i = 0; i < 100; ++i) measured.push_back(std::exp(0.1 * (99 - i)));
+  const Classes deciles = Must(ClassesOfLabels(Tensor::Vector<double>(measured)));
+  for (int i = 0; i < 100; ++i) CHECK(deciles[i] == (99 - i) / 10);
+  CHECK_ERROR(ClassesOfLabels(Tensor::Vector({1.F, NAN})), kInvalidArgument, "row 1 is NaN");
+  CHECK_ERROR(ClassesOfLabels(Must(Tensor::Vector({1, 1}).Reshaped({1, 2}))), kInvalidArgument,
+              "not one-hot");
 }
 
 TEST_CASE("cohorts are distinct clients, drawn evenly") {

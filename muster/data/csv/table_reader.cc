@@ -183,7 +183,10 @@ class CsvTableReader {
   }
 
   bool IsNumeric(size_t column) const {
-    return roles_.of[column] == Role::kFeature && !roles_.as_categories[column] &&
+    const bool is_numeric_label =
+        roles_.of[column] == Role::kLabel && options_.labels != TableOptions::Labels::kClasses;
+    return (roles_.of[column] == Role::kFeature || is_numeric_label) &&
+           !roles_.as_categories[column] &&
            (roles_.as_numbers[column] || statistics_[column].HoldsNumbers());
   }
 
@@ -286,7 +289,8 @@ class CsvTableReader {
     if (!statistics_[i].unit().empty()) {
       Note("the column ", Quote(names_[i]), " is read as numbers of ", Quote(statistics_[i].unit()),
            "; --category-columns would read it as texts");
-    } else if (!roles_.as_numbers[i] && LookLikeDates(numbers.values<double>())) {
+    } else if (roles_.of[i] == Role::kFeature && !roles_.as_numbers[i] &&
+               LookLikeDates(numbers.values<double>())) {
       Note("the column ", Quote(names_[i]),
            " may hold a spreadsheet's dates, and is taken as numbers; --ignore-columns would "
            "leave it out");

@@ -121,6 +121,14 @@ absl::StatusOr<Examples> ReadImages(const std::string& folder,
 
 }  // namespace
 
+bool HasIdxImages(const std::string& folder) {
+  const auto is_idx = [](const fs::path& file) { return NormalName(file).ends_with("-ubyte"); };
+  const auto levels = ListLevels(folder);
+  return levels.ok() && std::ranges::any_of(*levels, [&](const std::vector<fs::path>& files) {
+           return std::ranges::any_of(files, is_idx);
+         });
+}
+
 absl::StatusOr<Examples> ReadTrainingImages(const std::string& folder, ChooseOrder choose_order) {
   return ReadImages(folder, {"train"}, choose_order);
 }

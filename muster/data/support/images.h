@@ -17,6 +17,9 @@
 
 namespace muster::internal {
 
+// Whether any file in it is named as these are.
+bool HasIdxImages(const std::string& folder);
+
 // From the labels as they are stored, to the index of each example in the order that is wanted.
 using ChooseOrder =
     absl::FunctionRef<absl::StatusOr<std::vector<int64_t>>(std::span<const int32_t> labels)>;

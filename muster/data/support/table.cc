@@ -12,7 +12,6 @@
 #include "muster/data/tables/columns.h"
 
 namespace muster::internal {
-namespace {
 
 absl::StatusOr<std::string> ReadAndUnzip(const std::string& path) {
   const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzopen(path.c_str(), "rbe"), gzclose);
@@ -33,7 +32,9 @@ absl::StatusOr<std::string> ReadAndUnzip(const std::string& path) {
                " is damaged: its gzip stream is invalid, or ends early");
 }
 
-}  // namespace
+bool IsZipArchive(std::string_view bytes) {
+  return bytes.starts_with("PK\3\4") || bytes.starts_with("PK\5\6");
+}
 
 std::vector<int32_t> DataColumn::CodesAt(std::span<const int64_t> rows) const {
   std::vector<int32_t> codes;
@@ -62,7 +63,7 @@ absl::StatusOr<DataTable> ParseTable(std::string bytes, const TableOptions& opti
   if (options.match_case && options.merge_spellings) {
     return InvalidArgument("--match-case and --merge-spellings contradict each other");
   }
-  if (bytes.starts_with("PK\3\4") || bytes.starts_with("PK\5\6")) {
+  if (IsZipArchive(bytes)) {
     if (options.encoding || options.header_row || options.last_row) {
       return InvalidArgument(
           "--encoding, --header-row and --last-row are for a CSV file, and "

@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -67,6 +68,12 @@ struct DataTable {
 // One spelling for all the ways in which an option may name the same column.
 std::string NormalColumnName(const std::string& name);
 
+// The bytes of a file, which may be gzipped or be a pipe.
+absl::StatusOr<std::string> ReadAndUnzip(const std::string& path);
+
+// Whether the bytes start as those of an .npz file do.
+bool IsZipArchive(std::string_view bytes);
+
 // Reads a CSV or an .npz file, which may be gzipped or be a pipe. Its content tells which.
 absl::StatusOr<DataTable> ReadTable(const std::string& path, const TableOptions& options);
 
@@ -75,19 +82,21 @@ absl::StatusOr<DataTable> ParseTable(std::string bytes, const TableOptions& opti
 
 // Leaves out identifiers, checks the other columns, and gives the rows to use. It adds to the
 // notes.
-absl::StatusOr<std::vector<int64_t>> ScreenTable(DataTable& table, TableOptions::Missing missing);
+absl::StatusOr<std::vector<int64_t>> ScreenTable(DataTable& table, const TableOptions& options);
 
 struct EncodedTable {
   Examples examples;
-  int32_t classes = 0;
+  int32_t classes = 0;  // 0 if the labels are numbers.
   // <classes,features,offset,scale>: the label of each class, the name of each feature, and what
-  // made the inputs: (value - offset) / scale.
+  // made the inputs: (value - offset) / scale. If the labels are numbers, `classes` is empty,
+  // and <label_offset,label_scale> follow, which made the labels in the same way.
   Value encoding;
 };
 
 // Makes an example of each of `rows` of a screened table, in that order. Numbers are scaled by the
 // `training_rows` alone, so that nothing is learnt from a test set. It frees the table's features.
 absl::StatusOr<EncodedTable> EncodeTable(DataTable& table, const std::vector<int64_t>& rows,
-                                         std::vector<int64_t> training_rows);
+                                         std::vector<int64_t> training_rows,
+                                         const TableOptions& options);
 
 }  // namespace muster::internal

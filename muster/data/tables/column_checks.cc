@@ -180,8 +180,9 @@ Verdict JudgeTexts(const DataTable& table, const DataColumn& column) {
 }
 
 absl::Status NoClasses(std::string_view cause) {
-  return InvalidArgument(cause, "; choose other labels with --label-column, or name these in ",
-                         "--category-columns if they are classes");
+  return InvalidArgument(cause,
+                         "; give --regression to predict a number, choose other labels with ",
+                         "--label-column, or name these in --category-columns if they are classes");
 }
 
 std::vector<int64_t> SizesOfClasses(const DataColumn& label) {

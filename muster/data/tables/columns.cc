@@ -4,7 +4,6 @@
 #include "muster/base/status.h"
 #include "muster/base/support/nearest_name.h"
 #include "muster/data/tables/cells.h"
-#include "muster/values/support/dispatch.h"
 
 namespace muster::internal {
 namespace {
@@ -40,15 +39,6 @@ absl::StatusOr<size_t> FindColumn(std::span<const std::string> names, const std:
 }
 
 }  // namespace
-
-Numbers::Numbers(const Tensor& tensor) : bytes_(tensor.bytes()) {
-  Dispatch(kReals | kBools, tensor.dtype(), [&]<typename T>() {
-    read_ = [](const std::byte* bytes, int64_t index) {
-      using Wide = std::conditional_t<kIsNarrowFloat<T>, float, double>;
-      return double{static_cast<Wide>(reinterpret_cast<const T*>(bytes)[index])};
-    };
-  }).IgnoreError();
-}
 
 std::string ListNames(std::span<const std::string> names) {
   constexpr size_t kShown = 12;

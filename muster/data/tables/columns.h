@@ -11,20 +11,10 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "muster/data/support/npz.h"
+#include "muster/data/support/numbers.h"
 #include "muster/data/support/table.h"
 
 namespace muster::internal {
-
-// Reads the elements of a tensor of real numbers or bools, which it borrows.
-class Numbers {
- public:
-  explicit Numbers(const Tensor& tensor);
-  double operator[](int64_t index) const { return read_(bytes_, index); }
-
- private:
-  const std::byte* bytes_;
-  double (*read_)(const std::byte*, int64_t) = nullptr;
-};
 
 // What each column is for.
 struct Roles {

@@ -19,6 +19,8 @@ constexpr double kFurthestValue = 20;
 constexpr double kTotalVariance = 100;
 
 struct Scaling {
+  float Apply(double value) const { return static_cast<float>((value - offset) / scale); }
+
   double offset = 0;
   double scale = 1;
 };
@@ -69,7 +71,8 @@ std::vector<Scaling> Standardize(const DataColumn& column, std::span<const int64
 // Writes the features of the rows in `order`, and records how.
 class Encoder {
  public:
-  Encoder(const Rows& order, Rows train) : order_(order), train_(std::move(train)) {
+  Encoder(const Rows& order, Rows train, bool standardize)
+      : order_(order), train_(std::move(train)), standardize_(standardize) {
     std::ranges::sort(train_);
   }
 
@@ -101,10 +104,38 @@ class Encoder {
     return std::move(inputs_);
   }
 
+  // For labels that are numbers.
+  absl::StatusOr<Tensor> EncodeLabels(const DataColumn& column, bool standardize) {
+    const int64_t width = column.width();
+    const int64_t rows = std::ssize(order_);
+    const std::vector<Scaling> scalings = standardize
+                                              ? Standardize(column, train_, /*pooled=*/false, 1)
+                                              : std::vector<Scaling>(width);
+    MUSTER_ASSIGN_OR_RETURN(
+        Tensor labels,
+        Tensor::Allocate(DType::kFloat32, width == 1 ? Shape{rows} : Shape{rows, width}));
+    const Numbers values(column.values);
+    float* out = labels.mutable_data<float>();
+    for (const int64_t row : order_) {
+      for (int64_t k = 0; k < width; ++k) *out++ = scalings[k].Apply(values[row * width + k]);
+    }
+    for (const Scaling& scaling : scalings) {
+      label_offsets_.push_back(scaling.offset);
+      label_scales_.push_back(scaling.scale);
+    }
+    return labels;
+  }
+
   Value Describe(Tensor classes) const {
-    return Value::Tuple({std::move(classes), Tensor::Vector<std::string>(names_),
-                         Tensor::Vector<double>(offsets_), Tensor::Vector<double>(scales_)},
-                        {"classes", "features", "offset", "scale"});
+    std::vector<Value> parts = {std::move(classes), Tensor::Vector<std::string>(names_),
+                                Tensor::Vector<double>(offsets_), Tensor::Vector<double>(scales_)};
+    std::vector<std::string> names = {"classes", "features", "offset", "scale"};
+    if (!label_scales_.empty()) {
+      parts.insert(parts.end(),
+                   {Tensor::Vector<double>(label_offsets_), Tensor::Vector<double>(label_scales_)});
+      names.insert(names.end(), {"label_offset", "label_scale"});
+    }
+    return Value::Tuple(std::move(parts), std::move(names));
   }
 
  private:
@@ -145,21 +176,26 @@ class Encoder {
       for (int64_t k = 0; k < width; ++k) {
         const double value = values[order_[i] * width + k];
         const Scaling& scaling = scalings[images ? 0 : k];
-        if (std::isnan(value)) continue;
-        out[i * width_ + k] = static_cast<float>((value - scaling.offset) / scaling.scale);
+        const double filled = std::isnan(value) ? scaling.offset : value;
+        out[i * width_ + k] = standardize_ ? scaling.Apply(filled) : static_cast<float>(filled);
       }
     }
-    for (size_t k = 0; k < scalings.size(); ++k)
-      Record(scalings.size() == 1 ? column.name : Concat(column.name, "[", k, "]"), scalings[k]);
+    for (size_t k = 0; k < scalings.size(); ++k) {
+      Record(scalings.size() == 1 ? column.name : Concat(column.name, "[", k, "]"),
+             standardize_ ? scalings[k] : Scaling());
+    }
   }
 
   const Rows& order_;
   Rows train_;
+  bool standardize_;
   int64_t width_ = 0;
   Tensor inputs_;
   std::vector<std::string> names_;
   std::vector<double> offsets_;
   std::vector<double> scales_;
+  std::vector<double> label_offsets_;
+  std::vector<double> label_scales_;
 };
 
 // As whole numbers, if they all are.
@@ -175,9 +211,17 @@ Tensor ClassLabels(const std::vector<std::string>& names) {
 
 }  // namespace
 
-absl::StatusOr<EncodedTable> EncodeTable(DataTable& table, const Rows& rows, Rows training_rows) {
-  Encoder encoder(rows, std::move(training_rows));
+absl::StatusOr<EncodedTable> EncodeTable(DataTable& table, const Rows& rows, Rows training_rows,
+                                         const TableOptions& options) {
+  const bool standardize = options.standardize.value_or(true);
+  Encoder encoder(rows, std::move(training_rows), standardize);
   MUSTER_ASSIGN_OR_RETURN(Tensor inputs, encoder.Encode(std::move(table.features)));
+  if (!table.label.categories) {
+    const bool scales_labels = standardize && options.labels == TableOptions::Labels::kNumbers;
+    MUSTER_ASSIGN_OR_RETURN(Tensor labels, encoder.EncodeLabels(table.label, scales_labels));
+    return EncodedTable{.examples = {std::move(inputs), std::move(labels)},
+                        .encoding = encoder.Describe(ClassLabels({}))};
+  }
   return EncodedTable{
       .examples = {std::move(inputs), Tensor::Vector<int32_t>(table.label.CodesAt(rows))},
       .classes = static_cast<int32_t>(table.label.categories->size()),

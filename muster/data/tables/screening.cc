@@ -104,16 +104,21 @@ absl::StatusOr<std::vector<int64_t>> UsableRows(DataTable& table, Missing missin
 
 }  // namespace
 
-absl::StatusOr<std::vector<int64_t>> ScreenTable(DataTable& table, Missing missing) {
-  MUSTER_RETURN_IF_ERROR(CheckLabelsAreClasses(table));
+absl::StatusOr<std::vector<int64_t>> ScreenTable(DataTable& table, const TableOptions& options) {
+  const bool has_classes = table.label.categories.has_value();
+  if (has_classes && options.labels == TableOptions::Labels::kNumbers) {
+    return InvalidArgument("--regression needs labels that are numbers, and the column ",
+                           Quote(table.label.name), " holds names; see --label-column");
+  }
+  if (has_classes) MUSTER_RETURN_IF_ERROR(CheckLabelsAreClasses(table));
   MUSTER_RETURN_IF_ERROR(ScreenFeatures(table));
   MUSTER_RETURN_IF_ERROR(CheckUnambiguous(table, table.label));
   if (table.client) MUSTER_RETURN_IF_ERROR(CheckUnambiguous(table, *table.client));
   for (const DataColumn& column : table.features) {
     MUSTER_RETURN_IF_ERROR(CheckUnambiguous(table, column));
   }
-  MUSTER_ASSIGN_OR_RETURN(std::vector<int64_t> rows, UsableRows(table, missing));
-  MUSTER_RETURN_IF_ERROR(CheckClasses(table, rows));
+  MUSTER_ASSIGN_OR_RETURN(std::vector<int64_t> rows, UsableRows(table, options.missing));
+  if (has_classes) MUSTER_RETURN_IF_ERROR(CheckClasses(table, rows));
   return rows;
 }
 

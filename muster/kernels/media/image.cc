@@ -1,6 +1,4 @@
 // The ops on image files. As in TensorFlow, a decoder goes by the file's content, not its own name.
-#include "muster/kernels/media/image.h"
-
 #include <algorithm>
 #include <string>
 
@@ -8,6 +6,7 @@
 #include "muster/kernels/internal/file_origins.h"
 #include "muster/kernels/media/media_ops.h"
 #include "muster/kernels/support/arguments.h"
+#include "muster/kernels/support/image_files.h"
 
 namespace muster::internal {
 namespace {

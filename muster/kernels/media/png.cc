@@ -6,7 +6,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "muster/base/status.h"
-#include "muster/kernels/media/image.h"
+#include "muster/kernels/support/image_files.h"
 
 namespace muster::internal {
 namespace {

@@ -4,9 +4,9 @@
 #include <string_view>
 
 #include "muster/kernels/internal/file_origins.h"
-#include "muster/kernels/media/image.h"
 #include "muster/kernels/media/media_ops.h"
 #include "muster/kernels/support/arguments.h"
+#include "muster/kernels/support/image_files.h"
 
 namespace muster::internal {
 namespace {

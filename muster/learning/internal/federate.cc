@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "muster/base/status.h"
+#include "muster/base/support/log.h"
+#include "muster/data/support/numbers.h"
 
 namespace muster::internal {
 namespace {
@@ -13,75 +15,139 @@ constexpr double kUsualTestShare = 0.2;
 constexpr int64_t kUsualRowsAClient = 50;
 constexpr int64_t kFewestClients = 10;
 
-absl::StatusOr<HeldOut> HoldOut(const DataTable& table, Rows rows, const Population& population) {
-  std::optional<double> share = population.table.test_share;
-  if (table.test_rows > 0 && share) {
-    return InvalidArgument("it has test arrays of its own, so --test-share does not apply");
+absl::StatusOr<HeldOut> HoldOut(const RowFacts& facts, const Population& population) {
+  const std::optional<double> share = population.table.test_share;
+  if (facts.test_rows > 0 && share) {
+    return InvalidArgument("it has a test set of its own, so --test-share does not apply");
   }
-  const auto first_test = std::ranges::lower_bound(rows, table.num_rows() - table.test_rows);
-  const Rows own_test(first_test, rows.end());
-  rows.erase(first_test, rows.end());
-  if (rows.empty()) return InvalidArgument("it has no usable rows for training");
+  const int64_t rows = std::ssize(facts.classes);
+  const int64_t first_test = rows - facts.test_rows;
+  if (first_test == 0) return InvalidArgument("it has no usable rows for training");
   MUSTER_ASSIGN_OR_RETURN(
       HeldOut parts,
-      HoldOutExamples(table.label.CodesAt(rows),
-                      table.client ? table.client->CodesAt(rows) : std::vector<int32_t>(),
-                      table.test_rows > 0 ? 0 : share.value_or(kUsualTestShare), population.seed));
-  for (int64_t& row : parts.train) row = rows[row];
-  for (int64_t& row : parts.test) row = rows[row];
-  parts.test.insert(parts.test.end(), own_test.begin(), own_test.end());
+      HoldOutExamples(std::span(facts.classes).first(first_test), facts.owners,
+                      facts.test_rows > 0 ? 0 : share.value_or(kUsualTestShare), population.seed));
+  for (int64_t row = first_test; row < rows; ++row) parts.test.push_back(row);
   return parts;
 }
 
-// The rows of each client.
-absl::StatusOr<std::vector<Rows>> Deal(const DataTable& table, const Rows& train,
-                                       const Population& population) {
-  if (!table.client) {
-    const int64_t size = std::ssize(train);
-    const int64_t usual = std::clamp(size / kUsualRowsAClient, kFewestClients, kUsualClients);
-    MUSTER_ASSIGN_OR_RETURN(
-        std::vector<Rows> by_client,
-        DealExamples(table.label.CodesAt(train), population.clients.value_or(std::min(usual, size)),
-                     population.partition, population.seed));
-    for (Rows& own : by_client) {
-      for (int64_t& row : own) row = train[row];
-    }
-    return by_client;
+absl::StatusOr<std::vector<Rows>> DealByPartition(const RowFacts& facts, const Rows& train,
+                                                  const Population& population) {
+  const int64_t size = std::ssize(train);
+  const int64_t usual = std::clamp(size / kUsualRowsAClient, kFewestClients, kUsualClients);
+  std::vector<int32_t> classes;
+  for (const int64_t row : train) classes.push_back(facts.classes[row]);
+  MUSTER_ASSIGN_OR_RETURN(std::vector<Rows> by_client,
+                          DealExamples(classes, population.clients.value_or(std::min(usual, size)),
+                                       population.partition, population.seed));
+  for (Rows& own : by_client) {
+    for (int64_t& row : own) row = train[row];
   }
-  std::vector<Rows> by_client(table.client->categories->size());
-  for (const int64_t row : train)
-    by_client[table.client->values.data<int32_t>()[row]].push_back(row);
+  return by_client;
+}
+
+absl::StatusOr<std::vector<Rows>> DealByOwner(const RowFacts& facts, const Rows& train,
+                                              const Population& population) {
+  std::vector<Rows> by_client(std::ranges::max(facts.owners) + 1);
+  for (const int64_t row : train) by_client[facts.owners[row]].push_back(row);
   std::erase_if(by_client, std::ranges::empty);
   if (population.clients.value_or(std::ssize(by_client)) != std::ssize(by_client) ||
       population.partition.kind != Partition::Kind::kIid) {
-    return InvalidArgument("the column ", Quote(table.client->name), " already gives ",
+    return InvalidArgument("the column ", Quote(population.table.client_column), " already gives ",
                            by_client.size(), " clients, so --clients and --partition do not apply");
   }
   return by_client;
 }
 
+// Labels of several numbers are dealt by the first.
+absl::StatusOr<std::vector<int32_t>> ClassesAt(const DataColumn& label, const Rows& rows) {
+  if (label.categories) return label.CodesAt(rows);
+  const Numbers values(label.values);
+  const int64_t width = label.width();
+  std::vector<double> numbers;
+  for (const int64_t row : rows) numbers.push_back(values[row * width]);
+  return ClassesOfLabels(Tensor::Vector<double>(numbers));
+}
+
 }  // namespace
 
-absl::StatusOr<PopulationData> Federate(DataTable& table, const Population& population) {
-  MUSTER_ASSIGN_OR_RETURN(Rows usable, ScreenTable(table, population.table.missing));
-  MUSTER_ASSIGN_OR_RETURN(HeldOut parts, HoldOut(table, std::move(usable), population));
-  MUSTER_ASSIGN_OR_RETURN(const std::vector<Rows> by_client, Deal(table, parts.train, population));
-
-  PopulationData data{.train = {.starts = {0}}};
-  Rows order;
-  for (const Rows& own : by_client) {
-    order.insert(order.end(), own.begin(), own.end());
-    data.train.starts.push_back(std::ssize(order));
+absl::StatusOr<RowOrder> OrderRows(const RowFacts& facts, const Population& population,
+                                   Dealing dealing) {
+  MUSTER_ASSIGN_OR_RETURN(HeldOut parts, HoldOut(facts, population));
+  std::vector<Rows> by_client;
+  if (!facts.owners.empty()) {
+    MUSTER_ASSIGN_OR_RETURN(by_client, DealByOwner(facts, parts.train, population));
+  } else if (dealing == Dealing::kToClients) {
+    MUSTER_ASSIGN_OR_RETURN(by_client, DealByPartition(facts, parts.train, population));
+  } else {
+    std::ranges::sort(parts.test);
+    std::ranges::sort(by_client.emplace_back(std::move(parts.train)));
   }
-  order.insert(order.end(), parts.test.begin(), parts.test.end());
+  RowOrder order{.starts = {0}};
+  for (const Rows& own : by_client) {
+    order.rows.insert(order.rows.end(), own.begin(), own.end());
+    order.starts.push_back(std::ssize(order.rows));
+  }
+  order.rows.insert(order.rows.end(), parts.test.begin(), parts.test.end());
+  return order;
+}
 
-  MUSTER_ASSIGN_OR_RETURN(const EncodedTable encoded,
-                          EncodeTable(table, order, std::move(parts.train)));
-  data.train.all = encoded.examples.Rows(0, data.train.starts.back());
-  data.test = encoded.examples.Rows(data.train.starts.back(), std::ssize(parts.test));
-  data.classes = encoded.classes;
-  data.encoding = encoded.encoding;
+absl::StatusOr<PopulationData> Federate(DataTable& table, const Population& population,
+                                        Dealing dealing) {
+  MUSTER_ASSIGN_OR_RETURN(const Rows usable, ScreenTable(table, population.table));
+  const auto first_test = std::ranges::lower_bound(usable, table.num_rows() - table.test_rows);
+  RowFacts facts{.test_rows = usable.end() - first_test};
+  MUSTER_ASSIGN_OR_RETURN(facts.classes, ClassesAt(table.label, usable));
+  if (table.client) facts.owners = table.client->CodesAt({usable.begin(), first_test});
+  MUSTER_ASSIGN_OR_RETURN(RowOrder order, OrderRows(facts, population, dealing));
+  for (int64_t& row : order.rows) row = usable[row];
+
+  const int64_t train_rows = order.train_rows();
+  MUSTER_ASSIGN_OR_RETURN(
+      const EncodedTable encoded,
+      EncodeTable(table, order.rows, Rows(order.rows.begin(), order.rows.begin() + train_rows),
+                  population.table));
+  return PopulationData{
+      .train = {encoded.examples.Rows(0, train_rows), std::move(order.starts)},
+      .test = encoded.examples.Rows(train_rows, std::ssize(order.rows) - train_rows),
+      .classes = encoded.classes,
+      .encoding = encoded.encoding};
+}
+
+absl::StatusOr<Population> WithClientColumn(Population population) {
+  if (population.partition.kind != Partition::Kind::kColumn) return population;
+  std::string& column = population.table.client_column;
+  if (!column.empty() &&
+      NormalColumnName(column) != NormalColumnName(population.partition.column)) {
+    return InvalidArgument("--client-column and --partition name different columns");
+  }
+  column = std::exchange(population.partition, {}).column;
+  return population;
+}
+
+absl::StatusOr<PopulationData> FederateFile(absl::StatusOr<DataTable> table,
+                                            const Population& population, Dealing dealing) {
+  MUSTER_RETURN_IF_ERROR(table.status());
+  absl::StatusOr<PopulationData> data = Federate(*table, population, dealing);
+  MUSTER_RETURN_IF_ERROR(InFile(data.status(), population.data));
+  for (const std::string& note : table->notes) LogWarning(note);
+  if (dealing == Dealing::kNone) return data;
+  const int64_t rows = data->train.all.size();
+  LogInfo(data->train.all.inputs.size() / rows, " features, and ",
+          data->classes > 0 ? Concat(data->classes, " classes") : "numbers", " in ",
+          Quote(table->label.name), "; ", rows, " rows at ", data->train.num_clients(),
+          " clients, and ", data->test.size(), " for testing");
   return data;
+}
+
+absl::Status CheckNoImageOptions(const Population& population) {
+  if (!population.images.size && !population.images.channels) return absl::OkStatus();
+  return InvalidArgument("--image-size is for a folder of PNG or JPEG images, and ",
+                         Quote(population.data), " is none");
+}
+
+absl::Status InFile(const absl::Status& status, const std::string& path) {
+  return status.ok() ? status : Error(status.code(), Quote(path), ": ", status.message());
 }
 
 }  // namespace muster::internal

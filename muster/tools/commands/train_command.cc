@@ -25,41 +25,44 @@ class TrainCommand final : public Command {
  public:
   std::vector<Flag> Flags() override {
     Algorithm& algorithm = options_.algorithm;
-    return population_.Before(limits_.After(tls_.After(pool_.After({
-        {"--model", &model_, "softmax, mlp or cnn"},
-        {"--algorithm", &algorithm_, "fedavg, fedprox, fedavgm or fedadam"},
-        {"--cohort", &options_.cohort, "How many clients take part in a round; by default up to 10",
-         kPositive},
-        {"--rounds", &options_.rounds, "How many rounds to train for", kPositive},
-        {"--epochs", &options_.epochs,
-         "A client's passes over its examples in a round; by default 1, or up to 5 for a file's "
-         "small clients",
-         kPositive},
-        {"--batch-size", &options_.batch_size, "The examples in a step of SGD", kPositive},
-        {"--learning-rate", &options_.learning_rate, "The clients' rate of SGD",
-         Flag::Range{0, 1e9}},
-        {"--server-learning-rate", &algorithm.server_learning_rate,
-         "The server's rate; by default 1, or for fedadam 0.01"},
-        {"--server-momentum", &algorithm.server_momentum,
-         "For fedavgm and fedadam; by default 0.9"},
-        {"--proximal-strength", &algorithm.proximal_strength,
-         "For fedprox: how hard clients are pulled to the server's weights; by default 0.01"},
-        {"--adam-beta2", &algorithm.adam_beta2, "For fedadam; by default 0.99"},
-        {"--adam-epsilon", &algorithm.adam_epsilon, "For fedadam; by default 0.001"},
-        {"--save", &options_.save, "An .npz file to write the last weights to, for NumPy"},
-        {"--plot", &plot_, "An .svg file to draw the loss and the accuracy in"},
-        {"--eval-every", &options_.eval_every,
-         "The rounds between evaluations; 0 evaluates only the last", Flag::Range{0, 1e9}},
-        {"--threads", &local_.threads, "Compute threads; 0 is one for each usable core",
-         Flag::Range{0, 4096}},
-        {"--checkpoint", &options_.checkpoint,
-         "A folder to save each round in, and to resume from"},
-        {"--data-on-workers", &options_.data_on_workers,
-         "Train on what `muster split` wrote; --data then needs only the test set"},
-        {"--data-root", &local_.engine.data_root,
-         "With --data-on-workers and no workers: the folder that holds the clients"},
-        {"--json", &json_, "Print one JSON object a round"},
-    }))));
+    return Joined(
+        {population_.Common(), population_.ForReading(),
+         limits_.After(tls_.After(pool_.After({
+             {"--model", &model_, "softmax, mlp or cnn"},
+             {"--algorithm", &algorithm_, "fedavg, fedprox, fedavgm or fedadam"},
+             {"--cohort", &options_.cohort,
+              "How many clients take part in a round; by default up to 10", kPositive},
+             {"--rounds", &options_.rounds, "How many rounds to train for", kPositive},
+             {"--epochs", &options_.epochs,
+              "A client's passes over its examples in a round; by default 1, or up to 5 for a "
+              "file's "
+              "small clients",
+              kPositive},
+             {"--batch-size", &options_.batch_size, "The examples in a step of SGD", kPositive},
+             {"--learning-rate", &options_.learning_rate, "The clients' rate of SGD",
+              Flag::Range{0, 1e9}},
+             {"--server-learning-rate", &algorithm.server_learning_rate,
+              "The server's rate; by default 1, or for fedadam 0.01"},
+             {"--server-momentum", &algorithm.server_momentum,
+              "For fedavgm and fedadam; by default 0.9"},
+             {"--proximal-strength", &algorithm.proximal_strength,
+              "For fedprox: how hard clients are pulled to the server's weights; by default 0.01"},
+             {"--adam-beta2", &algorithm.adam_beta2, "For fedadam; by default 0.99"},
+             {"--adam-epsilon", &algorithm.adam_epsilon, "For fedadam; by default 0.001"},
+             {"--save", &options_.save, "An .npz file to write the last weights to, for NumPy"},
+             {"--plot", &plot_, "An .svg file to draw the loss and the accuracy in"},
+             {"--eval-every", &options_.eval_every,
+              "The rounds between evaluations; 0 evaluates only the last", Flag::Range{0, 1e9}},
+             {"--threads", &local_.threads, "Compute threads; 0 is one for each usable core",
+              Flag::Range{0, 4096}},
+             {"--checkpoint", &options_.checkpoint,
+              "A folder to save each round in, and to resume from"},
+             {"--data-on-workers", &options_.data_on_workers,
+              "Train on what `muster split` wrote; --data then needs only the test set"},
+             {"--data-root", &local_.engine.data_root,
+              "With --data-on-workers and no workers: the folder that holds the clients"},
+             {"--json", &json_, "Print one JSON object a round"},
+         })))});
   }
 
   absl::Status Run() override {
@@ -115,13 +118,15 @@ class TrainCommand final : public Command {
 class SplitCommand final : public Command {
  public:
   std::vector<Flag> Flags() override {
-    return population_.Before({
-        {"--workers", &workers_, "How many folders of clients to write", kPositive},
-        {.name = "--out",
-         .target = &out_,
-         .help = "A new or empty folder to write in",
-         .required = true},
-    });
+    return Joined({population_.Common(),
+                   population_.ForReading(),
+                   {
+                       {"--workers", &workers_, "How many folders of clients to write", kPositive},
+                       {.name = "--out",
+                        .target = &out_,
+                        .help = "A new or empty folder to write in",
+                        .required = true},
+                   }});
   }
 
   absl::Status Run() override {

@@ -12,14 +12,16 @@ namespace muster::internal {
 // --data and the flags that say how to read it and deal it out, for `train` and `split`.
 class PopulationFlags {
  public:
-  // These, and then the command's own.
-  std::vector<Flag> Before(const std::vector<Flag>& others);
+  // Those that most runs need, and the others.
+  std::vector<Flag> Common();
+  std::vector<Flag> ForReading();
 
   absl::StatusOr<Population> Get() const;
 
  private:
   Population population_;
   std::string partition_ = population_.partition.ToString();
+  std::optional<std::string> image_size_;
   std::string ignore_columns_;
   std::string category_columns_;
   std::string number_columns_;

@@ -33,7 +33,20 @@ struct Flag {
   std::optional<Range> range;
   // A positional argument is always required, unless its target is an optional text.
   bool required = false;
+  // Its heading in --help. Flags without one come first.
+  std::string group;
 };
+
+inline std::vector<Flag> Grouped(const std::string& heading, std::vector<Flag> flags) {
+  for (Flag& flag : flags) flag.group = heading;
+  return flags;
+}
+
+inline std::vector<Flag> Joined(const std::vector<std::vector<Flag>>& lists) {
+  std::vector<Flag> all;
+  for (const std::vector<Flag>& flags : lists) all.insert(all.end(), flags.begin(), flags.end());
+  return all;
+}
 
 class Command {
  public:

@@ -97,8 +97,10 @@ void AddCommand(CLI::App& app, const NamedCommand& named) {
   for (const Flag& flag : named.command->Flags()) {
     const bool may_be_absent = flag.name.starts_with("--") ||
                                std::holds_alternative<std::optional<std::string>*>(flag.target);
-    std::visit([&](auto* target) { return Add(command, flag, target); }, flag.target)
-        ->required(flag.required || !may_be_absent);
+    CLI::Option* const option =
+        std::visit([&](auto* target) { return Add(command, flag, target); }, flag.target);
+    option->required(flag.required || !may_be_absent);
+    if (!flag.group.empty()) option->group(flag.group);
   }
 }
 

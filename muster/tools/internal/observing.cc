@@ -103,18 +103,17 @@ Observing::Observing() = default;
 Observing::~Observing() = default;
 
 std::vector<Flag> Observing::After(std::vector<Flag> flags) {
-  flags.insert(
-      flags.end(),
-      {{"--trace", &trace_path_,
-        "At the end, write a timeline for Perfetto to this file, and log the time by op"},
-       {"--log-format", &log_format_, "text, or json for one object a line"},
-       {"--metrics-port", &metrics_port_,
-        "Serve Prometheus metrics on this port; 0 takes any free one", Flag::Range{0, 65535}},
-       {"--metrics-listen", &metrics_host_,
-        "The host or IP address for that; by default localhost. Anyone who can reach it may read "
-        "them"}});
-  flags_ = flags;
-  return flags;
+  const std::vector<Flag> own = {
+      {"--trace", &trace_path_,
+       "At the end, write a timeline for Perfetto to this file, and log the time by op"},
+      {"--log-format", &log_format_, "text, or json for one object a line"},
+      {"--metrics-port", &metrics_port_,
+       "Serve Prometheus metrics on this port; 0 takes any free one", Flag::Range{0, 65535}},
+      {"--metrics-listen", &metrics_host_,
+       "The host or IP address for that; by default localhost. Anyone who can reach it may read "
+       "them"}};
+  flags_ = Joined({std::move(flags), Grouped("Logs, traces and metrics", own)});
+  return flags_;
 }
 
 absl::Status Observing::Start() {
