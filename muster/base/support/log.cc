@@ -11,9 +11,11 @@
 #include <csignal>
 #include <memory>
 #include <mutex>
+#include <shared_mutex>
 #include <string>
 #include <utility>
 
+#include "muster/base/logging.h"
 #include "muster/base/support/escape.h"
 
 namespace muster::internal {
@@ -116,6 +118,31 @@ spdlog::logger& Logger() {
   return *logger;
 }
 
+// The host's handler. A call holds the lock, shared, so that replacing the handler waits for it.
+struct Redirection {
+  std::shared_mutex mutex;
+  LogHandler handler;
+};
+
+Redirection& TheRedirection() {
+  static auto* const redirection = new Redirection;
+  return *redirection;
+}
+
+// Tells whether there is a handler.
+bool Redirect(LogLevel level, std::string_view message) try {
+  Redirection& redirection = TheRedirection();
+  const std::shared_lock lock(redirection.mutex);
+  if (!redirection.handler) return false;
+  redirection.handler(level == LogLevel::kInfo      ? LogSeverity::kInfo
+                      : level == LogLevel::kWarning ? LogSeverity::kWarning
+                                                    : LogSeverity::kError,
+                      EscapeForOneLine(message));
+  return true;
+} catch (...) {
+  return true;
+}
+
 }  // namespace
 
 void WriteToStandardError(std::string_view text) { StandardError().Write(text); }
@@ -130,6 +157,7 @@ void LogAsJson() {
 bool LogsAsJson() { return as_json; }
 
 void Log(LogLevel level, std::string_view message) {
+  if (Redirect(level, message)) return;
   const std::string line = Escaped(message);
   Logger().log(level == LogLevel::kInfo      ? spdlog::level::info
                : level == LogLevel::kWarning ? spdlog::level::warn
@@ -138,3 +166,9 @@ void Log(LogLevel level, std::string_view message) {
 }
 
 }  // namespace muster::internal
+
+void muster::SetLogHandler(LogHandler handler) {
+  internal::Redirection& redirection = internal::TheRedirection();
+  const std::lock_guard lock(redirection.mutex);
+  redirection.handler.swap(handler);  // The old one is destroyed outside the lock.
+}
