@@ -2,8 +2,8 @@
 #include "muster/cluster/internal/frame_codec.h"
 
 #include "muster/base/support/system/memory_limit.h"
-#include "muster/proto/cluster_service.pb.h"
-#include "muster/proto/executor_service.pb.h"
+#include "muster/proto/cluster_service.fields.h"
+#include "muster/proto/executor_service.fields.h"
 #include "tests/support/lowered_limits.h"
 
 namespace muster::testing {

@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,7 +20,7 @@ def pb(tmp_path_factory):
     out = tmp_path_factory.mktemp("generated")
     schemas = [str(path) for path in sorted(ROOT.glob("muster/proto/*.proto"))]
     assert protoc.main(["protoc", f"-I{ROOT}", f"--python_out={out}", f"--grpc_python_out={out}", *schemas]) == 0
-    importlib.import_module("muster").__path__.append(str(out / "muster"))
+    sys.path.append(str(out))
     names = {
         "graph": "graph_pb2",
         "value": "value_pb2",

@@ -163,3 +163,16 @@ def test_reflection_lists_and_describes_the_services(pb, worker):
         assert name in listing
         for method in descriptor_pb2.FileDescriptorProto.FromString(described.serialized_pb).service[0].method:
             assert method.input_type.encode() in files
+        assert b"muster/proto/graph.proto" in files and b"tensor_content" in files
+
+
+def test_reflection_finds_files_and_methods_and_names_what_it_lacks(worker):
+    reflect = worker.channel.stream_stream("/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo")
+    file_by_filename, file_containing_symbol = 3, 4
+    requests = [
+        field(file_by_filename, b"muster/proto/status.proto"),
+        field(file_containing_symbol, b"grpc.health.v1.Health.Watch"),
+        field(file_containing_symbol, b"no.Such"),
+    ]
+    status, health, unknown = reflect(iter(requests))
+    assert b"uptime_seconds" in status and b"NOT_SERVING" in health and b"'no.Such' is not known" in unknown

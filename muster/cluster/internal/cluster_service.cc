@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "muster/cluster/internal/services.h"
-#include "muster/proto/cluster_service.pb.h"
+#include "muster/proto/cluster_service.fields.h"
 #include "muster/rpc/support/unary_method.h"
 
 namespace muster::cluster::internal {
@@ -120,7 +120,6 @@ absl::Status ReportUsage(const Usage& usage, const CallPtr& call) {
 }  // namespace
 
 Service MakeClusterService(const std::shared_ptr<MasterTable>& masters) {
-  v1::ClusterUsage::descriptor();  // Links the descriptors that reflection serves.
   const auto tasks = std::make_shared<TaskTable>(masters->host());
   const Link::Greeter greet = [tasks](Hello hello, std::shared_ptr<Link> link) {
     return tasks->Greet(std::move(hello), std::move(link));

@@ -7,7 +7,7 @@
 #include "muster/base/support/system/memory_limit.h"
 #include "muster/cluster/task/forwarding.h"
 #include "muster/kernels/support/variants.h"
-#include "muster/proto/cluster_service.pb.h"
+#include "muster/proto/cluster_service.fields.h"
 #include "muster/rpc/support/failure.h"
 #include "muster/service/support/key_codec.h"
 

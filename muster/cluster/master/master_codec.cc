@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "muster/base/support/escape.h"
-#include "muster/proto/master_service.pb.h"
+#include "muster/proto/master_service.fields.h"
 
 namespace muster::cluster::internal {
 namespace {

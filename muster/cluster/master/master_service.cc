@@ -3,7 +3,7 @@
 
 #include "muster/cluster/internal/services.h"
 #include "muster/cluster/master/master_codec.h"
-#include "muster/proto/master_service.pb.h"
+#include "muster/proto/master_service.fields.h"
 #include "muster/rpc/support/unary_method.h"
 
 namespace muster::cluster::internal {
@@ -203,7 +203,6 @@ absl::Status Reset(const TablePtr& masters, Reader& in, const CallPtr& call) {
 }  // namespace
 
 Service MakeMasterService(const std::shared_ptr<MasterTable>& masters) {
-  Proto::descriptor();  // Links the descriptors that reflection serves.
   const auto method = [&](std::string name, auto serve) {
     return UnaryMethod(std::move(name), [masters, serve](Reader& in, const CallPtr& call) {
       return serve(masters, in, call);

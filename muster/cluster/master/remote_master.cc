@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "muster/cluster/master/master_codec.h"
-#include "muster/proto/cluster_service.pb.h"
-#include "muster/proto/master_service.pb.h"
+#include "muster/proto/cluster_service.fields.h"
+#include "muster/proto/master_service.fields.h"
 #include "muster/service/support/connect_options.h"
 
 namespace muster::cluster::internal {

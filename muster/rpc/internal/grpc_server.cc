@@ -1,7 +1,7 @@
 #include "muster/rpc/internal/grpc_server.h"
 
 #include <grpc/grpc.h>
-#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/ext/health_check_service_server_builder_option.h>
 #include <grpcpp/generic/async_generic_service.h>
 #include <grpcpp/resource_quota.h>
 #include <grpcpp/server.h>
@@ -180,7 +180,7 @@ class RegisteredService final : public grpc::Service {
       return RefusalOfOtherUser();
     }
     // A busy server is still a healthy one, and can say how busy.
-    if (service_.name.starts_with("grpc.health.") || service_.name == "muster.v1.StatusService" ||
+    if (service_.name.starts_with("grpc.") || service_.name == "muster.v1.StatusService" ||
         call.CountIn(server_.calls)) {
       return absl::OkStatus();
     }
@@ -232,6 +232,14 @@ class UnknownMethods {
   grpc::AsyncGenericService service_;
 };
 
+class WithoutPlugins final : public grpc::ServerBuilderOption {
+ public:
+  void UpdateArguments(grpc::ChannelArguments* /*arguments*/) override {}
+  void UpdatePlugins(std::vector<std::unique_ptr<grpc::ServerBuilderPlugin>>* plugins) override {
+    plugins->clear();
+  }
+};
+
 void Configure(grpc::ServerBuilder& builder, const ListenOptions& options) {
   builder.SetMaxReceiveMessageSize(options.max_message_bytes);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, ToMilliseconds(options.keepalive));
@@ -249,10 +257,11 @@ void Configure(grpc::ServerBuilder& builder, const ListenOptions& options) {
   for (const grpc_compression_algorithm algorithm : {GRPC_COMPRESS_DEFLATE, GRPC_COMPRESS_GZIP}) {
     builder.SetCompressionAlgorithmSupportStatus(algorithm, false);
   }
-  // Only reflection takes a thread for each open stream. One more waits for the next stream.
-  constexpr int kReflectionThreads = 256 + 1;
-  builder.SetResourceQuota(
-      grpc::ResourceQuota().SetMaxThreads(kReflectionThreads).Resize(MemoryLimitBytes()));
+  builder.SetResourceQuota(grpc::ResourceQuota().Resize(MemoryLimitBytes()));
+  // The host program may have turned on gRPC's own health checks and reflection for every server.
+  // They would collide with ours.
+  builder.SetOption(std::make_unique<grpc::HealthCheckServiceServerBuilderOption>(nullptr));
+  builder.SetOption(std::make_unique<WithoutPlugins>());
 }
 
 // A user who is refused keeps a descriptor only for as long as it takes to tell them so.
@@ -314,12 +323,9 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const ListenOption
                                                               std::shared_ptr<CallCount> calls,
                                                               Callers callers) try {
   static std::once_flag once;
-  std::call_once(once, [] {
-    grpc_init();  // Never undone: calls may outlive their server, on threads that gRPC cannot join.
-    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-  });
-  // gRPC aborts if it cannot start the thread that waits for reflection's streams.
-  MUSTER_RETURN_IF_ERROR(CheckFreeThreads(1 + Poller::ThreadCount()));
+  // Never undone: calls may outlive their server, on threads that gRPC cannot join.
+  std::call_once(once, grpc_init);
+  MUSTER_RETURN_IF_ERROR(CheckFreeThreads(Poller::ThreadCount()));
   auto server = std::make_unique<RunningServer>(
       Shared{.calls = std::move(calls), .callers = callers, .other_users = options.other_users},
       services);

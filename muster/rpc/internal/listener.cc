@@ -11,6 +11,7 @@
 #include "muster/base/support/log.h"
 #include "muster/rpc/internal/grpc_server.h"
 #include "muster/rpc/internal/peer_user.h"
+#include "muster/rpc/internal/reflection.h"
 #include "muster/rpc/support/acceptor.h"
 #include "muster/rpc/support/network_start.h"
 
@@ -93,6 +94,7 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(const ListenOptions& o
                                                           std::vector<Service> services) {
   MUSTER_RETURN_IF_ERROR(CheckRoomForNetwork());
   DropLogLinesThatWouldBlock();
+  services.push_back(MakeReflectionService(services));
   auto listener = std::make_unique<PortListener>(options, std::move(services));
   MUSTER_RETURN_IF_ERROR(listener->Listen());
   return listener;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "muster/proto/executor_service.pb.h"
+#include "muster/proto/executor_service.fields.h"
 #include "muster/values/support/buffer_pool.h"
 
 namespace muster::internal {

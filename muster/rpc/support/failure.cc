@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "absl/strings/cord.h"
-#include "muster/proto/executor_service.pb.h"
+#include "muster/proto/executor_service.fields.h"
 
 namespace muster::internal {
 namespace {

@@ -8,14 +8,14 @@
 #include <mutex>
 #include <utility>
 
-#include "muster/proto/health.pb.h"
+#include "muster/proto/grpc/health.fields.h"
 #include "muster/rpc/support/drain.h"
 #include "muster/rpc/support/unary_method.h"
 
 namespace muster::internal {
 namespace {
 
-using Probe = grpc::health::v1::Probe;
+using Probe = grpc_health_v1::Probe;
 
 void SendStatus(ServerCall& call, Probe::Status status, std::optional<absl::Status> end) {
   absl::StatusOr<Rope> answer =
@@ -88,7 +88,6 @@ void NotePortStalled() { Health::Get().AddStalledPorts(1); }
 void NotePortResumed() { Health::Get().AddStalledPorts(-1); }
 
 Service MakeHealthService(std::vector<std::string> services) {
-  Probe::descriptor();  // Links the descriptors that reflection serves.
   services.emplace_back();
   const auto method = [&](std::string name, bool watch) {
     const auto serve = [services, watch](Reader& in,

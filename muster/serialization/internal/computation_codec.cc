@@ -2,7 +2,7 @@
 #include <utility>
 
 #include "muster/base/support/counters.h"
-#include "muster/proto/value.pb.h"
+#include "muster/proto/value.fields.h"
 #include "muster/serialization/support/codec.h"
 #include "muster/values/support/shared_constants.h"
 

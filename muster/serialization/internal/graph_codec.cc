@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "muster/base/support/overloaded.h"
-#include "muster/proto/graph.pb.h"
+#include "muster/proto/graph.fields.h"
 #include "muster/serialization/support/codec.h"
 #include "muster/serialization/support/variant_constants.h"
 #include "muster/values/support/find_attr.h"

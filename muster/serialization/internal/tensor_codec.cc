@@ -8,7 +8,7 @@
 #include <memory>
 #include <utility>
 
-#include "muster/proto/value.pb.h"
+#include "muster/proto/value.fields.h"
 #include "muster/serialization/support/codec.h"
 #include "muster/serialization/support/variant_constants.h"
 

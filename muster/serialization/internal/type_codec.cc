@@ -1,6 +1,6 @@
 #include <utility>
 
-#include "muster/proto/value.pb.h"
+#include "muster/proto/value.fields.h"
 #include "muster/serialization/support/codec.h"
 
 namespace muster::internal {

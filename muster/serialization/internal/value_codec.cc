@@ -1,7 +1,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
-#include "muster/proto/value.pb.h"
+#include "muster/proto/value.fields.h"
 #include "muster/serialization/support/codec.h"
 
 namespace muster::internal {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
-#include "muster/proto/executor_service.pb.h"
+#include "muster/proto/executor_service.fields.h"
 #include "muster/rpc/support/failure.h"
 #include "muster/service/internal/session_services.h"
 

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "muster/proto/executor_service.pb.h"
+#include "muster/proto/executor_service.fields.h"
 #include "muster/rpc/support/failure.h"
 #include "muster/service/internal/session_services.h"
 
@@ -123,7 +123,6 @@ class Upload : public std::enable_shared_from_this<Upload> {
 }  // namespace
 
 Service MakeExecutorService(const Sessions& sessions) {
-  v1::Done::descriptor();  // Links the descriptors that reflection serves.
   return {std::string(kExecutorService),
           {UnaryMethod("OpenSession", std::bind_front(OpenSession, sessions)),
            UnaryMethod("RenewSession", std::bind_front(RenewSession, sessions)),

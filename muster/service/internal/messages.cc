@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/time/clock.h"
-#include "muster/proto/executor_service.pb.h"
+#include "muster/proto/executor_service.fields.h"
 #include "muster/rpc/support/failure.h"
 #include "muster/serialization/convert.h"
 #include "muster/service/support/key_codec.h"

@@ -6,7 +6,7 @@
 
 #include "muster/base/scheduler.h"
 #include "muster/executors/support/pool_errors.h"
-#include "muster/proto/executor_group.pb.h"
+#include "muster/proto/executor_group.fields.h"
 #include "muster/rpc/support/drain.h"
 #include "muster/rpc/support/failure.h"
 #include "muster/service/internal/session_services.h"
@@ -17,7 +17,7 @@ namespace {
 
 using Call = std::shared_ptr<ServerCall>;
 using Sessions = std::shared_ptr<SessionTable>;
-using Tff = tensorflow_federated::v0::Tff;
+using Tff = tensorflow_federated_v0::Tff;
 
 constexpr int kMostPartsWrittenInPlace = 256;
 
@@ -197,7 +197,6 @@ absl::Status DisposeExecutor(const Sessions& sessions, Reader& in, const Call& c
 }  // namespace
 
 Service MakeTffService(const Sessions& sessions) {
-  Tff::descriptor();  // Links the descriptors that reflection serves.
   const auto method = [&](std::string name,
                           absl::Status (*serve)(const Sessions&, Reader&, const Call&)) {
     return UnaryMethod(std::move(name), [sessions, serve](Reader& in, const Call& call) {

@@ -3,7 +3,7 @@
 #include <limits>
 #include <utility>
 
-#include "muster/proto/executor_group.pb.h"
+#include "muster/proto/executor_group.fields.h"
 #include "muster/rpc/support/failure.h"
 #include "muster/service/internal/driver_sessions.h"
 #include "muster/service/internal/messages.h"
@@ -12,7 +12,7 @@ namespace muster::internal {
 namespace {
 
 using Rpc = UnaryProtocol::Rpc;
-using Tff = tensorflow_federated::v0::Tff;
+using Tff = tensorflow_federated_v0::Tff;
 
 absl::StatusOr<Rpc> MakeRpc(std::string_view service, std::string_view method,
                             absl::FunctionRef<void(Writer&)> write) {

@@ -1,6 +1,6 @@
 #include "muster/service/support/key_codec.h"
 
-#include "muster/proto/executor_service.pb.h"
+#include "muster/proto/executor_service.fields.h"
 
 namespace muster::internal {
 

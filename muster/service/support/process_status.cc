@@ -11,7 +11,7 @@
 #include "muster/base/support/counters.h"
 #include "muster/base/support/system/memory_limit.h"
 #include "muster/kernels/numerics.h"
-#include "muster/proto/status.pb.h"
+#include "muster/proto/status.fields.h"
 #include "muster/rpc/support/drain.h"
 #include "muster/rpc/support/unary_method.h"
 
@@ -89,7 +89,6 @@ ProcessStatus ReadProcessStatus(const Server::Stats& server, const EngineOptions
 }
 
 Service MakeStatusService(std::function<ProcessStatus()> read) {
-  Wire::descriptor();  // Links the descriptors that reflection serves.
   const auto serve = [read = std::move(read)](Reader& /*request*/,
                                               const std::shared_ptr<ServerCall>& call) {
     call->Reply(Encode([&](Writer& out) { WriteStatus(out, read()); }));

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "muster/proto/function_service.pb.h"
+#include "muster/proto/function_service.fields.h"
 #include "muster/rpc/support/failure.h"
 
 namespace muster::serving::internal {
@@ -267,7 +267,6 @@ std::vector<Rope> EncodeFailure(uint64_t id, const absl::Status& failure) {
 }
 
 absl::StatusOr<Rope> EncodeList(std::span<const FunctionInfo> functions) {
-  v1::FunctionList::descriptor();  // Links the descriptors that reflection serves.
   return Encode([&](Writer& out) { WriteList(out, functions); });
 }
 

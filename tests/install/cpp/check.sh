@@ -19,7 +19,7 @@ done
 mv "$scratch/first" "$prefix"
 ! grep -rIl -e "$checkout/" -e "$build/" "$prefix" || fail "these name the checkout or the build"
 
-headers=$(cd "$prefix/include" && find . -type f | sort)
+headers=$(cd "$prefix/include" && find . -type f ! -name '*.proto' | sort)
 diff <(cd "$checkout" && printf './%s\n' muster/*/*.h | sort) - <<<"$headers" ||
   fail "the installed headers are not the public ones"
 ! grep -rE '#include *.(grpc|google/protobuf|boost|Eigen|dnnl|oneapi)' "$prefix/include" ||
