@@ -8,6 +8,9 @@ add_library(muster_library INTERFACE)
 add_library(muster::muster ALIAS muster_library)
 set_target_properties(muster_library PROPERTIES EXPORT_NAME muster)
 
+# For a project that builds Muster inside its own; the installed package sets it too.
+set(Muster_PROTO_DIR ${PROJECT_SOURCE_DIR} CACHE INTERNAL "")
+
 # The libraries that Muster's public headers need, and so its users' programs do.
 set(MUSTER_PUBLIC_TARGETS "^(muster|absl|Threads)::")
 
@@ -78,6 +81,8 @@ function(muster_install_package)
 
   set(folder ${CMAKE_INSTALL_LIBDIR}/cmake/Muster)
   set(generated ${PROJECT_BINARY_DIR}/package)
+  file(RELATIVE_PATH MUSTER_TO_INCLUDES ${CMAKE_INSTALL_FULL_LIBDIR}/cmake/Muster
+       ${CMAKE_INSTALL_FULL_INCLUDEDIR})
   configure_file(cmake/MusterConfig.cmake.in ${generated}/MusterConfig.cmake @ONLY)
   write_basic_package_version_file(${generated}/MusterConfigVersion.cmake
                                    COMPATIBILITY SameMinorVersion)

@@ -24,7 +24,7 @@ set_target_properties(muster_proto PROPERTIES SOURCES "${generated}" DISABLE_PRE
 target_include_directories(muster_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${generated_root}>)
 
 if(MUSTER_INSTALL)
-  # Those under grpc/ are left out, since gRPC has its own.
+  # Those under support/ describe gRPC's standard services, which have files of their own.
   file(GLOB own_schemas *.proto)
   install(FILES ${own_schemas} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/muster/proto
           COMPONENT development)

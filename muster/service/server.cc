@@ -6,6 +6,7 @@
 #include "muster/service/internal/session_services.h"
 #include "muster/service/support/listen_options.h"
 #include "muster/service/support/process_status.h"
+#include "muster/service/support/rpc_service.h"
 
 namespace muster {
 namespace {
@@ -27,24 +28,26 @@ class OneExecutor final : public ExecutorFactory {
 
 struct Server::Parts {
   std::shared_ptr<internal::SessionTable> sessions;
+  std::vector<std::shared_ptr<RpcService>> further;
   std::unique_ptr<internal::Listener> listener;
   std::string address;
 };
 
-absl::StatusOr<std::unique_ptr<Server>> Server::Start(std::shared_ptr<ExecutorFactory> factory,
-                                                      const ServerOptions& options) {
-  return Start(std::move(factory), options, {});
-}
-
-absl::StatusOr<std::unique_ptr<Server>> Server::Start(std::shared_ptr<ExecutorFactory> factory,
-                                                      const ServerOptions& options,
-                                                      std::vector<internal::Service> services) {
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(
+    std::shared_ptr<ExecutorFactory> factory, const ServerOptions& options,
+    std::vector<std::shared_ptr<RpcService>> further) {
   if (!factory) return InvalidArgument("a server needs a factory or an executor");
   ServerOptions guarded = options;
   guarded.own_user_only = options.own_user_only.value_or(true);
   MUSTER_ASSIGN_OR_RETURN(const internal::ListenOptions listen, internal::ToListenOptions(guarded));
   auto parts = std::make_unique<Parts>();
   parts->sessions = std::make_shared<internal::SessionTable>(std::move(factory), options);
+  std::vector<internal::Service> services;
+  for (const auto& service : further) {
+    if (!service) return InvalidArgument("a service is null");
+    for (internal::Service& each : service->services()) services.push_back(std::move(each));
+  }
+  parts->further = std::move(further);
   services.push_back(MakeExecutorService(parts->sessions));
   services.push_back(MakeTffService(parts->sessions));
   services.push_back(internal::MakeStatusService([sessions = parts->sessions] {
@@ -69,6 +72,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(std::shared_ptr<Executor> 
 Server::Server(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
 
 Server::~Server() {
+  for (const auto& service : parts_->further) service->Stop();
   parts_->listener.reset();
   parts_->sessions->CloseAll();
 }

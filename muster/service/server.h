@@ -15,9 +15,10 @@
 #include "muster/service/tls.h"
 
 namespace muster {
-namespace internal {
-struct Service;
-}  // namespace internal
+
+// A gRPC service of a function server or of a cluster's worker. Give it to one server: a Server, or
+// one of your own (muster/service/grpc.h).
+class RpcService;
 
 struct ServerOptions {
   // "HOST:PORT" or "unix:PATH". Port 0 takes any free one. "localhost" listens on both loopback
@@ -86,8 +87,10 @@ class Server {
   // Each session gets its executor from the factory. Fails with INVALID_ARGUMENT for a bad option,
   // with UNAVAILABLE if it cannot listen, and with RESOURCE_EXHAUSTED if the process may have too
   // few descriptors or threads. It raises the process's soft limit on descriptors to the hard one.
-  static absl::StatusOr<std::unique_ptr<Server>> Start(std::shared_ptr<ExecutorFactory> factory,
-                                                       const ServerOptions& options = {});
+  // It also serves the `further` services, on the same address.
+  static absl::StatusOr<std::unique_ptr<Server>> Start(
+      std::shared_ptr<ExecutorFactory> factory, const ServerOptions& options = {},
+      std::vector<std::shared_ptr<RpcService>> further = {});
 
   // All sessions share the executor, whatever cardinalities they ask for.
   static absl::StatusOr<std::unique_ptr<Server>> Start(std::shared_ptr<Executor> executor,
@@ -104,11 +107,6 @@ class Server {
   const std::string& address() const;
 
   Stats stats() const;
-
-  // Internal to Muster. Also serves the services of higher layers.
-  static absl::StatusOr<std::unique_ptr<Server>> Start(std::shared_ptr<ExecutorFactory> factory,
-                                                       const ServerOptions& options,
-                                                       std::vector<internal::Service> services);
 
  private:
   struct Parts;

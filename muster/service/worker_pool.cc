@@ -11,6 +11,7 @@
 #include "muster/base/status.h"
 #include "muster/rpc/support/address.h"
 #include "muster/rpc/support/host_lookup.h"
+#include "muster/service/grpc.h"
 
 namespace muster {
 namespace {
@@ -93,12 +94,28 @@ class Directory : public std::enable_shared_from_this<Directory> {
   absl::Time next_update_ = absl::Now() + kLookUpInterval;
 };
 
+absl::Status CheckMode(const RemoteOptions& remote) {
+  if (remote.mode != RemoteMode::kTff) return absl::OkStatus();
+  return InvalidArgument("TFF's own workers cannot join a pool");
+}
+
 }  // namespace
+
+absl::StatusOr<std::shared_ptr<ExecutorFactory>> ConnectChannelPool(
+    const std::vector<GrpcChannel>& channels, const RemoteOptions& remote, PoolOptions options) {
+  MUSTER_RETURN_IF_ERROR(CheckMode(remote));
+  std::vector<Worker> workers;
+  for (GrpcChannel channel : channels) {
+    if (channel.name.empty()) channel.name = Concat("channel ", workers.size());
+    MUSTER_ASSIGN_OR_RETURN(auto executor, MakeRemoteExecutor(channel, remote));
+    workers.push_back({std::move(channel.name), std::move(executor)});
+  }
+  return MakeWorkerPoolFactory(std::move(workers), std::move(options));
+}
 
 absl::StatusOr<std::shared_ptr<ExecutorFactory>> ConnectWorkerPool(
     const std::vector<std::string>& addresses, const RemoteOptions& remote, PoolOptions options) {
-  if (remote.mode == RemoteMode::kTff)
-    return InvalidArgument("TFF's own workers cannot join a pool");
+  MUSTER_RETURN_IF_ERROR(CheckMode(remote));
   if (options.refresh) return InvalidArgument("a pool of addresses refreshes its own workers");
   std::vector<Address> parsed;
   for (const std::string& address : addresses) {

@@ -22,14 +22,11 @@ absl::Status RefuseSeveral(std::string_view address) {
   return InvalidArgument("a client takes one address, but got ", count, ": ", Quote(address));
 }
 
-}  // namespace
-
-absl::StatusOr<std::unique_ptr<Client>> Client::Connect(std::string_view address,
-                                                        const ClientOptions& options) {
-  MUSTER_RETURN_IF_ERROR(RefuseSeveral(address));
-  MUSTER_ASSIGN_OR_RETURN(auto connect,
-                          ::muster::internal::ToConnectOptions(
-                              std::string(address), {.tls = options.tls,
+template <typename Target>
+absl::StatusOr<std::shared_ptr<internal::CallStream>> OpenStream(const Target& target,
+                                                                 const ClientOptions& options) {
+  MUSTER_ASSIGN_OR_RETURN(auto connect, ::muster::internal::ToConnectOptions(
+                                            target, {.tls = options.tls,
                                                      .connect_timeout = options.connect_timeout,
                                                      .keepalive = options.keepalive}));
   auto stream =
@@ -37,11 +34,26 @@ absl::StatusOr<std::unique_ptr<Client>> Client::Connect(std::string_view address
   const absl::Time deadline = absl::Now() + options.wait_for_server;
   for (absl::Duration pause = absl::Milliseconds(10);; pause *= 2) {
     const absl::Status status = stream->Greet();
-    if (status.ok()) return std::unique_ptr<Client>(new Client(std::move(stream)));
+    if (status.ok()) return stream;
     const absl::Duration left = deadline - absl::Now();
     if (!absl::IsUnavailable(status) || left <= absl::ZeroDuration()) return status;
     absl::SleepFor(std::min({pause, left, absl::Milliseconds(500)}));
   }
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Client>> Client::Connect(std::string_view address,
+                                                        const ClientOptions& options) {
+  MUSTER_RETURN_IF_ERROR(RefuseSeveral(address));
+  MUSTER_ASSIGN_OR_RETURN(auto stream, OpenStream(std::string(address), options));
+  return std::unique_ptr<Client>(new Client(std::move(stream)));
+}
+
+absl::StatusOr<std::unique_ptr<Client>> Client::Connect(const GrpcChannel& channel,
+                                                        const ClientOptions& options) {
+  MUSTER_ASSIGN_OR_RETURN(auto stream, OpenStream(channel, options));
+  return std::unique_ptr<Client>(new Client(std::move(stream)));
 }
 
 Client::Client(std::shared_ptr<internal::CallStream> stream) : stream_(std::move(stream)) {}

@@ -16,6 +16,10 @@
 #include "muster/serving/signature.h"
 #include "muster/values/value.h"
 
+namespace muster {
+struct GrpcChannel;
+}  // namespace muster
+
 namespace muster::serving {
 namespace internal {
 class CallStream;
@@ -46,6 +50,11 @@ class Client {
   // "unix:PATH". Fails with INVALID_ARGUMENT for anything else, and with UNAVAILABLE if no server
   // answers there.
   static absl::StatusOr<std::unique_ptr<Client>> Connect(std::string_view address,
+                                                         const ClientOptions& options = {});
+
+  // The same, on a channel of your own (muster/service/grpc.h). Fails with INVALID_ARGUMENT for the
+  // option `tls`.
+  static absl::StatusOr<std::unique_ptr<Client>> Connect(const GrpcChannel& channel,
                                                          const ClientOptions& options = {});
 
   Client(const Client&) = delete;

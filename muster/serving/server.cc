@@ -8,6 +8,7 @@
 #include "muster/service/support/listen_options.h"
 #include "muster/service/support/process_status.h"
 #include "muster/serving/internal/function_service.h"
+#include "muster/serving/internal/hosted_service.h"
 #include "muster/serving/internal/implementation.h"
 
 namespace muster::serving {
@@ -76,7 +77,8 @@ struct Server::Parts {
   // Fills in the ports.
   absl::StatusOr<std::unique_ptr<Opening>> Open(std::vector<std::string>& where,
                                                 const internal::FunctionTable& table) const {
-    if (where.empty()) return InvalidArgument("expected at least one address, but got none");
+    if (where.empty() && hosted.empty())
+      return InvalidArgument("expected at least one address, but got none");
     if (table.empty()) return FailedPrecondition("no function is bound");
     std::vector<ListenOptions> checked;
     ServerOptions one = options;
@@ -97,6 +99,7 @@ struct Server::Parts {
   // Held throughout Start and Shutdown, which wait for network threads.
   std::mutex turning;
   std::unique_ptr<Opening> opening;
+  std::vector<std::shared_ptr<internal::HostedService>> hosted;
 
   std::mutex mutex;
   std::vector<std::string> addresses;
@@ -155,6 +158,13 @@ absl::StatusOr<SharedQueue> Server::AddQueue(std::string_view name, const Type& 
   return SharedQueue::Make(parts_->runtime, name, element, capacity);
 }
 
+absl::StatusOr<std::shared_ptr<RpcService>> Server::MakeService() {
+  MUSTER_RETURN_IF_ERROR(::muster::internal::PrepareForAnotherServer(parts_->options));
+  const std::lock_guard turning(parts_->turning);
+  if (parts_->opening) return FailedPrecondition("cannot make a service while the server runs");
+  return parts_->hosted.emplace_back(std::make_shared<internal::HostedService>(parts_->options));
+}
+
 absl::Status Server::Start() {
   const std::lock_guard turning(parts_->turning);
   std::unique_lock lock(parts_->mutex);
@@ -168,11 +178,13 @@ absl::Status Server::Start() {
   parts_->running = opened.ok();
   MUSTER_ASSIGN_OR_RETURN(parts_->opening, std::move(opened));
   parts_->addresses = std::move(addresses);
+  for (const auto& service : parts_->hosted) service->Open(parts_->functions);
   return absl::OkStatus();
 }
 
 void Server::Shutdown() {
   const std::lock_guard turning(parts_->turning);
+  for (const auto& service : parts_->hosted) service->Close();
   parts_->opening.reset();
   const std::lock_guard lock(parts_->mutex);
   parts_->running = false;

@@ -69,6 +69,12 @@ class Server {
   absl::StatusOr<SharedQueue> AddQueue(std::string_view name, const Type& element,
                                        int64_t capacity);
 
+  // The function service, for a gRPC server of your own (AddService, in muster/service/grpc.h). It
+  // answers from Start to Shutdown, and otherwise fails calls with "server closed". Once it has
+  // one, this server needs no address. Fails with FAILED_PRECONDITION while the server is running,
+  // and with INVALID_ARGUMENT for the options `tls` and `own_user_only`, which would not guard it.
+  absl::StatusOr<std::shared_ptr<RpcService>> MakeService();
+
   // Listens on all the addresses, or on none. Fails with INVALID_ARGUMENT for a bad address or
   // option, with UNAVAILABLE if it cannot listen, and with FAILED_PRECONDITION if it is running or
   // has no function.

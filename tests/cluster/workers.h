@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "muster/base/text.h"
-#include "muster/cluster/support/worker.h"
+#include "muster/cluster/worker.h"
 #include "tests/support/eventually.h"
 #include "tests/support/process.h"
 #include "tests/support/status.h"

@@ -176,3 +176,29 @@ def test_reflection_finds_files_and_methods_and_names_what_it_lacks(worker):
     ]
     status, health, unknown = reflect(iter(requests))
     assert b"uptime_seconds" in status and b"NOT_SERVING" in health and b"'no.Such' is not known" in unknown
+
+
+@pytest.mark.parametrize("on_unix_socket", [False, True])
+def test_a_client_that_names_no_session_gets_its_connections(pb, start_worker, tmp_path, on_unix_socket):
+    flags = [f"--listen=unix:{tmp_path / 'socket'}"] if on_unix_socket else []
+    options = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
+    with start_worker(*flags) as worker, grpc.insecure_channel(worker.address, options) as other_channel:
+        mine, other = (pb.service_grpc.ExecutorServiceStub(channel) for channel in (worker.channel, other_channel))
+
+        def compute(stub, ref):
+            return number_in(stub.Compute(pb.service.ComputeRequest(ref=ref)).value)
+
+        ten = mine.CreateValue(pb.service.CreateValueRequest(value=number(10))).ref
+        assert compute(mine, ten) == 10
+        with fails("NOT_FOUND", "its connection has none"):
+            compute(other, ten)
+
+        for stub, value in (mine, 1), (other, 2):
+            stub.CreateValue(pb.service.CreateValueRequest(ref=5, value=number(value)))
+        assert (compute(mine, 5), compute(other, 5)) == (1, 2)
+        assert mine.RenewSession(pb.service.SessionRequest()).live_references == 2
+
+        mine.CloseSession(pb.service.SessionRequest())
+        with fails("NOT_FOUND"):
+            compute(mine, ten)
+        assert compute(other, 5) == 2

@@ -13,7 +13,7 @@
 #include "muster/base/support/lru_cache.h"
 #include "muster/cluster/internal/link.h"
 #include "muster/cluster/internal/peer_policy.h"
-#include "muster/cluster/support/worker.h"
+#include "muster/cluster/worker.h"
 #include "muster/engine/support/engine.h"
 #include "muster/engine/support/shared_state.h"
 

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "muster/cluster/internal/frames.h"
-#include "muster/cluster/support/worker.h"
+#include "muster/cluster/worker.h"
 
 namespace muster::cluster::internal {
 

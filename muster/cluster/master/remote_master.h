@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "muster/cluster/internal/session_core.h"
-#include "muster/cluster/support/worker.h"
+#include "muster/cluster/worker.h"
 
 namespace muster::cluster::internal {
 

@@ -19,6 +19,7 @@ namespace muster::internal {
 namespace {
 
 std::shared_ptr<grpc::Channel> MakeChannel(const ConnectOptions& options) {
+  if (options.channel) return options.channel;
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);
   // A shared connection would remember an earlier failure, and refuse calls while it backs off.
@@ -48,7 +49,7 @@ class GrpcConnection final : public Connection,
   GrpcConnection(ConnectOptions options, bool attended)
       : options_(std::move(options)),
         attended_(attended),
-        channel_(options_.tls ? nullptr : TakeStalledChannel(Key())),
+        channel_(options_.tls || options_.channel ? nullptr : TakeStalledChannel(Key())),
         stalled_(channel_ != nullptr),
         stub_(stalled_ ? channel_ : channel_ = MakeChannel(options_)) {}
 
@@ -81,7 +82,9 @@ class GrpcConnection final : public Connection,
         !outcome.from_muster && method != kTffProbeMethod) {
       return IdentifyServer(std::move(done));
     }
-    if (outcome.from_muster || !absl::StartsWith(outcome.status.message(), "failed to connect")) {
+    // How the host's channel connects is not known, so its failure cannot be diagnosed.
+    if (outcome.from_muster || options_.channel ||
+        !absl::StartsWith(outcome.status.message(), "failed to connect")) {
       return done(std::move(outcome));
     }
     if (absl::StrContains(outcome.status.message(), "before receiving SETTINGS")) stalled_ = true;
@@ -135,7 +138,7 @@ class GrpcClientCall final : public ClientCall,
         waits_for_server_(connection_->Stalled()) {
     if (deadline != absl::InfiniteFuture()) context_.set_deadline(absl::ToChronoTime(deadline));
     // A stalled channel would fail the call for its earlier failure, without trying.
-    context_.set_wait_for_ready(waits_for_server_);
+    if (waits_for_server_) context_.set_wait_for_ready(true);
     if (connection_->for_another_user()) context_.AddMetadata(kForAnotherUser, "1");
     context_.set_initial_metadata_corked(true);  // It goes with the first message.
     stream_ =

@@ -11,8 +11,8 @@
 
 #include <google/protobuf/descriptor.pb.h>
 
-#include "muster/proto/grpc/reflection.fields.h"
 #include "muster/proto/support/descriptors.h"
+#include "muster/proto/support/reflection.fields.h"
 #include "muster/serialization/support/codec.h"
 
 namespace muster::internal {

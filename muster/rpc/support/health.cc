@@ -8,7 +8,7 @@
 #include <mutex>
 #include <utility>
 
-#include "muster/proto/grpc/health.fields.h"
+#include "muster/proto/support/health.fields.h"
 #include "muster/rpc/support/drain.h"
 #include "muster/rpc/support/unary_method.h"
 

@@ -18,6 +18,10 @@
 #include "muster/rpc/support/tls_support.h"
 #include "muster/serialization/support/writer.h"
 
+namespace grpc {
+class Channel;
+}  // namespace grpc
+
 namespace muster::internal {
 
 // A message as it arrived.
@@ -50,6 +54,10 @@ class ServerCall {
 
   // The other end of the connection, as in "ipv4:127.0.0.1:4321". Empty if it is not known.
   virtual std::string peer() const { return {}; }
+
+  // The same pointer for all the calls of one connection, and for no other's while a copy is held.
+  // Null if the call came on none, as through an in-process channel.
+  virtual std::shared_ptr<const void> connection() { return nullptr; }
 
   // Whether the caller is another user of this machine than the server's, or acts for one, and
   // neither a certificate nor `insecure` vouches for it.
@@ -127,6 +135,9 @@ class ClientCall {
 };
 
 struct ConnectOptions {
+  // What messages call the server.
+  std::string Name() const { return channel ? channel_name : address.ToString(); }
+
   Address address;
   std::optional<TlsMaterial> tls;
   absl::Duration connect_timeout;
@@ -134,9 +145,13 @@ struct ConnectOptions {
   // Tells the server that this process dials at the word of a caller who is `from_another_user`.
   // Otherwise that user could reach, through this process, a server that would refuse them.
   bool for_another_user = false;
+  // A channel of the host program's, in place of `address`, `tls` and `keepalive`.
+  std::shared_ptr<grpc::Channel> channel;
+  std::string channel_name;
 };
 
-// A connection of its own, made by the first call. Calls keep it open.
+// A connection of its own, made by the first call, unless it is given a channel. Calls keep it
+// open.
 class Connection {
  public:
   enum class Requests : uint8_t { kAllGiven, kMoreFollow };

@@ -79,7 +79,8 @@ class ExecuteStream : public std::enable_shared_from_this<ExecuteStream> {
 
   absl::Status Start(Batch& first) {
     if (!first.open) {
-      MUSTER_ASSIGN_OR_RETURN(session_, sessions_->Use(first.session));
+      MUSTER_ASSIGN_OR_RETURN(
+          session_, UseSession(*sessions_, first.session, *call_, SessionTable::IfNone::kOpen));
       return absl::OkStatus();
     }
     const auto end_if_refused = [call = call_](const absl::StatusOr<std::string>& id) {

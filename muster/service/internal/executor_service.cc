@@ -10,6 +10,7 @@ namespace muster::internal {
 namespace {
 
 using Call = std::shared_ptr<ServerCall>;
+using IfNone = SessionTable::IfNone;
 using Sessions = std::shared_ptr<SessionTable>;
 
 absl::Status OpenSession(const Sessions& sessions, Reader& in, const Call& call) {
@@ -29,7 +30,7 @@ absl::Status OpenSession(const Sessions& sessions, Reader& in, const Call& call)
 absl::Status RenewSession(const Sessions& sessions, Reader& in, const Call& call) {
   MUSTER_ASSIGN_OR_RETURN(const std::string id,
                           in.Finish(in.TextOf(v1::SessionRequest::kSessionFieldNumber)));
-  MUSTER_ASSIGN_OR_RETURN(const auto session, sessions->Use(id));
+  MUSTER_ASSIGN_OR_RETURN(const auto session, UseSession(*sessions, id, *call, IfNone::kFail));
   call->Reply(Encode([&](Writer& out) {
     out.Number(v1::RenewSessionResponse::kLiveReferencesFieldNumber, session->references());
   }));
@@ -37,8 +38,9 @@ absl::Status RenewSession(const Sessions& sessions, Reader& in, const Call& call
 }
 
 absl::Status CloseSession(const Sessions& sessions, Reader& in, const Call& call) {
-  MUSTER_ASSIGN_OR_RETURN(const std::string id,
+  MUSTER_ASSIGN_OR_RETURN(const std::string named,
                           in.Finish(in.TextOf(v1::SessionRequest::kSessionFieldNumber)));
+  MUSTER_ASSIGN_OR_RETURN(const std::string id, sessions->Identify(named, *call, IfNone::kFail));
   MUSTER_RETURN_IF_ERROR(sessions->Close(id, SessionLost("the driver closed the session")));
   call->Reply(Rope());
   return absl::OkStatus();
@@ -70,7 +72,9 @@ Service::Method SessionMethod(std::string name, const Sessions& sessions, Verb v
     Assembler assembler(AssemblerOptions(*sessions));
     MUSTER_ASSIGN_OR_RETURN(Request request,
                             in.Finish(ReadRequest(in, verb, assembler, sessions->computations())));
-    MUSTER_ASSIGN_OR_RETURN(const auto session, sessions->Use(request.session));
+    const IfNone if_none = request.creation ? IfNone::kOpen : IfNone::kFail;
+    MUSTER_ASSIGN_OR_RETURN(const auto session,
+                            UseSession(*sessions, request.session, *call, if_none));
     if (verb == Verb::kCompute) {
       Compute(*session, request, call->over())
           .OnReady([call, reply, session](const absl::StatusOr<Value>& value) {
@@ -107,7 +111,8 @@ class Upload : public std::enable_shared_from_this<Upload> {
                                                  sessions_->computations());
                             }));
     if (!session_) {
-      MUSTER_ASSIGN_OR_RETURN(session_, sessions_->Use(request.session));
+      MUSTER_ASSIGN_OR_RETURN(session_,
+                              UseSession(*sessions_, request.session, *call_, IfNone::kOpen));
     }
     if (request.creation) return Create(*session_, std::move(request), *call_);
     ReadNext();

@@ -8,6 +8,13 @@
 
 namespace muster::internal {
 
+absl::StatusOr<std::shared_ptr<Session>> UseSession(SessionTable& sessions, std::string named,
+                                                    ServerCall& call,
+                                                    SessionTable::IfNone if_none) {
+  MUSTER_ASSIGN_OR_RETURN(const std::string id, sessions.Identify(std::move(named), call, if_none));
+  return sessions.Use(id);
+}
+
 Assembler::Options AssemblerOptions(SessionTable& sessions) {
   return {sessions.options().max_value_bytes, &sessions.computations(), sessions.transfer_bytes()};
 }

@@ -18,6 +18,10 @@ Service MakeTffService(const std::shared_ptr<SessionTable>& sessions);
 // Serves one call of muster.v1.ExecutorService.Execute.
 void ServeExecute(std::shared_ptr<SessionTable> sessions, std::shared_ptr<ServerCall> call);
 
+// The session of a request, as SessionTable::Identify finds it.
+absl::StatusOr<std::shared_ptr<Session>> UseSession(SessionTable& sessions, std::string named,
+                                                    ServerCall& call, SessionTable::IfNone if_none);
+
 // For the chunks that a driver sends.
 Assembler::Options AssemblerOptions(SessionTable& sessions);
 

@@ -32,9 +32,9 @@ SessionTable::SessionTable(std::shared_ptr<ExecutorFactory> factory, const Serve
       options_(options),
       computations_(options.computation_cache_bytes) {}
 
-absl::StatusOr<SessionTable::Opened> SessionTable::Open(
-    Cardinalities cardinalities, absl::Duration lease,
-    absl::AnyInvocable<void(absl::StatusOr<std::string>)> ready) {
+absl::StatusOr<SessionTable::Opened> SessionTable::Add(Cardinalities cardinalities,
+                                                       absl::Duration lease,
+                                                       std::shared_ptr<const void> connection) {
   MUSTER_ASSIGN_OR_RETURN(const std::string id, NewSessionId());
   auto next_key = [seed = options_.seed, calls = calls_]() -> std::optional<RandomKey> {
     return seed ? std::optional(RandomKey::FromSeed(*seed, (*calls)++)) : std::nullopt;
@@ -47,19 +47,53 @@ absl::StatusOr<SessionTable::Opened> SessionTable::Open(
   if (options_.tff_sequence_lists) session->Learn({.sequences = SequenceForm::kElements});
   std::unique_lock lock(mutex_);
   MUSTER_ASSIGN_OR_RETURN(const std::shared_ptr<Session> evicted, MakeRoom(lease));
-  Entry& entry = entries_[id] = Entry{.session = session, .lease = lease};
+  Entry& entry = entries_[id] =
+      Entry{.session = session, .lease = lease, .connection = std::move(connection)};
   if (lease != kNoLease) WatchLease(id, entry, lease);
   Opened opened{id, Lend(id, entry)};
   lock.unlock();
 
   if (evicted) evicted->Close(SessionLost("the session was idle, and made way for another"));
-  session->Open(factory_, [self = shared_from_this(), opened,
-                           ready = std::move(ready)](const absl::Status& status) mutable {
+  return opened;
+}
+
+absl::StatusOr<SessionTable::Opened> SessionTable::Open(
+    Cardinalities cardinalities, absl::Duration lease,
+    absl::AnyInvocable<void(absl::StatusOr<std::string>)> ready) {
+  MUSTER_ASSIGN_OR_RETURN(const Opened opened, Add(std::move(cardinalities), lease, nullptr));
+  opened.session->Open(factory_, [self = shared_from_this(), opened,
+                                  ready = std::move(ready)](const absl::Status& status) mutable {
     if (status.ok()) return ready(opened.id);
     self->Close(opened.id, status).IgnoreError();
     ready(status);
   });
   return opened;
+}
+
+std::optional<std::string> SessionTable::FindByConnection(const void* connection) const {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [id, entry] : entries_) {
+    if (entry.connection.get() == connection) return id;
+  }
+  return std::nullopt;
+}
+
+absl::StatusOr<std::string> SessionTable::Identify(std::string named, ServerCall& call,
+                                                   IfNone if_none) {
+  if (!named.empty()) return named;
+  std::shared_ptr<const void> connection = call.connection();
+  if (!connection) {
+    return SessionLost("the request names no session, and came on no connection; call OpenSession");
+  }
+  const std::lock_guard lock(opening_);
+  if (std::optional<std::string> id = FindByConnection(connection.get())) return *std::move(id);
+  if (if_none == IfNone::kFail) {
+    return SessionLost("the request names no session, and its connection has none");
+  }
+  MUSTER_ASSIGN_OR_RETURN(const Opened opened, Add({}, options_.lease, std::move(connection)));
+  // Nobody waits to hear of the factory's refusal, so the session stays, and each Compute gives it.
+  opened.session->Open(factory_, [](const absl::Status& /*refusal*/) {});
+  return opened.id;
 }
 
 // Gives the session that it evicted, if it had to.

@@ -4,10 +4,12 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
 #include "muster/base/support/timer.h"
+#include "muster/rpc/support/transport.h"
 #include "muster/service/internal/session.h"
 #include "muster/service/server.h"
 
@@ -32,6 +34,11 @@ class SessionTable : public std::enable_shared_from_this<SessionTable> {
   absl::StatusOr<Opened> Open(Cardinalities cardinalities, absl::Duration lease,
                               absl::AnyInvocable<void(absl::StatusOr<std::string>)> ready);
 
+  // The id of a request's session: the one that it names, or else that of its connection. If the
+  // connection has none, this opens one or fails with SessionLost, as `if_none` says.
+  enum class IfNone : uint8_t { kFail, kOpen };
+  absl::StatusOr<std::string> Identify(std::string named, ServerCall& call, IfNone if_none);
+
   // Fails with SessionLost.
   absl::StatusOr<std::shared_ptr<Session>> Use(const std::string& id);
   absl::Status Close(const std::string& id, const absl::Status& reason);
@@ -51,7 +58,13 @@ class SessionTable : public std::enable_shared_from_this<SessionTable> {
     int users = 0;
     std::chrono::steady_clock::time_point last_used;
     Timer expiry;
+    std::shared_ptr<const void> connection;  // Set if the session is a connection's own.
   };
+
+  // Adds a session that has yet to get its executor.
+  absl::StatusOr<Opened> Add(Cardinalities cardinalities, absl::Duration lease,
+                             std::shared_ptr<const void> connection);
+  std::optional<std::string> FindByConnection(const void* connection) const;
 
   // These need the lock.
   absl::StatusOr<std::shared_ptr<Session>> MakeRoom(absl::Duration lease);
@@ -68,6 +81,7 @@ class SessionTable : public std::enable_shared_from_this<SessionTable> {
       std::make_shared<std::atomic<size_t>>(0);
   ComputationCache computations_;
 
+  std::mutex opening_;  // Keeps two requests from each opening their connection's session.
   mutable std::mutex mutex_;
   bool closed_ = false;
   absl::flat_hash_map<std::string, Entry> entries_;

@@ -10,4 +10,8 @@ namespace muster::internal {
 // schedulers and the timers that the server will use.
 absl::StatusOr<ListenOptions> ToListenOptions(const ServerOptions& options);
 
+// For a service that goes on a server which these options do not configure. Checks them, refuses
+// those that would seem to guard it, and starts the same threads.
+absl::Status PrepareForAnotherServer(const ServerOptions& options);
+
 }  // namespace muster::internal

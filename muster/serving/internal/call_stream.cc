@@ -155,13 +155,13 @@ void CallStream::TakeEnd(const Outcome& outcome) {
 absl::Status CallStream::Explain(const Outcome& outcome) const {
   if (outcome.from_muster && !outcome.status.ok()) return outcome.status;
   if (absl::IsUnimplemented(outcome.status)) {
-    return Unimplemented("the server at ", options_.address,
+    return Unimplemented("the server at ", options_.Name(),
                          " serves no functions: ", outcome.status.message());
   }
   if (absl::IsResourceExhausted(outcome.status)) return outcome.status;
   return Error(absl::StatusCode::kUnavailable,
                functions_ ? Concat(kServerClosed, " at ") : "cannot reach a server at ",
-               options_.address, ": ", outcome.status.message());
+               options_.Name(), ": ", outcome.status.message());
 }
 
 void CallStream::Close() {

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "muster/base/status.h"
-#include "muster/cluster/support/worker.h"
+#include "muster/cluster/worker.h"
 #include "muster/rpc/support/transport.h"
 #include "muster/tools/flags/flag_values.h"
 
@@ -53,8 +53,8 @@ absl::StatusOr<std::unique_ptr<Server>> ClusterFlags::StartServer(
   worker.dialling.keepalive = absl::Seconds(peer_timeout_seconds_ / 2);
   worker.dialling.connect_timeout = worker.dialling.keepalive;
   worker.dialling.tls = to_peers;
-  MUSTER_ASSIGN_OR_RETURN(worker_, cluster::Worker::Create(worker));
-  return Server::Start(std::move(factory), options, worker_->services());
+  MUSTER_ASSIGN_OR_RETURN(auto service, cluster::MakeWorkerService(worker));
+  return Server::Start(std::move(factory), options, {std::move(service)});
 }
 
 }  // namespace muster::internal

@@ -8,10 +8,6 @@
 #include "muster/service/server.h"
 #include "muster/tools/internal/command.h"
 
-namespace muster::cluster {
-class Worker;
-}  // namespace muster::cluster
-
 namespace muster::internal {
 
 // The worker's flags for cluster sessions, and the services that they set up.
@@ -35,7 +31,6 @@ class ClusterFlags {
   std::string peers_;
   double peer_timeout_seconds_ = 8;
   int cpu_devices_ = 1;
-  std::shared_ptr<cluster::Worker> worker_;
 };
 
 }  // namespace muster::internal

@@ -1,7 +1,8 @@
 #!/bin/bash
 # usage: check.sh BUILD SCRATCH
 # Installs the build into a folder outside the checkout, and trains with a program that is built on
-# that. Then it makes the Debian package, and looks at what that holds and needs.
+# that. It links Muster into a shared library beside other gRPC code, with g++ and with clang. Then it
+# makes the Debian package, and looks at what that holds and needs.
 set -euo pipefail
 here=$(dirname "$(realpath "$0")")
 checkout=$(realpath "$here/../../..")
@@ -33,6 +34,8 @@ cmake --build "$scratch/user/build"
 ours=$("$scratch/user/build/train" | tail -n 1)
 "$prefix/bin/muster" train --model softmax --rounds 3 --json | tail -n 1 | grep -F "${ours##* }" ||
   fail "the installed program's weights differ from the library's: $ours"
+
+"$here/../host/check.sh" "$prefix" "$scratch"
 
 (cd "$scratch" && cpack --config "$build/CPackConfig.cmake" -B "$scratch/deb" >/dev/null)
 package=$(echo "$scratch"/deb/muster_*.deb)

@@ -1,4 +1,4 @@
-// Lets a Server's process take part in cluster sessions, as a master and as a task.
+// Lets a process of your own take part in cluster sessions, as a master and as a task.
 #pragma once
 
 #include <cstdint>
@@ -7,14 +7,12 @@
 #include <vector>
 
 #include "muster/cluster/session.h"
-
-namespace muster::internal {
-struct Service;
-}  // namespace muster::internal
+#include "muster/service/server.h"
 
 namespace muster::cluster {
 
 struct WorkerOptions {
+  // For ops of your own, set `devices.engine.ops` on the master and on each task that runs them.
   DeviceOptions devices;
 
   // The cluster of the sessions that bring none, and this worker's place in it.
@@ -53,27 +51,14 @@ struct Usage {
 // Asks the worker at `address`. Blocks.
 absl::StatusOr<Usage> GetUsage(const std::string& address, const RemoteOptions& remote = {});
 
-// All methods are safe on any thread.
-class Worker {
- public:
-  // Fails with INVALID_ARGUMENT for a bad option.
-  static absl::StatusOr<std::unique_ptr<Worker>> Create(const WorkerOptions& options);
+// A worker that serves what `muster worker` does: cluster sessions, and local executors with the
+// same engine. It listens on `server.address`, whatever its address in `options.cluster` is.
+// Destroying the server closes its sessions. Fails as MakeWorkerService and Server::Start do.
+absl::StatusOr<std::unique_ptr<Server>> StartWorker(const WorkerOptions& options,
+                                                    const ServerOptions& server = {});
 
-  Worker(const Worker&) = delete;
-  Worker& operator=(const Worker&) = delete;
-
-  // Closes the sessions of which it is the master. Destroy the server first.
-  ~Worker();
-
-  // tensorflow.MasterService and muster.v1.ClusterService, to be given to Server::Start.
-  std::vector<muster::internal::Service> services() const;
-
-  Usage usage() const;
-
- private:
-  struct Parts;
-  explicit Worker(std::unique_ptr<Parts> parts);
-  std::unique_ptr<Parts> parts_;
-};
+// Only its tensorflow.MasterService and muster.v1.ClusterService, for Server::Start or for a gRPC
+// server of your own. Fails with INVALID_ARGUMENT for a bad option.
+absl::StatusOr<std::shared_ptr<RpcService>> MakeWorkerService(const WorkerOptions& options);
 
 }  // namespace muster::cluster
