@@ -1,6 +1,7 @@
 #include "muster/builder/build.h"
 
 #include "muster/builder/internal/computation_writer.h"
+#include "muster/builder/support/inlining.h"
 
 namespace muster {
 namespace {
@@ -40,9 +41,10 @@ Expr Call(const Computation& function, const std::optional<Expr>& argument) {
     return InvalidArgument("Call: ", *type, " cannot take ",
                            argument ? argument->type().ToString() : "no argument");
   }
-  if (!argument) return internal::EmitCall(function, std::nullopt);
-  return internal::EmitCall(
-      function, internal::Conform("Call", "the argument", *argument, *type->parameter()));
+  std::optional<Expr> given;
+  if (argument) given = internal::Conform("Call", "the argument", *argument, *type->parameter());
+  if (internal::CanInline(function)) return internal::Inline(function, given.value_or(Expr()));
+  return internal::EmitCall(function, given);
 }
 
 }  // namespace muster

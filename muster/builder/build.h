@@ -24,6 +24,10 @@ absl::StatusOr<Computation> Build(std::string_view parameter, const Body& body);
 absl::StatusOr<Computation> Build(const Body& body);
 
 // Calls a typed function that was built before, or loaded. It has no gradient.
+//
+// If Build made it from tensors and sequences alone, with no variable or queue, its ops become part
+// of the caller's graph. Such a call may stand anywhere, even in a body that otherwise cannot use
+// Call, as those of Reduce and If cannot.
 Expr Call(const Computation& function, const std::optional<Expr>& argument = std::nullopt);
 
 }  // namespace muster

@@ -122,7 +122,7 @@ TEST_CASE("mistakes in a session's graph are named") {
   fails([](auto& g) { CallFunction(1, [&](X x) { return g.Fetch("x", x); }); },
         "inside a function");
   fails([](auto& g) { g.Fetch("x", OnDevice("/cpu:x", [] { return Expr(1); })); }, "malformed");
-  fails([](auto& g) { g.Fetch("x", Call(*Build("float32", Square), 1.0)); }, "no federated value");
+  fails([](auto& g) { g.Fetch("x", SequenceSum(Count(0, 3))); }, "no federated value");
   fails(
       [](auto&) {
         const Variable v = Variable::Shared("v", kNumber);
