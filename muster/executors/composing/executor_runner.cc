@@ -1,6 +1,7 @@
 #include "muster/executors/composing/executor_runner.h"
 
 #include <algorithm>
+#include <map>
 #include <mutex>
 #include <utility>
 
@@ -11,9 +12,16 @@
 #include "muster/executors/passes/pass_codec.h"
 #include "muster/executors/passes/query_codec.h"
 #include "muster/executors/support/pool_errors.h"
+#include "muster/executors/support/resident.h"
 
 namespace muster::internal {
 namespace {
+
+// The most that one worker keeps of clients' resident members. Later ones are sent with each range.
+// None is ever dropped for another: cohorts go round all the clients, so a cache that is too small
+// for them would drop each just before it is needed.
+constexpr size_t kMostKeptBytes = size_t{1} << 30;
+constexpr size_t kMostKeptValues = size_t{1} << 16;
 
 // Running out of memory while a request is put together is no fault of the child.
 absl::Status CaughtHere() {
@@ -23,14 +31,14 @@ absl::Status CaughtHere() {
 
 // The sessions of a coordinator share its runners, so with a weak hash one driver could craft a
 // value that is then taken for another's. SHA-256 is slow, so it is computed once for all the
-// ranges of a pass.
+// ranges of a pass. A resident value needs no digest.
 std::vector<Digest> DigestsOf(const std::vector<Value>& shared, const Pass& pass) {
   SharedDigests own;
   SharedDigests& known = pass.shared_digests ? *pass.shared_digests : own;
   std::call_once(known.set, [&] {
     known.digests.resize(shared.size());
     std::ranges::transform(shared, known.digests.begin(), [](const Value& value) {
-      return value.ComputeDigest(HashFunction::kSha256);
+      return FindResident(value) ? Digest() : value.ComputeDigest(HashFunction::kSha256);
     });
   });
   return known.digests;
@@ -86,6 +94,13 @@ class ExecutorRunner final : public PassRunner,
     uint64_t expiry = 0;  // The number of the pass at which it is dropped.
   };
 
+  // What the worker keeps of one owner's resident values.
+  struct Kept {
+    absl::flat_hash_map<Digest, Handle> handles;
+    size_t member_bytes = 0;
+  };
+  using KeptByOwner = std::map<std::weak_ptr<const void>, Kept, std::owner_less<>>;
+
   Handle Send(Value value) { return executor_->CreateValue(Value::AtAllClients(std::move(value))); }
 
   Handle CreatePassCall(const Pass& pass) {
@@ -94,12 +109,67 @@ class ExecutorRunner final : public PassRunner,
     std::vector<Handle> shared;
     const std::vector<Digest> digests = DigestsOf(encoded.shared, pass);
     for (size_t i = 0; i < digests.size(); ++i) {
-      shared.push_back(SendOnce(std::move(encoded.shared[i]), digests[i]));
+      shared.push_back(SendShared(std::move(encoded.shared[i]), digests[i]));
     }
-    Handle argument = executor_->CreateTuple(
-        {executor_->CreateTuple(std::move(shared)), Send(std::move(encoded.own))});
+    Handle argument =
+        executor_->CreateTuple({executor_->CreateTuple(std::move(shared)), SendOwn(encoded.own)});
     return executor_->CreateCall(executor_->CreateValue(IntrinsicValue(kPassUri)),
                                  std::move(argument));
+  }
+
+  Handle SendShared(Value value, const Digest& digest) {
+    if (digest != Digest()) return SendOnce(std::move(value), digest);
+    const std::optional<ResidentKey> key = FindResident(value);
+    return key ? SendResident(value, *key, /*member_bytes=*/0) : Send(std::move(value));
+  }
+
+  // The worker joins nested tuples of placed parts into one value, so a list of members may be sent
+  // whole or member by member.
+  Handle SendOwn(const Value& message) {
+    const auto is_resident = [](const Value& member) { return FindResident(member).has_value(); };
+    const auto has_residents = [&](const Value& part) {
+      return part.is_tuple() && std::ranges::any_of(part.elements(), is_resident);
+    };
+    if (std::ranges::none_of(message.elements(), has_residents)) return Send(message);
+    std::vector<Handle> parts;
+    for (const Value& part : message.elements()) {
+      parts.push_back(has_residents(part) ? SendMembers(part.elements()) : Send(part));
+    }
+    return executor_->CreateTuple(std::move(parts));
+  }
+
+  Handle SendMembers(std::span<const Value> members) {
+    std::vector<Handle> handles;
+    for (const Value& member : members) {
+      const std::optional<ResidentKey> key = FindResident(member);
+      handles.push_back(key ? SendResident(member, *key, member.MemorySize()) : Send(member));
+    }
+    return executor_->CreateTuple(std::move(handles));
+  }
+
+  // Every range needs a shared value, so keeping one costs the worker no further memory.
+  Handle SendResident(const Value& value, const ResidentKey& key, size_t member_bytes) {
+    std::unique_lock lock(mutex_);
+    const auto& handles = kept_[key.owner].handles;
+    if (const auto found = handles.find(key.digest); found != handles.end()) return found->second;
+    lock.unlock();
+    const Handle handle = Send(value);
+    lock.lock();
+    if (member_bytes == 0 || HasRoomFor(member_bytes)) {
+      Kept& kept = kept_[key.owner];
+      if (kept.handles.try_emplace(key.digest, handle).second) kept.member_bytes += member_bytes;
+    }
+    lock.unlock();
+    return handle;
+  }
+
+  bool HasRoomFor(size_t bytes) const {
+    size_t values = 1;
+    for (const auto& [owner, kept] : kept_) {
+      bytes += kept.member_bytes;
+      values += kept.handles.size();
+    }
+    return bytes <= kMostKeptBytes && values <= kMostKeptValues;
   }
 
   // Counts the passes, and drops what has not been used for some. All the ranges of a pass have the
@@ -107,7 +177,12 @@ class ExecutorRunner final : public PassRunner,
   // that runs the executor's code.
   void NotePass(const RandomKey& key) {
     std::vector<Handle> dropped;
+    KeptByOwner ownerless;
     const std::lock_guard lock(mutex_);
+    for (auto entry = kept_.begin(); entry != kept_.end();) {
+      const auto current = entry++;
+      if (current->first.expired()) ownerless.insert(kept_.extract(current));
+    }
     if (std::exchange(last_key_, key) == key) return;
     ++passes_;
     for (auto entry = sent_.begin(); entry != sent_.end();) {
@@ -140,14 +215,17 @@ class ExecutorRunner final : public PassRunner,
 
   void Forget() {
     absl::flat_hash_map<Digest, Sent> dropped;
+    KeptByOwner no_longer_kept;
     const std::lock_guard lock(mutex_);
     dropped.swap(sent_);
+    no_longer_kept.swap(kept_);
   }
 
   const std::shared_ptr<Executor> executor_;
   const WorkerIndex index_;
   std::mutex mutex_;
   absl::flat_hash_map<Digest, Sent> sent_;
+  KeptByOwner kept_;
   RandomKey last_key_;
   uint64_t passes_ = 0;
 };
