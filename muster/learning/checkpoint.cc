@@ -28,6 +28,7 @@ namespace fs = std::filesystem;
 constexpr int kFormat = 1;
 constexpr std::string_view kMagic = "muster checkpoint ";
 constexpr std::string_view kUnfinished = "unfinished.tmp";
+constexpr std::string_view kLedger = "privacy.ledger";
 
 using NewestFirst = std::map<int64_t, fs::path, std::greater<>>;
 
@@ -99,19 +100,20 @@ absl::StatusOr<internal::StoredCheckpoint> Decode(std::string_view bytes) {
 absl::Status CompareSettings(const CheckpointFolder::Settings& saved,
                              const CheckpointFolder::Settings& settings) {
   constexpr auto kName = &CheckpointFolder::Settings::value_type::first;
+  for (const auto& [name, value] : saved) {
+    if (!value.empty() && std::ranges::find(settings, name, kName) == settings.end()) {
+      return FailedPrecondition("it was made with a further setting, ", Quote(name));
+    }
+  }
   for (const auto& [name, now] : settings) {
     const auto then = std::ranges::find(saved, name, kName);
     if (then == saved.end()) {
+      if (now.empty()) continue;
       return FailedPrecondition("it was made without the setting ", Quote(name));
     }
     if (then->second != now) {
       return FailedPrecondition("it was made with ", name, " ", Quote(then->second), ", not ",
                                 Quote(now));
-    }
-  }
-  for (const auto& [name, value] : saved) {
-    if (std::ranges::find(settings, name, kName) == settings.end()) {
-      return FailedPrecondition("it was made with a further setting, ", Quote(name));
     }
   }
   return absl::OkStatus();
@@ -126,7 +128,18 @@ absl::StatusOr<Checkpoint> LoadFile(const fs::path& path,
 }
 
 // The folder is locked, so one name serves for every unfinished checkpoint.
-absl::Status SaveFile(const fs::path& path, std::string_view message) {
+absl::Status SaveFile(const fs::path& path, const CheckpointFolder::Settings& settings,
+                      const Checkpoint& checkpoint) {
+  std::vector<std::string> names;
+  std::vector<Value> values;
+  for (const auto& [name, value] : settings) {
+    names.push_back(name);
+    values.emplace_back(value);
+  }
+  MUSTER_ASSIGN_OR_RETURN(
+      const std::string message,
+      SerializeValue(Value::Tuple({checkpoint.round, Value::Tuple(values, names), checkpoint.state},
+                                  {"round", "settings", "state"})));
   MUSTER_ASSIGN_OR_RETURN(internal::OutputFile file,
                           internal::OutputFile::Create(path, kUnfinished));
   file.Write(Concat(kMagic, kFormat, "\n", Checksum(kFormat, message), "\n"));
@@ -137,7 +150,7 @@ absl::Status SaveFile(const fs::path& path, std::string_view message) {
 }  // namespace
 
 bool internal::IsCheckpointName(std::string_view name) {
-  return name == kUnfinished || RoundInName(name);
+  return name == kUnfinished || name == kLedger || name == kClientStatesFile || RoundInName(name);
 }
 
 bool internal::LooksLikeCheckpoint(const fs::path& path) {
@@ -200,19 +213,9 @@ absl::StatusOr<std::optional<Checkpoint>> CheckpointFolder::Load() const {
 
 absl::Status CheckpointFolder::Save(const Checkpoint& checkpoint) const {
   if (checkpoint.round < 0) return InvalidArgument("cannot save round ", checkpoint.round);
-  std::vector<std::string> names;
-  std::vector<Value> values;
-  for (const auto& [name, value] : state_->settings) {
-    names.push_back(name);
-    values.emplace_back(value);
-  }
-  MUSTER_ASSIGN_OR_RETURN(
-      const std::string message,
-      SerializeValue(Value::Tuple({checkpoint.round, Value::Tuple(values, names), checkpoint.state},
-                                  {"round", "settings", "state"})));
   const fs::path path = state_->path / absl::StrFormat("round-%06d.checkpoint", checkpoint.round);
-  MUSTER_RETURN_IF_ERROR(
-      Annotate(SaveFile(path, message), "saving the checkpoint of round ", checkpoint.round));
+  MUSTER_RETURN_IF_ERROR(Annotate(SaveFile(path, state_->settings, checkpoint),
+                                  "saving the checkpoint of round ", checkpoint.round));
 
   // Keep this one and the one before it. A later one is damaged, or was saved before the run went
   // back to an earlier round.
@@ -222,6 +225,20 @@ absl::Status CheckpointFolder::Save(const Checkpoint& checkpoint) const {
   others.erase(checkpoint.round);
   for (const auto& [round, other] : others) unlink(other.c_str());
   return absl::OkStatus();
+}
+
+absl::StatusOr<std::optional<Value>> CheckpointFolder::LoadLedger() const {
+  const fs::path path = state_->path / kLedger;
+  if (access(path.c_str(), F_OK) != 0 && errno == ENOENT) return std::nullopt;
+  absl::StatusOr<Checkpoint> stored = LoadFile(path, state_->settings);
+  if (stored.ok()) return std::move(stored->state);
+  return Error(stored.status().code(), "cannot resume from ", Quote(path.string()), ": ",
+               stored.status().message());
+}
+
+absl::Status CheckpointFolder::SaveLedger(const Value& ledger) const {
+  return Annotate(SaveFile(state_->path / kLedger, state_->settings, {.state = ledger}),
+                  "saving the privacy ledger");
 }
 
 }  // namespace muster

@@ -24,7 +24,8 @@ struct Checkpoint {
 // methods block.
 class CheckpointFolder {
  public:
-  // The name and value of everything that must stay the same throughout the run.
+  // The name and value of everything that must stay the same throughout the run. A setting that
+  // is left out equals one whose value is empty.
   using Settings = std::vector<std::pair<std::string, std::string>>;
 
   // Makes the folder if need be, and holds it until this object or its process ends. Fails with
@@ -39,6 +40,11 @@ class CheckpointFolder {
   // Returns once the checkpoint, of under 2 GiB, is on the disk. If it fails, or the process ends
   // at any point, the one before is still whole.
   absl::Status Save(const Checkpoint& checkpoint) const;
+
+  // A value that must never go back to an earlier one, such as the privacy that has been spent. The
+  // folder keeps only the newest, so a damaged one gives DATA_LOSS. Otherwise as Load and Save.
+  absl::StatusOr<std::optional<Value>> LoadLedger() const;
+  absl::Status SaveLedger(const Value& ledger) const;
 
  private:
   struct State;

@@ -5,8 +5,10 @@
 
 #include "muster/base/status.h"
 #include "muster/builder/array.h"
+#include "muster/builder/build.h"
 #include "muster/builder/math.h"
 #include "muster/builder/nn.h"
+#include "muster/learning/internal/definitions.h"
 
 namespace muster {
 namespace {
@@ -67,6 +69,17 @@ absl::StatusOr<Classifier> StandardClassifier(std::string_view name) {
   if (name == "mlp") return Layered(name, {}, {200, 200});
   if (name == "cnn") return Layered(name, {32, 64}, {512});
   return InvalidArgument("the model must be softmax, mlp or cnn, not ", Quote(name));
+}
+
+absl::StatusOr<Model> ClassifierModel(const Classifier& classifier, const ClassifierData& data,
+                                      uint64_t seed, const Context& context) {
+  MUSTER_ASSIGN_OR_RETURN(ModelDefinition definition, internal::DefineClassifier(classifier, data));
+  MUSTER_ASSIGN_OR_RETURN(const Computation initialize,
+                          Build([&] { return internal::FirstWeights(classifier, data); }));
+  MUSTER_ASSIGN_OR_RETURN(
+      definition.weights,
+      context.Invoke(initialize, std::nullopt, {.key = RandomKey::FromSeed(seed, 0)}));
+  return BuildModel(definition);
 }
 
 Expr GlorotLayer(const Shape& kernel) {

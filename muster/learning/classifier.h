@@ -1,12 +1,14 @@
 // Models that classify images, or rows of features.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
 #include "muster/builder/expr.h"
+#include "muster/learning/model.h"
 
 namespace muster {
 
@@ -22,6 +24,21 @@ struct Classifier {
   // From a float32 batch of inputs, whose values are of the order of 1, to float32[example,class].
   std::function<Expr(const Expr& weights, const Expr& inputs)> logits;
 };
+
+// The data that a classifier is for.
+struct ClassifierData {
+  // Of one example: [feature], [height,width] or [height,width,channel].
+  Shape input;
+  int classes = 0;
+  // uint8 pixels are divided by 255, and float32 numbers are taken as they are.
+  DType dtype = DType::kUInt8;
+};
+
+// The classifier as a model for a Trainer, with first weights that follow from the seed. Its batch
+// is <x=DTYPE[?,...],y=int32[?]>, its loss is the cross-entropy, and its metric is "accuracy".
+// Fails with INVALID_ARGUMENT for data that it cannot classify, and as Build does.
+absl::StatusOr<Model> ClassifierModel(const Classifier& classifier, const ClassifierData& data,
+                                      uint64_t seed, const Context& context = DefaultContext());
 
 // "softmax": one dense layer.
 // "mlp": two hidden layers of 200, with ReLU.

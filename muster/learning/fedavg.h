@@ -52,7 +52,8 @@ struct FedAvg {
   bool has_momentum = false;
 };
 
-// Fails with INVALID_ARGUMENT for an option out of range, and as Build does.
+// Writes the round that a Trainer runs, as one computation. Fails with INVALID_ARGUMENT for an
+// option out of range, for an algorithm that keeps state for its clients, and as Build does.
 absl::StatusOr<FedAvg> BuildFedAvg(const Classifier& model, const FedAvgOptions& options);
 
 }  // namespace muster

@@ -13,6 +13,9 @@ namespace muster::internal {
 // A ZIP archive starts with the name of its first entry.
 inline constexpr FileFormat kWeightsFormat{".npz", "weights"};
 
+// Where a trainer keeps its clients' states, in a folder of checkpoints.
+inline constexpr std::string_view kClientStatesFile = "clients.states";
+
 // Whether a CheckpointFolder may write or delete a file of this name.
 bool IsCheckpointName(std::string_view name);
 
