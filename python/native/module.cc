@@ -25,6 +25,7 @@ void BindRuntime(nanobind::module_& module);
 void BindClient(nanobind::module_& module);
 void BindTff(nanobind::module_& module);
 void BindData(nanobind::module_& module);
+void BindLearning(nanobind::module_& module);
 
 }  // namespace muster::python
 
@@ -56,4 +57,5 @@ NB_MODULE(_core, module) {
   BindClient(module);
   BindTff(module);
   BindData(module);
+  BindLearning(module);
 }
