@@ -13,7 +13,6 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "muster/base/cancellation.h"
-#include "muster/base/pending.h"
 #include "muster/builder/expr.h"
 #include "muster/values/value.h"
 
@@ -65,12 +64,6 @@ struct BindOptions {
 // `cancel` is cancelled once no caller wants the result, or when the server shuts down.
 using Callable =
     std::function<absl::StatusOr<Value>(std::vector<Value> arguments, const CancelToken& cancel)>;
-
-// A callable that hands its work to threads of the host's own, and returns at once. It may be
-// called on a network thread, so it must not block. After `cancel` is cancelled, nothing waits for
-// its result.
-using AsyncCallable =
-    std::function<Pending<Value>(std::vector<Value> arguments, const CancelToken& cancel)>;
 
 // A builder's body, with an Expr for each parameter. If it returns void, so does the function.
 class GraphBody {

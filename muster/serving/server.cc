@@ -127,12 +127,6 @@ absl::Status Server::Bind(std::string_view name, std::string_view signature, Cal
   return Bind(name, parsed, std::move(function), options);
 }
 
-absl::Status Server::BindAsync(std::string_view name, const Signature& signature,
-                               AsyncCallable function, const BindOptions& options) {
-  return parts_->Add(
-      name, internal::ImplementAsyncCallable(signature, std::move(function), options), options);
-}
-
 absl::Status Server::BindGraph(std::string_view name, const Signature& signature,
                                const GraphBody& body, const BindOptions& options) {
   return parts_->Add(name, ImplementGraph(parts_->runtime, signature, body, options), options);

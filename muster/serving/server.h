@@ -46,10 +46,6 @@ class Server {
   absl::Status Bind(std::string_view name, std::string_view signature, Callable function,
                     const BindOptions& options = {});
 
-  // The same for a function that answers later. The server's destructor does not wait for it.
-  absl::Status BindAsync(std::string_view name, const Signature& signature, AsyncCallable function,
-                         const BindOptions& options = {});
-
   // The graph that `body` builds. The result's type comes from the body, and must fit the
   // signature's if that has one. If it changes shared state and has a `max_wait`, the body is built
   // a second time, for an unknown leading size. It is not called after this returns.

@@ -130,36 +130,5 @@ TEST_CASE("With an open leading size, a slice waits for others only if the wait 
   CHECK(server.stats().finished_runs == 2);
 }
 
-TEST_CASE("A callable may answer later, and no destructor waits for it") {
-  std::mutex mutex;
-  std::vector<Promise<Value>> promises;
-  const auto later = [&](const Arguments&, const CancelToken&) {
-    const std::lock_guard lock(mutex);
-    return promises.emplace_back().pending();
-  };
-  const auto await_runs = [&](size_t count) {
-    REQUIRE(Eventually([&] {
-      const std::lock_guard lock(mutex);
-      return promises.size() == count;
-    }));
-  };
-  auto server = std::make_unique<serving::Server>(std::vector<std::string>{"localhost:0"});
-  Must(server->BindAsync("f", Must(serving::Signature::Parse("(int32[3]) -> int32[3]")), later,
-                         kFullBatches));
-  const auto client = StartAndConnect(*server);
-  Pending<Value> slice = client->CallAsync("f", {Ints({1, 2})});
-  Pending<Value> row = client->CallAsync("f", {3});
-  await_runs(1);
-  promises[0].Set(Ints({7, 8, 9}));
-  CHECK(Get(slice) == Ints({7, 8}));
-  CHECK(Get(row) == Value(9));
-
-  Pending<Value> abandoned = client->CallAsync("f", {Ints({1, 2, 3})});
-  await_runs(2);
-  server.reset();
-  CHECK_ERROR(std::move(abandoned).Wait(), kUnavailable, "server closed");
-  promises[1].Set(Ints({7, 8, 9}));
-}
-
 }  // namespace
 }  // namespace muster::testing

@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "muster/base/support/coroutine.h"
 #include "muster/builder/build.h"
 #include "muster/serving/batching/rows.h"
 #include "muster/serving/internal/checks.h"
@@ -92,20 +91,6 @@ absl::StatusOr<Implementation> ImplementCallable(const Signature& signature, Cal
     made.run_short = RunCallable(
         shared, signature.result ? std::optional(WithAnyRows(*signature.result)) : std::nullopt);
   }
-  return made;
-}
-
-absl::StatusOr<Implementation> ImplementAsyncCallable(const Signature& signature,
-                                                      AsyncCallable function,
-                                                      const BindOptions& options) {
-  if (!function) return InvalidArgument("the callable is empty");
-  auto awaiting = [function = std::move(function)](std::vector<Value> arguments,
-                                                   const CancelToken& cancel) {
-    return ::muster::internal::Await(function(std::move(arguments), cancel), cancel);
-  };
-  MUSTER_ASSIGN_OR_RETURN(Implementation made,
-                          ImplementCallable(signature, std::move(awaiting), options));
-  made.pace = Pace::kHandsOver;
   return made;
 }
 

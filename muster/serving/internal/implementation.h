@@ -15,10 +15,9 @@ namespace muster::serving::internal {
 
 enum class Pace : uint8_t {
   kMayBlock,
-  // These run on a coroutine, and wait only by suspending it.
+  // These two run on a coroutine, and wait only by suspending it.
   kAnyLength,
   kBounded,    // It takes about as long as it last did on arguments of the same size.
-  kHandsOver,  // It only passes its arguments to another thread, and waits.
 };
 
 struct Implementation {
@@ -39,9 +38,6 @@ struct Implementation {
 // The failures are those of Server::Bind.
 absl::StatusOr<Implementation> ImplementCallable(const Signature& signature, Callable function,
                                                  const BindOptions& options);
-absl::StatusOr<Implementation> ImplementAsyncCallable(const Signature& signature,
-                                                      AsyncCallable function,
-                                                      const BindOptions& options);
 absl::StatusOr<Implementation> ImplementGraph(const std::shared_ptr<Runtime>& runtime,
                                               const Signature& signature, const GraphBody& body,
                                               const BindOptions& options);

@@ -186,13 +186,11 @@ void ServedFunction::Withdraw(Call& call, const absl::Status& reason) {
 }
 
 void ServedFunction::Start(std::shared_ptr<Batch> batch) {
-  const bool small = batch->bytes <= kMostBytesStackedOnArrival;
-  if (batch->of_rows && small) batch->Stack();
+  if (batch->of_rows && batch->bytes <= kMostBytesStackedOnArrival) batch->Stack();
   const Pace pace = implementation_.pace;
   if (pace == Pace::kBounded && batch->bytes < quick_bytes_.load(std::memory_order_relaxed)) {
     return RunOnCoroutine(batch);
   }
-  if (pace == Pace::kHandsOver && small) return RunOnCoroutine(batch);
   if (pace == Pace::kMayBlock) {
     runtime_->callables.PostBlocking([self = shared_from_this(), batch = std::move(batch)] {
       const CallableScope scope(batch->cancel.token());
