@@ -1,6 +1,7 @@
 // The C++ in the README and the manual, as it is written there.
 
 #include <algorithm>
+#include <cmath>
 #include <cstdio>
 #include <filesystem>
 
@@ -60,6 +61,17 @@ TEST_CASE("The builder's examples compute what the page says") {
   });
   CHECK(Must(Invoke(Must(top_two), Tensor::Vector({1.F, 9.F, 5.F})))[1] ==
         Value(Tensor::Vector({1, 2})));
+
+  const auto recurrent =
+#include "builder_6.inc"
+      ;
+  // With inputs of 1 and weights of 0, every state is tanh(1).
+  Tensor ones = Must(Tensor::Allocate(DType::kFloat32, {3, 2, 8}));
+  std::ranges::fill(ones.mutable_values<float>(), 1.F);
+  const Value no_weights = Must(Tensor::Zeros(DType::kFloat32, {8, 8}));
+  const Value gradient = Must(Invoke(Must(recurrent), Value::Tuple({ones, no_weights})));
+  const double square = std::pow(std::tanh(1.0), 2);
+  CHECK(gradient.tensor().values<float>()[0] == Approx(2 * square * (1 - square) / 8));
 }
 
 TEST_CASE("A saved computation loads") {
