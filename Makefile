@@ -67,12 +67,13 @@ soak: build module
 fuzz: build-asan
 	scripts/fuzz.sh $(ARGS)
 
-bench: build-all
+bench: build-all module dev-tools
 	python3 -B benchmarks/training.py $(ARGS)
 	build/benchmarks/pool/pool_benchmark
 	build/benchmarks/remote/remote_benchmark
 	build/benchmarks/scaling/scaling_benchmark
 	build/benchmarks/serving/serving_benchmark
+	PYTHONPATH=python $(CACHE)/dev/bin/python -B benchmarks/python_server.py
 
 # Installs six other simulators (about 10 GB), and times them beside `muster train`.
 bench-peers: build

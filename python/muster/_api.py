@@ -30,6 +30,7 @@ from muster._errors import Error, TypeMismatch
 from muster._functions import Client, Function
 from muster._options import Options, Tls
 from muster._runtime import Runtime
+from muster._server import Server
 
 CLIENTS = Placement.CLIENTS
 SERVER = Placement.SERVER
@@ -45,6 +46,7 @@ __all__ = [
     "Options",
     "Placement",
     "Runtime",
+    "Server",
     "Tls",
     "Type",
     "TypeMismatch",

@@ -26,6 +26,7 @@ void BindClient(nanobind::module_& module);
 void BindTff(nanobind::module_& module);
 void BindData(nanobind::module_& module);
 void BindLearning(nanobind::module_& module);
+void BindServer(nanobind::module_& module);
 
 }  // namespace muster::python
 
@@ -58,4 +59,5 @@ NB_MODULE(_core, module) {
   BindTff(module);
   BindData(module);
   BindLearning(module);
+  BindServer(module);
 }
