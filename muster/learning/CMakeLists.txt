@@ -1,3 +1,3 @@
 muster_layer(learning
-  PUBLIC muster::builder muster::data muster::executors
+  PUBLIC muster::builder muster::data muster::executors muster::privacy
   PRIVATE muster::serialization)
