@@ -23,11 +23,12 @@ absl::StatusOr<Computation> Build(std::string_view parameter, const Body& body);
 // A function that takes no argument.
 absl::StatusOr<Computation> Build(const Body& body);
 
-// Calls a typed function that was built before, or loaded. It has no gradient.
+// Calls a typed function that was built before, or loaded.
 //
 // If Build made it from tensors and sequences alone, with no variable or queue, its ops become part
 // of the caller's graph. Such a call may stand anywhere, even in a body that otherwise cannot use
-// Call, as those of Reduce and If cannot.
+// Call, as those of Reduce and If cannot. A gradient passes through it, except where the function
+// uses the result of a RawOp, a sequence or a gradient. Any other call has no gradient.
 Expr Call(const Computation& function, const std::optional<Expr>& argument = std::nullopt);
 
 }  // namespace muster

@@ -43,6 +43,28 @@ TEST_CASE("a called graph keeps its assertions, and draws anew at each call") {
   CHECK_ERROR(Invoke(twice, -1.0F), kInvalidArgument, "not positive");
 }
 
+TEST_CASE("an assertion in a called graph's branch still runs when a gradient is taken") {
+  const Computation checked = Must(Build("float32", [](X x) {
+    const auto square = [&] {
+      Assert(x < 5, "too large");
+      return x * x;
+    };
+    return If(x > 0, square, [&] { return x; });
+  }));
+  const Computation slope =
+      Must(Build("float32", [&](X x) { return Gradient(Call(checked, x), x); }));
+  CHECK(Must(Invoke(slope, 3.0F)) == Value(6.0F));
+  CHECK_ERROR(Invoke(slope, 7.0F), kInvalidArgument, "too large");
+}
+
+TEST_CASE("a call has no gradient through a raw op") {
+  const Computation raw = Must(Build("float32[2,2]", [](X x) {
+    return RawOp("Sum", {x, Range(0, 2)}, {{"T", x.dtype()}}, Type::Tensor(x.dtype()));
+  }));
+  CHECK_ERROR(Build("float32[2,2]", [&](X x) { return Gradient(Call(raw, x), x); }), kUnimplemented,
+              "Sum");
+}
+
 TEST_CASE("a called graph's variables are fresh for each call, so it cannot stand in a loop") {
   const Computation counting = Must(Build("int32", [](X x) {
     const Variable count(0);

@@ -1,6 +1,8 @@
+#include <functional>
 #include <set>
 
 #include "muster/builder/internal/gradient_rules.h"
+#include "muster/serialization/wire.h"
 #include "tests/builder/gradient_cases.h"
 #include "tests/builder/run.h"
 
@@ -16,10 +18,10 @@ std::set<std::string> OpsIn(const Computation& leaf) {
 }
 
 // Gives the ops of the function.
-std::set<std::string> CompareWithDifferences(const GradientCase& test, bool rows_known) {
+std::set<std::string> CompareWithDifferences(const GradientCase& test, bool rows_known,
+                                             const std::function<Expr(X)>& scalar) {
   const std::vector<Value> point = test.Point();
   const Type parameter = test.Parameter(rows_known);
-  const auto scalar = [&](X x) { return test.Scalar(x); };
   const Computation function = Must(Build(parameter, scalar));
   // One computation gives both, so that they share any random draws.
   const Computation both = Must(Build(parameter, [&](X x) {
@@ -57,7 +59,7 @@ TEST_CASE("each gradient agrees with finite differences") {
   for (const GradientCase& test : GradientCases()) {
     for (const bool rows_known : {true, false}) {
       INFO(test.name << " of " << Join(test.inputs, ", ") << (rows_known ? "" : ", rows unknown"));
-      tested.merge(CompareWithDifferences(test, rows_known));
+      tested.merge(CompareWithDifferences(test, rows_known, [&](X x) { return test.Scalar(x); }));
     }
   }
   for (const auto& rules : {internal::ElementwiseGradients(), internal::ArrayGradients(),
@@ -65,6 +67,23 @@ TEST_CASE("each gradient agrees with finite differences") {
     for (const auto& [op, rule] : rules) {
       INFO(op << " has no case");
       CHECK(tested.contains(std::string(op)));
+    }
+  }
+}
+
+TEST_CASE("each gradient passes through a Call of a saved computation") {
+  for (const GradientCase& direct : GradientCases()) {
+    // Call has no gradient through a variable, and need have none through a gradient.
+    const bool takes_gradient =
+        direct.name == "second order" || direct.name.find("gradient") != std::string::npos;
+    if (takes_gradient || direct.name == "a variable that a loop changes") continue;
+    for (const bool rows_known : {true, false}) {
+      INFO(direct.name << " of " << Join(direct.inputs, ", ")
+                       << (rows_known ? "" : ", rows unknown"));
+      const Computation built =
+          Must(Build(direct.Parameter(rows_known), [&](X x) { return direct.Scalar(x); }));
+      const Computation loaded = Must(ParseComputation(Must(SerializeComputation(built))));
+      CompareWithDifferences(direct, rows_known, [&](X x) { return Call(loaded, x); });
     }
   }
 }
