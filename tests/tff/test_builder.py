@@ -73,7 +73,10 @@ def test_stock_worker_gives_our_result(programs, stub, family):
             theirs = tensors(invoke(stub, read(folder / "computation"), read(folder / "argument")))
             for got, ours in zip(theirs, tensors(read(folder / "result")), strict=True):
                 assert (got.dtype, got.shape) == (ours.dtype, ours.shape)
-                np.testing.assert_allclose(got, ours, rtol=1e-4, atol=1e-5, equal_nan=False)
+                if got.dtype.kind in "OSU":
+                    np.testing.assert_array_equal(got, ours)
+                else:
+                    np.testing.assert_allclose(got, ours, rtol=1e-4, atol=1e-5, equal_nan=False)
         except (grpc.RpcError, AssertionError) as error:
             failures.append(f"{folder.name}: {error}")
     assert not failures, "\n".join(failures)
