@@ -11,6 +11,7 @@
 
 #include "errors.h"
 #include "muster/base/status.h"
+#include "muster/serialization/wire.h"
 
 namespace muster::python {
 namespace {
@@ -63,6 +64,16 @@ std::vector<std::optional<std::string_view>> NamesOf(const Type& type) {
     if (!type.names()[i].empty()) names[i] = type.names()[i];
   }
   return names;
+}
+
+// A type's text would not do for pickling, since it cannot hold every name.
+nb::bytes Serialize(const Type& type) {
+  const std::string message = Unwrap(SerializeTypeProto(type));
+  return nb::bytes(message.data(), message.size());
+}
+
+void Deserialize(Type* self, const nb::bytes& message) {
+  new (self) Type(Unwrap(ParseTypeProto({message.c_str(), message.size()})));
 }
 
 void BindAccessors(nb::class_<Type>& type) {
@@ -177,8 +188,8 @@ void BindTypes(nb::module_& module) {
       .def(
           "__eq__", [](const Type& a, const Type& b) { return a == b; }, nb::is_operator())
       .def("__hash__", [](const Type& self) { return self.digest().low; })
-      .def("__getstate__", &Type::ToString)
-      .def("__setstate__", [](Type* self, nb::handle text) { new (self) Type(ToType(text)); });
+      .def("__getstate__", &Serialize)
+      .def("__setstate__", &Deserialize);
   BindAccessors(type);
 }
 

@@ -313,5 +313,6 @@ def test_types_show_their_parts():
     first, second = signature.parameter.elements
     assert (signature.parameter.names, first.dtype, first.shape) == (["a", None], "float32", (None, 2))
     assert (second.element, signature.result.placement) == (package.Type.tensor("int64"), CLIENTS)
-    assert pickle.loads(pickle.dumps(signature)) in {signature}
+    odd = package.Type.tuple([signature.result], ["layer.0 weight"])
+    assert pickle.loads(pickle.dumps(odd)) in {odd}
     assert not hasattr(first, "member")

@@ -170,7 +170,7 @@ def test_fallback_warns_once_with_all_the_missing_ops():
     # Muster cannot even read this one, for its constant's dtype.
     @tff.tensorflow.computation(np.float32)
     def dequantize(most):
-        return tf.quantization.dequantize(tf.constant([0, 255], tf.quint8), 0.0, most)
+        return tf.quantization.dequantize(np.array([0, 255], tf.quint8.as_numpy_dtype), 0.0, most)
 
     with on_muster(), pytest.raises(grpc.RpcError, match="IsotonicRegression|EncodeWav"):
         both([[3.0, 1.0, 2.0]], [8000])
