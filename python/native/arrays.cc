@@ -6,8 +6,10 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <cmath>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "gil.h"
@@ -22,6 +24,9 @@ using DLPackArray = nb::ndarray<nb::ro, nb::device::cpu>;
 
 // NumPy 2 and nanobind take no more axes.
 constexpr int kMostAxes = 64;
+
+// For less work than this, letting go of the GIL would cost more than the work.
+constexpr size_t kLargeBytes = size_t{1} << 20;
 
 // Set as the module loads, and never released.
 struct NumPy {
@@ -39,9 +44,8 @@ absl::Status ItIs(nb::handle object) {
   return InvalidArgument("it is ", Py_TYPE(object.ptr())->tp_name);
 }
 
-// Letting go of the GIL for little work would cost more than the work.
 void ReleaseGilFor(size_t bytes, std::optional<WithoutGil>& unlocked) {
-  if (bytes >= size_t{1} << 20) unlocked.emplace();
+  if (bytes >= kLargeBytes) unlocked.emplace();
 }
 
 nb::dlpack::dtype DLPackDType(DType dtype) {
@@ -248,6 +252,20 @@ nb::object NumPyDType(DType dtype) {
   }
 }
 
+// The thread that delivered a result may hold it a moment longer. Waiting for that saves a copy,
+// and the memory for it. If the other owner is there to stay, this wastes a fraction of the copy's
+// time.
+void AwaitSoleOwnership(const Tensor& tensor) {
+  if (tensor.byte_size() < kLargeBytes || tensor.unique()) return;
+  constexpr size_t kBytesPerNanosecond = 16;
+  const auto deadline = std::chrono::steady_clock::now() +
+                        std::chrono::nanoseconds(tensor.byte_size() / kBytesPerNanosecond);
+  const WithoutGil unlocked;
+  while (!tensor.unique() && std::chrono::steady_clock::now() < deadline) {
+    std::this_thread::sleep_for(std::chrono::microseconds(20));
+  }
+}
+
 // An object that offers the elements through DLPack and the buffer protocol, and owns the tensor.
 nb::object Export(Tensor tensor, const std::vector<size_t>& shape, DType dtype) {
   auto* const kept = new Tensor(std::move(tensor));
@@ -292,6 +310,7 @@ nb::object FromTensor(Tensor tensor, ArrayForm form) {
   if (!IsPlain(dtype) || tensor.rank() > kMostAxes) {
     Raise(InvalidArgument("Python has no array for a tensor of type ", tensor.TypeString()));
   }
+  AwaitSoleOwnership(tensor);
   MakeUnique(tensor);
   const Shape shape = tensor.shape();
   if (form == ArrayForm::kDLPack) {

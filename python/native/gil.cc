@@ -12,6 +12,7 @@
 #include <thread>
 #include <vector>
 
+#include "log.h"
 #include "muster/base/status.h"
 #include "muster/base/support/counters.h"
 #include "muster/base/support/system/after_fork.h"
@@ -112,6 +113,7 @@ class Completion {
       throw interrupt;
     }
     ReleaseDropped();
+    FlushLog();
     if (!status_->ok() && IsExiting() && process->exiting_thread != std::this_thread::get_id()) {
       PyErr_SetNone(PyExc_SystemExit);  // It ends a daemon thread without a traceback.
       nb::raise_python_error();

@@ -8,6 +8,7 @@ namespace muster::python {
 
 // They are declared here, and in no header, so that adding one compiles nothing else again.
 void BindProcess(nanobind::module_& module);
+void BindLog(nanobind::module_& module);
 void BindArrays(nanobind::module_& module);
 void BindValues(nanobind::module_& module);
 void BindTypes(nanobind::module_& module);
@@ -41,6 +42,7 @@ NB_MODULE(_core, module) {
 
   // A class must be bound before the functions whose signatures name it.
   BindProcess(module);
+  BindLog(module);
   BindArrays(module);
   BindValues(module);
   BindTypes(module);
