@@ -20,7 +20,7 @@ SYSTEM = re.compile(r"lib(c|m|mvec|dl|rt|pthread|resolv|gcc_s|stdc\+\+)\.so")
 def check_contents():
     assert PACKAGE.is_relative_to(sys.prefix) and (PACKAGE / "py.typed").exists() and (PACKAGE / "_core.pyi").exists()
     needs = [re.match(r"\w+", line)[0] for line in importlib.metadata.requires("muster") if "extra" not in line]
-    assert sorted(needs) == ["grpcio", "numpy"], needs
+    assert sorted(needs) == ["grpcio", "numpy", "tqdm"], needs
     # This machine may have the libraries that another lacks, so see where each comes from.
     (module,) = PACKAGE.glob("_core.*.so")
     for binary in PACKAGE / "_native" / "muster", module:
