@@ -78,8 +78,8 @@ class Layers {
   Layer MaxPool() {
     const Attrs window = {
         {"ksize", Sizes{3, 2}}, {"padding", Sizes{1, 0}}, {"strides", Sizes{2, 1}}};
-    const Tensor x = Random({size_, 7, 5, 13});
-    const Tensor dy = Random({size_, 4, 4, 13});
+    const Tensor x = Random({size_, 7, 5, 15});
+    const Tensor dy = Random({size_, 4, 4, 15});
     return {{"TorchMaxPool", {x, Integers({4, 4})}, window},
             {"TorchMaxPoolGrad", {x, dy}, window},
             dy,

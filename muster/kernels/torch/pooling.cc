@@ -22,6 +22,10 @@ struct OneChannel {
   using Values = T;
   using Pixels = int32_t;
 };
+struct TwoChannels {
+  using Values [[gnu::vector_size(8)]] = float;
+  using Pixels [[gnu::vector_size(8)]] = int32_t;
+};
 struct FourChannels {
   using Values [[gnu::vector_size(16)]] = float;
   using Pixels [[gnu::vector_size(16)]] = int32_t;
@@ -31,13 +35,14 @@ struct EightChannels {
   using Pixels [[gnu::vector_size(32)]] = int32_t;
 };
 
-// Calls visit<Lanes>(first channel), where Lanes is one of the three above.
+// Calls visit<Lanes>(first channel), where Lanes is one of those above.
 template <typename T, typename Visit>
 void ForEachLanes(int64_t channels, Visit visit) {
   int64_t c = 0;
   if constexpr (std::is_same_v<T, float>) {
     for (; c + 8 <= channels; c += 8) visit.template operator()<EightChannels>(c);
     for (; c + 4 <= channels; c += 4) visit.template operator()<FourChannels>(c);
+    for (; c + 2 <= channels; c += 2) visit.template operator()<TwoChannels>(c);
   }
   for (; c < channels; ++c) visit.template operator()<OneChannel<T>>(c);
 }

@@ -37,6 +37,17 @@ bool PoolingWindows::ArePartition() const {
   return true;
 }
 
+void PoolingWindows::ListOffsets(std::array<int32_t, 3> taps, std::vector<int32_t>& offsets) const {
+  offsets.clear();
+  for (int32_t z = 0; z < taps[0]; ++z) {
+    for (int32_t y = 0; y < taps[1]; ++y) {
+      for (int32_t x = 0; x < taps[2]; ++x) {
+        offsets.push_back(static_cast<int32_t>(z * steps[0] + y * steps[1] + x * steps[2]));
+      }
+    }
+  }
+}
+
 absl::StatusOr<PoolingOptions> PoolingOptions::Read(NodeInfo& node) {
   PoolingOptions options;
   options.taps_ = node.Get<std::vector<int64_t>>("ksize", {});

@@ -22,17 +22,12 @@ struct WindowSide {
 struct PoolingWindow {
   std::array<WindowSide, 3> sides;
   int32_t first_pixel;
-  std::array<int64_t, 3> steps;  // In pixels, from one tap to the next.
+  std::span<const int32_t> offsets;  // Of each tap from the first, in row-major order.
 
-  // Calls visit(pixel), in row-major order.
+  // Calls visit(pixel).
   template <typename Visit>
   void ForEach(Visit visit) const {
-    for (int32_t z = 0; z < sides[0].taps; ++z) {
-      for (int32_t y = 0; y < sides[1].taps; ++y) {
-        const int64_t row = first_pixel + z * steps[0] + y * steps[1];
-        for (int32_t x = 0; x < sides[2].taps; ++x) visit(row + x * steps[2]);
-      }
-    }
+    for (const int32_t offset : offsets) visit(int64_t{first_pixel + offset});
   }
 };
 
@@ -42,7 +37,7 @@ struct PoolingWindows {
   int64_t input_pixels = 0;
   int64_t output_pixels = 0;
   std::array<int64_t, 3> sizes = {1, 1, 1};  // Of the image.
-  std::array<int64_t, 3> steps = {0, 0, 0};
+  std::array<int64_t, 3> steps = {0, 0, 0};  // In pixels, from one tap to the next.
   std::array<std::vector<WindowSide>, 3> sides;
 
   // Whether each pixel lies in exactly one window.
@@ -52,16 +47,26 @@ struct PoolingWindows {
   template <typename Visit>
   void ForEach(const CancelToken& cancel, Visit visit) const {
     int64_t output = 0;
+    std::vector<int32_t> offsets;
+    std::array<int32_t, 3> listed = {0, 0, 0};
     for (const WindowSide z : sides[0]) {
       for (const WindowSide y : sides[1]) {
         const int64_t row = (z.first * sizes[1] + y.first) * sizes[2];
         for (const WindowSide x : sides[2]) {
           if (cancel.cancelled()) return;
-          visit(output++, PoolingWindow{{z, y, x}, static_cast<int32_t>(row + x.first), steps});
+          // Only the windows at the edges differ in shape from their neighbours.
+          if (x.taps != listed[2] || y.taps != listed[1] || z.taps != listed[0]) {
+            listed = {z.taps, y.taps, x.taps};
+            ListOffsets(listed, offsets);
+          }
+          visit(output++, PoolingWindow{{z, y, x}, static_cast<int32_t>(row + x.first), offsets});
         }
       }
     }
   }
+
+  // Those of a window with so many taps along each axis.
+  void ListOffsets(std::array<int32_t, 3> taps, std::vector<int32_t>& offsets) const;
 };
 
 // A node's `ksize`, `strides`, `padding` and `dilations`, each with a number for each spatial axis.

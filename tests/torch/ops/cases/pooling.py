@@ -17,8 +17,8 @@ for sizes in (8,), (6, 8), (4, 4, 6):
         return partial(getattr(F, f"{name}{axes}d"), **settings)
 
     for window in WINDOWS:
-        # Few different values make ties. Thirteen channels take vectors of each width.
-        case(named("max_pool", return_indices=True, **window), rows(randint(0, 3, 2, 13, *sizes).float()))
+        # Few different values make ties. Fifteen channels take vectors of each width.
+        case(named("max_pool", return_indices=True, **window), rows(randint(0, 3, 2, 15, *sizes).float()))
         case(named("avg_pool", **window), rows(randn(2, 3, *sizes)))
     case(named("avg_pool", count_include_pad=False, **WINDOWS[2]), randn(3, *sizes))
     case(named("max_pool", kernel_size=2, stride=1, padding=1, dilation=2), randn(3, *sizes))
@@ -31,8 +31,8 @@ for sizes in (8,), (6, 8), (4, 4, 6):
     case(lambda x, pool=pool, unpool=unpool: unpool(*pool(x)), rows(randn(2, 3, *sizes)))
 
 case(lambda x: F.max_pool2d(odd(x), (3, 2), (1, 2), (1, 0)), randn(2, 3, 5, 6, dtype=torch.float64))
-case(lambda x: F.max_pool2d(x.relu(), 2), rows(randn(2, 13, 4, 4)))
-case(lambda x: F.max_pool2d(x.relu(), 2).sqrt(), randn(2, 13, 4, 4) - 1)
+case(lambda x: F.max_pool2d(x.relu(), 2), rows(randn(2, 15, 4, 4)))
+case(lambda x: F.max_pool2d(x.relu(), 2).sqrt(), randn(2, 15, 4, 4) - 1)
 case(partial(F.max_pool2d, kernel_size=2, return_indices=True), torch.tensor([1, math.nan, 2, 3, math.nan]).repeat(9, 4, 1))
 case(partial(F.max_pool2d, kernel_size=2, return_indices=True), torch.full((9, 2, 2), -math.inf))
 case(partial(F.max_pool2d, kernel_size=2), randint(-9, 9, 2, 3, 4, 4))
