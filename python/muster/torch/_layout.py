@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Optional
+from typing import Any, Optional
 
 import torch
 
+from muster import _core
 from muster.torch._lowering.array import inverse
 from muster.torch._lowering.layers.channels import filter_order
 from muster.torch._trace import Call, Ref, Trace, leaves
@@ -38,6 +39,20 @@ def _order_for(ref: Ref, readers: list[Call]) -> Order:
     if first.op is aten.t.default and len(ref.shape) == 2 and all(call.op is not aten.embedding.default for call in readers):
         return 1, 0
     return None
+
+
+def to_stored(x: Any, order: Order) -> Any:
+    """Takes a tensor, of which it gives a view, or an expression."""
+    if order is None:
+        return x
+    if isinstance(x, torch.Tensor):
+        return x.permute(order)
+    result = _core.Type.tensor(x.dtype, [x.shape[axis] for axis in order])
+    return _core.raw_op("Transpose", [x, _core.constant(list(order), "int64")], {}, result)
+
+
+def from_stored(x: Any, order: Order) -> Any:
+    return to_stored(x, order and tuple(inverse(order)))
 
 
 def permuted(trace: Trace, input_orders: Sequence[Order], output_orders: Sequence[Order]) -> Trace:
