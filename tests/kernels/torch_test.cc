@@ -5,11 +5,13 @@
 #include <limits>
 #include <numeric>
 #include <random>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "muster/kernels/support/cast.h"
 #include "tests/kernels/network.h"
+#include "tests/kernels/pipeline.h"
 #include "tests/support/status.h"
 
 namespace muster::testing {
@@ -283,6 +285,35 @@ TEST_CASE("the CTC loss sums over the paths that spell the target", "[torch]") {
   const Tensors y = Must(loss.Run());
   CHECK(std::abs(y[0].scalar<double>() + std::log(0.75)) < 1e-12);
   CHECK(std::abs(y[1].data<double>()[1] - (0.5 - 2.0 / 3)) < 1e-12);
+}
+
+TEST_CASE("shuffled batches have each row once, and all orders come up", "[torch]") {
+  const Tensor seed = Tensor::Scalar<int64_t>(7);
+  const Tensor pairs = Must(Tensor::Vector({0, 0, 10, 11, 20, 22}).Reshaped({3, 2}));
+  const Pipeline batches =
+      Pipeline("TensorSliceDataset", {Integers({0, 1, 2}), pairs})
+          .Then("BatchDatasetV2", {Tensor::Scalar<int64_t>(2), Tensor::Scalar(false)});
+  const Pipeline epochs =
+      batches.Then("TorchShuffleDataset", {Tensor::Scalar<int64_t>(2), seed, seed})
+          .Then("RepeatDataset", {Tensor::Scalar<int64_t>(60)});
+  const std::vector<Element> read = Must(Reader().Read(epochs));
+  REQUIRE(read.size() == 120);
+  CHECK(read == Must(Reader().Read(epochs)));
+  std::set<Sizes> orders;
+  for (size_t i = 0; i < read.size(); i += 2) {
+    REQUIRE(read[i][1].shape() == Shape{2, 2});
+    REQUIRE(read[i + 1][1].shape() == Shape{1, 2});
+    const Sizes order = {read[i][0].data<int64_t>()[0], read[i][0].data<int64_t>()[1],
+                         read[i + 1][0].scalar<int64_t>()};
+    CHECK(std::ranges::is_permutation(order, Sizes{0, 1, 2}));
+    CHECK(read[i][1].data<int32_t>()[3] == 11 * order[1]);
+    orders.insert(order);
+  }
+  CHECK(orders.size() == 6);
+
+  const Pipeline scalars("TensorSliceDataset", {Integers({0, 1})});
+  CHECK_ERROR(Reader().Read(scalars.Then("TorchShuffleDataset", {seed, seed, seed})),
+              kInvalidArgument, "no rows");
 }
 
 TEST_CASE("the gradient of PyTorch's ReLU is fused into that of its max pooling", "[torch]") {

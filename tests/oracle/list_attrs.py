@@ -10,7 +10,7 @@ from tensorflow.python.framework import op_def_registry
 
 TABLE = Path(__file__).resolve().parents[2] / "muster/engine/internal/standard_attrs.inc"
 
-# The ops of muster/kernels/torch, which TensorFlow does not have.
+# The ops for PyTorch's layers, which TensorFlow does not have.
 OWN_OPS = {
     "TorchAttention": "causal",
     "TorchAttentionGrad": "causal",
@@ -26,6 +26,7 @@ OWN_OPS = {
     "TorchRecurrence": "kind reverse",
     "TorchRecurrenceGrad": "kind reverse",
     "TorchResample": "axis transposed",
+    "TorchShuffleDataset": "output_types output_shapes",
 }
 
 

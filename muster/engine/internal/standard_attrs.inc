@@ -725,6 +725,7 @@
 {"TorchRecurrence", "kind reverse"},
 {"TorchRecurrenceGrad", "kind reverse"},
 {"TorchResample", "axis transposed"},
+{"TorchShuffleDataset", "output_types output_shapes"},
 {"Transpose", "T Tperm"},
 {"TruncateDiv", "T"},
 {"TruncateMod", "T"},

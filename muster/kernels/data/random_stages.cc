@@ -1,13 +1,17 @@
 // Stages that draw random numbers. With seeds they draw TensorFlow's.
 
+#include <algorithm>
 #include <deque>
 #include <limits>
+#include <utility>
+#include <vector>
 
 #include "muster/engine/support/kernel_access.h"
 #include "muster/kernels/data/data_ops.h"
 #include "muster/kernels/data/stage.h"
 #include "muster/kernels/random/philox.h"
 #include "muster/kernels/support/arguments.h"
+#include "muster/kernels/support/elements.h"
 
 namespace muster::internal {
 namespace {
@@ -75,6 +79,82 @@ struct ShufflePass {
   }
 };
 
+// Reads all of its input's batches, and deals their rows out again in a random order. Unbatching,
+// shuffling and batching do the same, but make several tensors for each row.
+struct ShuffledBatchPass {
+  struct Row {
+    int64_t batch;
+    int64_t index;
+  };
+
+  Stream stream;
+  Cursor input;
+  int64_t size;
+  std::vector<Element> batches;
+  std::vector<Row> undealt;
+
+  absl::StatusOr<bool> Next(RunContext& run, Element& element) {
+    if (!input.ended()) MUSTER_RETURN_IF_ERROR(ReadAll(run));
+    const int64_t count = std::min(size, std::ssize(undealt));
+    if (count == 0) return false;
+    element.resize(batches[0].size());
+    for (size_t i = 0; i < element.size(); ++i) {
+      Shape shape = batches[0][i].shape();
+      shape[0] = count;
+      MUSTER_ASSIGN_OR_RETURN(element[i],
+                              Tensor::Allocate(batches[0][i].dtype(), std::move(shape)));
+    }
+    for (int64_t dealt = 0; dealt < count; ++dealt) {
+      const Row row = std::exchange(undealt[stream.NextWord() % undealt.size()], undealt.back());
+      undealt.pop_back();
+      for (size_t i = 0; i < element.size(); ++i) {
+        const int64_t length = element[i].size() / count;
+        CopyElements(batches[row.batch][i], row.index * length, length, element[i], dealt * length);
+      }
+    }
+    return true;
+  }
+
+  absl::Status ReadAll(RunContext& run) {
+    BufferBudget budget;
+    while (true) {
+      Element batch;
+      MUSTER_ASSIGN_OR_RETURN(const bool more, input.Next(run, batch));
+      if (!more) return absl::OkStatus();
+      MUSTER_ASSIGN_OR_RETURN(const int64_t rows, CountRows(batch));
+      MUSTER_RETURN_IF_ERROR(ExpectLike(batches.empty() ? batch : batches[0], batch));
+      // A view of data that is in memory anyway holds nothing back, however large it is.
+      MUSTER_RETURN_IF_ERROR(
+          budget.Hold(std::span(batch).first(batch[0].unique() ? batch.size() : 0)));
+      if (rows > kMostRows - std::ssize(undealt)) {
+        return ResourceExhausted("at most ", kMostRows, " rows can be shuffled");
+      }
+      for (int64_t i = 0; i < rows; ++i) undealt.push_back({std::ssize(batches), i});
+      batches.push_back(std::move(batch));
+    }
+  }
+
+  static absl::Status ExpectLike(const Element& first, const Element& batch) {
+    const auto is_like = [](const Tensor& a, const Tensor& b) {
+      return a.dtype() == b.dtype() && a.dtype() != DType::kVariant &&
+             std::equal(a.shape().begin() + 1, a.shape().end(), b.shape().begin() + 1,
+                        b.shape().end());
+    };
+    if (std::ranges::equal(first, batch, is_like)) return absl::OkStatus();
+    return InvalidArgument("the batches must be plain tensors that differ only in their rows");
+  }
+
+  static constexpr int64_t kMostRows = BufferBudget::kMaxBytes / sizeof(Row);
+};
+
+absl::StatusOr<Behavior> ShuffleBatches(KernelContext& context) {
+  MUSTER_ASSIGN_OR_RETURN(const StagePtr input, ReadStage(context.input(0)));
+  MUSTER_ASSIGN_OR_RETURN(const int64_t size, ReadPositive(context.input(1), "batch_size"));
+  MUSTER_ASSIGN_OR_RETURN(const auto streams, ReadStreams(context, 2, /*differ=*/true));
+  return Behavior{.open = Passes<ShuffledBatchPass>(streams, input, size),
+                  .rewind = [streams] { streams->Rewind(); }};
+}
+
 absl::StatusOr<size_t> ReadCapacity(const Tensor& buffer_size) {
   // Python passes an unknown cardinality to mean the whole dataset.
   if (buffer_size == Tensor::Scalar(kUnknownCount)) return std::numeric_limits<size_t>::max();
@@ -128,6 +208,7 @@ absl::Status AnonymousSeedGenerator(KernelContext& context) {
 
 void AddRandomStages(OpTable& ops) {
   const std::string shuffle = "input_dataset, buffer_size, seed, seed2";
+  AddStage(ops, "TorchShuffleDataset", "input_dataset, batch_size, seed, seed2", ShuffleBatches);
   AddStage(ops, "ShuffleDataset", shuffle, LoadShuffle);
   AddStage(ops, "ShuffleDatasetV3", shuffle + ", seed_generator", LoadShuffle);
   AddStage(ops, "ShuffleAndRepeatDataset", shuffle + ", count", LoadShuffle);
