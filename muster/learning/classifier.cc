@@ -53,13 +53,85 @@ Expr ApplyLayers(const Expr& weights, const Expr& inputs) {
   return x;
 }
 
+// What the first dense layer reads, as [height,width,channel], or [1,1,feature] for a row.
+Shape FlattenedShape(const Shape& input, const std::vector<int>& convolutions) {
+  Shape shape = input.rank() == 3 ? input : Shape{1, 1, input[0]};
+  for (const int channels : convolutions)
+    shape = {shape[0] / kPoolSize, shape[1] / kPoolSize, channels};
+  return shape;
+}
+
+// In an nn.Sequential, each convolution has a ReLU and a pooling after it. Then comes a Flatten,
+// and each dense layer has a ReLU after it.
+std::string PyTorchName(size_t layer, size_t convolutions, std::string_view part) {
+  const size_t position =
+      layer < convolutions ? 3 * layer : 3 * convolutions + 1 + 2 * (layer - convolutions);
+  return Concat(position, ".", part);
+}
+
+// PyTorch has the outputs first, and flattens an image with its channels first. So the first dense
+// kernel is reordered like that of a convolution which covers the whole image.
+Expr ToPyTorch(const Expr& weights, const Shape& input, const std::vector<int>& convolutions) {
+  std::vector<Field> entries;
+  for (size_t i = 0; i < weights.elements().size(); ++i) {
+    const Expr& layer = weights.elements()[i];
+    Expr kernel = layer["kernel"];
+    const int64_t outputs = kernel.shape().sizes().back();
+    if (i == convolutions.size()) {
+      const Shape image = FlattenedShape(input, convolutions);
+      kernel = Reshape(kernel, {image[0], image[1], image[2], outputs});
+    }
+    kernel = i <= convolutions.size() ? Transpose(kernel, {3, 2, 0, 1}) : Transpose(kernel);
+    if (i == convolutions.size()) kernel = Reshape(kernel, {outputs, -1});
+    entries.emplace_back(PyTorchName(i, convolutions.size(), "weight"), kernel);
+    entries.emplace_back(PyTorchName(i, convolutions.size(), "bias"), layer["bias"]);
+  }
+  return Tuple(entries);
+}
+
+Expr FromPyTorch(const Expr& entries, const Shape& input, const std::vector<int>& convolutions) {
+  std::vector<Field> layers;
+  for (size_t i = 0; 2 * i < entries.elements().size(); ++i) {
+    Expr kernel = entries[PyTorchName(i, convolutions.size(), "weight")];
+    const int64_t outputs = kernel.shape().sizes().front();
+    if (i == convolutions.size()) {
+      const Shape image = FlattenedShape(input, convolutions);
+      kernel = Reshape(kernel, {outputs, image[2], image[0], image[1]});
+    }
+    kernel = i <= convolutions.size() ? Transpose(kernel, {2, 3, 1, 0}) : Transpose(kernel);
+    if (i == convolutions.size()) kernel = Reshape(kernel, {-1, outputs});
+    layers.emplace_back(Tuple(
+        {{"kernel", kernel}, {"bias", entries[PyTorchName(i, convolutions.size(), "bias")]}}));
+  }
+  return Tuple(layers);
+}
+
+absl::Status AddStateDicts(const Classifier& classifier, const Shape& input, Model& model) {
+  const std::span<const Type> parts = model.step.type()->parameter()->elements();
+  MUSTER_ASSIGN_OR_RETURN(
+      model.to_state_dict,
+      Build(Type::Tuple({parts[0], parts[1], parts[2]}),
+            [&](const Expr& tensors) { return classifier.to_state_dict(tensors[0], input); }));
+  MUSTER_ASSIGN_OR_RETURN(
+      model.from_state_dict, Build(model.to_state_dict->type()->result(), [&](const Expr& entries) {
+        return Tuple({classifier.from_state_dict(entries, input), Expr(), Expr()});
+      }));
+  return absl::OkStatus();
+}
+
 Classifier Layered(std::string_view name, const std::vector<int>& convolutions,
                    const std::vector<int>& widths) {
   return {std::string(name),
           [=](const Shape& input, int classes) {
             return InitializeLayers(convolutions, widths, input, classes);
           },
-          ApplyLayers};
+          ApplyLayers,
+          [=](const Expr& weights, const Shape& input) {
+            return ToPyTorch(weights, input, convolutions);
+          },
+          [=](const Expr& entries, const Shape& input) {
+            return FromPyTorch(entries, input, convolutions);
+          }};
 }
 
 }  // namespace
@@ -79,7 +151,11 @@ absl::StatusOr<Model> ClassifierModel(const Classifier& classifier, const Classi
   MUSTER_ASSIGN_OR_RETURN(
       definition.weights,
       context.Invoke(initialize, std::nullopt, {.key = RandomKey::FromSeed(seed, 0)}));
-  return BuildModel(definition);
+  MUSTER_ASSIGN_OR_RETURN(Model model, BuildModel(definition));
+  if (classifier.to_state_dict && classifier.from_state_dict) {
+    MUSTER_RETURN_IF_ERROR(AddStateDicts(classifier, internal::WithChannels(data.input), model));
+  }
+  return model;
 }
 
 Expr GlorotLayer(const Shape& kernel) {

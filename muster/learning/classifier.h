@@ -23,6 +23,11 @@ struct Classifier {
 
   // From a float32 batch of inputs, whose values are of the order of 1, to float32[example,class].
   std::function<Expr(const Expr& weights, const Expr& inputs)> logits;
+
+  // Both may be null. From the weights to a flat tuple with the names and layouts of a PyTorch
+  // state_dict, and back. `input` is as for `initialize`.
+  std::function<Expr(const Expr& weights, const Shape& input)> to_state_dict;
+  std::function<Expr(const Expr& state_dict, const Shape& input)> from_state_dict;
 };
 
 // The data that a classifier is for.
@@ -44,6 +49,7 @@ absl::StatusOr<Model> ClassifierModel(const Classifier& classifier, const Classi
 // "mlp": two hidden layers of 200, with ReLU.
 // "cnn": 5x5 convolutions of 32 and 64 channels, each with ReLU and 2x2 max pooling, then a hidden
 //   layer of 512. For images only.
+// Their state_dicts are those of the nn.Sequential modules in docs/training.md.
 // Any other name gives INVALID_ARGUMENT.
 absl::StatusOr<Classifier> StandardClassifier(std::string_view name);
 

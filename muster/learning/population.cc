@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "muster/base/status.h"
-#include "muster/base/support/log.h"
 #include "muster/data/support/image_folder.h"
 #include "muster/data/support/images.h"
 #include "muster/learning/internal/federate.h"
@@ -75,19 +74,21 @@ absl::StatusOr<PopulationData> ReadImageFolder(const Population& population, Dea
   const Examples all{std::move(pixels), Tensor::Vector<int32_t>(labels)};
 
   const int64_t rows = order->train_rows();
-  for (const std::string& note : images->notes) internal::LogWarning(note);
-  if (dealing == Dealing::kToClients) {
-    internal::LogInfo("images of ", Join(all.inputs.shape().AxesFrom(1), "x"), " in ",
-                      images->classes.size(), " classes; ", rows, " at ", order->starts.size() - 1,
-                      " clients, and ", all.size() - rows, " for testing");
-  }
-  return PopulationData{.train = {all.Rows(0, rows), order->starts},
-                        .test = all.Rows(rows, all.size() - rows),
-                        .classes = static_cast<int32_t>(images->classes.size()),
-                        .encoding = Value::Tuple({Tensor::Vector<std::string>(images->classes),
-                                                  Tensor::Vector<std::string>({"pixels"}),
-                                                  Tensor::Vector({0.0}), Tensor::Vector({255.0})},
-                                                 {"classes", "features", "offset", "scale"})};
+  internal::LogReading(
+      population, images->notes,
+      dealing == Dealing::kNone
+          ? ""
+          : Concat("images of ", Join(all.inputs.shape().AxesFrom(1), "x"), " in ",
+                   images->classes.size(), " classes; ", rows, " at ", order->starts.size() - 1,
+                   " clients, and ", all.size() - rows, " for testing"));
+  return PopulationData{
+      .train = {all.Rows(0, rows), order->starts},
+      .test = all.Rows(rows, all.size() - rows),
+      .classes = static_cast<int32_t>(images->classes.size()),
+      .encoding = Value::Tuple({Tensor::Vector<std::string>(images->classes),
+                                Tensor::Vector<std::string>({internal::kPixelsFeature}),
+                                Tensor::Vector({0.0}), Tensor::Vector({255.0})},
+                               {"classes", "features", "offset", "scale"})};
 }
 
 absl::StatusOr<PopulationData> Read(const Population& given, Dealing dealing) try {

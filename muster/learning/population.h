@@ -29,6 +29,11 @@ struct Population {
   // Of these, only the test share applies to a folder of PNG or JPEG files.
   TableOptions table;
   ImageOptions images;
+
+  // For differential privacy. The test set is then taken to be public, and everything that is
+  // logged or encoded comes from it alone: a table's scaling, its categories and its classes. With
+  // a client column, whole clients are held out for testing.
+  bool is_private = false;
 };
 
 // Training examples, sorted by client.

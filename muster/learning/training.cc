@@ -4,17 +4,20 @@
 
 #include "muster/base/status.h"
 #include "muster/base/support/log.h"
-#include "muster/data/support/npz.h"
-#include "muster/data/support/table.h"
 #include "muster/executors/context.h"
-#include "muster/learning/internal/client_folders.h"
-#include "muster/learning/internal/data_digests.h"
-#include "muster/learning/internal/workers_data.h"
 #include "muster/learning/support/outputs.h"
+#include "muster/learning/support/weights_format.h"
 #include "muster/learning/trainer.h"
+#include "muster/learning/training/batch_fit.h"
+#include "muster/learning/training/classifier_models.h"
+#include "muster/learning/training/run_data.h"
+#include "muster/learning/weights_file.h"
 
 namespace muster {
 namespace {
+
+using internal::RunData;
+using OnRound = std::function<void(const RoundReport&)>;
 
 // The test set is evaluated in batches whose activations stay small.
 constexpr int64_t kEvaluationBatch = 32;
@@ -23,192 +26,221 @@ constexpr int64_t kUsualCohort = 10;
 // Clients of a few rows would otherwise take one step a round, and learn little in a usual run.
 constexpr double kFewestSteps = 5;
 
-struct TrainingData : PopulationData {
-  int64_t clients = 0;
-  int64_t rows = 0;
-  std::vector<Digest> written;  // As in DriverData::digests.
-  int64_t cohort = 0;
-  int64_t epochs = 0;
+constexpr double kUsualRate = 0.1;
+// Unlike that of the cross-entropy, the gradient of a squared error has no bound. One far row would
+// make SGD diverge at the usual rate, or without clipping.
+constexpr double kRegressionRate = 0.02;
+constexpr double kRegressionClipNorm = 5;
+
+// What Train has made of its model and its data.
+struct Task {
+  Model model;
+  Value encoding;
+  bool is_classifier = false;
 };
 
-absl::Status CheckOptions(const TrainingOptions& options) {
+absl::Status CheckOptions(const TrainingOptions& options, const ExecutorFactory* factory) {
   const auto at_least = [](std::string_view name, int64_t value, int64_t least) {
     return value >= least ? absl::OkStatus()
                           : InvalidArgument(name, " must be at least ", least, ", not ", value);
   };
+  if (factory == nullptr) return InvalidArgument("training needs an executor factory");
   const Population& population = options.population;
   MUSTER_RETURN_IF_ERROR(at_least("the number of clients", population.clients.value_or(1), 1));
   MUSTER_RETURN_IF_ERROR(at_least("the number of rounds", options.rounds, 1));
   MUSTER_RETURN_IF_ERROR(at_least("the batch size", options.batch_size, 1));
   MUSTER_RETURN_IF_ERROR(at_least("the rounds between evaluations", options.eval_every, 0));
   MUSTER_RETURN_IF_ERROR(options.algorithm.Completed().status());
+  MUSTER_RETURN_IF_ERROR(options.optimizer.Completed().status());
   internal::FilePlan files;
   files.AddInput("--data", population.data);
-  files.AddOutput("--save", options.save, internal::kWeightsFormat);
+  files.AddInput("--init", options.init);
+  files.AddOutput("--save", options.save, internal::WeightsFormat(options.save));
   files.AddOutputFolder("--checkpoint", options.checkpoint, internal::IsCheckpointName);
   return files.Check();
 }
 
-int64_t UsualEpochs(const TrainingData& data, int64_t batch_size) {
-  if (data.encoding.elements().empty()) return 1;
-  const double rows = static_cast<double>(data.rows) / static_cast<double>(data.clients);
-  const double batches = std::max(1.0, std::ceil(rows / static_cast<double>(batch_size)));
-  return static_cast<int64_t>(std::ceil(kFewestSteps / batches));
-}
-
-absl::StatusOr<TrainingData> ReadData(const TrainingOptions& options) {
-  TrainingData data;
-  if (options.data_on_workers) {
-    MUSTER_ASSIGN_OR_RETURN(internal::DriverData driver,
-                            internal::ReadDriverData(options.population));
-    data = {std::move(driver.data), driver.clients, driver.rows, std::move(driver.digests)};
-  } else {
-    MUSTER_ASSIGN_OR_RETURN(PopulationData all, ReadPopulation(options.population));
-    const int64_t clients = all.train.num_clients();
-    const int64_t rows = all.train.all.size();
-    data = {std::move(all), clients, rows};
-  }
-  data.cohort = options.cohort.value_or(std::min(kUsualCohort, data.clients));
-  if (data.cohort < 1 || data.cohort > data.clients) {
-    return SampleCohort(data.clients, data.cohort, 0, 0).status();
-  }
-  data.epochs = options.epochs.value_or(UsualEpochs(data, options.batch_size));
-  if (!options.epochs && data.epochs > 1) {
-    internal::LogInfo("the clients are small, so each makes ", data.epochs,
+int64_t EpochsOf(const TrainingOptions& options, const RunData& data) {
+  if (options.epochs) return *options.epochs;
+  // Under privacy, no setting may follow from the clients' sizes.
+  if (options.privacy || data.columns().encoding.elements().empty()) return 1;
+  const double batches =
+      std::max(1.0, std::ceil(data.rows_a_client() / static_cast<double>(options.batch_size)));
+  const auto epochs = static_cast<int64_t>(std::ceil(kFewestSteps / batches));
+  if (epochs > 1) {
+    internal::LogInfo("the clients are small, so each makes ", epochs,
                       " passes a round; --epochs changes that");
   }
-  return data;
+  return epochs;
 }
 
-// What a checkpoint must share beyond the trainer's own settings, named as the flags of
-// `muster train` are. A classifier goes by its name alone, so that its checkpoints outlast changes
-// in how its graph is written.
-CheckpointFolder::Settings SettingsOf(const TrainingOptions& options, const TrainingData& data) {
-  const Population& population = options.population;
-  const std::optional<double> test_share = population.table.test_share;
-  const Value examples =
-      Value::Tuple({options.data_on_workers ? Value() : data.train.all.Columns(),
-                    Tensor::Vector<int64_t>(data.train.starts), data.test.Columns()});
-  return {{"computation", ""},
-          {"label-column", internal::NormalColumnName(population.table.label_column)},
-          {"client-column", internal::NormalColumnName(population.table.client_column)},
-          {"test-share", test_share ? Concat(*test_share) : ""},
-          {"partition", population.partition.ToString()},
-          {"data-on-workers", Concat(options.data_on_workers)},
-          {"data", examples.ComputeDigest().ToString()}};
+Optimizer OptimizerOf(const TrainingOptions& options, bool is_regression) {
+  Optimizer optimizer = options.optimizer;
+  std::optional<double> rate = options.learning_rate;
+  if (optimizer.kind == Optimizer::Kind::kSgd) {
+    rate = rate.value_or(is_regression ? kRegressionRate : kUsualRate);
+    if (is_regression && !optimizer.clip_norm) optimizer.clip_norm = kRegressionClipNorm;
+  }
+  for (Optimizer::Group& group : optimizer.groups) {
+    if (!group.learning_rate) group.learning_rate = rate;
+  }
+  return optimizer;
 }
 
-TrainerOptions TrainerOptionsOf(const TrainingOptions& options, const TrainingData& data) {
-  TrainerOptions all{.optimizer = Optimizer::Sgd(options.learning_rate),
+CheckpointFolder::Settings SettingsOf(const TrainingOptions& options, const Task& task,
+                                      const RunData& data) {
+  // A classifier's first weights follow from the seed, and it goes by its name alone, so that its
+  // checkpoints outlast changes in how its graph is written.
+  const ModelTensors& first = task.model.tensors;
+  const bool has_given_weights = !task.is_classifier || !options.init.empty();
+  CheckpointFolder::Settings settings = {
+      {"init",
+       has_given_weights
+           ? Value::Tuple({first.weights, first.buffers, first.frozen}).ComputeDigest().ToString()
+           : ""},
+      {"schedule", options.schedule}};
+  if (task.is_classifier) settings.emplace_back("computation", "");
+  for (auto& setting : data.Settings()) settings.push_back(std::move(setting));
+  return settings;
+}
+
+absl::StatusOr<TrainerOptions> TrainerOptionsOf(const TrainingOptions& options, const Task& task,
+                                                const RunData& data) {
+  const internal::ClientColumns& columns = data.columns();
+  const int64_t cohort = options.cohort.value_or(std::min(kUsualCohort, data.num_clients()));
+  if (cohort < 1 || cohort > data.num_clients())
+    return SampleCohort(data.num_clients(), cohort, 0, 0).status();
+  TrainerOptions all{.optimizer = OptimizerOf(options, task.is_classifier && columns.classes == 0),
                      .batch_size = options.batch_size,
-                     .epochs = data.epochs,
-                     .shuffle = false,
-                     .cohort = data.cohort,
+                     .epochs = EpochsOf(options, data),
+                     .shuffle = options.shuffle,
+                     .cohort = cohort,
                      .algorithm = options.algorithm,
+                     .local = options.local,
+                     .aggregator = options.aggregator,
+                     .privacy = options.privacy,
                      .planned_rounds = options.rounds,
+                     .dropout_rate = options.dropout_rate,
+                     .attack = options.attack,
+                     .target = options.target,
+                     .client_tests = data.ClientTests(),
                      .eval_every = options.eval_every,
-                     .eval_batch_size = kEvaluationBatch,
+                     // Another model's loss may compare the rows of a batch, or need much memory.
+                     .eval_batch_size = task.is_classifier ? kEvaluationBatch : options.batch_size,
                      .seed = options.population.seed,
                      .checkpoint = options.checkpoint};
-  if (data.test.size() > 0) all.test = {{data.test.Columns()}};
-  if (!options.checkpoint.empty()) all.checkpoint_settings = SettingsOf(options, data);
+  if (!options.schedule.empty()) {
+    MUSTER_ASSIGN_OR_RETURN(all.schedule, ParseSchedule(options.schedule));
+  }
+  if (all.attack && all.attack->kind == Attack::Kind::kFlipLabels && all.attack->classes == 0) {
+    if (columns.classes == 0)
+      return InvalidArgument("an attack on the labels needs labels that are classes");
+    all.attack->classes = columns.classes;
+  }
+  // With local layers, the server has no whole model to test.
+  if (columns.test_rows() > 0 && task.model.evaluate && options.local.empty())
+    all.test = {{columns.test}};
+  if (!options.checkpoint.empty()) all.checkpoint_settings = SettingsOf(options, task, data);
   return all;
 }
 
-// `digests` is what each client's files must hold, and is read only once the rounds begin.
-std::vector<ClientData> ClientsOf(const TrainingOptions& options, const TrainingData& data,
-                                  const internal::ClientDigests& digests) {
-  std::vector<ClientData> clients(data.clients);
-  const std::string folder = internal::ClientsFolder(options.population, data.clients);
-  for (int64_t client = 0; client < data.clients; ++client) {
-    if (!options.data_on_workers) {
-      clients[client].columns = data.train.Client(client).Columns();
-      continue;
-    }
-    clients[client].reference = [&digests, folder, client, size = options.batch_size] {
-      const std::string files = internal::PinnedClientUri(folder, client, digests[client]);
-      return Computation::Data{.uri = Concat(files, "#batch=", size)};
-    };
+// Brings the report up to the trainer's last round.
+void Update(RoundReport& report, const Trainer& trainer, int64_t rounds) {
+  const std::vector<RoundSummary>& history = trainer.history();
+  // The last round may have been tested since.
+  if (!report.curve.empty()) report.curve.pop_back();
+  for (size_t i = report.curve.size(); i < history.size(); ++i) {
+    const Figures& figures = history[i].figures;
+    report.curve.push_back({static_cast<float>(FindFigure(figures, "loss").value_or(std::nan(""))),
+                            FindFigure(figures, "accuracy"), FindFigure(figures, "test_loss")});
   }
-  return clients;
+  const RoundSummary& last = history.back();
+  report.round = trainer.round();
+  report.seconds = last.seconds;
+  report.loss = report.curve.back().loss;
+  report.accuracy = report.curve.back().accuracy;
+  report.dropped = static_cast<int64_t>(FindFigure(last.figures, "dropped").value_or(0));
+  report.weights = trainer.tensors().weights;
+  report.weights_hash = last.weights_hash ? *last.weights_hash : report.weights.ComputeDigest();
+  report.figures = last.figures;
+  report.is_last = report.round == rounds || trainer.finished();
 }
 
-// Checks the workers' data against the split and against the checkpoint's digests, if any.
-absl::Status IdentifyData(const TrainingOptions& options, const TrainingData& data,
-                          const Context& context, const CancelToken& cancel, Trainer& trainer,
-                          internal::ClientDigests& digests) {
-  if (!options.data_on_workers) return absl::OkStatus();
-  const bool has_digests =
-      trainer.attachment().CheckType(Type::Tensor(DType::kInt64, {-1, 2})).ok();
-  const internal::ClientDigests resumed =
-      has_digests ? internal::DigestsIn(trainer.attachment().tensor()) : internal::ClientDigests();
-  const internal::ExpectedData expected{
-      .folder = internal::ClientsFolder(options.population, data.clients),
-      .clients = data.clients,
-      .driver = internal::DigestOfDriverData(data),
-      .written = data.written,
-      .resumed = resumed};
-  MUSTER_ASSIGN_OR_RETURN(digests, internal::IdentifyWorkersData(context, expected, cancel));
-  trainer.set_attachment(internal::DigestsAsTensor(digests));
-  return absl::OkStatus();
-}
+absl::StatusOr<RoundReport> RunRounds(Trainer& trainer, RunData& data,
+                                      const TrainingOptions& options, const Context& context,
+                                      const OnRound& on_round) {
+  const CancelSource interruption(options.cancel);
+  const CancelRegistration on_stop = options.stop.OnCancel(
+      [interruption, stop = options.stop] { interruption.Cancel(stop.status()); });
+  const int64_t resumed = trainer.round();
+  RoundReport report;
+  const auto report_round = [&](const RoundSummary& /*summary*/) {
+    Update(report, trainer, options.rounds);
+    if (on_round) on_round(report);
+    report.weights = {};  // So that the next round may update them in place.
+  };
+  absl::Status status = data.IdentifyWorkersData(context, interruption.token(), trainer);
+  if (status.ok()) status = trainer.Run(options.rounds, report_round, interruption.token());
+  // After a request to stop, any failure counts as its effect: Ctrl-C also ends the workers that
+  // were started from the same terminal.
+  if (!status.ok() && !(options.stop.cancelled() && trainer.round() > 0)) return status;
+  if (trainer.round() == 0)
+    return ResourceExhausted("the privacy budget does not allow a single round");
 
-// Of the trainer's last round.
-RoundReport ReportOf(const Trainer& trainer) {
-  RoundReport report{.round = trainer.round(), .weights = trainer.tensors().weights};
-  for (const RoundSummary& summary : trainer.history()) {
-    report.seconds = summary.seconds;
-    report.loss = static_cast<float>(FindFigure(summary.figures, "loss").value_or(std::nan("")));
-    report.accuracy = FindFigure(summary.figures, "accuracy");
-    report.dropped = static_cast<int64_t>(FindFigure(summary.figures, "dropped").value_or(0));
-    report.curve.push_back({report.loss, report.accuracy});
-  }
+  const int64_t reported = std::max(report.round, resumed);
+  Update(report, trainer, options.rounds);
+  if (report.round == resumed) report.seconds = 0;
+  // A round whose evaluation was cut short has finished all the same.
+  if (on_round && (report.round > reported || (report.round == resumed && report.is_last)))
+    on_round(report);
   return report;
+}
+
+absl::StatusOr<RoundReport> Run(Task task, RunData& data, const TrainingOptions& options,
+                                const Context& context, const OnRound& on_round) {
+  if (!options.init.empty()) {
+    MUSTER_ASSIGN_OR_RETURN(task.model.tensors,
+                            LoadWeights(options.init, task.model, task.encoding));
+  }
+  MUSTER_ASSIGN_OR_RETURN(TrainerOptions all, TrainerOptionsOf(options, task, data));
+  MUSTER_ASSIGN_OR_RETURN(Trainer trainer, Trainer::Create(std::move(task.model), data.Clients(),
+                                                           std::move(all), context));
+  MUSTER_ASSIGN_OR_RETURN(RoundReport last, RunRounds(trainer, data, options, context, on_round));
+  if (options.save.empty()) return last;
+  if (!options.local.empty()) {
+    internal::LogWarning("the local layers stay with the clients, so ", Quote(options.save),
+                         " has their first values");
+  }
+  MUSTER_RETURN_IF_ERROR(
+      SaveWeights(options.save, trainer.model(), trainer.tensors(), task.encoding));
+  return last;
 }
 
 }  // namespace
 
 absl::StatusOr<RoundReport> Train(const Classifier& classifier, const TrainingOptions& options,
                                   std::shared_ptr<ExecutorFactory> factory,
-                                  const std::function<void(const RoundReport&)>& on_round) {
-  if (factory == nullptr) return InvalidArgument("training needs an executor factory");
-  MUSTER_RETURN_IF_ERROR(CheckOptions(options));
-  MUSTER_ASSIGN_OR_RETURN(const TrainingData data, ReadData(options));
+                                  const OnRound& on_round) {
+  MUSTER_RETURN_IF_ERROR(CheckOptions(options, factory.get()));
+  MUSTER_ASSIGN_OR_RETURN(RunData data, RunData::Read(options, nullptr));
   const Context context(std::move(factory));
-  const Tensor& inputs = data.test.inputs;
   MUSTER_ASSIGN_OR_RETURN(
-      Model model,
-      ClassifierModel(classifier, {inputs.shape().AxesFrom(1), data.classes, inputs.dtype()},
-                      options.population.seed, context));
-  internal::ClientDigests digests;
-  MUSTER_ASSIGN_OR_RETURN(Trainer trainer,
-                          Trainer::Create(std::move(model), ClientsOf(options, data, digests),
-                                          TrainerOptionsOf(options, data), context));
+      Model model, ModelForData(classifier, data.columns(), options.population.seed, context));
+  return Run({std::move(model), data.columns().encoding, /*is_classifier=*/true}, data, options,
+             context, on_round);
+}
 
-  const CancelSource interruption(options.cancel);
-  const CancelRegistration on_stop = options.stop.OnCancel(
-      [interruption, stop = options.stop] { interruption.Cancel(stop.status()); });
-  const int64_t resumed = trainer.round();
-  int64_t reported = resumed;
-  absl::Status status =
-      IdentifyData(options, data, context, interruption.token(), trainer, digests);
-  const auto report_round = [&](const RoundSummary& summary) {
-    reported = summary.round;
-    if (on_round) on_round(ReportOf(trainer));
-  };
-  if (status.ok()) status = trainer.Run(options.rounds, report_round, interruption.token());
-  // After a request to stop, any failure counts as its effect: Ctrl-C also ends the workers that
-  // were started from the same terminal.
-  if (!status.ok() && !(options.stop.cancelled() && trainer.round() > 0)) return status;
-
-  RoundReport last = ReportOf(trainer);
-  if (last.round == resumed) last.seconds = 0;
-  // A round whose evaluation was cut short has finished all the same.
-  if (on_round && (last.round > reported || resumed == options.rounds)) on_round(last);
-  if (options.save.empty()) return last;
-  MUSTER_RETURN_IF_ERROR(internal::WriteNpz(
-      Value::Tuple({last.weights, data.encoding}, {"weights", "encoding"}), options.save));
-  return last;
+absl::StatusOr<RoundReport> Train(const Model& model, const TrainingOptions& options,
+                                  std::shared_ptr<ExecutorFactory> factory,
+                                  const OnRound& on_round) {
+  MUSTER_RETURN_IF_ERROR(CheckOptions(options, factory.get()));
+  MUSTER_RETURN_IF_ERROR(model.Check());
+  MUSTER_ASSIGN_OR_RETURN(RunData data, RunData::Read(options, &model.batch));
+  const bool standardize = options.population.table.standardize.value_or(false);
+  MUSTER_ASSIGN_OR_RETURN(internal::FittedModel fitted,
+                          FitModel(model, data.columns(), standardize));
+  return Run({std::move(fitted.model), std::move(fitted.encoding)}, data, options,
+             Context(std::move(factory)), on_round);
 }
 
 }  // namespace muster

@@ -847,6 +847,9 @@ class TableOptions:
 
     def set_decimal_mark(self, word: str) -> None: ...
 
+def save_model(model: Model, path: object) -> None:
+    """Writes the file that `muster train --model` and LoadModel read."""
+
 def read_examples(path: object | None, table: TableOptions, size: tuple[int, int] | None, channels: int | None, seed: int) -> tuple: ...
 
 class Model:

@@ -1,4 +1,4 @@
-// Reading data sets and dealing them out, for python/muster/data.py.
+// Files and their examples: reading data sets, dealing them out, and writing a model.
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/optional.h>
@@ -11,6 +11,7 @@
 #include "errors.h"
 #include "gil.h"
 #include "muster/base/status.h"
+#include "muster/learning/model_file.h"
 #include "muster/learning/population.h"
 #include "runtime.h"
 
@@ -49,6 +50,14 @@ nb::tuple Read(nb::handle path, const TableOptions& table,
   }
   return nb::make_tuple(FromExamples(std::move(data.train.all)), data.train.starts,
                         FromExamples(std::move(data.test)), encoding);
+}
+
+void Save(const Model& model, nb::handle path) {
+  const std::string file = ToPath(path);
+  Check([&] {
+    const WithoutGil released;
+    return SaveModel(file, model);
+  }());
 }
 
 void BindTableOptions(nb::module_& module) {
@@ -93,6 +102,8 @@ void BindData(nb::module_& module) {
       .def_prop_ro("reads_labels", &Partition::reads_labels)
       .def("deal", &Deal, "labels"_a, "clients"_a, "seed"_a);
   BindTableOptions(module);
+  module.def("save_model", &Save, "model"_a, "path"_a,
+             "Writes the file that `muster train --model` and LoadModel read.");
   module.def("read_examples", &Read, "path"_a.none(), "table"_a, "size"_a.none(),
              "channels"_a.none(), "seed"_a);
 }

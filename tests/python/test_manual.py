@@ -71,5 +71,5 @@ def test_predicting_from_saved_weights(muster, tmp_path, monkeypatch):
     (tmp_path / "t.csv").write_text("x,label\n" + "".join(f"{x},{'high' if x > 100 else 'low'}\n" for x in range(200)))
     run = muster("train", "--data=t.csv", "--label-column=label", "--model=softmax", "--rounds=5", "--save=model.npz")
     assert run.returncode == 0, run.stderr
-    labels = run_block("docs/training.md", 1, numpy=np, rows=np.array([[5.0], [195.0]]))["labels"]
+    labels = run_block("docs/training.md", 3, numpy=np, rows=np.array([[5.0], [195.0]]))["labels"]
     assert labels.tolist() == ["low", "high"]

@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "muster/data/examples.h"
+#include "muster/data/support/npz.h"
 #include "muster/data/table_options.h"
 
 namespace muster::internal {
@@ -79,6 +80,10 @@ absl::StatusOr<DataTable> ReadTable(const std::string& path, const TableOptions&
 
 // The same from the unzipped bytes. The errors of this and the later steps do not name the file.
 absl::StatusOr<DataTable> ParseTable(std::string bytes, const TableOptions& options);
+
+// The same from the arrays of an .npz file.
+absl::StatusOr<DataTable> TableOfArrays(const std::vector<NpzEntry>& arrays,
+                                        const TableOptions& options);
 
 // Leaves out identifiers, checks the other columns, and gives the rows to use. It adds to the
 // notes.

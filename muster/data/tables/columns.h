@@ -10,7 +10,6 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
-#include "muster/data/support/npz.h"
 #include "muster/data/support/numbers.h"
 #include "muster/data/support/table.h"
 
@@ -67,9 +66,7 @@ std::string ListNames(std::span<const std::string> names);
 // Whether a folded name is one that labels usually have, and data seldom.
 bool IsUsualLabelName(std::string_view name);
 
-// The two readers, between which ParseTable chooses.
+// What ParseTable does with text.
 absl::StatusOr<DataTable> ParseCsvTable(std::string bytes, const TableOptions& options);
-absl::StatusOr<DataTable> TableOfArrays(const std::vector<NpzEntry>& arrays,
-                                        const TableOptions& options);
 
 }  // namespace muster::internal

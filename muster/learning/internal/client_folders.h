@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "muster/base/digest.h"
 #include "muster/learning/population.h"
+#include "muster/learning/training/client_columns.h"
 
 namespace muster::internal {
 
@@ -29,10 +30,10 @@ struct SplitId {
 absl::StatusOr<SplitId> DecodeSplitId(const Tensor& stored);
 
 Digest DigestOfClients(std::span<const Digest> clients);
-Digest DigestOfDriverData(const PopulationData& data);
+Digest DigestOfDriverData(const ClientColumns& data);
 
 struct DriverData {
-  PopulationData data;  // Without training examples.
+  ClientColumns data;  // Without training examples.
   int64_t clients = 0;
   int64_t rows = 0;  // Of all the clients, for a table.
   // Of each client's files as they were written. Empty unless this is a driver's folder of
@@ -40,7 +41,7 @@ struct DriverData {
   std::vector<Digest> digests;
 };
 
-// From the driver's folder, or from the data that was split.
-absl::StatusOr<DriverData> ReadDriverData(const Population& population);
+// From the driver's folder, or from the data that was split. `batch` is as for ReadColumns.
+absl::StatusOr<DriverData> ReadDriverData(const Population& population, const Type* batch);
 
 }  // namespace muster::internal

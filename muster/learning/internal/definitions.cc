@@ -4,7 +4,6 @@
 #include "muster/builder/builder.h"
 
 namespace muster::internal {
-namespace {
 
 Shape WithChannels(Shape input) {
   if (input.rank() == 2) input.push_back(1);
@@ -17,8 +16,6 @@ Expr Logits(const Classifier& classifier, const Expr& weights, const Expr& batch
   const Expr scaled = x.dtype() == DType::kUInt8 ? Cast(x, DType::kFloat32) / 255 : x;
   return classifier.logits(weights, Reshape(scaled, input.WithLeading(-1)));
 }
-
-}  // namespace
 
 absl::StatusOr<Computation> BuildStep(const ModelDefinition& definition, const Type& weights) {
   if (!definition.loss) return InvalidArgument("the model has no loss");

@@ -16,6 +16,11 @@ absl::StatusOr<ModelDefinition> DefineClassifier(const Classifier& classifier,
 
 Expr FirstWeights(const Classifier& classifier, const ClassifierData& data);
 
+// An image gets an axis of one channel, if it has none.
+Shape WithChannels(Shape input);
+
+Expr Logits(const Classifier& classifier, const Expr& weights, const Expr& batch);
+
 // Whether each example of a batch is classified rightly.
 Expr IsCorrect(const Classifier& classifier, const Expr& weights, const Expr& batch);
 

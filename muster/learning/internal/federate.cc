@@ -1,6 +1,7 @@
 #include "muster/learning/internal/federate.h"
 
 #include <algorithm>
+#include <set>
 
 #include "muster/base/status.h"
 #include "muster/base/support/log.h"
@@ -15,6 +16,21 @@ constexpr double kUsualTestShare = 0.2;
 constexpr int64_t kUsualRowsAClient = 50;
 constexpr int64_t kFewestClients = 10;
 
+// A test set of some rows from every client would tell of them all, outside the accounting.
+absl::StatusOr<HeldOut> HoldOutClients(std::span<const int32_t> owners, double share,
+                                       uint64_t seed) {
+  const std::vector<int32_t> one_class(std::ranges::max(owners) + 1);
+  MUSTER_ASSIGN_OR_RETURN(const HeldOut clients, HoldOutExamples(one_class, {}, share, seed));
+  std::vector<bool> is_tested(one_class.size());
+  for (const int64_t client : clients.test) is_tested[client] = true;
+  MUSTER_ASSIGN_OR_RETURN(const HeldOut shuffled,
+                          HoldOutExamples(std::vector<int32_t>(owners.size()), {}, 0, seed));
+  HeldOut parts;
+  for (const int64_t row : shuffled.train)
+    (is_tested[owners[row]] ? parts.test : parts.train).push_back(row);
+  return parts;
+}
+
 absl::StatusOr<HeldOut> HoldOut(const RowFacts& facts, const Population& population) {
   const std::optional<double> share = population.table.test_share;
   if (facts.test_rows > 0 && share) {
@@ -23,10 +39,12 @@ absl::StatusOr<HeldOut> HoldOut(const RowFacts& facts, const Population& populat
   const int64_t rows = std::ssize(facts.classes);
   const int64_t first_test = rows - facts.test_rows;
   if (first_test == 0) return InvalidArgument("it has no usable rows for training");
+  const double held = facts.test_rows > 0 ? 0 : share.value_or(kUsualTestShare);
   MUSTER_ASSIGN_OR_RETURN(
-      HeldOut parts,
-      HoldOutExamples(std::span(facts.classes).first(first_test), facts.owners,
-                      facts.test_rows > 0 ? 0 : share.value_or(kUsualTestShare), population.seed));
+      HeldOut parts, population.is_private && !facts.owners.empty()
+                         ? HoldOutClients(facts.owners, held, population.seed)
+                         : HoldOutExamples(std::span(facts.classes).first(first_test), facts.owners,
+                                           held, population.seed));
   for (int64_t row = first_test; row < rows; ++row) parts.test.push_back(row);
   return parts;
 }
@@ -69,6 +87,53 @@ absl::StatusOr<std::vector<int32_t>> ClassesAt(const DataColumn& label, const Ro
   return ClassesOfLabels(Tensor::Vector<double>(numbers));
 }
 
+// Leaves the column with only those categories that these rows have. Other rows then have none.
+void KeepCategoriesOf(std::span<const int64_t> rows, DataColumn& column) {
+  if (!column.categories) return;
+  const std::vector<int32_t> present = column.CodesAt(rows);
+  std::vector<int32_t> new_codes(column.categories->size(), DataColumn::kNoCategory);
+  std::vector<std::string> kept;
+  for (const int32_t code : std::set(present.begin(), present.end())) {
+    if (code == DataColumn::kNoCategory) continue;
+    new_codes[code] = static_cast<int32_t>(kept.size());
+    kept.push_back((*column.categories)[code]);
+  }
+  column.categories = std::move(kept);
+  column.values.MakeUnique();
+  for (int32_t& code : column.values.mutable_values<int32_t>()) {
+    if (code != DataColumn::kNoCategory) code = new_codes[code];
+  }
+}
+
+// The saved encoding would otherwise show a category that only one client has. A row whose class is
+// not in the test set is left out.
+absl::Status KeepWhatTestRowsShow(DataTable& table, RowOrder& order) {
+  const Rows test(order.rows.begin() + order.train_rows(), order.rows.end());
+  if (test.empty())
+    return InvalidArgument(
+        "a private run needs test rows, from which it takes the scaling and the classes");
+  for (DataColumn& column : table.features) KeepCategoriesOf(test, column);
+  if (!table.label.categories) return absl::OkStatus();
+  KeepCategoriesOf(test, table.label);
+  if (table.label.categories->size() < 2) {
+    return InvalidArgument(
+        "a private run takes the classes from the test rows, which have only one; see "
+        "--test-share");
+  }
+  RowOrder kept{.starts = {0}};
+  for (size_t client = 0; client + 1 < order.starts.size(); ++client) {
+    std::copy_if(order.rows.begin() + order.starts[client],
+                 order.rows.begin() + order.starts[client + 1], std::back_inserter(kept.rows),
+                 [&](int64_t row) {
+                   return table.label.values.data<int32_t>()[row] != DataColumn::kNoCategory;
+                 });
+    kept.starts.push_back(std::ssize(kept.rows));
+  }
+  kept.rows.insert(kept.rows.end(), test.begin(), test.end());
+  order = std::move(kept);
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<RowOrder> OrderRows(const RowFacts& facts, const Population& population,
@@ -102,11 +167,13 @@ absl::StatusOr<PopulationData> Federate(DataTable& table, const Population& popu
   MUSTER_ASSIGN_OR_RETURN(RowOrder order, OrderRows(facts, population, dealing));
   for (int64_t& row : order.rows) row = usable[row];
 
+  if (population.is_private) MUSTER_RETURN_IF_ERROR(KeepWhatTestRowsShow(table, order));
   const int64_t train_rows = order.train_rows();
-  MUSTER_ASSIGN_OR_RETURN(
-      const EncodedTable encoded,
-      EncodeTable(table, order.rows, Rows(order.rows.begin(), order.rows.begin() + train_rows),
-                  population.table));
+  const auto boundary = order.rows.begin() + train_rows;
+  Rows measured =
+      population.is_private ? Rows(boundary, order.rows.end()) : Rows(order.rows.begin(), boundary);
+  MUSTER_ASSIGN_OR_RETURN(const EncodedTable encoded,
+                          EncodeTable(table, order.rows, std::move(measured), population.table));
   return PopulationData{
       .train = {encoded.examples.Rows(0, train_rows), std::move(order.starts)},
       .test = encoded.examples.Rows(train_rows, std::ssize(order.rows) - train_rows),
@@ -130,14 +197,24 @@ absl::StatusOr<PopulationData> FederateFile(absl::StatusOr<DataTable> table,
   MUSTER_RETURN_IF_ERROR(table.status());
   absl::StatusOr<PopulationData> data = Federate(*table, population, dealing);
   MUSTER_RETURN_IF_ERROR(InFile(data.status(), population.data));
-  for (const std::string& note : table->notes) LogWarning(note);
-  if (dealing == Dealing::kNone) return data;
   const int64_t rows = data->train.all.size();
-  LogInfo(data->train.all.inputs.size() / rows, " features, and ",
-          data->classes > 0 ? Concat(data->classes, " classes") : "numbers", " in ",
-          Quote(table->label.name), "; ", rows, " rows at ", data->train.num_clients(),
-          " clients, and ", data->test.size(), " for testing");
+  const std::string summary =
+      Concat(data->test.inputs.shape().AxesFrom(1).ElementCount().value_or(0), " features, and ",
+             data->classes > 0 ? Concat(data->classes, " classes") : "numbers", " in ",
+             Quote(table->label.name), "; ", rows, " rows at ", data->train.num_clients(),
+             " clients, and ", data->test.size(), " for testing");
+  LogReading(population, table->notes, dealing == Dealing::kNone ? "" : summary);
   return data;
+}
+
+void LogReading(const Population& population, std::span<const std::string> notes,
+                std::string_view summary) {
+  if (population.is_private) {
+    LogInfo("the test set is taken to be public, and no other example is described");
+    return;
+  }
+  for (const std::string& note : notes) LogWarning(note);
+  if (!summary.empty()) LogInfo(summary);
 }
 
 absl::Status CheckNoImageOptions(const Population& population) {

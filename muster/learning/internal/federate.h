@@ -13,6 +13,9 @@ namespace muster::internal {
 
 inline constexpr int64_t kUsualClients = 100;
 
+// The name of the one feature of a folder of PNG or JPEG images.
+inline constexpr const char* kPixelsFeature = "pixels";
+
 enum class Dealing : uint8_t {
   kToClients,  // As the population says.
   kNone,       // Without a client column, the training rows stay together and in their order.
@@ -52,6 +55,11 @@ absl::StatusOr<PopulationData> FederateFile(absl::StatusOr<DataTable> table,
 
 // For data that is no folder of PNG or JPEG images.
 absl::Status CheckNoImageOptions(const Population& population);
+
+// Logs the notes on some data, and a summary of it. Both tell of the clients' rows, so a private
+// run logs neither.
+void LogReading(const Population& population, std::span<const std::string> notes,
+                std::string_view summary);
 
 // Starts an error's message with the file's name.
 absl::Status InFile(const absl::Status& status, const std::string& path);

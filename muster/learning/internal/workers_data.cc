@@ -15,19 +15,19 @@ namespace {
 // Each client of a call makes a table with a row for every client, so calls have to stay small.
 constexpr int64_t kClientsInACall = 512;
 
-Type FileDigestsType() {
-  const Type digest = Type::Tensor(DType::kInt64, {2});
-  return Type::Tuple({digest, digest}, {"x", "y"});
+Type FileDigestsType(const Type& batch) {
+  return Type::Tuple(std::vector(batch.elements().size(), Type::Tensor(DType::kInt64, {2})),
+                     batch.names());
 }
 
-// From each client's row number and its files' digests to int64[row,4]. It sums tables that have
-// one row filled, because a pool that may leave clients out can only aggregate.
-absl::StatusOr<Computation> BuildDigestTable(int rows) {
-  const Type member = Type::Tuple({Type::Tensor(DType::kInt64), FileDigestsType()});
+// From each client's row number and its files' digests to int64[row,2*file]. It sums tables that
+// have one row filled, because a pool that may leave clients out can only aggregate.
+absl::StatusOr<Computation> BuildDigestTable(const Type& file_digests, int rows) {
+  const Type member = Type::Tuple({Type::Tensor(DType::kInt64), file_digests});
   return Build(Type::AtClients(member), [&](const Expr& clients) {
     return FederatedSum(FederatedMap(clients, [&](const Expr& row, const Expr& files) {
       return ExpandDims(OneHot(row, rows, DType::kInt64), 1) *
-             Concatenate({files["x"], files["y"]});
+             Concatenate({files.elements().begin(), files.elements().end()});
     }));
   });
 }
@@ -36,8 +36,9 @@ absl::StatusOr<ClientDigests> AskForDigests(const Context& context, const Expect
                                             const CancelToken& cancel) {
   const int64_t calls = (expected.clients + kClientsInACall - 1) / kClientsInACall;
   const int64_t rows = (expected.clients + calls - 1) / calls;
-  MUSTER_ASSIGN_OR_RETURN(const Computation tabulate, BuildDigestTable(static_cast<int>(rows)));
-  const Type file_digests = FileDigestsType();
+  const Type file_digests = FileDigestsType(expected.batch);
+  MUSTER_ASSIGN_OR_RETURN(const Computation tabulate,
+                          BuildDigestTable(file_digests, static_cast<int>(rows)));
   ClientDigests digests(expected.clients);
   for (int64_t call = 0; call < calls; ++call) {
     // A worker has consecutive clients. With a stride, each call has work for all the workers.

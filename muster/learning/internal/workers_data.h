@@ -19,6 +19,7 @@ using ClientDigests = std::vector<Digest>;
 struct ExpectedData {
   std::string folder;  // ClientsFolder.
   int64_t clients = 0;
+  Type batch;                       // A client has a file for each of its tensors.
   Digest driver;                    // DigestOfDriverData.
   std::span<const Digest> written;  // What the split wrote, if the driver's folder tells.
   std::span<const Digest> resumed;  // What the run began with, if its checkpoint tells.

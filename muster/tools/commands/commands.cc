@@ -6,8 +6,7 @@ namespace muster::internal {
 
 std::vector<NamedCommand> AllCommands() {
   std::vector<NamedCommand> all;
-  all.push_back({"train",
-                 "Train a classifier of images or of a table's rows by federated averaging",
+  all.push_back({"train", "Train a built-in model, or one from PyTorch, by federated learning",
                  Observed(MakeTrainCommand()),
                  "muster train --model softmax --clients 100 --cohort 10 --rounds 5"});
   all.push_back({"split", "Write a data set as one folder a worker", MakeSplitCommand(),
@@ -22,8 +21,7 @@ std::vector<NamedCommand> AllCommands() {
                  MakeServeCommand(), "muster serve squares=sum_of_squares.muster --port 10000"});
   all.push_back({"call", "Call a served function, and print its result", MakeCallCommand(),
                  "muster call localhost:10000 squares '[1,2,3]'"});
-  all.push_back({"inspect",
-                 "Print a saved computation's type and parts, or a checkpoint's round and settings",
+  all.push_back({"inspect", "Describe a saved computation, a model or a checkpoint",
                  MakeInspectCommand(), "muster inspect sum_of_squares.muster"});
   all.push_back(
       {"ops", "List the supported ops, one a line", MakeOpsCommand(), "muster ops | grep Conv"});

@@ -7,6 +7,7 @@
 #include "muster/base/support/escape.h"
 #include "muster/base/support/overloaded.h"
 #include "muster/kernels/standard_ops.h"
+#include "muster/learning/model_file.h"
 #include "muster/learning/support/outputs.h"
 #include "muster/serialization/file.h"
 #include "muster/tools/commands/commands.h"
@@ -64,7 +65,11 @@ class Census {
     for (const std::string& line : graphs_) PrintLine(1, line);
     PrintLine(0, "intrinsics:");
     for (const auto& [uri, count] : intrinsics_) PrintLine(1, Concat(uri, " ", count));
-    PrintLine(0, "ops:");
+    PrintOps("ops:");
+  }
+
+  void PrintOps(std::string_view heading) const {
+    PrintLine(0, heading);
     const std::vector<std::string> supported = StandardOps()->Names();
     for (const auto& [op, count] : ops_) {
       const bool known = std::ranges::binary_search(supported, op);
@@ -106,11 +111,40 @@ absl::Status PrintCheckpoint(const std::string& path) {
   return absl::OkStatus();
 }
 
+void PrintTensors(std::string_view kind, const Value& tensors) {
+  const std::vector<std::string> names = TensorNames(tensors);
+  const std::vector<Type> types = tensors.GetType().value_or(Type()).Leaves();
+  int64_t numbers = 0;
+  for (const Type& type : types) numbers += type.shape().sizes().ElementCount().value_or(0);
+  if (!types.empty()) PrintLine(0, Concat(kind, ": ", numbers, " numbers"));
+  for (size_t i = 0; i < types.size(); ++i) PrintLine(1, Concat(names[i], " ", types[i]));
+}
+
+absl::Status PrintModel(const std::string& path) {
+  MUSTER_ASSIGN_OR_RETURN(const Model model, LoadModel(path));
+  PrintLine(0, Concat("model: ", model.name));
+  PrintLine(0, Concat("batch: ", model.batch));
+  if (model.evaluate) {
+    const Type metrics = model.evaluate->type()->result().elements()[1];
+    std::string line = "tests: loss";
+    for (size_t i = 0; i < metrics.elements().size(); ++i) line += Concat(", ", metrics.names()[i]);
+    PrintLine(0, line);
+  }
+  PrintTensors("weights", model.tensors.weights);
+  PrintTensors("buffers", model.tensors.buffers);
+  PrintTensors("frozen", model.tensors.frozen);
+  Census census;
+  census.Add(model.step);
+  census.PrintOps("ops of a step:");
+  return absl::OkStatus();
+}
+
 class InspectCommand final : public Command {
  public:
   std::vector<Flag> Flags() override {
     return {{"FILE", &path_,
-             "A saved computation or value, a Computation message from TFF, or a checkpoint or its "
+             "A saved computation, value or model, a Computation message from TFF, or a checkpoint "
+             "or its "
              "folder"}};
   }
 
@@ -119,6 +153,7 @@ class InspectCommand final : public Command {
     absl::StatusOr<Value> value = LoadValue(path_);
     if (absl::IsInvalidArgument(value.status())) value = LoadComputation(path_);
     MUSTER_RETURN_IF_ERROR(value.status());
+    if (IsSavedModel(*value)) return PrintModel(path_);
     const absl::StatusOr<Type> type = value->GetType();
     PrintLine(0, Concat("type: ", type.ok() ? type->ToString() : "unknown"));
     if (!value->is_computation()) {

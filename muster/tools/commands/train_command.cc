@@ -1,11 +1,13 @@
 // `muster train`, and `muster split`, which prepares workers' folders for it.
 #include <atomic>
 #include <cstdio>
+#include <variant>
 
 #include "muster/base/status.h"
 #include "muster/base/support/files/output_file.h"
 #include "muster/base/support/log.h"
 #include "muster/learning/file_resolver.h"
+#include "muster/learning/model_file.h"
 #include "muster/learning/support/outputs.h"
 #include "muster/learning/training.h"
 #include "muster/tools/commands/commands.h"
@@ -13,82 +15,91 @@
 #include "muster/tools/flags/pool_flags.h"
 #include "muster/tools/flags/population_flags.h"
 #include "muster/tools/flags/tls_flags.h"
+#include "muster/tools/flags/training_flags.h"
 #include "muster/tools/internal/curve_plot.h"
 #include "muster/tools/internal/round_display.h"
 
 namespace muster::internal {
 namespace {
 
+namespace fs = std::filesystem;
+
 constexpr Flag::Range kPositive{1, 1e9};
+
+using AnyModel = std::variant<Classifier, Model>;
+
+// A built-in model's name wins, so that a stray file cannot change what a command means.
+absl::StatusOr<AnyModel> FindModel(const std::string& name) {
+  if (absl::StatusOr<Classifier> standard = StandardClassifier(name); standard.ok())
+    return *std::move(standard);
+  std::error_code ignored;
+  if (!fs::exists(name, ignored)) {
+    return NotFound("--model must be softmax, mlp, cnn or a model's file, and there is no file ",
+                    Quote(name));
+  }
+  MUSTER_ASSIGN_OR_RETURN(Model model, LoadModel(name));
+  return model;
+}
 
 class TrainCommand final : public Command {
  public:
   std::vector<Flag> Flags() override {
-    Algorithm& algorithm = options_.algorithm;
-    return Joined(
-        {population_.Common(), population_.ForReading(),
-         limits_.After(tls_.After(pool_.After({
-             {"--model", &model_, "softmax, mlp or cnn"},
-             {"--algorithm", &algorithm_, "fedavg, fedprox, fedavgm or fedadam"},
-             {"--cohort", &options_.cohort,
-              "How many clients take part in a round; by default up to 10", kPositive},
-             {"--rounds", &options_.rounds, "How many rounds to train for", kPositive},
-             {"--epochs", &options_.epochs,
-              "A client's passes over its examples in a round; by default 1, or up to 5 for a "
-              "file's "
-              "small clients",
-              kPositive},
-             {"--batch-size", &options_.batch_size, "The examples in a step of SGD", kPositive},
-             {"--learning-rate", &options_.learning_rate, "The clients' rate of SGD",
-              Flag::Range{0, 1e9}},
-             {"--server-learning-rate", &algorithm.server_learning_rate,
-              "The server's rate; by default 1, or for fedadam 0.01"},
-             {"--server-momentum", &algorithm.server_momentum,
-              "For fedavgm and fedadam; by default 0.9"},
-             {"--proximal-strength", &algorithm.proximal_strength,
-              "For fedprox: how hard clients are pulled to the server's weights; by default 0.01"},
-             {"--adam-beta2", &algorithm.adam_beta2, "For fedadam; by default 0.99"},
-             {"--adam-epsilon", &algorithm.adam_epsilon, "For fedadam; by default 0.001"},
-             {"--save", &options_.save, "An .npz file to write the last weights to, for NumPy"},
-             {"--plot", &plot_, "An .svg file to draw the loss and the accuracy in"},
-             {"--eval-every", &options_.eval_every,
-              "The rounds between evaluations; 0 evaluates only the last", Flag::Range{0, 1e9}},
-             {"--threads", &local_.threads, "Compute threads; 0 is one for each usable core",
-              Flag::Range{0, 4096}},
-             {"--checkpoint", &options_.checkpoint,
-              "A folder to save each round in, and to resume from"},
-             {"--data-on-workers", &options_.data_on_workers,
-              "Train on what `muster split` wrote; --data then needs only the test set"},
-             {"--data-root", &local_.engine.data_root,
-              "With --data-on-workers and no workers: the folder that holds the clients"},
-             {"--json", &json_, "Print one JSON object a round"},
-         })))});
+    const std::vector<Flag> model = {
+        {"--model", &model_, "softmax, mlp, cnn, or a file that muster.torch.save wrote"}};
+    const std::vector<Flag> common = {
+        {"--rounds", &options_.rounds, "How many rounds to train for", kPositive},
+        {"--cohort", &options_.cohort, "How many clients take part in a round; by default up to 10",
+         kPositive},
+        {"--epochs", &options_.epochs,
+         "A client's passes over its examples in a round; by default 1, or up to 5 for small "
+         "clients",
+         kPositive},
+        {"--batch-size", &options_.batch_size, "The examples in a client's step", kPositive},
+        {"--learning-rate", &options_.learning_rate,
+         "The clients' rate; for sgd by default 0.1, or 0.02 in a built-in model's regression",
+         Flag::Range{0, 1e9}},
+        {"--init", &options_.init, "A .safetensors or .npz file with the first weights"},
+        {"--save", &options_.save,
+         "A file for the last weights: .safetensors for PyTorch, or .npz for NumPy"},
+        {"--checkpoint", &options_.checkpoint,
+         "A folder to save each round in, and to resume from"},
+        {"--eval-every", &options_.eval_every,
+         "The rounds between evaluations; 0 evaluates only the last", Flag::Range{0, 1e9}},
+        {"--plot", &plot_, "An .svg file to draw the curves in"},
+        {"--json", &json_, "Print one JSON object a round"}};
+    const std::vector<Flag> places = {
+        {"--threads", &local_.threads, "Compute threads; 0 is one for each usable core",
+         Flag::Range{0, 4096}},
+        {"--data-on-workers", &options_.data_on_workers,
+         "Train on what `muster split` wrote; --data then needs only the test set"},
+        {"--data-root", &local_.engine.data_root,
+         "With --data-on-workers and no workers: the folder that holds the clients"}};
+    return Joined({model, population_.Common(), common, algorithm_.Flags(), optimizer_.Flags(),
+                   population_.ForReading(), experiment_.Flags(),
+                   Grouped("Where it runs", tls_.After(pool_.After(places))),
+                   Grouped("Limits", limits_.After({}))});
   }
 
   absl::Status Run() override {
-    MUSTER_RETURN_IF_ERROR(limits_.Apply());
-    MUSTER_ASSIGN_OR_RETURN(const Classifier model, StandardClassifier(model_));
-    MUSTER_ASSIGN_OR_RETURN(options_.population, population_.Get());
-    MUSTER_ASSIGN_OR_RETURN(options_.algorithm.kind, Algorithm::ParseKind(algorithm_));
-    if (tls_.Get() && !pool_.has_workers()) return InvalidArgument("the TLS flags need --workers");
+    MUSTER_RETURN_IF_ERROR(ApplyFlags());
+    MUSTER_ASSIGN_OR_RETURN(const AnyModel model, FindModel(model_));
     local_.data_resolver = MakeFileResolver(local_.engine.data_root);
     MUSTER_ASSIGN_OR_RETURN(std::shared_ptr<ExecutorFactory> factory,
                             pool_.MakeFactory(local_, tls_.Get()));
     const RoundDisplay display = json_ ? JsonDisplay() : HumanDisplay(options_.rounds);
-    options_.stop = stop_.token();
-    MUSTER_ASSIGN_OR_RETURN(const RoundReport last, Train(model, options_, std::move(factory),
-                                                          [&](const RoundReport& report) {
-                                                            has_finished_a_round_ = true;
-                                                            display(report);
-                                                          }));
+    const auto on_round = [&](const RoundReport& report) {
+      has_finished_a_round_ = true;
+      display(report);
+    };
+    const auto train = [&](const auto& chosen) {
+      return Train(chosen, options_, std::move(factory), on_round);
+    };
+    MUSTER_ASSIGN_OR_RETURN(const RoundReport last, std::visit(train, model));
     if (last.round < options_.rounds) {
-      LogInfo("stopped after round ", last.round, " of ", options_.rounds);
+      LogInfo("stopped after round ", last.round, " of ", options_.rounds, ReasonToStop(last));
     }
     if (plot_.empty()) return absl::OkStatus();
-    const std::string data = std::filesystem::path(options_.population.data).filename();
-    const std::string title =
-        Concat(options_.algorithm.name(), ", ", model.name, data.empty() ? "" : " on ", data);
-    return WriteWholeFile(plot_, {PlotCurves(title, last.curve)}, Durability::kOnDisk);
+    return WriteWholeFile(plot_, {PlotCurves(TitleOf(last), last.curve)}, Durability::kOnDisk);
   }
 
   bool SavesOnSignal() const override { return !options_.save.empty() || !plot_.empty(); }
@@ -100,11 +111,41 @@ class TrainCommand final : public Command {
     return has_finished_a_round_ || LooksLikeCheckpoint(options_.checkpoint);
   }
 
+  bool IsPrivate() const override { return privacy_.any(); }
+
  private:
-  PopulationFlags population_;
+  absl::Status ApplyFlags() {
+    MUSTER_RETURN_IF_ERROR(limits_.Apply());
+    MUSTER_ASSIGN_OR_RETURN(options_.population, population_.Get());
+    MUSTER_RETURN_IF_ERROR(algorithm_.ApplyTo(options_));
+    MUSTER_RETURN_IF_ERROR(optimizer_.ApplyTo(options_));
+    MUSTER_RETURN_IF_ERROR(experiment_.ApplyTo(options_));
+    if (tls_.Get() && !pool_.has_workers()) return InvalidArgument("the TLS flags need --workers");
+    options_.stop = stop_.token();
+    return absl::OkStatus();
+  }
+
+  std::string_view ReasonToStop(const RoundReport& last) const {
+    if (!last.is_last) return "";
+    const bool is_reached = options_.target && options_.target->IsReachedBy(
+                                                   {.round = last.round, .figures = last.figures});
+    return is_reached ? ": the target is reached" : ": the privacy budget is spent";
+  }
+
+  std::string TitleOf(const RoundReport& last) const {
+    const std::string data = fs::path(options_.population.data).filename();
+    const std::string privacy = DescribePrivacy(last.figures);
+    return Concat(options_.algorithm.name(), ", ", fs::path(model_).filename().string(),
+                  data.empty() ? "" : " on ", data, privacy.empty() ? "" : ", ", privacy);
+  }
+
   std::string model_ = "mlp";
-  std::string algorithm_ = "fedavg";
   std::string plot_;
+  PopulationFlags population_;
+  AlgorithmFlags algorithm_;
+  OptimizerFlags optimizer_;
+  PrivacyFlags privacy_;
+  ExperimentFlags experiment_;
   TrainingOptions options_;
   LocalOptions local_;
   LimitFlags limits_;
@@ -118,25 +159,27 @@ class TrainCommand final : public Command {
 class SplitCommand final : public Command {
  public:
   std::vector<Flag> Flags() override {
-    return Joined({population_.Common(),
-                   population_.ForReading(),
-                   {
-                       {"--workers", &workers_, "How many folders of clients to write", kPositive},
-                       {.name = "--out",
-                        .target = &out_,
-                        .help = "A new or empty folder to write in",
-                        .required = true},
-                   }});
+    const std::vector<Flag> own = {
+        {"--workers", &workers_, "How many folders of clients to write", kPositive},
+        {.name = "--out",
+         .target = &out_,
+         .help = "A new or empty folder to write in",
+         .required = true},
+        {"--model", &model_, "A model's file, to read the data as `muster train` would for it"}};
+    return Joined({population_.Common(), own, population_.ForReading()});
   }
 
   absl::Status Run() override {
     MUSTER_ASSIGN_OR_RETURN(const Population population, population_.Get());
-    MUSTER_ASSIGN_OR_RETURN(const int64_t clients, SplitPopulation(population, workers_, out_));
+    MUSTER_ASSIGN_OR_RETURN(const AnyModel model, model_ ? FindModel(*model_) : AnyModel());
+    MUSTER_ASSIGN_OR_RETURN(const int64_t clients, SplitPopulation(population, workers_, out_,
+                                                                   std::get_if<Model>(&model)));
     std::puts(Concat("Wrote ", clients, " clients for ", workers_,
                      " workers. Give each worker its folder as --data-root, from ", out_,
-                     "/worker-0 on. Then run:\n  muster train --data-on-workers --data ", out_,
-                     "/driver --clients ", clients, " --partition ", population.partition,
-                     " --seed ", population.seed, " --workers ADDRESSES")
+                     "/worker-0 on. Then run:\n  muster train", model_ ? " --model " + *model_ : "",
+                     " --data-on-workers --data ", out_, "/driver --clients ", clients,
+                     " --partition ", population.partition, " --seed ", population.seed,
+                     " --workers ADDRESSES")
                   .c_str());
     return absl::OkStatus();
   }
@@ -145,6 +188,7 @@ class SplitCommand final : public Command {
   PopulationFlags population_;
   int workers_ = 2;
   std::string out_;
+  std::optional<std::string> model_;
 };
 
 }  // namespace

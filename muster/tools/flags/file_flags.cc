@@ -5,7 +5,9 @@
 
 #include "muster/base/support/files/file_plan.h"
 #include "muster/base/support/overloaded.h"
+#include "muster/learning/classifier.h"
 #include "muster/learning/support/outputs.h"
+#include "muster/learning/support/weights_format.h"
 
 namespace muster::internal {
 namespace {
@@ -14,8 +16,8 @@ constexpr FileFormat kPlotFormat{".svg", "<svg "};
 constexpr FileFormat kTraceFormat{".json", R"({"traceEvents":)"};
 
 constexpr auto kInputFlags = std::to_array<std::string_view>(
-    {"FILE", "--data", "--data-root", "--tls-ca", "--tls-cert", "--tls-key", "--tls-client-ca",
-     "--pool-tls-cert", "--pool-tls-key"});
+    {"FILE", "--data", "--init", "--data-root", "--tls-ca", "--tls-cert", "--tls-key",
+     "--tls-client-ca", "--pool-tls-cert", "--pool-tls-key"});
 
 using Texts = std::vector<std::string>;
 
@@ -30,12 +32,14 @@ Texts TextsOf(const Flag& flag) {
 void AddFile(const std::string& flag, const std::string& text, FilePlan& plan) {
   if (std::ranges::find(kInputFlags, flag) != kInputFlags.end()) {
     plan.AddInput(flag, text);
+  } else if (flag == "--model" && !StandardClassifier(text).ok()) {
+    plan.AddInput(flag, text);
   } else if (flag == "--arg" && text.starts_with('@')) {
     plan.AddInput(flag, text.substr(1));
   } else if (flag == "FUNCTIONS") {
     plan.AddInput("NAME=FILE", text.substr(text.find('=') + 1));
   } else if (flag == "--save") {
-    plan.AddOutput(flag, text, kWeightsFormat);
+    plan.AddOutput(flag, text, WeightsFormat(text));
   } else if (flag == "--plot") {
     plan.AddOutput(flag, text, kPlotFormat);
   } else if (flag == "--trace") {

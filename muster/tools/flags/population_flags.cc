@@ -40,6 +40,9 @@ std::vector<Flag> PopulationFlags::ForReading() {
       "Reading the data",
       {{"--test-share", &table.test_share,
         "The share to test on, if the data has no test set; by default 0.2"},
+       {"--regression", &regression_, "The labels are numbers to predict, and not classes"},
+       {"--standardize", &standardize_,
+        "Scale a file's numbers for a model file, as for a built-in model"},
        {"--image-size", &image_size_, "Resize a folder's images to N or HEIGHTxWIDTH"},
        {"--label-column", &table.label_column,
         "The column or array of labels; by default one called label, target, class or y, or the "
@@ -72,6 +75,8 @@ absl::StatusOr<Population> PopulationFlags::Get() const {
     MUSTER_ASSIGN_OR_RETURN(population.images.size, ParseImageSize(*image_size_));
   }
   TableOptions& table = population.table;
+  if (regression_) table.labels = TableOptions::Labels::kNumbers;
+  if (standardize_) table.standardize = true;
   table.ignore_columns = SplitList(ignore_columns_);
   table.category_columns = SplitList(category_columns_);
   table.number_columns = SplitList(number_columns_);

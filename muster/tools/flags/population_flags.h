@@ -22,6 +22,8 @@ class PopulationFlags {
   Population population_;
   std::string partition_ = population_.partition.ToString();
   std::optional<std::string> image_size_;
+  bool regression_ = false;
+  bool standardize_ = false;
   std::string ignore_columns_;
   std::string category_columns_;
   std::string number_columns_;

@@ -58,6 +58,10 @@ class Command {
   // An error becomes one line on standard error, and the exit status 1.
   virtual absl::Status Run() = 0;
 
+  // Whether the parsed flags ask for a run whose cohorts are secret. A trace or metrics would show
+  // them, so both are refused.
+  virtual bool IsPrivate() const { return false; }
+
   // Whether the parsed flags ask for files that SIGINT and SIGTERM should not prevent.
   virtual bool SavesOnSignal() const { return false; }
 

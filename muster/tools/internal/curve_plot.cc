@@ -115,26 +115,41 @@ std::string Panel(const Series& series, size_t rounds) {
                 Text(kFrameRight, kFrameTop - 14, R"(text-anchor="end")", last));
 }
 
+// The training loss, which a private run lacks; and the accuracy, or else the test loss.
+std::vector<Series> SeriesOf(std::span<const CurvePoint> curve) {
+  Series loss{"Training loss", "#c2410c", ""};
+  Series accuracy{"Test accuracy", "#1d4ed8", "%"};
+  Series test_loss{"Test loss", "#1d4ed8", ""};
+  const auto add = [](Series& series, size_t index, double value) {
+    if (std::isfinite(value)) series.points.emplace_back(index + 1, value);
+  };
+  for (size_t i = 0; i < curve.size(); ++i) {
+    add(loss, i, curve[i].loss);
+    if (curve[i].accuracy) add(accuracy, i, 100 * *curve[i].accuracy);
+    if (curve[i].test_loss) add(test_loss, i, *curve[i].test_loss);
+  }
+  const Series& tested = accuracy.points.empty() ? test_loss : accuracy;
+  if (tested.points.empty()) return {loss};
+  if (!loss.points.empty()) return {loss, tested};
+  if (accuracy.points.empty()) return {test_loss};
+  return {test_loss, accuracy};
+}
+
 }  // namespace
 
 std::string PlotCurves(std::string_view title, std::span<const CurvePoint> curve) {
-  Series loss{"Training loss", "#c2410c", ""};
-  Series accuracy{"Test accuracy", "#1d4ed8", "%"};
-  for (size_t i = 0; i < curve.size(); ++i) {
-    if (std::isfinite(curve[i].loss)) loss.points.emplace_back(i + 1, curve[i].loss);
-    if (curve[i].accuracy) accuracy.points.emplace_back(i + 1, 100 * *curve[i].accuracy);
-  }
-  const int width = accuracy.points.empty() ? kPanelWidth : 2 * kPanelWidth;
+  const std::vector<Series> panels = SeriesOf(curve);
+  const int width = kPanelWidth * static_cast<int>(panels.size());
   std::string svg = absl::StrFormat(
       "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%1$d\" height=\"%2$d\" viewBox=\"0 0 %1$d "
       "%2$d\" font-family=\"sans-serif\" font-size=\"13\" fill=\"#222\">\n"
       "<rect width=\"%1$d\" height=\"%2$d\" fill=\"white\"/>\n",
       width, kHeight);
   svg += Text(width / 2.0, 30, R"(text-anchor="middle" font-size="17")", title);
-  svg += Panel(loss, curve.size());
-  if (!accuracy.points.empty()) {
-    svg += Concat("<g transform=\"translate(", kPanelWidth, ")\">\n", Panel(accuracy, curve.size()),
-                  "</g>\n");
+  svg += Panel(panels[0], curve.size());
+  if (panels.size() > 1) {
+    svg += Concat("<g transform=\"translate(", kPanelWidth, ")\">\n",
+                  Panel(panels[1], curve.size()), "</g>\n");
   }
   return svg + "</svg>\n";
 }

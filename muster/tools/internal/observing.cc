@@ -46,6 +46,9 @@ class ObservedCommand final : public Command {
 
   absl::Status Run() override {
     Observing& observing = shared_->observing;
+    if (shared_->command->IsPrivate() && (observing.is_tracing() || observing.serves_metrics())) {
+      return InvalidArgument("--trace and --metrics-port would show the cohorts of a private run");
+    }
     // The first process of a container ignores the signals that it does not handle.
     if (observing.is_tracing() || shared_->command->SavesOnSignal() || getpid() == 1) {
       StartThread([shared = shared_, signals = BlockStopSignals()] {

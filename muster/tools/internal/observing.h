@@ -38,6 +38,7 @@ class Observing {
   void WatchServer(std::function<ProcessStatus()> read) const;
 
   bool is_tracing() const { return trace_path_.has_value(); }
+  bool serves_metrics() const { return metrics_port_.has_value(); }
 
   // Writes the trace, and logs the time by op. Safe on any thread; only the first call does so.
   absl::Status Finish();
