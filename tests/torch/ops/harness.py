@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_leaves
 
 import muster
 from muster import _core
-from muster.torch import _lowering
+from muster.torch import _draws, _lowering
 from muster.torch._lowering.array import type_of
 from muster.torch._recorder import Input, Varying, record
 from muster.torch._trace import Trace
@@ -46,7 +46,7 @@ def mask(*shape: int) -> torch.Tensor:
 
 
 def odd(x: torch.Tensor) -> torch.Tensor:
-    """The same elements, stored with the axes reversed, with gaps and at an offset. Call it inside a case's function."""
+    """The same elements, stored with the axes reversed, with gaps and at an offset. For use in a case's function."""
     order = list(reversed(range(x.dim())))
     return torch.stack([torch.zeros_like(x).permute(order), x.permute(order)], -1)[..., 1].permute(order)
 
@@ -89,13 +89,14 @@ class Case:
 
     def trace(self) -> Trace:
         inputs = []
-        for given, x in zip(self.arguments, self.tensors()):
+        for given, x in zip(self.arguments, self.tensors(), strict=True):
             shape = [Varying("rows", len(x) + 2), *x.shape[1:]] if isinstance(given, rows) else x.shape
             inputs.append(Input(x.dtype, shape, self.differentiates(x)))
 
         with (
             mock.patch.object(_lowering, "decomposition_of", self._noting(_lowering.decomposition_of)),
             mock.patch.object(_lowering, "replacement_of", self._noting(_lowering.replacement_of)),
+            mock.patch.object(_draws, "rewrite_of", self._noting(_draws.rewrite_of)),
         ):
             self.reached = set()
             trace = record(self.results_and_gradients, inputs)
@@ -116,8 +117,7 @@ class Case:
 
     def compare(self) -> None:
         expected, actual = self.in_pytorch(), self.in_muster()
-        assert len(actual) == len(expected)
-        for number, (ours, theirs) in enumerate(zip(actual, expected)):
+        for number, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
             if ours is None or theirs is None:
                 assert ours is theirs, f"output {number} is missing on one side"
                 continue
@@ -145,7 +145,7 @@ def run(trace: Trace, tensors: Sequence[torch.Tensor], draw: Any = None) -> list
     return [ref and torch.from_dlpack(next(results)) for ref in trace.outputs]
 
 
-RUNTIME = muster.Runtime()
+RUNTIME = muster.Runtime(seed=0)
 CASES: list[Case] = []
 
 
@@ -154,7 +154,9 @@ def _declare(function: Callable[..., Any], arguments: Any, **settings: Any) -> N
     CASES.append(Case(f"{Path(caller.f_code.co_filename).stem}:{caller.f_lineno}", function, arguments, **settings))
 
 
-def case(function: Callable[..., Any], *arguments: torch.Tensor | rows, gradient: bool = True, slack: float = 1) -> None:
+def case(
+    function: Callable[..., Any], *arguments: torch.Tensor | rows, gradient: bool = True, slack: float = 1
+) -> None:
     """Declares that `function(*arguments)`, a tensor or a nest of them, is the same in Muster as in PyTorch.
 
     So is the gradient for each floating or complex argument, unless `gradient` is off. `slack` scales the tolerance.

@@ -1,6 +1,7 @@
 """Each ATen op against PyTorch. `-k indexing` runs the cases of one file, and `-k indexing:12` those of one line."""
 
 import contextlib
+import operator
 
 import pytest
 import torch
@@ -36,21 +37,17 @@ def test_each_rule_has_a_case(reached: set[object]) -> None:
     missing = set(registry.REPLACEMENTS) - reached
     for table in registry.RULES, registry.DECOMPOSITIONS:
         missing |= set(table) - {registry.key_of(op, table) for op in ops}
-    assert sorted(map(str, missing)) == []
+    assert not sorted(map(str, missing))
 
 
-def is_core(op: torch._ops.OpOverload) -> bool:
-    return torch.Tag.core in op.tags
+def can_be_recorded(op: torch._ops.OpOverload) -> bool:
+    """PyTorch itself answers questions about sizes, and rewrites both writes and composite ops."""
+    return not (op._schema.is_mutable or op._can_decompose() or op.__name__.startswith("sym_"))
 
 
 def test_each_core_op_has_a_case(reached: set[object]) -> None:
-    names = (name.removeprefix("aten::").partition(".") for name in torch._C._dispatch_get_all_op_names() if "aten::" in name)
-    ops = {getattr(getattr(torch.ops.aten, packet), overload or "default") for packet, _, overload in names}
-    # PyTorch itself answers questions about sizes, rewrites what is composite, and turns a write into an op with a result.
-    recorded = {
-        op
-        for op in ops
-        if is_core(op) and not (op._schema.is_mutable or op._can_decompose() or op.__name__.startswith("sym_"))
-    }
-    assert len(recorded) > 150
-    assert sorted(map(str, recorded - reached)) == []
+    names = [name.removeprefix("aten::") for name in torch._C._dispatch_get_all_op_names() if name.startswith("aten::")]
+    ops = [operator.attrgetter(name if "." in name else f"{name}.default")(torch.ops.aten) for name in names]
+    core = {op for op in ops if torch.Tag.core in op.tags and can_be_recorded(op)}
+    assert len(core) > 150
+    assert not sorted(map(str, core - reached))

@@ -44,7 +44,7 @@ def lower(
                 error.line = error.line or call.line
                 raise
         # The type of an expression may know fewer sizes than its Ref does.
-        return [ref and emit("Identity", [arrays[ref]], ref.dtype, ref.shape).expr for ref in trace.outputs]
+        return [None if y is None else emit("Identity", [arrays[y]], y.dtype, y.shape).expr for y in trace.outputs]
 
 
 def condition(trace: Trace, expression: Any, inputs: Sequence[_core.Expr]) -> _core.Expr:
@@ -119,7 +119,7 @@ def _is_empty(wanted: Any) -> bool:
 
 
 def _expect_shape(call: Call, result: Array, wanted: Ref) -> None:
-    """The builder takes a rule's word for each shape, so a rule's mistake would otherwise show only in wrong numbers."""
+    """The builder takes a rule's word for each shape, so a mistake would otherwise show only in wrong numbers."""
     sizes = zip(result.shape, wanted.shape)
     if result.rank != len(wanted.shape) or any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in sizes):
         raise AssertionError(f"the rule for {call.op} gives the shape {result.shape}, and PyTorch {wanted.shape}")

@@ -147,7 +147,9 @@ def broadcast_to(x: Array, shape: Sequence[Size]) -> Array:
         return reshape(x, shape)
     if x.rank == len(shape) > 3 and x.shape[1] != 1 and math.prod(x.shape[2:]) == 1:
         # A value for each channel, as in the gradient of global pooling. The layers around it have the channels last.
-        x = move_axis(reshape(dataclasses.replace(x, permuted_from=None), [x.shape[0], *x.shape[2:], x.shape[1]]), -1, 1)
+        x = move_axis(
+            reshape(dataclasses.replace(x, permuted_from=None), [x.shape[0], *x.shape[2:], x.shape[1]]), -1, 1
+        )
     if x.permuted_from is not None and x.rank == len(shape):
         source, order = x.permuted_from
         return permute(broadcast_to(source, [shape[axis] for axis in inverse(order)]), order)

@@ -43,18 +43,19 @@ def _registering(table: dict[Any, Callable[..., Any]], keys: tuple[Any, ...]) ->
 def rule(*ops: Any) -> Callable[[Function], Function]:
     """Registers what emits Muster's ops for these ATen ops.
 
-    The first parameter gets the call's result: a Ref, or a tuple or list of them. The others are bound by their names in
-    the op's schema, with `x` for `self`, and get an Array for each tensor. An argument that the call leaves out has the
-    schema's default, and one that the overload lacks has the rule's. `*operands` takes all arguments in order.
+    The first parameter gets the call's result: a Ref, or a tuple or list of them. The others are bound by their names
+    in the op's schema, with `x` for `self`, and get an Array for each tensor. An argument that the call leaves out has
+    the schema's default, and one that the overload lacks has the rule's. `*operands` takes all arguments in order. A
+    call is refused if it sets an argument that the rule has no parameter for.
 
-    A call is refused if it sets an argument that the rule has no parameter for. The rule gives an Array for each Ref,
-    with that Ref's shape, and the Array is then cast to the Ref's dtype. It may give None for a result that is not used.
+    The rule gives an Array for each Ref, with that Ref's shape, and the Array is then cast to the Ref's dtype. It may
+    give None for a result that is not used. It is not called if all results are known to be empty.
     """
     return _registering(RULES, ops)
 
 
 def pointwise(*ops: Any) -> Callable[[Function], Function]:
-    """As `rule`, with no parameter for the result. The arrays come in the dtype in which PyTorch computes the result."""
+    """As `rule`, with no parameter for the result. Arrays come in the dtype in which PyTorch computes that."""
 
     def register(function: Function) -> Function:
         def promoting(out: Any, /, *args: Any, **kwargs: Any) -> Any:

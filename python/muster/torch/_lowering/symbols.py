@@ -79,7 +79,9 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
         f"OpaqueUnaryFn_{op.lower()}": _on_reals(op)
         for op in ("Sqrt", "Exp", "Log", "Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh", "Asin", "Acos", "Atan", "Asinh")
     },
-    **{f"BitwiseFn_bitwise_{op.lower()}": functools.partial(elementwise, f"Bitwise{op}") for op in ("And", "Or", "Xor")},
+    **{
+        f"BitwiseFn_bitwise_{op.lower()}": functools.partial(elementwise, f"Bitwise{op}") for op in ("And", "Or", "Xor")
+    },
 }
 
 

@@ -23,7 +23,7 @@ def all_layers(x):
 
 
 def each_on_its_own_row(x):
-    return [layer(row) for layer, row in zip(LAYERS, x)]
+    return [layer(row) for layer, row in zip(LAYERS, x, strict=True)]
 
 
 case(each_on_its_own_row, POINTS.repeat(len(LAYERS), 1))

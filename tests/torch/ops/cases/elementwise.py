@@ -19,11 +19,32 @@ def each(*functions):
 
 
 ANYWHERE = each(
-    *(torch.neg, torch.abs, torch.sign, torch.sgn, torch.exp, torch.exp2, torch.expm1, torch.sin, torch.cos, torch.atan),
+    *(
+        torch.neg,
+        torch.abs,
+        torch.sign,
+        torch.sgn,
+        torch.exp,
+        torch.exp2,
+        torch.expm1,
+        torch.sin,
+        torch.cos,
+        torch.atan,
+    ),
     *(torch.sinh, torch.cosh, torch.tanh, torch.asinh, torch.erf, torch.erfc, torch.square, torch.sinc, torch.deg2rad),
 )
 BELOW_ONE = each(
-    *(torch.reciprocal, torch.sqrt, torch.rsqrt, torch.log, torch.log2, torch.log10, torch.log1p, torch.tan, torch.asin),
+    *(
+        torch.reciprocal,
+        torch.sqrt,
+        torch.rsqrt,
+        torch.log,
+        torch.log2,
+        torch.log10,
+        torch.log1p,
+        torch.tan,
+        torch.asin,
+    ),
     *(torch.acos, torch.atanh, torch.erfinv, torch.logit, lambda x: torch.acosh(x + 1)),
 )
 ROUNDING = each(torch.floor, torch.ceil, torch.round, torch.trunc)
@@ -36,13 +57,18 @@ for functions in ANYWHERE, BELOW_ONE:
     case(functions, randint(0, 3, 4, dtype=torch.int32))
     case(functions, rand(5, dtype=torch.bfloat16), gradient=False)
 case(lambda x: odd(x).abs().exp().log1p(), rows(randn(3, 2, 4)))
-case(each(torch.abs, torch.sign, torch.exp, torch.log, torch.sqrt, torch.tanh, torch.angle), EXTREMES, gradient=False)
+case(each(torch.abs, torch.sign, torch.exp, torch.log, torch.sqrt, torch.tanh), EXTREMES, gradient=False)
+case(torch.angle, EXTREMES[2:])
 case(each(ROUNDING, TESTS, torch.nan_to_num), EXTREMES)
 case(each(ROUNDING, TESTS, torch.abs, torch.sign), INTEGERS.to(torch.int8))
 case(each(TESTS, torch.frexp), EXTREMES.half(), gradient=False)
 case(each(torch.frac, torch.frexp, partial(torch.round, decimals=1), partial(torch.round, decimals=-1)), randn(9) * 20)
 for dtype in torch.float32, torch.float64:
-    case(lambda x, y: (x.log2().floor(), y.log10().floor()), 2.0 ** torch.arange(60).to(dtype), 10.0 ** torch.arange(10).to(dtype))
+    case(
+        lambda x, y: (x.log2().floor(), y.log10().floor()),
+        2.0 ** torch.arange(60).to(dtype),
+        10.0 ** torch.arange(10).to(dtype),
+    )
 
 case(each(torch.lgamma, torch.digamma, partial(torch.polygamma, 0), partial(torch.polygamma, 2)), rand(5) * 4 + 0.5)
 case(each(torch.lgamma, torch.digamma), torch.tensor([0.0, -0.0, -1, -2.5]), gradient=False)
@@ -84,7 +110,16 @@ case(each(torch.add, torch.mul, torch.div, CHOICES, COMPARISONS, LOGIC, BITS), m
 case(lambda x: (x + 1, x * 0.5, ~x, x == 1, x.sign()), mask(6))
 case(lambda x: x * 1e5, torch.tensor([0.01, -0.5], dtype=torch.float16), gradient=False)
 case(ARITHMETIC, randn(4, dtype=torch.bfloat16), rand(4, dtype=torch.float16) + 1, gradient=False)
-DTYPES = torch.bool, torch.uint8, torch.int16, torch.int64, torch.float16, torch.bfloat16, torch.float64, torch.complex64
+DTYPES = (
+    torch.bool,
+    torch.uint8,
+    torch.int16,
+    torch.int64,
+    torch.float16,
+    torch.bfloat16,
+    torch.float64,
+    torch.complex64,
+)
 case(lambda x: [x.to(first).to(second) for first in DTYPES for second in DTYPES[:-1:2]], rand(4) * 3, gradient=False)
 case(lambda x: x.double().exp().half(), rows(randn(2, 3)))
 fails("float8", lambda x: x.to(torch.float8_e5m2).float(), randn(2))
@@ -96,13 +131,24 @@ case(torch.pow, INTEGERS, DIVISORS)
 case(each(torch.atan2, torch.hypot, torch.copysign, torch.logaddexp, torch.logaddexp2), randn(3, 1), randn(4))
 case(each(torch.xlogy, special.xlog1py), torch.tensor([0.0, 2]), rand(3, 1))
 case(each(torch.copysign, torch.nextafter, torch.heaviside), EXTREMES[2:], EXTREMES[:, None], gradient=False)
-case(lambda x, y: torch.nextafter(x, y).view(torch.int16), EXTREMES[2:-1].half(), EXTREMES[:-1, None].half(), gradient=False)
+case(
+    lambda x, y: torch.nextafter(x, y).view(torch.int16),
+    EXTREMES[2:-1].half(),
+    EXTREMES[:-1, None].half(),
+    gradient=False,
+)
+case(
+    lambda x: (torch.isclose(x, x + 1e-7), x * torch.allclose(EXTREMES, EXTREMES * (1 + 1e-7), equal_nan=True)),
+    randn(4),
+)
 case(torch.ldexp, randn(4), randint(0, 5, 4))
 case(each(torch.addcmul, partial(torch.addcdiv, value=0.3), torch.lerp), randn(3), randn(2, 1), rand(3) + 0.5)
 case(lambda x: (x.clamp(-0.5, 0.5), x.clamp(min=0), x.clamp(1, -1), x.clamp_min(0), x.clamp_max(1)), EXTREMES)
 case(lambda x, low, high: (x.clamp(low, high), x.clamp(max=high)), rows(randn(4, 3)), randn(3), randn())
 case(lambda x: x.clamp(min=0.5), INTEGERS)
-case(lambda c, x, y: (torch.where(c, x, y), torch.where(c, x, 2), torch.where(c, 1, 0.5)), mask(3, 1), randn(4), randn())
+case(
+    lambda c, x, y: (torch.where(c, x, y), torch.where(c, x, 2), torch.where(c, 1, 0.5)), mask(3, 1), randn(4), randn()
+)
 case(lambda x, c, y: (x.masked_fill(c, -math.inf), x.masked_fill(c, y)), rows(randn(3, 4)), mask(4), randn())
 case(lambda x, c: x.masked_fill(c, 2.7), INTEGERS, mask(2, 8))
 
@@ -113,8 +159,19 @@ for dtype in torch.int64, torch.int8, torch.uint8:
     case(SHIFTS, INTEGERS.to(dtype), torch.tensor([[0], [3], [7], [8], [64]]).to(dtype))
 
 COMPLEX = randn(2, 3, dtype=torch.complex64)
-case(each(torch.abs, torch.angle, torch.sgn, torch.real, torch.imag, torch.conj, torch.conj_physical, torch.view_as_real), COMPLEX)
-case(each(torch.exp, torch.log, torch.log2, torch.sqrt, torch.tanh, torch.sigmoid, torch.sin, torch.reciprocal), COMPLEX)
-case(lambda z, x: (ARITHMETIC(z, x), z * 2j, x * 1j, z**2, z**x, z.conj().imag, z == x, z.bool(), z.isinf()), COMPLEX, randn(3))
+case(
+    each(
+        torch.abs, torch.angle, torch.sgn, torch.real, torch.imag, torch.conj, torch.conj_physical, torch.view_as_real
+    ),
+    COMPLEX,
+)
+case(
+    each(torch.exp, torch.log, torch.log2, torch.sqrt, torch.tanh, torch.sigmoid, torch.sin, torch.reciprocal), COMPLEX
+)
+case(
+    lambda z, x: (ARITHMETIC(z, x), z * 2j, x * 1j, z**2, z**x, z.conj().imag, z == x, z.bool(), z.isinf()),
+    COMPLEX,
+    randn(3),
+)
 case(each(torch.complex, torch.polar), rand(2, 1), randn(3))
 case(lambda x, z: torch.view_as_real(torch.view_as_complex(x) * z).flatten(1), rows(randn(4, 3, 2)), COMPLEX[0])

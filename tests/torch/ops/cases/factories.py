@@ -10,7 +10,15 @@ aten = torch.ops.aten
 X = randn(3, 2)
 
 for x in rows(X), X[:0].half(), X[0, 0].long():
-    case(lambda x: (torch.zeros_like(x), torch.ones_like(x, dtype=torch.bool), torch.full_like(x, 2.5), x.clone().fill_(3)), x)
+    case(
+        lambda x: (
+            torch.zeros_like(x),
+            torch.ones_like(x, dtype=torch.bool),
+            torch.full_like(x, 2.5),
+            x.clone().fill_(3),
+        ),
+        x,
+    )
     case(lambda x: (x.new_zeros(x.shape), x.new_ones(2), x.new_full(x.shape, -1), x.clone().zero_()), x)
     case(lambda x: (torch.zeros(x.shape), torch.ones(x.shape), torch.full(x.shape, 7), torch.scalar_tensor(2)), x)
 case(lambda x: aten._efficientzerotensor([2]) + x, X)
@@ -24,11 +32,22 @@ def unset(x):
 
 case(unset, X)
 case(lambda: (torch.arange(5), torch.arange(2, -7, -3), torch.arange(0, 1, 0.1), torch.arange(3, 3), torch.arange(2.5)))
-case(lambda: (torch.linspace(-1, 2, 7), torch.logspace(0, 2, 3), torch.linspace(0, 9, 4, dtype=torch.int64), torch.eye(2, 3)))
+case(
+    lambda: (
+        torch.linspace(-1, 2, 7),
+        torch.logspace(0, 2, 3),
+        torch.linspace(0, 9, 4, dtype=torch.int64),
+        torch.eye(2, 3),
+    )
+)
 case(lambda: (torch.tril_indices(3, 4, 1), torch.triu_indices(4, 3, -1), torch.hann_window(5), torch.hamming_window(4)))
 case(lambda: (torch.blackman_window(5), torch.bartlett_window(4), torch.kaiser_window(5)))
 case(lambda x: (torch.arange(len(x)), torch.arange(1, 2 * len(x), 2), torch.eye(len(x))), rows(X))
-for constant in torch.arange(6.0).view(2, 3).T, torch.tensor([1, 2], dtype=torch.bfloat16), torch.tensor([1j, 2]).conj():
+for constant in (
+    torch.arange(6.0).view(2, 3).T,
+    torch.tensor([1, 2], dtype=torch.bfloat16),
+    torch.tensor([1j, 2]).conj(),
+):
     case(lambda x, c=constant: (x * c, x + torch.tensor([1, 2])), X)
 
 

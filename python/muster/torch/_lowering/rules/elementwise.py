@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
 from muster.torch._lowering import ops
 from muster.torch._lowering.array import Array, Operand, as_array, elementwise, where
 from muster.torch._lowering.dtypes import is_exact, promoted
-from muster.torch._lowering.registry import pointwise, rule
+from muster.torch._lowering.registry import decomposition, pointwise, rule
 from muster.torch._trace import Ref
 
 aten = torch.ops.aten
@@ -80,7 +81,7 @@ def _unpromoted(function: Callable[..., Array]) -> Callable[..., Array]:
 for _op, _name in _KERNELS.items():
     pointwise(_op)(_kernel(_name))
 
-for _op, _function in {
+_FUNCTIONS: dict[Any, Callable[..., Array]] = {
     aten.eq: Array.eq,
     aten.ne: Array.ne,
     aten.lt: operator.lt,
@@ -100,7 +101,8 @@ for _op, _function in {
     aten._conj_physical: ops.conjugate,
     aten._neg_view: operator.neg,
     aten.where: where,
-}.items():
+}
+for _op, _function in _FUNCTIONS.items():
     rule(_op)(_unpromoted(_function))
 
 
@@ -276,6 +278,14 @@ def scaled_erfc(x: Array) -> Array:
     for term in range(9, 0, -1):
         series = 1 - series * (term - 0.5) / ops.square(x)
     return where(x < 20, ops.exp(ops.square(x)) * elementwise("Erfc", x), series / (x * math.sqrt(math.pi)))
+
+
+@decomposition(aten.isclose.default)
+def is_close(
+    x: torch.Tensor, other: torch.Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Any:
+    """The recorder asks for this on behalf of `allclose`. PyTorch's own form writes to a tensor."""
+    return torch._refs.isclose(x, other, rtol, atol, equal_nan)
 
 
 @rule(aten.isinf)

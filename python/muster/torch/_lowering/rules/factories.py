@@ -19,7 +19,7 @@ aten = torch.ops.aten
 
 
 # The arguments of these say no more than the result's Ref does. What PyTorch leaves unset is 0, so that runs repeat.
-@rule(aten.zeros, aten.zeros_like, aten.new_zeros, aten.zero, aten._efficientzerotensor)
+@rule(aten.zeros, aten.zeros_like, aten.new_zeros, aten.zero)
 @rule(aten.empty, aten.empty_like, aten.empty_strided, aten.empty_permuted, aten.new_empty, aten.new_empty_strided)
 def zeros(out: Ref, *operands: Any) -> Array:
     return ops.zeros(out.shape, out.dtype)
@@ -64,9 +64,9 @@ def item(out: Any, x: Array) -> Array:
     return reshape(x, [])
 
 
-@rule(aten._assert_async)
-def assertion(out: None, x: Array, assert_msg: str | None = None) -> None:
-    holds = reshape(x, []).to(torch.bool)
+@rule(aten._assert_async, aten._assert_scalar)
+def assertion(out: None, x: Operand, assert_msg: str | None = None) -> None:
+    holds = reshape(as_array(x, torch.bool), [])
     if assert_msg is None:
         ops.check(holds, "a tensor that must be true is false")
     else:

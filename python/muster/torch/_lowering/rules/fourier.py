@@ -30,7 +30,7 @@ def _real_transform(op: str, x: Array, axis: int, length: Size, out: Ref) -> Arr
 
 
 def _normalized(x: Array, lengths: Sequence[Size], normalization: int, forward: bool) -> Array:
-    """PyTorch divides by the number of points to the power `normalization / 2`. The inverse kernels divide by it once."""
+    """PyTorch divides by the number of points to the power `normalization / 2`, and an inverse kernel by it once."""
     exponent = (0 if forward else 1) - normalization / 2
     return x if exponent == 0 else x * as_array(math.prod(lengths), torch.float64) ** exponent
 

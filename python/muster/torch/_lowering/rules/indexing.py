@@ -96,7 +96,9 @@ def index_put(out: Ref, x: Array, indices: Indices, values: Array, accumulate: b
     values = reshape(values, values.shape[max(values.rank - len(selection.shape), 0) :])
     values = ops.broadcast_to(values, [selection.shape[axis] for axis in selection.result_order])
     updates = permute(values, inverse(selection.result_order))
-    written = ops.scatter_nd("Add" if accumulate else "Update", permute(x, selection.order), selection.coordinates, updates)
+    written = ops.scatter_nd(
+        "Add" if accumulate else "Update", permute(x, selection.order), selection.coordinates, updates
+    )
     return permute(written, inverse(selection.order))
 
 

@@ -117,7 +117,11 @@ def _factor_lu(x: Array) -> tuple[Array, Array, Array]:
 
 
 def _pivot_size(x: Array) -> Array:
-    return ops.reduce("Sum", ops.absolute(ops.bitcast(x, x.dtype.to_real())), [-1]) if x.dtype.is_complex else ops.absolute(x)
+    return (
+        ops.reduce("Sum", ops.absolute(ops.bitcast(x, x.dtype.to_real())), [-1])
+        if x.dtype.is_complex
+        else ops.absolute(x)
+    )
 
 
 def _permutation(pivots: Array, size: Size, dtype: torch.dtype) -> Array:
@@ -140,7 +144,9 @@ def lu_factor(out: Sequence[Ref], A: Array, check_errors: bool) -> tuple[Array, 
 
 
 @rule(aten.lu_unpack)
-def lu_unpack(out: Sequence[Ref], LU_data: Array, LU_pivots: Array, unpack_data: bool, unpack_pivots: bool) -> list[Array]:
+def lu_unpack(
+    out: Sequence[Ref], LU_data: Array, LU_pivots: Array, unpack_data: bool, unpack_pivots: bool
+) -> list[Array]:
     numbers, steps = ops.diagonal_numbers(LU_data.shape), ops.smaller_size(*LU_data.shape[-2:])
     lower = ops.narrow(_with_unit_diagonal(where(numbers < 0, LU_data, 0)), -1, 0, steps)
     upper = ops.narrow(where(numbers >= 0, LU_data, 0), -2, 0, steps)
@@ -221,7 +227,9 @@ def eigh(out: Sequence[Ref], A: Array, UPLO: str, compute_v: bool) -> list[Array
 
 
 @rule(aten._linalg_svd)
-def svd(out: Sequence[Ref], A: Array, full_matrices: bool, compute_uv: bool) -> tuple[Array | None, Array, Array | None]:
+def svd(
+    out: Sequence[Ref], A: Array, full_matrices: bool, compute_uv: bool
+) -> tuple[Array | None, Array, Array | None]:
     v_shape = [*out[2].shape[:-2], *reversed(out[2].shape[-2:])]
     results = [(A.dtype, out[1].shape), (A.dtype, out[0].shape), (A.dtype, v_shape)]
     values, u, v = emit_several("Svd", [A], results, compute_uv=compute_uv, full_matrices=full_matrices)

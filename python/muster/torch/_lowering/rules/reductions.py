@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Optional, Union
+from typing import Any, Optional, Union
 
 import torch
 
 from muster.torch._lowering import ops
 from muster.torch._lowering.array import Array, Operand, as_array, reshape, where
 from muster.torch._lowering.dtypes import is_exact
-from muster.torch._lowering.registry import rule
+from muster.torch._lowering.registry import replacement, rule
 from muster.torch._trace import Ref, Size
 
 aten = torch.ops.aten
@@ -95,7 +95,9 @@ def _squared_size(x: Array) -> Array:
 
 
 @rule(aten.var_mean.correction)
-def variance_and_mean(out: object, x: Array, dim: Dims, correction: Operand | None, keepdim: bool) -> tuple[Array, Array]:
+def variance_and_mean(
+    out: object, x: Array, dim: Dims, correction: Operand | None, keepdim: bool
+) -> tuple[Array, Array]:
     x, axes = x.widened(), _axes(x, dim)
     mean = ops.reduce("Mean", x, axes, keep=True)
     squares = ops.reduce("Sum", _squared_size(x - mean), axes, keepdim)
@@ -109,7 +111,9 @@ def variance(out: Ref, x: Array, dim: Dims, correction: Operand | None, keepdim:
 
 
 @rule(aten.std_mean.correction)
-def deviation_and_mean(out: object, x: Array, dim: Dims, correction: Operand | None, keepdim: bool) -> tuple[Array, Array]:
+def deviation_and_mean(
+    out: object, x: Array, dim: Dims, correction: Operand | None, keepdim: bool
+) -> tuple[Array, Array]:
     spread, mean = variance_and_mean(out, x, dim, correction, keepdim)
     return ops.sqrt(spread), mean
 
@@ -117,6 +121,24 @@ def deviation_and_mean(out: object, x: Array, dim: Dims, correction: Operand | N
 @rule(aten.std.correction)
 def deviation(out: Ref, x: Array, dim: Dims, correction: Operand | None, keepdim: bool) -> Array:
     return deviation_and_mean(out, x, dim, correction, keepdim)[0]
+
+
+@replacement(torch.cov, torch.Tensor.cov)
+def covariance(input: torch.Tensor, *, correction: int = 1, fweights: Any = None, aweights: Any = None) -> Any:
+    """PyTorch's own reads a tensor to decide whether to warn, which the recorder would refuse as a branch."""
+    if fweights is not None or aweights is not None or input.dim() not in (1, 2) or is_exact(input.dtype):
+        return NotImplemented
+    centered = torch.atleast_2d(input - input.mean(-1, keepdim=True))
+    return (centered @ centered.mH / torch.sym_max(input.shape[-1] - correction, 0)).squeeze()
+
+
+@replacement(torch.corrcoef, torch.Tensor.corrcoef)
+def correlation(input: torch.Tensor) -> Any:
+    if input.dim() != 2 or len(input) == 1 or not input.is_floating_point():
+        return NotImplemented
+    covariances = covariance(input)
+    deviations = covariances.diagonal().sqrt()
+    return (covariances / deviations.unsqueeze(1) / deviations).clamp(-1, 1)
 
 
 @rule(aten.linalg_vector_norm)

@@ -20,7 +20,7 @@ from muster.torch._lowering.array import (
     where,
 )
 from muster.torch._lowering.dtypes import is_exact, promoted
-from muster.torch._lowering.registry import rule
+from muster.torch._lowering.registry import decomposition, rule
 from muster.torch._trace import Ref, Size
 
 aten = torch.ops.aten
@@ -137,7 +137,9 @@ def search_sorted(
 def mode(out: Sequence[Ref], x: Array, dim: int, keepdim: bool) -> list[Array]:
     values, indices = _ascending(_rows(x, dim))
     run_lengths = ops.positions(values.shape, -1) - _search(values, values, right=False)
-    return _restored(out, _at((values, indices), ops.unsqueeze(ops.position_of_extreme("Max", run_lengths, -1), -1)), dim)
+    return _restored(
+        out, _at((values, indices), ops.unsqueeze(ops.position_of_extreme("Max", run_lengths, -1), -1)), dim
+    )
 
 
 def _running_extreme(is_better: Callable[[Array, Array], Array]) -> Callable[..., list[Array]]:
@@ -181,7 +183,9 @@ def _distinct(x: Array, dim: int | None, consecutive: bool) -> list[Array]:
     groups = ops.scan("Cumsum", is_first.to(torch.int64), 0) - 1
     inverse = ops.scatter("Update", groups, order, groups)
     counts = ops.scatter("Add", ops.zeros(values.shape[:1], torch.int64), groups, ops.full([count], 1, torch.int64))
-    return [values, reshape(inverse, x.shape), counts] if dim is None else [ops.move_axis(values, 0, dim), inverse, counts]
+    return (
+        [values, reshape(inverse, x.shape), counts] if dim is None else [ops.move_axis(values, 0, dim), inverse, counts]
+    )
 
 
 @rule(aten._unique, aten._unique2, aten.unique_dim)
@@ -192,16 +196,45 @@ def unique(
 
 
 @rule(aten.unique_consecutive)
-def unique_consecutive(out: Sequence[Ref], x: Array, return_inverse: bool, return_counts: bool, dim: Any) -> list[Array]:
+def unique_consecutive(
+    out: Sequence[Ref], x: Array, return_inverse: bool, return_counts: bool, dim: Any
+) -> list[Array]:
     return _distinct(x, dim, consecutive=True)
 
 
+def _on_ranks(op: Any) -> Callable[..., Any]:
+    """PyTorch 2.11 traces the positions and the counts in the dtype of the input, which is right only for int64."""
+
+    def distinct(x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        if x.dtype == torch.int64:
+            return NotImplemented
+        flat, count = x.flatten(), x.numel()
+        # No NaN equals another, so each gets a rank of its own.
+        ranks = torch.where(flat != flat, torch.arange(count) + count, torch.searchsorted(flat.sort().values, flat))
+        found, *others = op(ranks.view(x.shape), *args, **kwargs)
+        return flat.new_zeros(2 * count).index_put((ranks,), flat)[found], *others
+
+    return distinct
+
+
+for _op in aten._unique, aten._unique2, aten.unique_dim, aten.unique_consecutive:
+    decomposition(_op)(_on_ranks(_op))
+
+
+@decomposition(aten.bincount)
+def sum_in_bins(x: torch.Tensor, weights: torch.Tensor | None = None, minlength: Any = 0) -> Any:
+    if weights is None:
+        return NotImplemented
+    weights = weights if weights.dtype == torch.float32 else weights.double()
+    return weights.new_zeros(aten.bincount(x, None, minlength).shape).index_add(0, x.long(), weights)
+
+
 @rule(aten.bincount)
-def count_bins(out: Ref, x: Array, weights: Array | None, minlength: Size) -> Array:
+def count_bins(out: Ref, x: Array, minlength: Size) -> Array:
     x = x.to(torch.int64)
     length = ops.maximum(ops.reduce("Max", x) + 1, minlength)
     bins = emit("Fill", [[length], as_array(0, out.dtype)], out.dtype, [None])
-    return ops.scatter("Add", bins, x, ops.full(x.shape, 1, out.dtype) if weights is None else weights.to(out.dtype))
+    return ops.scatter("Add", bins, x, ops.full(x.shape, 1, out.dtype))
 
 
 @rule(aten.histc)

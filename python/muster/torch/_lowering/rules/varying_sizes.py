@@ -64,14 +64,21 @@ def log_sum_exp(input: torch.Tensor, dim: Any, keepdim: bool = False, **others: 
 
 @replacement(torch.var, torch.Tensor.var)
 def variance(
-    input: torch.Tensor, dim: Any = None, unbiased: Any = True, keepdim: bool = False, correction: Any = None, **others: Any
+    input: torch.Tensor,
+    dim: Any = None,
+    unbiased: Any = True,
+    keepdim: bool = False,
+    correction: Any = None,
+    **others: Any,
 ) -> Any:
     if others or not _axes_sized_by_data(input) or not input.is_floating_point():
         return NotImplemented
     if isinstance(dim, bool):
         dim, unbiased = None, dim
     axes = _listed(input, dim)
-    freedom = torch.ones_like(input, dtype=torch.int64).sum(axes, keepdim) - (int(unbiased) if correction is None else correction)
+    freedom = torch.ones_like(input, dtype=torch.int64).sum(axes, keepdim) - (
+        int(unbiased) if correction is None else correction
+    )
     return (input - input.mean(axes, keepdim=True)).square().sum(axes, keepdim) / freedom.clamp(min=0).to(input.dtype)
 
 

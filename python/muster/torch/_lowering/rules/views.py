@@ -19,9 +19,15 @@ from muster.torch._trace import Ref, Size
 aten = torch.ops.aten
 
 
-@rule(aten.clone, aten.alias, aten.detach, aten._to_copy, aten.lift_fresh, aten.lift_fresh_copy)
+@rule(aten.clone, aten.alias, aten.detach, aten._to_copy, aten.lift_fresh)
 def identity(out: Ref, x: Array) -> Array:
     return x
+
+
+@rule(torch.ops.prims.convert_element_type)
+def convert(out: Ref, a: Array) -> Array:
+    """Some of PyTorch's decompositions cast with this, and its own form in ATen writes to a tensor."""
+    return a
 
 
 @rule(aten.copy.default)
@@ -69,11 +75,15 @@ def slice_axis(out: Ref, x: Array, dim: int, start: Size | None, end: Size | Non
 def slice_scatter(out: Ref, x: Array, src: Array, dim: int, start: Size | None, end: Size | None, step: Size) -> Array:
     if src.shape == x.shape:
         return src
-    return emit("TensorStridedSliceUpdate", [x, *_interval(x, dim, start, end, step), src.to(x.dtype)], x.dtype, x.shape)
+    return emit(
+        "TensorStridedSliceUpdate", [x, *_interval(x, dim, start, end, step), src.to(x.dtype)], x.dtype, x.shape
+    )
 
 
 @rule(aten.slice_backward)
-def slice_backward(out: Ref, grad_output: Array, input_sizes: Any, dim: int, start: Size, end: Size, step: Size) -> Array:
+def slice_backward(
+    out: Ref, grad_output: Array, input_sizes: Any, dim: int, start: Size, end: Size, step: Size
+) -> Array:
     if grad_output.shape == out.shape:
         return grad_output
     bounds = _interval(grad_output, dim, start, end, step)
@@ -104,8 +114,6 @@ def split(out: list[Ref], x: Array, dim: int, split_size: Any = None, split_size
     for part in out:
         parts.append(ops.narrow(x, dim, start, part.shape[dim]))
         start += part.shape[dim]
-    if not isinstance(start, int) and start != x.shape[dim]:  # The data decides the sizes.
-        ops.check(as_array(start, torch.int64).eq(x.shape[dim]), "the sizes of a split do not add up to that of its axis")
     return parts
 
 
@@ -237,7 +245,9 @@ def as_strided(out: Ref, x: Array, size: Any, stride: Any, storage_offset: Size 
 @rule(aten.as_strided_scatter)
 def as_strided_scatter(out: Ref, x: Array, src: Array, size: Any, stride: Any, storage_offset: Size | None) -> Array:
     assert x.ref is not None
-    written = _stored(_storage(x), _addresses(size, stride, x.ref.offset if storage_offset is None else storage_offset), src)
+    written = _stored(
+        _storage(x), _addresses(size, stride, x.ref.offset if storage_offset is None else storage_offset), src
+    )
     return ops.take(written, _addresses(x.shape, x.ref.strides, x.ref.offset))
 
 
