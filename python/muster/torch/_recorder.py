@@ -31,7 +31,7 @@ aten = torch.ops.aten
 
 # The ops that hand a tensor's value to Python.
 READS = (aten._local_scalar_dense.default, aten.equal.default, aten.allclose.default)
-_ASSERTIONS = (aten._assert_async.default, aten._assert_async.msg)
+_ASSERTIONS = (aten._assert_async.default, aten._assert_async.msg, aten._assert_scalar.default)
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 _BRANCH_REMEDY = "compute both sides and choose with torch.where"
@@ -80,6 +80,16 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         if given.is_fixed:
             self._fixed[self.inputs[-1]] = given.original
         return fake
+
+    def assert_assumptions(self) -> None:
+        """Records what PyTorch assumed of sizes that the data decides, as that a `narrow` lies within its tensor."""
+        results = leaves([call.result for call in self.calls])
+        computed = set(leaves([result.shape if isinstance(result, Ref) else result for result in results]))
+        computed |= names_in(self.inputs)
+        for assumption in leaves(self.sizes.deferred_runtime_asserts):
+            if assumption.expr.free_symbols <= computed:
+                message = f"the data gives a size that an op cannot take: {assumption.expr} does not hold"
+                self.calls.append(Call(aten._assert_scalar.default, (assumption.expr, message), {}, None, None))
 
     def ref_of(self, tensor: torch.Tensor) -> Ref:
         if id(tensor) not in self._refs:
@@ -333,6 +343,7 @@ def record(
         with _tracing(recorder, stand_ins):
             results = [None if result is None else _unwrapped(result) for result in function(tensors)]
         outputs = [None if result is None else recorder.ref_of(result) for result in results]
+        recorder.assert_assumptions()
     except TraceError as error:
         error.line = error.line or line_of(error)
         raise
