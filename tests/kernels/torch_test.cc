@@ -61,6 +61,8 @@ class Layers {
             AvgPool(),
             Normalize(),
             Attention(),
+            Softmax(false),
+            Softmax(true),
             NllLoss(),
             CtcLoss(),
             Resample(),
@@ -145,6 +147,15 @@ class Layers {
                             Must(forward.Run())[4],
                             steps};
     return {forward, {"TorchRecurrenceGrad", inputs, attrs}, dy, {{0, 0}, {1, 1}, {2, 2}}};
+  }
+
+  Layer Softmax(bool logarithm) {
+    const Tensor dy = Random({size_, 30, 11});
+    const Example forward = {logarithm ? "LogSoftmax" : "Softmax", {Random(dy.shape())}};
+    return {forward,
+            {"TorchSoftmaxGrad", {dy, Must(forward.Run())[0]}, {{"log", logarithm}}},
+            dy,
+            {{0, 0}}};
   }
 
   Layer NllLoss() {

@@ -27,6 +27,7 @@ OWN_OPS = {
     "TorchRecurrenceGrad": "kind reverse",
     "TorchResample": "axis transposed",
     "TorchShuffleDataset": "output_types output_shapes",
+    "TorchSoftmaxGrad": "log",
 }
 
 

@@ -726,6 +726,7 @@
 {"TorchRecurrenceGrad", "kind reverse"},
 {"TorchResample", "axis transposed"},
 {"TorchShuffleDataset", "output_types output_shapes"},
+{"TorchSoftmaxGrad", "log"},
 {"Transpose", "T Tperm"},
 {"TruncateDiv", "T"},
 {"TruncateMod", "T"},

@@ -12,6 +12,7 @@ void AddTorchOps(OpTable& ops) {
   AddTorchPoolingOps(ops);
   AddTorchRecurrenceOps(ops);
   AddTorchResampleOps(ops);
+  AddTorchSoftmaxOps(ops);
 }
 
 }  // namespace muster::internal

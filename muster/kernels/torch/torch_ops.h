@@ -22,6 +22,7 @@ void AddTorchNormalizationOps(OpTable& ops);
 void AddTorchPoolingOps(OpTable& ops);
 void AddTorchRecurrenceOps(OpTable& ops);
 void AddTorchResampleOps(OpTable& ops);
+void AddTorchSoftmaxOps(OpTable& ops);
 
 inline absl::Status ExpectShape(const Tensor& tensor, const Shape& shape, std::string_view what) {
   if (tensor.shape() == shape) return absl::OkStatus();
