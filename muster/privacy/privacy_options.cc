@@ -33,7 +33,7 @@ absl::Status PrivacyOptions::Validate() const {
     MUSTER_RETURN_IF_ERROR(CheckCount("the most participations", correlated->max_participations));
   }
   // The accountant knows the ranges of these two.
-  return PrivacyEpsilon({.rate = 0, .rounds = rounds.value_or(0)}, delta).status();
+  return PrivacyEpsilon({.rate = 0, .rounds = rounds.value_or(0)}, delta.value_or(0.5)).status();
 }
 
 std::string PrivacyOptions::ToString() const {
@@ -44,7 +44,7 @@ std::string PrivacyOptions::ToString() const {
   add("clip_quantile", clip_quantile);
   add("noise_multiplier", noise_multiplier);
   add("epsilon", epsilon);
-  add("delta", std::optional(delta));
+  add("delta", delta);
   add("rounds", rounds);
   if (correlated) {
     text += ", correlated";

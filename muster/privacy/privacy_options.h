@@ -33,7 +33,10 @@ struct PrivacyOptions {
 
   // The budget. No round starts that would pass it.
   std::optional<double> epsilon;
-  double delta = 1e-5;
+
+  // By default the lesser of 10^-5 and 0.1 / clients. With more, a run could give away one client's
+  // data whole.
+  std::optional<double> delta;
 
   // The rounds to plan for, which finding the multiplier and correlated noise both need. A resumed
   // run keeps the plan that it started with.

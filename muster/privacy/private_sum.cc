@@ -134,6 +134,8 @@ absl::StatusOr<PrivateSum> PrivateSum::Open(const PrivacyOptions& options, const
 
 double PrivateSum::noise_multiplier() const { return account_->plan.noise_multiplier; }
 
+double PrivateSum::delta() const { return account_->plan.delta; }
+
 double PrivateSum::bound() const { return account_->plan.bound; }
 
 int64_t PrivateSum::rounds() const { return account_->rounds; }

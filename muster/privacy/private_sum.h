@@ -42,6 +42,7 @@ class PrivateSum {
   ~PrivateSum();
 
   double noise_multiplier() const;
+  double delta() const;
 
   // The caller must see to it that no client's vector has a greater Euclidean norm.
   double bound() const;

@@ -16,7 +16,19 @@ if TYPE_CHECKING:
     from muster._api import *  # noqa: F403
 else:
     # `help` and completion would load whatever `dir` lists, so it leaves out the modules that need another package.
-    _MODULES = ("algorithms", "aggregators", "data", "ops", "privacy", "proto", "ray", "seed_rl", "tff", "torch")
+    _MODULES = (
+        "algorithms",
+        "aggregators",
+        "data",
+        "ops",
+        "privacy",
+        "proto",
+        "ray",
+        "results",
+        "seed_rl",
+        "tff",
+        "torch",
+    )
 
     # Names load on first use, so that the `muster` command does not wait for NumPy and the native module.
     def __getattr__(name):

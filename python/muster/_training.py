@@ -305,4 +305,4 @@ def _headlines(summary: Mapping[str, Any]) -> dict[str, float]:
     tested = names[names.index("test_loss") :] if "test_loss" in summary else []
     metrics = [name for name in tested if not name.startswith("client_")]
     means = [name for name in names if name.startswith("client_") and name.endswith("_mean")]
-    return {name: summary[name] for name in ("loss", *metrics, *means, "epsilon") if name in summary}
+    return {name: summary[name] for name in ("loss", *metrics, *means, "epsilon", "seeded_noise") if name in summary}

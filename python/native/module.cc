@@ -26,6 +26,8 @@ void BindRuntime(nanobind::module_& module);
 void BindClient(nanobind::module_& module);
 void BindTff(nanobind::module_& module);
 void BindData(nanobind::module_& module);
+void BindAggregators(nanobind::module_& module);
+void BindPrivacy(nanobind::module_& module);
 void BindLearning(nanobind::module_& module);
 void BindServer(nanobind::module_& module);
 
@@ -60,6 +62,8 @@ NB_MODULE(_core, module) {
   BindClient(module);
   BindTff(module);
   BindData(module);
+  BindAggregators(module);
+  BindPrivacy(module);
   BindLearning(module);
   BindServer(module);
 }

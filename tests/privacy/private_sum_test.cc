@@ -196,6 +196,15 @@ TEST_CASE("The matrix turns correlated noise back into independent noise, which 
   CHECK(sum.epsilon() == Approx(gaussian(with_lost_round)).epsilon(1e-4));
 }
 
+TEST_CASE("The default delta stays well below one over the number of clients") {
+  const auto delta = [](int64_t clients) {
+    return Must(PrivateSum::Open({.noise_multiplier = 1}, {.clients = clients, .cohort = 1}))
+        .delta();
+  };
+  CHECK(delta(100) == 1e-5);
+  CHECK(delta(1'000'000) == Approx(1e-7));
+}
+
 TEST_CASE("Settings that cannot work are refused with the reason") {
   const auto open = [](const PrivacyOptions& options) {
     return PrivateSum::Open(options, {.clients = 20, .cohort = 5, .elements = 2});

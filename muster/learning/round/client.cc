@@ -253,7 +253,7 @@ Expr RunClient(const RoundPlan& plan, const ClientInputs& inputs) {
                                {"buffers", has_aggregator ? Expr() : AtLeastFloat32(buffers)},
                                {"mean", own.mean}});
   const Expr parts =
-      Tuple({{"own", Weighted(averaged, plan.is_private ? Expr() : *own.weight)},
+      Tuple({{"own", Weighted(averaged, plan.is_private ? Float64(0) : *own.weight)},
              {"aggregated", Weighted(aggregated.value, aggregated.weight)},
              {"sums", Tuple({{"algorithm", own.sum}, {"aggregator", aggregated.sum}})}});
   const Expr state = Tuple({{"algorithm", *own.state},

@@ -88,11 +88,12 @@ absl::StatusOr<NoisePlan> NoisePlan::Make(const PrivacyOptions& options,
     return InvalidArgument("privacy needs the number of rounds to ",
                            options.correlated ? "plan correlated noise" : "find the noise for");
   }
-  NoisePlan plan{.clients = run.clients,
-                 .elements = run.elements,
-                 .rate = rate,
-                 .cohort = run.cohort,
-                 .delta = options.delta};
+  NoisePlan plan{
+      .clients = run.clients,
+      .elements = run.elements,
+      .rate = rate,
+      .cohort = run.cohort,
+      .delta = options.delta.value_or(std::min(1e-5, 0.1 / static_cast<double>(run.clients)))};
   if (options.correlated) {
     if (*options.rounds > kMostCorrelatedRounds) {
       return InvalidArgument("correlated noise plans for at most ", kMostCorrelatedRounds,
