@@ -1,7 +1,7 @@
 // Branches, loops and functions inside a graph, and any op by its name.
 //
 // The bodies here may read any tensor, sequence, variable or queue from around them. They cannot
-// use federated values or Call.
+// use federated values, and can Call only what muster/builder/build.h says.
 #pragma once
 
 #include <map>
