@@ -265,8 +265,8 @@ void Scheduler::ParallelFor(int64_t count, absl::FunctionRef<void(int64_t)> tile
 absl::Status CheckMayWait() {
   if (on_compute_thread) {
     return FailedPrecondition(
-        "cannot wait for a result on one of Muster's compute threads, as in a kernel or a "
-        "DataResolver: the work might need this very thread");
+        "cannot wait for a result on one of Muster's compute threads, as in a kernel: "
+        "the work might need this very thread");
   }
   return internal::CheckNotForked();
 }

@@ -11,8 +11,9 @@
 
 namespace muster {
 
-// All methods are called on many threads at once. They may read local files, but should not wait
-// for anything slower. An exception from one fails the call that needed the data.
+// All methods are called on many threads at once, and may block, as on a database: the concurrent
+// and federating executors call them on the blocking pool. A client's data may be resolved some
+// time before its turn. An exception from a method fails the call that needed the data.
 class DataResolver {
  public:
   virtual ~DataResolver() = default;

@@ -37,8 +37,9 @@ Children JoinInTree(Children children, size_t fanout, const internal::PoolSettin
 
 absl::StatusOr<std::shared_ptr<ExecutorFactory>> MakeWorkerPoolFactory(std::vector<Worker> workers,
                                                                        PoolOptions options) {
-  MUSTER_ASSIGN_OR_RETURN(Children children, internal::ToChildren(workers, options.faults));
   MUSTER_ASSIGN_OR_RETURN(const auto parts, internal::StackParts::Make(options.local));
+  MUSTER_ASSIGN_OR_RETURN(
+      Children children, internal::ToChildren(workers, options.faults, parts.federating.scheduler));
   internal::PoolSettings settings{parts.server, parts.federating.scheduler, options.faults};
   if (!options.refresh) {
     const int fanout = options.local.max_fanout.value_or(kDefaultFanout);

@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,8 +23,13 @@ struct Worker {
   // Names it in errors, and tells it from the others: an address, say.
   std::string name;
 
-  // A federating or composing executor, or any stack over one, here or in another process. Its own
-  // number of clients plays no part: it is given ranges of them.
+  // Any executor, here or in another process. It is given ranges of clients, whatever number of
+  // them it was made for.
+  //
+  // One without a federating or composing executor, such as a bare eager one, is completed into a
+  // stack in this process. If it is remote, each of a client's calls is then a round trip, and its
+  // data comes through this process. If it has no direct caller, UNAVAILABLE from any call counts
+  // as its loss.
   std::shared_ptr<Executor> executor;
 };
 
@@ -54,8 +60,9 @@ struct FaultOptions {
 };
 
 struct ComposingOptions {
-  // May be 0.
-  int64_t num_clients = 0;
+  // May be 0. If it is not set, it is the sum of the children's. They are asked when a computation
+  // first needs the number, which then fails if one does not answer or if the sum is 0.
+  std::optional<int64_t> num_clients;
 
   // Null means Scheduler::Default().
   std::shared_ptr<Scheduler> scheduler;

@@ -27,12 +27,16 @@ class InvokingResolver final : public DataResolver {
   }
 };
 
-TEST_CASE("Invoke inside a data resolver fails at once") {
+TEST_CASE("Invoke works inside a data resolver, and fails at once on a compute thread") {
   const Context context(Must(MakeLocalExecutorFactory(
-      {.threads = 2, .data_resolver = std::make_shared<InvokingResolver>()})));
+      {.threads = 1, .data_resolver = std::make_shared<InvokingResolver>()})));
   const Computation data(Computation::Data{.uri = "any"}, Type::Tensor(DType::kInt32));
-  CHECK_ERROR(context.Invoke(Sum(), Value::AtClients({data, data})), kFailedPrecondition,
-              "compute threads");
+  CHECK(Must(context.Invoke(Sum(), Value::AtClients({data, data}))) == Value::AtServer(4));
+
+  Promise<Value> promise;
+  Pending<Value> on_compute_thread = promise.pending();
+  Scheduler::Default()->Post([&, sum = Sum()] { promise.Set(context.Invoke(sum, Numbers(2))); });
+  CHECK_ERROR(std::move(on_compute_thread).Wait(), kFailedPrecondition, "compute threads");
 }
 
 TEST_CASE("Invocations fail at once in a forked process") {

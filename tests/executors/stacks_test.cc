@@ -47,9 +47,9 @@ TEST_CASE("Contract: a local tree") {
 TEST_CASE("Contract: two middle layers of three workers with two clients each") {
   const auto worker = [] { return Worker{.executor = Federating({.num_clients = 2})}; };
   const auto middle = [&] {
-    return Worker{.executor = Composing({worker(), worker(), worker()}, {.num_clients = 6})};
+    return Worker{.executor = Composing({worker(), worker(), worker()}, {})};
   };
-  CheckStack(Composing({middle(), middle()}, {.num_clients = 12}), {.num_clients = 12});
+  CheckStack(Composing({middle(), middle()}, {}), {.num_clients = 12});
 }
 TEST_CASE("Contract: any number of clients on four workers") {
   std::vector<Worker> workers(4, {.executor = Federating({})});

@@ -3,11 +3,14 @@
 #include <latch>
 #include <mutex>
 #include <numeric>
+#include <set>
 #include <stdexcept>
 
 #include "absl/strings/cord.h"
+#include "muster/executors/call_origin.h"
 #include "muster/executors/context.h"
 #include "muster/executors/layers.h"
+#include "muster/executors/pool.h"
 #include "muster/executors/tracing.h"
 #include "tests/executors/support/contract.h"
 #include "tests/serialization/random_values.h"
@@ -295,6 +298,44 @@ TEST_CASE("A computation's failure leaves TFF's service under a code that is not
       Echo(*Connect(server->address(), {.mode = RemoteMode::kTff}), 1).status();
   CHECK(status.code() ==
         (unavailable ? absl::StatusCode::kAborted : absl::StatusCode::kInvalidArgument));
+}
+
+TEST_CASE("A pool completes remote eager executors, which see each call's origin and may be lost") {
+  std::mutex mutex;
+  std::set<int64_t> clients_seen;
+  const auto layer = std::make_shared<Hooked>();
+  layer->child = MakeEagerExecutor();
+  layer->on_call = [&](const CallOptions&) {
+    const std::lock_guard lock(mutex);
+    const CallOrigin origin = CurrentCallOrigin();
+    if (origin.role == CallRole::kClient) clients_seen.insert(*origin.client);
+  };
+  auto first = Must(Server::Start(std::shared_ptr<Executor>(layer)));
+  auto second = Must(Server::Start(std::shared_ptr<Executor>(layer)));
+  const RemoteOptions options = EachMode();
+  const Context pool(Must(MakeWorkerPoolFactory({{"first", Connect(first->address(), options)},
+                                                 {"second", Connect(second->address(), options)}},
+                                                {.faults = {.patience = absl::ZeroDuration()}})));
+  const Computation squares = Function("{int32}@CLIENTS", [](const Expr& x) {
+    return FederatedSum(FederatedMap(x, [](const Expr& own) { return own * own; }));
+  });
+  CHECK(Must(pool.Invoke(squares, Numbers(4))) == Value::AtServer(14));
+  CHECK(clients_seen == std::set<int64_t>{0, 1, 2, 3});
+  first.reset();
+  CHECK(Must(pool.Invoke(squares, Numbers(4))) == Value::AtServer(14));
+  second.reset();
+  CHECK_ERROR(pool.Invoke(squares, Numbers(4)), kAborted, "first", "second");
+}
+
+TEST_CASE("A composing executor asks remote children for their clients") {
+  const auto server = ServeLocal();
+  const auto composing = MakeLambdaExecutor(
+      Must(MakeComposingExecutor(MakeLambdaExecutor(MakeEagerExecutor()),
+                                 {{"two", Connect(server->address(), EachMode(), 2)},
+                                  {"three", Connect(server->address(), {}, 3)}},
+                                 {})));
+  CHECK(Must(Apply(*composing, Function("{int32}@CLIENTS", FederatedSum),
+                   Value::AtAllClients(1))) == Value::AtServer(5));
 }
 
 }  // namespace

@@ -127,9 +127,7 @@ class ComposedPass : public std::enable_shared_from_this<ComposedPass> {
     }
     on_cancel_ = stop_.token().OnCancel(OnStrand([] {}));
     if (!settings_.in_process) references_ = FindDataReferences(pass_);
-    if (references_) {
-      pass_.kept_bytes = 0;  // Kept members would bring what was made of the data over the wire.
-    } else {
+    if (!references_) {
       SetGroups(pass_.range.count > 0 ? std::vector{ClientGroup(pass_.range, {}, std::nullopt)}
                                       : std::vector<ClientGroup>());
     }

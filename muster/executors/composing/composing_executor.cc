@@ -7,9 +7,10 @@
 
 #include "muster/base/status.h"
 #include "muster/base/support/timer.h"
+#include "muster/executors/composing/children_count.h"
 #include "muster/executors/composing/composed_pass.h"
-#include "muster/executors/composing/executor_runner.h"
 #include "muster/executors/composing/pool_view.h"
+#include "muster/executors/composing/worker_runner.h"
 #include "muster/executors/passes/pass_executor.h"
 #include "muster/executors/support/pool_errors.h"
 
@@ -103,6 +104,8 @@ class ComposingRunner final : public PassRunner {
     return StatusFromCurrentException();
   }
 
+  bool is_pool() const override { return !pool_->settings().in_process; }
+
   void Close() override {
     pool_->ForgetNumerics();
     Children children = pool_->Refresh();
@@ -127,8 +130,8 @@ class ComposingRunner final : public PassRunner {
 
 }  // namespace
 
-absl::StatusOr<Children> ToChildren(const std::vector<Worker>& workers,
-                                    const FaultOptions& faults) {
+absl::StatusOr<Children> ToChildren(const std::vector<Worker>& workers, const FaultOptions& faults,
+                                    const std::shared_ptr<Scheduler>& scheduler) {
   if (workers.empty()) return InvalidArgument("a pool needs at least one worker");
   if (faults.max_tries < 1)
     return InvalidArgument("max_tries must be at least 1, but is ", faults.max_tries);
@@ -142,7 +145,7 @@ absl::StatusOr<Children> ToChildren(const std::vector<Worker>& workers,
     }
     children.push_back(
         std::make_shared<Child>(worker.name.empty() ? Concat("#", children.size()) : worker.name,
-                                MakeExecutorRunner(worker.executor)));
+                                MakeWorkerRunner(worker.executor, scheduler)));
   }
   return children;
 }
@@ -158,14 +161,15 @@ absl::StatusOr<std::shared_ptr<Executor>> MakeComposingExecutor(std::shared_ptr<
                                                                 std::vector<Worker> children,
                                                                 ComposingOptions options) {
   if (!server) return InvalidArgument("a composing executor needs a server");
-  MUSTER_ASSIGN_OR_RETURN(internal::Children checked,
-                          internal::ToChildren(children, options.faults));
   if (!options.scheduler) options.scheduler = Scheduler::Default();
+  MUSTER_ASSIGN_OR_RETURN(internal::Children checked,
+                          internal::ToChildren(children, options.faults, options.scheduler));
   auto runner = internal::MakeComposingRunner(std::move(checked),
                                               {server, options.scheduler, options.faults});
   return internal::MakePassExecutor(
       std::move(server), std::move(runner),
-      {.num_clients = options.num_clients, .scheduler = options.scheduler});
+      {.num_clients = options.num_clients.value_or(0), .scheduler = options.scheduler},
+      options.num_clients ? nullptr : internal::SumClientsOf(std::move(children)));
 }
 
 }  // namespace muster

@@ -4,7 +4,7 @@
 #include <map>
 #include <utility>
 
-#include "muster/executors/composing/executor_runner.h"
+#include "muster/executors/composing/worker_runner.h"
 
 namespace muster::internal {
 
@@ -26,7 +26,8 @@ Children PoolState::Refresh() {
     children_.push_back(
         found != known.end()
             ? found->second
-            : std::make_shared<Child>(worker.name, MakeExecutorRunner(worker.executor)));
+            : std::make_shared<Child>(worker.name,
+                                      MakeWorkerRunner(worker.executor, settings_.scheduler)));
   }
   return children_;
 }

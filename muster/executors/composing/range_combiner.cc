@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "muster/base/status.h"
+#include "muster/executors/call_origin.h"
 #include "muster/executors/internal/calls.h"
 
 namespace muster::internal {
@@ -73,6 +74,7 @@ void RangeCombiner::AddPartial(size_t sink, size_t tree, const Subtree& subtree,
     return;
   }
   ++calls_;
+  const ScopedCallOrigin origin({CallRole::kMerge});
   call_(pass_.sinks[sink].merge(), TupleOf(std::move(merge->left), std::move(merge->right)),
         merge->parent.KeyFrom(pass_.sinks[sink].key),
         [this, sink, tree, parent = merge->parent](absl::StatusOr<Value> merged) {
@@ -113,6 +115,7 @@ void RangeCombiner::FoldBuffered(size_t sink) {
   if (!next) return;
   const int64_t client = pass_.range.ClientAt(next->offset);
   ++calls_;
+  const ScopedCallOrigin origin({CallRole::kAccumulate, client});
   call_(pass_.sinks[sink].accumulate(), TupleOf(std::move(next->state), std::move(next->member)),
         pass_.sinks[sink].key.ForClient(client), [this, sink, client](absl::StatusOr<Value> state) {
           --calls_;

@@ -74,7 +74,8 @@ absl::StatusOr<Value> Resolve(Value value, const DataResolver* resolver,
   if (const auto* const data = FormOf<Computation::Data>(value)) {
     UsedInputs::NoteReference(value.computation());
     if (resolver == nullptr) {
-      return Unimplemented("there is no resolver for ", value, "; a worker needs --data-root");
+      return Unimplemented("there is no resolver for ", value, "; a worker needs --data-root, and ",
+                           "an eager executor needs a DataResolver");
     }
     const std::optional<Type>& type = value.computation().type();
     // The reference's identity stands for whatever files the resolver opens.

@@ -25,6 +25,9 @@ bool NeedsResolving(const Value& value);
 // Appends the references to data in a value that is not federated.
 void CollectData(const Value& value, std::vector<Value>& references);
 
+// ( -> str): the numerics class of the process that computes.
+inline constexpr std::string_view kNumericsUri = "muster_numerics";
+
 // (<T,...>@CLIENTS -> bool[n]): for each element, whether all the data that it refers to is here.
 // The placement only keeps the executors on the way from resolving the references.
 inline constexpr std::string_view kLocateUri = "muster_locate";

@@ -8,12 +8,23 @@
 #include "muster/executors/eager/sequence_intrinsics.h"
 #include "muster/executors/internal/calls.h"
 #include "muster/executors/internal/cell_executor.h"
+#include "muster/executors/internal/missing_layers.h"
 #include "muster/executors/layers.h"
+#include "muster/executors/passes/federated_intrinsics.h"
+#include "muster/kernels/numerics.h"
 #include "muster/kernels/standard_ops.h"
 
 namespace muster {
 namespace internal {
 namespace {
+
+absl::Status RefuseToCall(const Value& function) {
+  const std::string_view uri = IntrinsicUri(function);
+  if (IsFederatedIntrinsic(uri)) return LacksFederatingExecutor(uri);
+  if (!uri.empty()) return InvalidArgument("the intrinsic ", Quote(uri), " cannot run here");
+  if (function.is_computation()) return LacksLambdaExecutor("eager");
+  return InvalidArgument("cannot call ", Quote(function.ToString()), ": it is not a function");
+}
 
 class EagerCaller final : public DirectCaller {
  public:
@@ -40,14 +51,13 @@ class EagerCaller final : public DirectCaller {
     if (uri == kIdentifyUri && argument) {
       return Identify(*argument, resolver_.get(), engine_.options().data_root, cancel);
     }
+    if (uri == kNumericsUri) return Value(Tensor::Scalar(std::string(NumericsClass())));
     if (IsSecureSumPart(uri)) return CallSecureSumPart(function.computation(), std::move(argument));
     if (IsSequenceIntrinsic(uri)) {
       RunContext run(engine_, cancel, key);
       return CallSequenceIntrinsic(function.computation(), std::move(argument), *this, run);
     }
-    if (!uri.empty()) return InvalidArgument("the intrinsic ", Quote(uri), " cannot run here");
-    return InvalidArgument("cannot call ", Quote(function.ToString()), ": it is not a graph",
-                           function.is_computation() ? ", and no lambda executor is above" : "");
+    return RefuseToCall(function);
   } catch (...) {
     return StatusFromCurrentException();
   }

@@ -77,7 +77,10 @@ class LocalRunner final : public PassRunner {
     return pending;
   }
 
-  void Close() override { clients_->Close(); }
+  void Close() override {
+    runtime_->cache->Clear();
+    clients_->Close();
+  }
 
  private:
   const std::shared_ptr<Executor> clients_;

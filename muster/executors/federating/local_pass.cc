@@ -9,8 +9,11 @@
 #include "muster/base/status.h"
 #include "muster/base/support/counters.h"
 #include "muster/base/support/timeline.h"
+#include "muster/executors/call_origin.h"
 #include "muster/executors/eager/local_inputs.h"
+#include "muster/executors/federating/data_loader.h"
 #include "muster/executors/federating/step_runner.h"
+#include "muster/executors/internal/computation_traits.h"
 #include "muster/executors/passes/gathered_members.h"
 #include "muster/executors/passes/merge_tree.h"
 #include "muster/executors/passes/ordered_fold.h"
@@ -24,19 +27,34 @@ namespace {
 // keep other calls from the threads.
 constexpr std::chrono::milliseconds kTimeSlice(10);
 
+// Whether a resolver may be called in the middle of a client's work, where the loader cannot do it
+// beforehand: a function, or a value that all clients get, has a reference in it.
+bool ResolvesWhileRunning(const Pass& pass) {
+  const auto refers = [](const std::vector<Value>& operands) {
+    return std::ranges::any_of(operands, RefersToData);
+  };
+  return std::ranges::any_of(pass.sinks, refers, &Sink::operands) ||
+         std::ranges::any_of(pass.steps, [&](const ClientStep& step) {
+           return step.kind != ClientStep::Kind::kGiven && refers(step.operands);
+         });
+}
+
 // One pass, run by at most one task for each thread. A task claims the next batch of consecutive
 // clients, runs their steps, hands their members to the sinks, and claims again.
 //
 // No task ever waits. A member that an ordered fold cannot take yet is buffered, and a task that
-// finds the buffer full ends. Tasks are added again as the buffer drains. The last task to end
-// finishes the pass.
+// finds the buffer full ends. Tasks are added again as the buffer drains. A task whose next
+// client's data is not loaded yet gives up its thread, and the loader posts it again. The last task
+// to end finishes the pass.
 class LocalPass : public std::enable_shared_from_this<LocalPass> {
  public:
   LocalPass(std::shared_ptr<const ClientRuntime> runtime, Pass pass, CancelToken cancel)
       : runtime_(std::move(runtime)),
         pass_(std::move(pass)),
         cancel_(std::move(cancel)),
-        steps_(pass_, *runtime_->caller),
+        steps_(pass_, *runtime_->caller, *runtime_->cache),
+        loader_(DataLoader::MakeIfNeeded(runtime_, pass_, cancel_)),
+        may_block_(runtime_->calls_block || ResolvesWhileRunning(pass_)),
         results_(pass_.sinks.size()) {
     for (const Sink& sink : pass_.sinks) {
       Fold& fold = folds_.emplace_back(pass_.range);
@@ -70,6 +88,8 @@ class LocalPass : public std::enable_shared_from_this<LocalPass> {
   struct Task {
     CancelSource stop;
     int64_t first_offset = 0;  // Of its current batch.
+    int64_t next_offset = 0;
+    int64_t end_offset = 0;
     StepRunner::Members members;
     std::vector<absl::StatusOr<Value>> block_states;  // For each kTree sink, its current block's.
     TrafficObserver::Size aggregated;
@@ -98,7 +118,7 @@ class LocalPass : public std::enable_shared_from_this<LocalPass> {
 
   void Post(TaskIterator task) {
     auto run = [self = shared_from_this(), task] { self->RunTask(task); };
-    if (runtime_->calls_block) {
+    if (may_block_) {
       runtime_->options.scheduler->PostBlocking(std::move(run));
     } else {
       runtime_->options.scheduler->Post(std::move(run));
@@ -107,37 +127,52 @@ class LocalPass : public std::enable_shared_from_this<LocalPass> {
 
   void RunTask(TaskIterator task) {
     const auto slice_ends = std::chrono::steady_clock::now() + kTimeSlice;
-    std::unique_lock lock(mutex_);
-    while (CanClaim()) {
-      const int64_t first = next_offset_;
-      const int64_t end = std::min(pass_.range.count, first + batch_size_);
-      task->first_offset = first;
-      next_offset_ = end;
-      AddTasks();
-      lock.unlock();
-      RunClients(*task, first, end);
+    while (task->next_offset < task->end_offset || ClaimOrEnd(task)) {
+      if (!RunBatch(task)) return;
+      task->next_offset = task->end_offset;
       if (std::chrono::steady_clock::now() > slice_ends) return Post(task);
-      lock.lock();
+    }
+  }
+
+  // Tells whether the task has a new batch. If not, the task no longer exists.
+  bool ClaimOrEnd(TaskIterator task) {
+    std::unique_lock lock(mutex_);
+    if (CanClaim()) {
+      task->first_offset = task->next_offset = next_offset_;
+      task->end_offset = next_offset_ = std::min(pass_.range.count, next_offset_ + batch_size_);
+      AddTasks();
+      return true;
     }
     aggregated_ += task->aggregated;
     inputs_.Merge(std::move(task->inputs));
     tasks_.erase(task);
     if (tasks_.empty()) Finish(std::move(lock));
+    return false;
   }
 
-  void RunClients(Task& task, int64_t first, int64_t end) try {
-    const UsedInputs::Scope recording(pass_.delegation.identifies_inputs ? &task.inputs : nullptr);
-    task.block_states.resize(pass_.sinks.size(), Value());
-    for (int64_t offset = first; offset < end && !task.stop.token().cancelled(); ++offset) {
+  // False if the task waits for the loader. It may then be running on another thread already.
+  bool RunBatch(TaskIterator task) try {
+    const UsedInputs::Scope recording(pass_.delegation.identifies_inputs ? &task->inputs : nullptr);
+    task->block_states.resize(pass_.sinks.size(), Value());
+    for (; task->next_offset < task->end_offset && !task->stop.token().cancelled();
+         ++task->next_offset) {
+      const int64_t offset = task->next_offset;
+      std::optional<GivenMembers> given;
+      if (loader_) {
+        given = loader_->Take(offset, [self = shared_from_this(), task] { self->Post(task); });
+        if (!given) return false;
+      }
       const ClientSpan span(pass_.timeline.get(), pass_.range.ClientAt(offset));
       counters.clients_run.Add();
-      steps_.Run(offset, task.members, task.stop.token());
-      for (size_t sink = 0; sink < pass_.sinks.size(); ++sink) Deliver(task, sink, offset);
+      steps_.Run(offset, std::move(given), task->members, task->stop.token());
+      for (size_t sink = 0; sink < pass_.sinks.size(); ++sink) Deliver(*task, sink, offset);
     }
+    return true;
   } catch (...) {
     for (size_t sink = 0; sink < pass_.sinks.size(); ++sink) {
-      Fail(sink, first, StatusFromCurrentException());
+      Fail(sink, task->first_offset, StatusFromCurrentException());
     }
+    return true;
   }
 
   void Deliver(Task& task, size_t index, int64_t offset) {
@@ -166,9 +201,11 @@ class LocalPass : public std::enable_shared_from_this<LocalPass> {
   absl::StatusOr<Value> Accumulate(size_t index, int64_t offset, Value state, Value member,
                                    const CancelToken& cancel) {
     const Sink& sink = pass_.sinks[index];
+    const int64_t client = pass_.range.ClientAt(offset);
+    const ScopedCallOrigin origin({CallRole::kAccumulate, client});
     absl::StatusOr<Value> next =
         runtime_->caller->Call(sink.accumulate(), TupleOf(std::move(state), std::move(member)),
-                               sink.key.ForClient(pass_.range.ClientAt(offset)), cancel);
+                               sink.key.ForClient(client), cancel);
     if (!next.ok()) Fail(index, offset, next.status());
     return next;
   }
@@ -185,6 +222,7 @@ class LocalPass : public std::enable_shared_from_this<LocalPass> {
   // Of two sibling subtrees, whoever finishes the later one merges them, and so on up the tree.
   void MergeBlock(Task& task, size_t index, int64_t offset, Value partial) {
     const Sink& sink = pass_.sinks[index];
+    const ScopedCallOrigin origin({CallRole::kMerge});
     Subtree subtree{0, (pass_.range.first + offset) / block_size_};
     while (true) {
       std::unique_lock lock(mutex_);
@@ -236,18 +274,20 @@ class LocalPass : public std::enable_shared_from_this<LocalPass> {
   void Fail(size_t index, int64_t offset, const absl::Status& status) {
     const int64_t client = pass_.range.ClientAt(offset);
     std::vector<CancelSource> to_stop;
+    int64_t last_client = 0;
     {
       const std::lock_guard lock(mutex_);
       results_[index].Fail(client, Annotate(status, "client ", client));
       folds_[index].members.Take();
       folds_[index].ordered.DropAbove(client, pass_.range);
-      last_client_ = LastClientThatMatters(pass_, results_);
+      last_client = last_client_ = LastClientThatMatters(pass_, results_);
       for (const Task& task : tasks_) {
         if (pass_.range.ClientAt(task.first_offset) > last_client_) to_stop.push_back(task.stop);
       }
     }
     // Cancelling runs callbacks, so it is done outside the lock.
     for (const CancelSource& stop : to_stop) stop.Cancel();
+    if (loader_) loader_->StopAbove(last_client);
   }
 
   // No task is left, so nothing else touches the state.
@@ -285,6 +325,8 @@ class LocalPass : public std::enable_shared_from_this<LocalPass> {
   const Pass pass_;
   const CancelToken cancel_;
   StepRunner steps_;
+  const std::shared_ptr<DataLoader> loader_;  // May be null.
+  const bool may_block_;
   int64_t block_size_ = 1;
   int64_t batch_size_ = 1;
   Promise<PassResult> promise_;

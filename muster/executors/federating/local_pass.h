@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "muster/executors/federating/step_runner.h"
 #include "muster/executors/layers.h"
 #include "muster/executors/passes/pass.h"
 
@@ -17,6 +18,7 @@ struct ClientRuntime {
   std::shared_ptr<DirectCaller> caller;
   bool calls_block = false;  // If so, the clients run on the blocking pool.
   FederatingOptions options;
+  std::shared_ptr<MemberCache> cache = std::make_shared<MemberCache>(kMemberCacheBytes);
 };
 
 // Runs all the clients of the pass's range on the runtime's scheduler.

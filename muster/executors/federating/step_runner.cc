@@ -4,6 +4,7 @@
 
 #include "muster/base/limits.h"
 #include "muster/base/status.h"
+#include "muster/executors/call_origin.h"
 #include "muster/executors/eager/builtins.h"
 #include "muster/executors/internal/tuples.h"
 #include "muster/values/support/own_count.h"
@@ -39,34 +40,81 @@ absl::Status CheckKeys(const ClientStep& step, const Value& keys) {
 
 }  // namespace
 
-StepRunner::StepRunner(const Pass& pass, DirectCaller& caller)
-    : pass_(pass), caller_(caller), readers_(pass.steps.size()) {
+absl::StatusOr<Value> ResolveMember(DirectCaller& caller, const Value& member, int64_t client,
+                                    const CancelToken& cancel) try {
+  if (!NeedsResolving(member)) return member;
+  MUSTER_RETURN_IF_ERROR(cancel.status());
+  const ScopedCallOrigin origin({CallRole::kResolve, client});
+  return caller.Call(IntrinsicValue(kResolveUri), member, {}, cancel);
+} catch (...) {
+  return StatusFromCurrentException();
+}
+
+StepRunner::StepRunner(const Pass& pass, DirectCaller& caller, MemberCache& cache)
+    : pass_(pass), caller_(caller), cache_(cache), readers_(pass.steps.size()) {
   for (const ClientStep& step : pass.steps) {
+    uses_cache_ |= step.cache_id != Digest();
     for (const int input : step.inputs) ++readers_[input];
   }
   for (const Sink& sink : pass.sinks) ++readers_[sink.step];
 }
 
-void StepRunner::Run(int64_t offset, Members& members, const CancelToken& cancel) {
+void StepRunner::Run(int64_t offset, std::optional<GivenMembers> given, Members& members,
+                     const CancelToken& cancel) {
   members.readers_ = readers_;
   members.values_.resize(readers_.size(), Value());
   members.same_.resize(readers_.size());
+  const int64_t client = pass_.range.ClientAt(offset);
+  const ScopedCallOrigin origin({CallRole::kClient, client});
+  const std::vector<bool> to_run =
+      uses_cache_ ? TakeFromCache(client, members) : std::vector<bool>();
   for (int index = 0; index < std::ssize(readers_); ++index) {
-    members.values_[index] = RunStep(index, offset, members, cancel);
+    if (uses_cache_ && !to_run[index]) continue;
+    const ClientStep& step = pass_.steps[index];
+    members.values_[index] = given && step.kind == ClientStep::Kind::kGiven
+                                 ? std::move((*given)[index])
+                                 : RunStep(index, offset, members, cancel);
+    if (uses_cache_) AddToCache(step, client, members.values_[index]);
   }
+}
+
+// Fills in the members that the cache has, and tells which steps the sinks then still need.
+std::vector<bool> StepRunner::TakeFromCache(int64_t client, Members& members) {
+  std::vector<bool> to_run(pass_.steps.size());
+  for (const Sink& sink : pass_.sinks) to_run[sink.step] = true;
+  for (auto index = std::ssize(to_run) - 1; index >= 0; --index) {
+    if (!to_run[index]) continue;
+    const ClientStep& step = pass_.steps[index];
+    if (std::optional<Value> cached = cache_.Find({step.cache_id, client})) {
+      members.values_[index] = *std::move(cached);
+      to_run[index] = false;
+    } else {
+      for (const int input : step.inputs) to_run[input] = true;
+    }
+  }
+  return to_run;
+}
+
+void StepRunner::AddToCache(const ClientStep& step, int64_t client,
+                            const absl::StatusOr<Value>& member) {
+  if (step.cache_id == Digest() || !member.ok()) return;
+  constexpr size_t kBytesOfEntry = 256;
+  const size_t bytes = member->MemorySize() + kBytesOfEntry;
+  if (bytes <= kMemberCacheBytes / 4) cache_.Insert({step.cache_id, client}, *member, bytes);
 }
 
 absl::StatusOr<Value> StepRunner::RunStep(int index, int64_t offset, Members& members,
                                           const CancelToken& cancel) {
   const ClientStep& step = pass_.steps[index];
-  const auto key = [&] { return step.key.ForClient(pass_.range.ClientAt(offset)); };
+  const int64_t client = pass_.range.ClientAt(offset);
+  const auto key = [&] { return step.key.ForClient(client); };
   switch (step.kind) {
     case ClientStep::Kind::kGiven:
-      return Resolve(step.members()[offset], cancel);
+      return ResolveMember(caller_, step.members()[offset], client, cancel);
     case ClientStep::Kind::kSame:
       // Threads that shared one value would contend for its reference counts at every client.
       if (!members.same_[index]) members.same_[index] = WithOwnCounts(step.operands[0]);
-      return Resolve(*members.same_[index], cancel);
+      return ResolveMember(caller_, *members.same_[index], client, cancel);
     case ClientStep::Kind::kEval:
       return caller_.Call(step.operands[0], std::nullopt, key(), cancel);
     case ClientStep::Kind::kMap: {
@@ -95,14 +143,10 @@ absl::StatusOr<Value> StepRunner::RunStep(int index, int64_t offset, Members& me
   return CheckedTuple(std::move(elements), step.names);
 }
 
-absl::StatusOr<Value> StepRunner::Resolve(const Value& member, const CancelToken& cancel) {
-  if (!NeedsResolving(member)) return member;
-  return caller_.Call(IntrinsicValue(kResolveUri), member, {}, cancel);
-}
-
 absl::StatusOr<Value> StepRunner::Select(int index, const Value& keys, const CancelToken& cancel) {
   const ClientStep& step = pass_.steps[index];
   MUSTER_RETURN_IF_ERROR(CheckKeys(step, keys));
+  const ScopedCallOrigin origin({CallRole::kSelect});
   std::vector<Value> slices;
   for (const int32_t key : keys.tensor().values<int32_t>()) {
     std::optional<Value> slice = slices_.Find({index, key});

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "muster/executors/call_origin.h"
 #include "muster/executors/eager/builtins.h"
 #include "muster/executors/internal/calls.h"
 #include "muster/executors/internal/tuples.h"
@@ -22,13 +23,14 @@ CellPointer CallCell(std::shared_ptr<const CallStrategy> strategy, CellPointer f
                      CellPointer argument, const RandomKey& key) {
   std::vector<CellPointer> inputs = {std::move(function)};
   if (argument) inputs.push_back(std::move(argument));
-  return Cell::Derived(
-      std::move(inputs),
-      [strategy = std::move(strategy), key](std::vector<Value> values, const CancelToken& cancel) {
-        std::optional<Value> argument;
-        if (values.size() > 1) argument = std::move(values[1]);
-        return (*strategy)(std::move(values[0]), std::move(argument), key, cancel);
-      });
+  return Cell::Derived(std::move(inputs),
+                       [strategy = std::move(strategy), key, origin = CurrentCallOrigin()](
+                           std::vector<Value> values, const CancelToken& cancel) {
+                         const ScopedCallOrigin scope(origin);
+                         std::optional<Value> argument;
+                         if (values.size() > 1) argument = std::move(values[1]);
+                         return (*strategy)(std::move(values[0]), std::move(argument), key, cancel);
+                       });
 }
 
 CellExecutor::CellExecutor(CallStrategy strategy)

@@ -90,6 +90,7 @@ ComputationTraits FindTraits(const Computation& root) {
               for (const Computation& element : tuple.elements) stack.push_back(&element);
             },
             [&](const Computation::Selection& selection) { stack.push_back(&selection.source); },
+            [&](const Computation::Data&) { traits.refers_to_data = true; },
             [](const auto& /*childless*/) {}},
         part.form());
   }
@@ -102,6 +103,7 @@ ComputationTraits& ComputationTraits::operator|=(const ComputationTraits& other)
   has_seeded_op |= other.has_seeded_op;
   reads_clock |= other.reads_clock;
   needs_clients |= other.needs_clients;
+  refers_to_data |= other.refers_to_data;
   return *this;
 }
 
@@ -118,6 +120,16 @@ ComputationTraits TraitsOf(const Value& value) {
     traits |= TraitsOf(part);
   }
   return traits;
+}
+
+bool RefersToData(const Value& value) {
+  if (value.is_tensor() || value.is_sequence()) return false;
+  if (!value.is_computation()) {
+    return std::ranges::any_of(value.is_tuple() ? value.elements() : value.members(), RefersToData);
+  }
+  const Computation& computation = value.computation();
+  if (computation.As<Computation::Leaf>() != nullptr) return false;
+  return computation.As<Computation::Data>() != nullptr || TraitsOf(computation).refers_to_data;
 }
 
 }  // namespace muster::internal

@@ -1,5 +1,6 @@
 #include "muster/executors/passes/federated_intrinsics.h"
 
+#include <algorithm>
 #include <map>
 #include <utility>
 
@@ -10,6 +11,7 @@
 #include "muster/executors/eager/merge_analysis.h"
 #include "muster/executors/eager/secure_sums.h"
 #include "muster/executors/internal/calls.h"
+#include "muster/executors/internal/missing_layers.h"
 #include "muster/executors/passes/parent_requests.h"
 #include "muster/executors/passes/pass_codec.h"
 #include "muster/executors/passes/query_codec.h"
@@ -32,12 +34,25 @@ absl::StatusOr<Reduction> CachedReduction(std::string_view uri, const Type& memb
   return cache->Insert(key, std::move(made));
 }
 
+bool HasPlacedPart(const Type& type) {
+  return type.is_federated() ||
+         std::ranges::any_of(type.elements(), [](const Type& part) { return HasPlacedPart(part); });
+}
+
+bool HasPlacedPart(const Placed& value) {
+  if (value.kind == Kind::kServer || value.kind == Kind::kClients) return true;
+  return !value.cell &&
+         std::ranges::any_of(value.elements, [](const auto& part) { return HasPlacedPart(*part); });
+}
+
 class IntrinsicCall {
  public:
   IntrinsicCall(const FederatedCall& call, std::string_view uri) : call_(call), uri_(uri) {}
 
-  Result Describe() {
-    using Handler = Result (IntrinsicCall::*)();
+  using Handler = Result (IntrinsicCall::*)();
+
+  // Null for what is no federated intrinsic.
+  static Handler FindHandler(std::string_view uri) {
     static const auto* const handlers = new std::map<std::string_view, Handler>{
         {"federated_aggregate", &IntrinsicCall::Aggregate},
         {"federated_apply", &IntrinsicCall::Map},
@@ -62,17 +77,38 @@ class IntrinsicCall {
         {"federated_zip_at_server", &IntrinsicCall::Zip},
         {"muster_map_by_id", &IntrinsicCall::MapById},
         {kBindUri, &IntrinsicCall::BindCaptures},
+        {kCountClientsUri, &IntrinsicCall::CountClients},
         {kQueryUri, &IntrinsicCall::ServeParent},
         {kPassUri, &IntrinsicCall::ServeParent}};
-    const auto handler = handlers->find(uri_);
-    if (handler == handlers->end()) return CallUnplaced();
-    if (!call_.argument) return InvalidArgument(uri_, " takes an argument, but got none");
-    return (this->*handler->second)();
+    const auto handler = handlers->find(uri);
+    return handler != handlers->end() ? handler->second : nullptr;
+  }
+
+  Result Describe() {
+    const Handler handler = FindHandler(uri_);
+    if (handler == nullptr) return CallUnplaced();
+    if (!call_.argument && uri_ != kCountClientsUri) {
+      return InvalidArgument(uri_, " takes an argument, but got none");
+    }
+    return (this->*handler)();
   }
 
  private:
+  // The server's child can evaluate a lambda too, but not one that uses placements.
+  bool NeedsLambdaExecutor() const {
+    const Value* const function = call_.function->known();
+    if (function == nullptr || !function->is_computation() || !uri_.empty() ||
+        function->computation().As<Computation::Leaf>() != nullptr) {
+      return false;
+    }
+    const std::optional<Type>& type = function->computation().type();
+    return (call_.argument && HasPlacedPart(*call_.argument)) ||
+           (type && type->is_function() && HasPlacedPart(type->result()));
+  }
+
   Result CallUnplaced() {
     MUSTER_ASSIGN_OR_RETURN(const PlacedPointer function, ExpectUnplaced(call_.function, "a call"));
+    if (NeedsLambdaExecutor()) return LacksLambdaExecutor("federating or composing");
     PlacedPointer argument;
     if (call_.argument) {
       const std::string what = uri_.empty()
@@ -297,6 +333,8 @@ class IntrinsicCall {
     return MakeUnplaced(std::move(member), value->demand);
   }
 
+  Result CountClients() { return MakeUnplaced(call_.planner.context().clients->ForParent()); }
+
   Result ServeParent() {
     MUSTER_ASSIGN_OR_RETURN(const PlacedPointer request, Unwrap(call_.argument));
     const Cell::Work work = [runner = call_.planner.context().runner, uri = std::string(uri_)](
@@ -311,6 +349,10 @@ class IntrinsicCall {
 };
 
 }  // namespace
+
+bool IsFederatedIntrinsic(std::string_view uri) {
+  return IntrinsicCall::FindHandler(uri) != nullptr;
+}
 
 absl::StatusOr<PlacedPointer> DescribeCall(const FederatedCall& call) {
   const Value* const function = call.function->known();

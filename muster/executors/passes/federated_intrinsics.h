@@ -17,6 +17,9 @@ struct FederatedCall {
   RandomKey key;
 };
 
+// Whether a federating executor handles the intrinsic itself.
+bool IsFederatedIntrinsic(std::string_view uri);
+
 // Describes the call's result, and runs nothing. What is no federated intrinsic goes to the server.
 absl::StatusOr<PlacedPointer> DescribeCall(const FederatedCall& call);
 

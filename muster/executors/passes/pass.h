@@ -39,6 +39,10 @@ struct ClientStep {
   Names names;
   RandomKey key;
   int64_t members_before = 0;  // How many of the given members precede the range.
+
+  // Unless it is zero, a worker remembers the step's small members under this random name. It may
+  // forget any of them, so a later pass still says how to make them.
+  Digest cache_id;
 };
 
 // Consumes the members of one step.
@@ -153,6 +157,9 @@ class PassRunner {
   virtual Pending<PassResult> Run(Pass pass, const CancelToken& cancel) = 0;
 
   virtual Pending<WorkerInfo> Ask(WorkerQuery query, const CancelToken& cancel) = 0;
+
+  // Whether the clients run on other executors than the one that plans the passes.
+  virtual bool is_pool() const { return false; }
 
   virtual void Close() = 0;
 };

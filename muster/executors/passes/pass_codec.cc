@@ -169,6 +169,8 @@ EncodedPass EncodePass(const Pass& pass) {
   for (const ClientStep& step : pass.steps) {
     out.Number(static_cast<int64_t>(step.kind));
     WriteKey(out, step.key);
+    out.Number(std::bit_cast<int64_t>(step.cache_id.high));
+    out.Number(std::bit_cast<int64_t>(step.cache_id.low));
     out.Number(std::ssize(step.inputs));
     for (size_t i = 0; i < step.inputs.size(); ++i) {
       out.Number(step.inputs[i]);
@@ -222,6 +224,7 @@ absl::StatusOr<Pass> DecodePass(const Value& request) {
 
   for (int64_t n = in.Count(); n > 0 && in.valid(); --n) {
     ClientStep step{.kind = in.EnumUpTo(ClientStep::Kind::kSelect), .key = ReadKey(in)};
+    step.cache_id = {std::bit_cast<uint64_t>(in.Number()), std::bit_cast<uint64_t>(in.Number())};
     std::vector<std::string> names;
     for (int64_t inputs = in.Count(); inputs > 0; --inputs) {
       step.inputs.push_back(earlier_step());

@@ -11,7 +11,7 @@ namespace muster::internal {
 // The intrinsic that runs a pass. Its argument is <<shared...>, own>. Each of those values is
 // placed at all clients, which keeps the executors on the way from looking inside it. The number is
 // the version of this encoding; a worker that lacks it refuses the call by name.
-inline constexpr std::string_view kPassUri = "muster_pass_v3";
+inline constexpr std::string_view kPassUri = "muster_pass_v4";
 
 struct EncodedPass {
   // Functions, zeros and broadcast values. They are apart so that a worker gets them only once,

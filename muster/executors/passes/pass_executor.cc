@@ -19,17 +19,24 @@ CellPointer Wrap(CellPointer member, Value (*place)(Value)) {
   });
 }
 
+absl::Status CheckMembers(const Value& value, const Value& count) {
+  const auto num_clients = count.tensor().scalar<int64_t>();
+  if (std::ssize(value.members()) == num_clients) return absl::OkStatus();
+  return InvalidArgument("a value has members for ", value.members().size(),
+                         " clients, but the executor has ", num_clients);
+}
+
 class PassExecutor final : public Executor {
  public:
   PassExecutor(std::shared_ptr<Executor> server, std::shared_ptr<PassRunner> runner,
-               FederatingOptions options)
+               FederatingOptions options, std::unique_ptr<ClientCount> clients)
       : server_(std::move(server)),
         at_server_(std::make_shared<const CallStrategy>(
             [server = server_](Value function, std::optional<Value> argument, const RandomKey& key,
                                const CancelToken& cancel) {
               return CallThrough(*server, std::move(function), std::move(argument), key, cancel);
             })),
-        planner_(std::move(options), std::move(runner)) {}
+        planner_(std::move(options), std::move(clients), std::move(runner)) {}
 
   Handle CreateValue(Value value) override {
     absl::Status fits = Extent::Of(value).Check();
@@ -119,13 +126,20 @@ class PassExecutor final : public Executor {
       return MakeAtClients(ClientStep::Kind::kSame, {},
                            {MakeUnplaced(Cell::Finished(value.member()))});
     }
-    const int64_t num_clients = planner_.context().options.num_clients;
-    if (std::ssize(value.members()) != num_clients) {
-      return MakeFailure(InvalidArgument("a value has members for ", value.members().size(),
-                                         " clients, but the executor has ", num_clients));
+    CellPointer count = planner_.context().clients->ForOwnUse();
+    CellPointer members;
+    if (const absl::StatusOr<Value>* const known = count->result()) {
+      if (absl::Status fits = CheckMembers(value, **known); !fits.ok())
+        return MakeFailure(std::move(fits));
+      members = Cell::Finished(std::move(value));
+    } else {
+      members = Cell::Derived({std::move(count), Cell::Finished(std::move(value))},
+                              [](std::vector<Value> inputs, const CancelToken&) -> Pending<Value> {
+                                MUSTER_RETURN_IF_ERROR(CheckMembers(inputs[1], inputs[0]));
+                                return std::move(inputs[1]);
+                              });
     }
-    return MakeAtClients(ClientStep::Kind::kGiven, {},
-                         {MakeUnplaced(Cell::Finished(std::move(value)))});
+    return MakeAtClients(ClientStep::Kind::kGiven, {}, {MakeUnplaced(std::move(members))});
   }
 
   // Sets the cell of the whole value, with its placements, and adds the sinks that it needs.
@@ -166,9 +180,12 @@ class PassExecutor final : public Executor {
 
 std::shared_ptr<Executor> MakePassExecutor(std::shared_ptr<Executor> server,
                                            std::shared_ptr<PassRunner> runner,
-                                           FederatingOptions options) {
+                                           FederatingOptions options, Cell::Work count_clients) {
   options.num_clients = std::max<int64_t>(options.num_clients, 0);
-  return std::make_shared<PassExecutor>(std::move(server), std::move(runner), std::move(options));
+  auto clients = count_clients ? std::make_unique<ClientCount>(std::move(count_clients))
+                               : std::make_unique<ClientCount>(options.num_clients);
+  return std::make_shared<PassExecutor>(std::move(server), std::move(runner), std::move(options),
+                                        std::move(clients));
 }
 
 }  // namespace muster::internal

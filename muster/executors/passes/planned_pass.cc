@@ -4,13 +4,20 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "muster/base/status.h"
+#include "muster/base/support/system/clocks.h"
+#include "muster/base/support/system/memory_limit.h"
 #include "muster/executors/internal/computation_traits.h"
 #include "muster/executors/observer.h"
 #include "muster/executors/passes/post_order.h"
 
 namespace muster::internal {
 namespace {
+
+// From this generation on, members are taken to be state that the clients carry from round to
+// round. If they were not kept, each round would have to run all the earlier ones again.
+constexpr int64_t kFirstGenerationOfState = 4;
 
 // What a finished pass leaves for the cells of its sinks. It is set once, before they read it.
 struct Outcome {
@@ -52,12 +59,28 @@ bool MayReadRealClock(const Recipe& recipe) {
   });
 }
 
+// The recipes are in post-order.
+void SetGenerations(const std::vector<RecipePointer>& recipes) {
+  absl::flat_hash_set<const Recipe*> in_first_pass;
+  for (const RecipePointer& recipe : recipes) {
+    if (recipe->generation) continue;
+    in_first_pass.insert(recipe.get());
+    int64_t generation = recipe->is_work() ? 1 : 0;
+    for (const RecipePointer& input : recipe->inputs) {
+      const bool ran_before = *input->generation > 0 && !in_first_pass.contains(input.get());
+      generation = std::max(generation, *input->generation + (ran_before ? 1 : 0));
+    }
+    recipe->generation = generation;
+  }
+}
+
 // Turns the recipes that some sinks need into the steps of a pass, once their operands exist.
 class PassBuilder {
  public:
-  PassBuilder(const PassContext& context, const std::vector<PendingSink>& sinks)
-      : sinks_(sinks), recipes_(RecipesOf(sinks)) {
-    out_.pass.range = {.total = context.options.num_clients, .count = context.options.num_clients};
+  PassBuilder(const PassContext& context, int64_t num_clients,
+              const std::vector<PendingSink>& sinks)
+      : sinks_(sinks), recipes_(RecipesOf(sinks)), on_pool_(context.runner->is_pool()) {
+    out_.pass.range = {.total = num_clients, .count = num_clients};
     out_.pass.kept_bytes = context.options.kept_member_bytes;
   }
 
@@ -74,7 +97,7 @@ class PassBuilder {
       }
       state(pending.recipe).needed = true;
       out_.sink_of.emplace_back(static_cast<int>(out_.pass.sinks.size()));
-      out_.pass.sinks.push_back({pending.kind, 0, *std::move(operands), pending.key});
+      out_.pass.sinks.push_back({pending.kind, 0, *std::move(operands), ForCohort(pending.key)});
     }
     AddSteps();
     for (size_t i = 0; i < sinks_.size(); ++i) {
@@ -91,10 +114,17 @@ class PassBuilder {
     bool needed = false;
     bool costs_work = false;
     bool unrepeatable = false;  // Running it again, from what is kept, could give other members.
+    bool uses_workers_data = false;
+    bool kept = false;
     int step = -1;
   };
 
   State& state(const RecipePointer& recipe) { return states_[recipe.get()]; }
+
+  // The number of clients may not have been known when the key was chosen.
+  RandomKey ForCohort(const RandomKey& key) const {
+    return WithStepForCohort(key, out_.pass.range.total);
+  }
 
   void FindFailures() {
     states_.reserve(recipes_.size());
@@ -123,13 +153,14 @@ class PassBuilder {
   void AddStep(const RecipePointer& recipe) {
     State& here = state(recipe);
     here.step = static_cast<int>(out_.pass.steps.size());
-    here.costs_work = recipe->kind != ClientStep::Kind::kGiven &&
-                      recipe->kind != ClientStep::Kind::kSame &&
-                      recipe->kind != ClientStep::Kind::kZip;
-    ClientStep& step = out_.pass.steps.emplace_back(
-        ClientStep{recipe->kind, {}, *ValuesOf(recipe->operands), recipe->names, recipe->key});
+    here.costs_work = recipe->is_work();
+    ClientStep& step = out_.pass.steps.emplace_back(ClientStep{
+        recipe->kind, {}, *ValuesOf(recipe->operands), recipe->names, ForCohort(recipe->key)});
     here.unrepeatable = MayReadRealClock(*recipe);
+    here.uses_workers_data =
+        on_pool_ && step.kind == ClientStep::Kind::kGiven && RefersToData(step.operands[0]);
     for (const RecipePointer& input : recipe->inputs) {
+      here.uses_workers_data |= state(input).uses_workers_data;
       here.unrepeatable |= state(input).unrepeatable;
       step.inputs.push_back(state(input).step);
       here.costs_work |= state(input).costs_work;
@@ -138,19 +169,49 @@ class PassBuilder {
     recipe->unreported_broadcast = false;
 
     // An owner outside this pass is a handle, or a recipe or sink that will run later. It may need
-    // the members again, so they are kept.
-    if (here.costs_work && recipe.use_count() > here.references) {
-      out_.kept.emplace_back(recipe, static_cast<int>(out_.pass.sinks.size()));
-      // A kKeep sink gives up when it holds too much, which is only right if the work can be
-      // redone.
-      const bool must_keep = std::exchange(here.unrepeatable, false);
-      out_.pass.sinks.push_back(
-          {.kind = must_keep ? Sink::Kind::kCollect : Sink::Kind::kKeep, .step = here.step});
+    // the members again.
+    step.cache_id = recipe->cache_id;
+    if (here.costs_work && recipe.use_count() > here.references) KeepParts(recipe);
+  }
+
+  // A zip may hold the workers' data itself, so the work that it joins is kept in its place.
+  void KeepParts(const RecipePointer& whole) {
+    for (std::vector<RecipePointer> left = {whole}; !left.empty();) {
+      const RecipePointer recipe = std::move(left.back());
+      left.pop_back();
+      State& here = state(recipe);
+      if (!here.costs_work || std::exchange(here.kept, true)) continue;
+      if (here.uses_workers_data && recipe->kind == ClientStep::Kind::kZip) {
+        left.insert(left.end(), recipe->inputs.begin(), recipe->inputs.end());
+      } else {
+        Keep(recipe, here);
+      }
+      here.unrepeatable = false;
     }
+  }
+
+  void Keep(const RecipePointer& recipe, const State& here) {
+    const bool is_state = *recipe->generation >= kFirstGenerationOfState;
+    // What is made of the workers' data may be all of that data, so it stays with them for as long
+    // as making it again has a bounded cost.
+    if (here.uses_workers_data && !is_state && !here.unrepeatable) {
+      const RandomKey fresh = RandomKey::Fresh();
+      if (recipe->cache_id == Digest()) recipe->cache_id = {fresh.high, fresh.low};
+      out_.pass.steps[here.step].cache_id = recipe->cache_id;
+      return;
+    }
+    if (is_state) {
+      out_.pass.kept_bytes = std::max<size_t>(out_.pass.kept_bytes, MemoryLimitBytes() / 4);
+    }
+    out_.kept.emplace_back(recipe, static_cast<int>(out_.pass.sinks.size()));
+    // A kKeep sink gives up when it holds too much, which is only right if the work can be redone.
+    out_.pass.sinks.push_back(
+        {.kind = here.unrepeatable ? Sink::Kind::kCollect : Sink::Kind::kKeep, .step = here.step});
   }
 
   const std::vector<PendingSink>& sinks_;
   const std::vector<RecipePointer> recipes_;
+  const bool on_pool_;
   absl::flat_hash_map<const Recipe*, State> states_;
   Prepared out_;
 };
@@ -170,16 +231,15 @@ void KeepMembers(PassContext& context, const Prepared& prepared, PassResult& res
   }
 }
 
-Pending<Value> RunPass(const std::shared_ptr<PassContext>& context,
+Pending<Value> RunPass(const std::shared_ptr<PassContext>& context, int64_t num_clients,
                        const std::vector<PendingSink>& sinks,
                        const std::shared_ptr<Outcome>& outcome, const CancelToken& cancel) {
   std::unique_lock lock(context->mutex);
-  Prepared prepared = PassBuilder(*context, sinks).Prepare();
+  Prepared prepared = PassBuilder(*context, num_clients, sinks).Prepare();
   lock.unlock();
 
   for (const Value& value : std::exchange(prepared.broadcasts, {})) {
-    if (context->options.observer)
-      context->options.observer->OnBroadcast(value, context->options.num_clients);
+    if (context->options.observer) context->options.observer->OnBroadcast(value, num_clients);
   }
   std::vector<bool> collects;
   for (Sink& sink : prepared.pass.sinks) {
@@ -210,9 +270,11 @@ Pending<Value> RunPass(const std::shared_ptr<PassContext>& context,
 }  // namespace
 
 void DefinePass(const std::shared_ptr<PassContext>& context, std::vector<PendingSink> sinks) {
-  std::vector<CellPointer> inputs;
+  const CellPointer count = context->clients->ForOwnUse();
+  std::vector<CellPointer> inputs = {count};
   std::vector<CellPointer> results;
   const std::vector<RecipePointer> recipes = RecipesOf(sinks);
+  SetGenerations(recipes);
   for (const RecipePointer& recipe : recipes) {
     inputs.insert(inputs.end(), recipe->operands.begin(), recipe->operands.end());
     // If the two passes ran side by side, each would read the clock for the same members.
@@ -227,9 +289,10 @@ void DefinePass(const std::shared_ptr<PassContext>& context, std::vector<Pending
   const auto outcome = std::make_shared<Outcome>();
   const CellPointer pass = Cell::Derived(
       std::move(inputs),
-      [context, outcome, sinks = std::move(sinks)](const std::vector<Value>&,
-                                                   const CancelToken& cancel) {
-        return RunPass(context, sinks, outcome, cancel);
+      [context, count, outcome, sinks = std::move(sinks)](
+          const std::vector<Value>&, const CancelToken& cancel) -> Pending<Value> {
+        MUSTER_ASSIGN_OR_RETURN(const Value num_clients, *count->result());
+        return RunPass(context, num_clients.tensor().scalar<int64_t>(), sinks, outcome, cancel);
       },
       Cell::OnFailedInput::kProceed);
   for (const RecipePointer& recipe : recipes) recipe->last_pass = pass;

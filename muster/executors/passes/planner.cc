@@ -11,14 +11,9 @@
 namespace muster::internal {
 namespace {
 
-bool IsWork(const Recipe& recipe) {
-  return recipe.kind == ClientStep::Kind::kEval || recipe.kind == ClientStep::Kind::kMap ||
-         recipe.kind == ClientStep::Kind::kSelect;
-}
-
 std::vector<RecipePointer> WorkOf(const Demand& demand) {
   std::vector<RecipePointer> work = PostOrder({demand.sink->recipe}, &Recipe::inputs);
-  std::erase_if(work, [](const RecipePointer& recipe) { return !IsWork(*recipe); });
+  std::erase_if(work, [](const RecipePointer& recipe) { return !recipe->is_work(); });
   return work;
 }
 
@@ -36,9 +31,11 @@ absl::flat_hash_map<const Demand*, size_t> FindLevels(const std::vector<DemandPo
 
 }  // namespace
 
-Planner::Planner(FederatingOptions options, std::shared_ptr<PassRunner> runner)
+Planner::Planner(FederatingOptions options, std::unique_ptr<ClientCount> clients,
+                 std::shared_ptr<PassRunner> runner)
     : context_(std::make_shared<PassContext>()) {
   context_->options = std::move(options);
+  context_->clients = std::move(clients);
   context_->runner = std::move(runner);
 }
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "muster/executors/layers.h"
+#include "muster/executors/passes/client_count.h"
 #include "muster/executors/passes/recipe.h"
 
 namespace muster::internal {
@@ -12,6 +13,7 @@ namespace muster::internal {
 // What the passes of one executor share. It outlives the executor while one of them runs.
 struct PassContext {
   FederatingOptions options;
+  std::unique_ptr<ClientCount> clients;
   std::shared_ptr<PassRunner> runner;
   std::mutex mutex;  // Guards recipes and demands.
 };
@@ -22,7 +24,8 @@ struct PassContext {
 // any thread.
 class Planner {
  public:
-  Planner(FederatingOptions options, std::shared_ptr<PassRunner> runner);
+  Planner(FederatingOptions options, std::unique_ptr<ClientCount> clients,
+          std::shared_ptr<PassRunner> runner);
 
   const PassContext& context() const { return *context_; }
 

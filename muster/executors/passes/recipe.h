@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "muster/executors/internal/cell.h"
@@ -21,6 +22,12 @@ using DemandPointer = std::shared_ptr<Demand>;
 struct Recipe {
   ~Recipe();
 
+  // Whether it calls a function, and does not just hand members on.
+  bool is_work() const {
+    return kind == ClientStep::Kind::kEval || kind == ClientStep::Kind::kMap ||
+           kind == ClientStep::Kind::kSelect;
+  }
+
   ClientStep::Kind kind = ClientStep::Kind::kZip;
   std::vector<RecipePointer> inputs;
   std::vector<CellPointer> operands;
@@ -28,6 +35,11 @@ struct Recipe {
   RandomKey key;
   bool unreported_broadcast = false;
   std::weak_ptr<Cell> last_pass;  // The latest pass that was defined with this recipe in it.
+  // The most passes whose work this recipe's members come from, one after another, its own
+  // included. It is set when the recipe is first put in a pass, and stays when its members are
+  // kept.
+  std::optional<int64_t> generation;
+  Digest cache_id;  // See ClientStep.
   BacklogEntry entry;
 };
 

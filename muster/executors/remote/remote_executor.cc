@@ -34,7 +34,7 @@ class RemoteExecutor final : public Executor {
     std::vector<Handle> inputs;
     inputs.push_back(std::move(function));
     if (argument) inputs.push_back(*std::move(argument));
-    return Create({options}, inputs);
+    return Create({.what = options, .origin = CurrentCallOrigin()}, inputs);
   }
 
   Handle CreateTuple(std::vector<Handle> elements, Names names) override {

@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "muster/executors/call_origin.h"
 #include "muster/executors/executor.h"
 
 namespace muster::internal {
@@ -20,6 +21,7 @@ struct Creation {
   // the inputs; or a selection from inputs[0].
   std::variant<Value, CallOptions, Names, Selector> what;
   std::vector<Ref> inputs;
+  CallOrigin origin;  // Of a call.
 };
 
 // The driver's end of a session at a worker. Requests take effect in the order that they were made.

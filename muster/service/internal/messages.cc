@@ -25,6 +25,9 @@ constexpr int kRef = ValueRequest::kRefFieldNumber;
 static_assert(static_cast<int>(Verb::kCreateValue) == Step::kCreateValueFieldNumber &&
               static_cast<int>(Verb::kCancel) == Step::kCancelFieldNumber);
 
+static_assert(static_cast<int>(CallRole::kClient) == v1::CallOrigin::CLIENT &&
+              static_cast<int>(CallRole::kMerge) == v1::CallOrigin::MERGE);
+
 absl::Duration ReadSeconds(Reader& in) {
   const double seconds = in.Double();
   if (seconds >= 0) return absl::Seconds(seconds);
@@ -69,16 +72,35 @@ void ReadCreateValue(Reader& in, Assembler& assembler, ComputationCache& cache, 
   if (!request.creation && value) request.creation = Creation{*std::move(value)};
 }
 
+CallOrigin ReadOrigin(Reader& in) {
+  uint64_t role = 0;
+  std::optional<int64_t> client;
+  for (const int field : in.Fields()) {
+    if (field == v1::CallOrigin::kRoleFieldNumber) role = in.Unsigned();
+    if (field == v1::CallOrigin::kClientFieldNumber) client = in.Signed();
+  }
+  const bool needs_client = role == v1::CallOrigin::CLIENT || role == v1::CallOrigin::RESOLVE ||
+                            role == v1::CallOrigin::ACCUMULATE;
+  if (role <= v1::CallOrigin::MERGE && client.has_value() == needs_client &&
+      client.value_or(0) >= 0) {
+    return {static_cast<CallRole>(role), client};
+  }
+  in.Refuse("a call's origin has an unknown role, or a client that does not fit its role");
+  return {};
+}
+
 Creation ReadCreateCall(Reader& in, Request& request) {
+  CallOrigin origin;
   CallOptions options;
   std::vector<Ref> inputs(2);
   ReadFields(in, request, [&](int field) {
     if (field == CallRequest::kFunctionFieldNumber) inputs[0] = in.Unsigned();
     if (field == CallRequest::kArgumentFieldNumber) inputs[1] = in.Unsigned();
     if (field == CallRequest::kKeyFieldNumber) options.key = ReadKey(in);
+    if (field == CallRequest::kOriginFieldNumber) origin = ReadOrigin(in);
   });
   if (inputs[1] == 0) inputs.pop_back();
-  return {options, std::move(inputs)};
+  return {options, std::move(inputs), origin};
 }
 
 Creation ReadCreateTuple(Reader& in, Request& request) {
@@ -134,6 +156,14 @@ void WriteCall(Writer& out, const CallOptions& options, std::span<const Ref> inp
   out.Number(CallRequest::kFunctionFieldNumber, inputs[0]);
   if (inputs.size() > 1) out.Number(CallRequest::kArgumentFieldNumber, inputs[1]);
   if (options.key) WriteKey(out, CallRequest::kKeyFieldNumber, *options.key);
+}
+
+void WriteOrigin(Writer& out, const CallOrigin& origin) {
+  if (origin.role == CallRole::kOther) return;
+  out.Message(CallRequest::kOriginFieldNumber, [&] {
+    out.Number(v1::CallOrigin::kRoleFieldNumber, static_cast<uint64_t>(origin.role));
+    if (origin.client) out.Number(v1::CallOrigin::kClientFieldNumber, *origin.client);
+  });
 }
 
 void WriteTuple(Writer& out, const Names& names, std::span<const Ref> inputs) {
@@ -195,6 +225,7 @@ absl::StatusOr<std::vector<Rope>> EncodeCreation(std::string_view session, Ref r
     WriteHeader(out, session, ref);
     if (const auto* const options = std::get_if<CallOptions>(&creation.what)) {
       WriteCall(out, *options, creation.inputs);
+      WriteOrigin(out, creation.origin);
     } else if (const auto* const names = std::get_if<Names>(&creation.what)) {
       WriteTuple(out, *names, creation.inputs);
     } else {

@@ -32,6 +32,7 @@ Handle Forward(Executor& executor, Creation& creation, std::vector<Handle>& inpu
   return std::visit(
       Overloaded{[&](Value& value) { return executor.CreateValue(std::move(value)); },
                  [&](CallOptions& options) {
+                   const ScopedCallOrigin origin(creation.origin);
                    std::optional<Handle> argument;
                    if (inputs.size() > 1) argument = std::move(inputs[1]);
                    return executor.CreateCall(std::move(inputs[0]), std::move(argument), options);
