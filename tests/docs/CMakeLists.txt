@@ -1,13 +1,20 @@
-# Copies the nth C++ block of each page to PAGE_n.inc, for docs_test.cc to compile.
+# Copies the nth C++ block of each page to PAGE_n.inc, for the sources here to compile.
 
-muster_test(docs muster::cluster muster::kernels muster::learning muster::serving)
+# It links with what the pages name, and nothing else.
+pkg_check_modules(docs_grpc REQUIRED IMPORTED_TARGET grpc++)
+muster_test(docs muster::muster PkgConfig::docs_grpc)
 target_include_directories(docs_test SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/blocks)
 # The manual leaves out the handling of errors.
 target_compile_options(docs_test PRIVATE -Wno-unused-result)
 
-file(READ docs_test.cc test_source)
+file(GLOB test_files CONFIGURE_DEPENDS *.cc)
+set(test_source "")
+foreach(test_file IN LISTS test_files)
+  file(READ ${test_file} text)
+  string(APPEND test_source "${text}")
+endforeach()
 file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pages} docs_test.cc)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pages} ${test_files})
 foreach(page IN LISTS pages)
   cmake_path(GET page STEM stem)
   file(READ ${page} rest)
@@ -18,7 +25,7 @@ foreach(page IN LISTS pages)
     math(EXPR count "${count} + 1")
     file(CONFIGURE OUTPUT blocks/${stem}_${count}.inc CONTENT "@block@" @ONLY)
     if(NOT test_source MATCHES "${stem}_${count}\\.inc")
-      message(SEND_ERROR "tests/docs/docs_test.cc does not include block ${count} of ${page}")
+      message(SEND_ERROR "No source in tests/docs includes block ${count} of ${page}")
     endif()
   endwhile()
 endforeach()

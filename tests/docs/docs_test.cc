@@ -125,7 +125,7 @@ TEST_CASE("An op of one's own draws noise that a seed repeats") {
 }
 
 [[maybe_unused]] void ReadFromAnotherTask() {
-#include "cluster_2.inc"
+#include "cluster_3.inc"
 }
 
 [[maybe_unused]] void TrainAModel() {

@@ -63,7 +63,7 @@ def test_calling_a_function_server(pb, tmp_path):
 def test_a_generated_client(pb, worker):
     stub = pb.service_grpc.ExecutorServiceStub(worker.channel)
     left = run_block("docs/remote.md", 1, **{**vars(pb.service), "stub": stub})
-    assert number_in(stub.Compute(pb.service.ComputeRequest(session=left["session"], ref=left["ref"])).value) == 10
+    assert number_in(stub.Compute(pb.service.ComputeRequest(ref=left["ref"])).value) == 10
 
 
 def test_predicting_from_saved_weights(muster, tmp_path, monkeypatch):
