@@ -3,7 +3,7 @@
 # Builds this project against the Muster that is installed in PREFIX, with each compiler, and runs it.
 set -euo pipefail
 here=$(dirname "$(realpath "$0")")
-"$here/../../../scripts/install_packages.sh" clang-19 grpc-proto
+"$here/../../../scripts/install_packages.sh" clang-19
 
 (cd "$1/include" && protoc --descriptor_set_out=/dev/null muster/proto/*.proto)
 cp -r "$here" "$2/host"
