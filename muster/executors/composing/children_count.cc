@@ -7,8 +7,8 @@
 #include "muster/base/status.h"
 #include "muster/executors/composing/child.h"
 #include "muster/executors/internal/calls.h"
+#include "muster/executors/internal/client_count.h"
 #include "muster/executors/internal/missing_layers.h"
-#include "muster/executors/passes/client_count.h"
 
 namespace muster::internal {
 namespace {

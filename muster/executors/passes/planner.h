@@ -4,8 +4,8 @@
 #include <mutex>
 #include <vector>
 
+#include "muster/executors/internal/client_count.h"
 #include "muster/executors/layers.h"
-#include "muster/executors/passes/client_count.h"
 #include "muster/executors/passes/recipe.h"
 
 namespace muster::internal {

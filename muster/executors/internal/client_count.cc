@@ -1,4 +1,4 @@
-#include "muster/executors/passes/client_count.h"
+#include "muster/executors/internal/client_count.h"
 
 #include <algorithm>
 #include <utility>
