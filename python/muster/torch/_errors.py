@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import linecache
 import os
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ import torch
 _LIBRARIES = tuple(os.path.dirname(file) + os.sep for file in (torch.__file__, sympy.__file__, os.path.dirname(__file__)))
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 
-EAGER_REMEDY = "pass eager=True, so that PyTorch itself runs the clients' steps in this process"
+_EAGER_REMEDY = "pass eager=True, so that PyTorch itself runs the clients' steps in this process"
 
 
 class Line(NamedTuple):
@@ -35,11 +36,22 @@ class TraceError(RuntimeError):
     def __init__(self, cause: str, remedy: str | None = None, line: Line | None = None) -> None:
         super().__init__(cause)
         self.cause, self.remedy, self.line = cause, remedy, line
+        self.alternative = _EAGER_REMEDY
 
     def __str__(self) -> str:
         place = f"\n  {self.line}" if self.line else ""
-        remedy = f"{self.remedy}, or {EAGER_REMEDY}" if self.remedy else EAGER_REMEDY
+        remedy = ", or ".join(filter(None, (self.remedy, self.alternative)))
         return f"{self.cause}{place}\n{remedy[0].upper()}{remedy[1:]}."
+
+
+@contextlib.contextmanager
+def alternative(remedy: str) -> Iterator[None]:
+    """Names the way to run untraceable code, where that is not the option `eager`."""
+    try:
+        yield
+    except TraceError as error:
+        error.alternative = remedy
+        raise
 
 
 @functools.lru_cache(maxsize=1024)
@@ -63,3 +75,8 @@ def current_line() -> Line | None:
 
 def line_of(error: BaseException) -> Line | None:
     return _first_users(reversed(list(traceback.walk_tb(error.__traceback__))))
+
+
+def line_of_definition(function: object) -> Line | None:
+    code = getattr(function, "__code__", None)
+    return Line(code.co_filename, code.co_firstlineno) if code else None

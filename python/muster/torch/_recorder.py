@@ -11,7 +11,7 @@ import builtins
 import contextlib
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Optional
 from unittest import mock
 
 import sympy
@@ -41,7 +41,7 @@ class Varying(NamedTuple):
     """A size that differs from call to call. Equal names mean equal sizes."""
 
     name: str
-    example: int  # At least 2: PyTorch treats 0 and 1 apart.
+    example: int  # PyTorch treats 0 and 1 apart, so a trace at either has no symbol, and holds for that size alone.
 
 
 class Input(NamedTuple):
@@ -55,7 +55,7 @@ class Input(NamedTuple):
 
 
 # Given the line of a branch on data: the outcome that the code insists on, if the other one raises.
-InsistedOutcome = Callable[[Line], Any]
+InsistedOutcome = Callable[[Line], Optional[bool]]
 
 
 class _Recorder(TorchDispatchMode):  # type: ignore[misc]
@@ -67,6 +67,7 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         self.constants: dict[Ref, torch.Tensor] = {}
         self.calls: list[Call] = []
         self._fixed: dict[Ref, torch.Tensor] = {}
+        self._read_by_python: set[Ref] = set()
         self._insisted_outcome = insisted_outcome
         # By id. Each entry holds its tensor, so that the id is not used again.
         self._refs: dict[int, tuple[torch.Tensor, Ref]] = {}
@@ -124,14 +125,24 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
             for call in calls:
                 result = call.op(*map_leaves(real, call.args), **map_leaves(real, call.kwargs))
                 values.update(zip(leaves(call.result), leaves(result)))
+        self._read_by_python |= given.intersection(self.inputs)
         return values[wanted]
 
-    def guard(self) -> Any:
-        conditions = [guard.expr for guard in self.sizes.guards]
-        return sympy.And(*conditions, *(size.node._expr >= 2 for size in self._symbols.values()))
-
-    def symbols(self) -> dict[str, Any]:
-        return {name: size.node._expr for name, size in self._symbols.items()}
+    def finish(self, outputs: list[Ref | None]) -> Trace:
+        assertions = [call for call in self.calls if call.op in _ASSERTIONS]
+        needed = set(calls_needed_for([outputs, [call.args for call in assertions]], self.calls, self.inputs))
+        calls = [call for call in self.calls if call in needed or call.op in _ASSERTIONS]
+        used = names_in([outputs, [(call.args, call.kwargs) for call in calls]])
+        return Trace(
+            self.inputs,
+            {ref: tensor for ref, tensor in self.constants.items() if ref in used},
+            calls,
+            outputs,
+            symbols={name: size.node._expr for name, size in self._symbols.items()},
+            guard=sympy.And(*(guard.expr for guard in self.sizes.guards)),
+            draws=[call for call in self.calls if call.op in _draws.BASIC_DRAWS],
+            read_by_python=self._read_by_python,
+        )
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -214,6 +225,8 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
     def _size(self, size: int | Varying) -> Any:
         if not isinstance(size, Varying):
             return size
+        if size.example < 2:
+            return size.example
         if size.name not in self._symbols:
             source = ConstantSource(size.name)
             symbol = self.sizes.create_symbol(size.example, source, dynamic_dim=DimDynamic.DYNAMIC)
@@ -349,9 +362,4 @@ def record(
         raise
     except Exception as error:
         raise _refusal(error) from error
-
-    assertions = [call for call in recorder.calls if call.op in _ASSERTIONS]
-    needed = calls_needed_for([outputs, [call.args for call in assertions]], recorder.calls, recorder.inputs)
-    used = names_in([outputs, [(call.args, call.kwargs) for call in needed + assertions]])
-    constants = {ref: tensor for ref, tensor in recorder.constants.items() if ref in used}
-    return Trace(recorder.inputs, constants, needed + assertions, outputs, recorder.symbols(), recorder.guard())
+    return recorder.finish(outputs)

@@ -49,8 +49,12 @@ class Trace:
     outputs: list[Ref | None]
     # The symbol of each size that varies, by the caller's name for it.
     symbols: dict[str, Any]
-    # The trace is right for the sizes at which this sympy condition holds.
+    # The trace is right for the sizes of 2 or more at which this sympy condition holds.
     guard: Any
+    # Each call of `rand` or `randn`, those that no output needs included.
+    draws: list[Call] = dataclasses.field(default_factory=list)
+    # The inputs whose values Python has seen.
+    read_by_python: set[Ref] = dataclasses.field(default_factory=set)
 
 
 def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:

@@ -1,0 +1,143 @@
+"""Traces a step for all shapes of batch that it will meet, and makes sure that each trace does what PyTorch does."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import sympy
+import torch
+from torch.utils._python_dispatch import _disable_current_modes
+
+from muster import _core
+from muster.torch import _comparison, _lowering, _reference
+from muster.torch._attributes import Attributes
+from muster.torch._data import Batches, Shapes, describe, seeded
+from muster.torch._errors import Line, TraceError, line_of
+from muster.torch._recorder import Input, record
+from muster.torch._step import NotAScalar, Step, tensors_of
+from muster.torch._trace import Trace
+from muster.torch._variants import Variant
+
+# Code that treats each size of batch apart, as a loop over its rows does, needs a trace for each.
+MAX_TRACES = 64
+
+
+class FailsInPyTorch(ValueError):
+    """The user's code raised on a batch, before Muster had any part in it."""
+
+
+def run_in_pytorch(step: Step, columns: Sequence[torch.Tensor], owner: str) -> _reference.Run:
+    try:
+        return _reference.run(step, columns)
+    except NotAScalar as error:
+        raise ValueError(str(error)) from None
+    except Exception as error:
+        summary = str(error).strip().partition("\n")[0]
+        line = line_of(error)
+        place = f"\n  {line}" if line else ""
+        raise FailsInPyTorch(
+            f"PyTorch itself fails on a batch of {owner} ({describe(columns)}): {type(error).__name__}: {summary}{place}"
+        ) from error
+
+
+def check_changes(step: Step, changed: Sequence[str]) -> None:
+    buffers = dict(step.model.named_buffers())
+    for name in changed:
+        if name not in buffers:
+            raise ValueError(f"the model changes {name} as it runs, but only its optimiser may change a parameter, and it must have all its buffers from the start")
+
+
+def _record(step: Step, batch: Sequence[Input], columns: Sequence[torch.Tensor], first: _reference.Run) -> Trace:
+    tensors = tensors_of(step.model)
+    parameters = dict(step.model.named_parameters())
+    inputs = []
+    for name, tensor in tensors.items():
+        may_change = name in step.changing or name in first.changed
+        inputs.append(Input(tensor.dtype, tensor.shape, name in step.trained, tensor, is_fixed=not may_change))
+
+    def function(given: list[torch.Tensor]) -> Sequence[torch.Tensor | None]:
+        return step.on(dict(zip(tensors, given)), given[len(tensors) :])
+
+    # PyTorch cannot run a step in the middle of a trace, so the branches that only check their data are found first.
+    insisted = {line: _reference.insisted_outcome(step, columns, first, line) for line in first.branches if line}
+    attributes = Attributes(step.model)
+    try:
+        trace = record(function, [*inputs, *batch], insisted.get)
+    finally:
+        attributes.restore()  # They may hold fake tensors.
+
+    for name, before, after in zip(tensors, trace.inputs, trace.outputs[len(step.result_names) :]):
+        if after is before:
+            continue
+        if name in parameters:
+            check_changes(step, [name])
+        if before in trace.read_by_python:
+            raise TraceError(f"the model reads the buffer {name} in Python, and also changes it", "keep its value in a tensor")
+        if after is None or after.shape != before.shape or after.dtype != before.dtype:
+            raise ValueError(f"the model changes the shape or the dtype of its buffer {name} as it runs")
+    return trace
+
+
+def _checked_trace(step: Step, batches: Batches, shapes: Shapes) -> Trace:
+    columns, owner = batches.example(shapes)
+    start = Attributes(step.model)
+    first = run_in_pytorch(step, columns, owner)
+    check_changes(step, first.changed)
+    trace = _record(step, batches.axes(shapes), columns, first)
+
+    # A trace freezes the model's Python state. To see whether that matters, PyTorch runs with a later state.
+    evolving: list[str] = []
+    if start.changed():
+        traced = Attributes(step.model)
+        run_in_pytorch(step, columns, owner)
+        evolving = traced.changed()
+        traced.advance_counters()
+    generators = _reference.python_generators()
+    truth = run_in_pytorch(step, columns, owner)
+    if _reference.python_generators() != generators:
+        line = _reference.line_of_python_draw(lambda: _reference.run(step, columns))
+        raise TraceError("the model draws from Python's or NumPy's generator, which a trace cannot follow", "draw with torch.rand", line)
+    _reference.check_draws_are_fresh(first, truth)
+
+    difference = _comparison.difference(step, trace, columns, truth)
+    if difference is None:
+        return trace
+    cause = f"a traced step does not match PyTorch's: {difference}"
+    if evolving:
+        remedy = "keep what lasts from step to step in a buffer"
+        raise TraceError(f"{cause}, and the model changes its attribute {evolving[0]} at each call", remedy, step.line)
+    raise TraceError(cause, "remove what depends on Python's state, such as a counter or the time", step.line)
+
+
+def _is_right_for(step: Step, trace: Trace, batches: Batches, shapes: Shapes) -> bool:
+    columns, owner = batches.example(shapes)
+    return _comparison.difference(step, trace, columns, run_in_pytorch(step, columns, owner)) is None
+
+
+def trace_all(step: Step, batches: Batches, *, skip_failures: bool = False) -> list[Variant]:
+    """Most models need one trace. With `skip_failures`, shapes but the largest on which PyTorch fails get none."""
+    variants: list[Variant] = []
+    for shapes in batches.shapes():
+        sizes = batches.sizes(shapes)
+        if any(variant.takes(sizes) for variant in variants):
+            continue
+        if len(variants) == MAX_TRACES:
+            cause = f"the model's code differs for more than {MAX_TRACES} shapes of batch"
+            raise TraceError(cause, "avoid Python loops over a batch's rows", step.line)
+        attributes = Attributes(step.model)
+        try:
+            with seeded(len(variants)):
+                # One graph for all sizes is faster than a choice among graphs, which keeps the engine from fusing.
+                if variants and sizes == {"rows": 1} and _is_right_for(step, variants[0].trace, batches, shapes):
+                    variants[0].admit(sizes)
+                else:
+                    variants.append(Variant(_checked_trace(step, batches, shapes), sizes))
+        except FailsInPyTorch:
+            if not (skip_failures and variants):
+                raise
+        finally:
+            attributes.restore()
+    return variants
