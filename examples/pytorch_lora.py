@@ -16,7 +16,9 @@ import muster
 MODEL, TOKENS = "distilbert/distilgpt2", 48
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("folder", nargs="?", type=Path, default="/usr/share/common-licenses", help="a text file for each client")
+parser.add_argument(
+    "folder", nargs="?", type=Path, default="/usr/share/common-licenses", help="a text file for each client"
+)
 parser.add_argument("--rounds", type=int, default=5)
 parser.add_argument("--passages", type=int, default=16, help="how many each client trains on")
 arguments = parser.parse_args()

@@ -42,7 +42,9 @@ def federated_averaging(model, clients, loss, optimizer, *, rounds=2, batch_size
             steps = optimizer(trainable(local))
             for first in list(range(0, rows_of(data), batch_size)) * epochs:
                 steps.zero_grad()
-                loss(local, tree_map(lambda column, first=first: column[first : first + batch_size].clone(), data)).backward()
+                loss(
+                    local, tree_map(lambda column, first=first: column[first : first + batch_size].clone(), data)
+                ).backward()
                 if before_step:
                     before_step(local)
                 steps.step()
@@ -69,7 +71,15 @@ def assert_trains_as_pytorch(case, *, clients=None, before_step=None, epochs=1, 
         federated_averaging(model, data, case.loss, case.optimizer, before_step=before_step, epochs=epochs)
     optimizer = case.optimizer(trainable(ours))
     muster.torch.train(
-        ours, clients, loss=case.loss, optimizer=optimizer, rounds=2, batch_size=4, epochs=epochs, shuffle=False, **options
+        ours,
+        clients,
+        loss=case.loss,
+        optimizer=optimizer,
+        rounds=2,
+        batch_size=4,
+        epochs=epochs,
+        shuffle=False,
+        **options,
     )
 
     assert not torch.equal(_flat(exact.parameters()), _flat(start.parameters()))

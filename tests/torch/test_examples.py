@@ -25,7 +25,10 @@ def test_the_quick_start_is_short_opens_the_readme_and_learns():
 
 
 def test_lora_lowers_the_test_loss_of_a_pretrained_model():
-    losses = [float(loss) for loss in re.findall(r"test loss (\S+)", output_of("pytorch_lora.py", "--rounds=2", "--passages=8"))]
+    losses = [
+        float(loss)
+        for loss in re.findall(r"test loss (\S+)", output_of("pytorch_lora.py", "--rounds=2", "--passages=8"))
+    ]
     assert len(losses) == 3
     assert losses[0] < 6  # Far below that of a guess, which is 10.8.
     assert losses[2] < losses[1] < losses[0] - 0.02

@@ -10,7 +10,9 @@ pytestmark = pytest.mark.quick
 
 
 def mapped(code, member_type):
-    return muster.computation(f"{{{member_type}}}@CLIENTS")(lambda x: muster.federated_map(muster.torch.function(code), x))
+    return muster.computation(f"{{{member_type}}}@CLIENTS")(
+        lambda x: muster.federated_map(muster.torch.function(code), x)
+    )
 
 
 def test_a_saved_computation_takes_any_sizes(tmp_path):

@@ -47,7 +47,9 @@ def adam(weights):
 def train(model, loss=classify, **options):
     torch.manual_seed(0)
     clients = [examples(8), examples(6)]
-    return muster.torch.train(model, clients, loss=loss, optimizer=sgd(model.parameters()), rounds=1, batch_size=4, **options)
+    return muster.torch.train(
+        model, clients, loss=loss, optimizer=sgd(model.parameters()), rounds=1, batch_size=4, **options
+    )
 
 
 def writes_through_views(net, x):
@@ -154,7 +156,10 @@ REFUSED = {
     "global state": (lambda net, x: x * next(COUNTER), "does not match PyTorch's.*def classify"),
     "python draw": (draws_in_python, "Python's or NumPy's generator.*random.random\\(\\).*torch.rand"),
     "reseeding": (reseeds, "repeats its random draws.*manual_seed"),
-    "dropout recomputed": (lambda net, x: checkpoint(lambda y: F.dropout(y) * y, x, use_reentrant=False), "repeats its random draws"),
+    "dropout recomputed": (
+        lambda net, x: checkpoint(lambda y: F.dropout(y) * y, x, use_reentrant=False),
+        "repeats its random draws",
+    ),
     "op": (lambda net, x: x * torch.linalg.eigvals(net.extra.weight).abs(), "cannot run aten.*eig.*eigvals"),
 }
 
@@ -177,7 +182,13 @@ def test_eager_lets_pytorch_run_the_steps(middle):
 def test_eager_draws_follow_the_seed():
     def run(seed):
         torch.manual_seed(0)
-        return train(Net(lambda net, x: F.dropout(x, training=net.training)), eager=True, seed=seed, shuffle=False, test=examples(5))[0]
+        return train(
+            Net(lambda net, x: F.dropout(x, training=net.training)),
+            eager=True,
+            seed=seed,
+            shuffle=False,
+            test=examples(5),
+        )[0]
 
     assert run(1)["weights_hash"] == run(1)["weights_hash"] != run(2)["weights_hash"]
     assert run(1)["test_loss"] == run(1)["test_loss"]
@@ -185,7 +196,11 @@ def test_eager_draws_follow_the_seed():
 
 def test_a_wrong_rule_is_caught(monkeypatch):
     right = _lowering.decomposition_of
-    monkeypatch.setattr(_lowering, "decomposition_of", lambda op: (lambda x: 1.01 * x.sin()) if op is torch.ops.aten.cos.default else right(op))
+    monkeypatch.setattr(
+        _lowering,
+        "decomposition_of",
+        lambda op: (lambda x: 1.01 * x.sin()) if op is torch.ops.aten.cos.default else right(op),
+    )
     with pytest.raises(muster.torch.TraceError, match="the gradient of first.weight is off"):
         train(Net(lambda net, x: x.sin()))
 
@@ -223,14 +238,18 @@ def test_clients_may_differ_in_the_length_of_their_sequences():
     def loss(model, batch):
         return F.cross_entropy(model(batch[0]).cumsum(1).mean(1), batch[1])
 
-    clients = [(torch.randn(rows, length, 4), torch.randint(3, (rows,))) for rows, length in ((9, 5), (6, 3), (5, 1), (5, 7))]
+    clients = [
+        (torch.randn(rows, length, 4), torch.randint(3, (rows,))) for rows, length in ((9, 5), (6, 3), (5, 1), (5, 7))
+    ]
     assert_trains_as_pytorch(Case(lambda: nn.Linear(4, 3), None, loss), clients=clients)
 
 
 def test_a_batch_that_pytorch_refuses_is_named_before_training():
     model = Net(lambda net, x: net.norm(x))
     with pytest.raises(ValueError, match=r"batch of client 1 \(float32\[1, 4\].*more than 1 value per channel"):
-        muster.torch.train(model, [examples(8), examples(5)], loss=classify, optimizer=sgd(model.parameters()), rounds=1, batch_size=4)
+        muster.torch.train(
+            model, [examples(8), examples(5)], loss=classify, optimizer=sgd(model.parameters()), rounds=1, batch_size=4
+        )
 
 
 class Noisy(nn.Module):
@@ -269,12 +288,14 @@ def test_draws_have_pytorchs_distributions_and_are_new_in_each_round(name):
     torch.manual_seed(0)
     model, truth = Noisy(DRAWS[name]), DRAWS[name](torch.ones(20_000)).float()
     optimizer = torch.optim.SGD(model.parameters(), 1.0)
-    trainer = muster.torch.Trainer(model, [torch.zeros(1)], loss=lambda model, batch: model(batch), optimizer=optimizer, batch_size=1)
+    trainer = muster.torch.Trainer(
+        model, [torch.zeros(1)], loss=lambda model, batch: model(batch), optimizer=optimizer, batch_size=1
+    )
     trainer.step()
     first = -model.weight.detach().clone()
     trainer.step()
     second = -model.weight.detach() - first
 
-    assert first.mean() == pytest.approx(truth.mean(), abs=0.05 * truth.std())
-    assert first.std() == pytest.approx(truth.std(), rel=0.06)
+    assert first.mean().item() == pytest.approx(truth.mean().item(), abs=0.05 * truth.std().item())
+    assert first.std().item() == pytest.approx(truth.std().item(), rel=0.06)
     assert not torch.allclose(first, second)

@@ -77,19 +77,27 @@ def test_optimizers_with_their_settings_and_groups(kind, settings):
 
 def test_gradients_are_clipped():
     case = Case(mlp, examples, classify)
-    assert_trains_as_pytorch(case, clip_grad_norm=0.1, before_step=lambda model: nn.utils.clip_grad_norm_(model.parameters(), 0.1))
-    assert_trains_as_pytorch(case, clip_grad_value=0.01, before_step=lambda model: nn.utils.clip_grad_value_(model.parameters(), 0.01))
+    assert_trains_as_pytorch(
+        case, clip_grad_norm=0.1, before_step=lambda model: nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+    )
+    assert_trains_as_pytorch(
+        case, clip_grad_value=0.01, before_step=lambda model: nn.utils.clip_grad_value_(model.parameters(), 0.01)
+    )
 
 
 def test_rates_change_by_round_and_nothing_is_traced_again():
     truth = mlp()
     for rate in 0.2, 0.1, 0.05:
-        federated_averaging(truth, CLIENTS, classify, lambda weights, rate=rate: torch.optim.SGD(weights, rate), rounds=1)
+        federated_averaging(
+            truth, CLIENTS, classify, lambda weights, rate=rate: torch.optim.SGD(weights, rate), rounds=1
+        )
 
     calls = []
     model = mlp()
     optimizer = torch.optim.SGD(model.parameters(), 0.2)
-    trainer = trainer_for(model, optimizer=optimizer, shuffle=False, loss=lambda *given: calls.append(1) or classify(*given))
+    trainer = trainer_for(
+        model, optimizer=optimizer, shuffle=False, loss=lambda *given: calls.append(1) or classify(*given)
+    )
     calls.clear()
     for _ in range(3):
         trainer.step()
@@ -97,7 +105,10 @@ def test_rates_change_by_round_and_nothing_is_traced_again():
     assert not calls
     assert_same_weights(model, truth)
 
-    for schedule in lambda optimizer: torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5), lambda _: lambda n: 2.0 ** (1 - n):
+    for schedule in (
+        lambda optimizer: torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5),
+        lambda _: lambda n: 2.0 ** (1 - n),
+    ):
         model = mlp()
         optimizer = torch.optim.SGD(model.parameters(), 0.2)
         options = {"optimizer": optimizer, "schedule": schedule(optimizer), "shuffle": False}
@@ -108,7 +119,9 @@ def test_rates_change_by_round_and_nothing_is_traced_again():
 def test_the_history_and_evaluation():
     model, test = mlp(dropout=0.5), examples(11)
     options = {"test": test, "metrics": {"accuracy": accuracy}, "eval_every": 2, "batch_size": 4}
-    history = pandas.DataFrame(muster.torch.train(model, CLIENTS, loss=classify, optimizer=sgd(model.parameters()), rounds=3, **options))
+    history = pandas.DataFrame(
+        muster.torch.train(model, CLIENTS, loss=classify, optimizer=sgd(model.parameters()), rounds=3, **options)
+    )
     assert {"round", "seconds", "loss", "weights_hash", "dropped", "test_loss", "accuracy"} <= set(history)
     assert list(history["round"]) == [1, 2, 3]
     assert list(history["accuracy"].isna()) == [True, False, False]
@@ -229,7 +242,11 @@ X, Y = CLIENTS[0]
         ([(X[:0], Y[:0])], {}, "no client has an example"),
         ([torch.utils.data.DataLoader(Rows((X, Y)))], {}, "client 0 is a DataLoader; pass its dataset"),
         (Rows((X, Y)), {}, "clients must be a list or a mapping"),
-        (CLIENTS, {"loss": lambda model, batch: model(batch[0]).sum(1)}, r"the loss must be a scalar, but has the shape \[4\]"),
+        (
+            CLIENTS,
+            {"loss": lambda model, batch: model(batch[0]).sum(1)},
+            r"the loss must be a scalar, but has the shape \[4\]",
+        ),
         (CLIENTS, {"loss": lambda *given: classify(*given).item()}, "the loss has no gradient"),
         (CLIENTS, {"optimizer": torch.optim.LBFGS([X])}, "SGD, Adam, AdamW, RMSprop or Adagrad, not LBFGS"),
         (CLIENTS, {"optimizer": torch.optim.SGD}, "not the class SGD"),

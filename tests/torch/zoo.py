@@ -80,7 +80,9 @@ def transformer(kind, config, **settings):
     def make():
         made = config(**settings)
         for name, value in made.to_dict().items():
-            if isinstance(value, float) and any(word in name for word in ("dropout", "pdrop", "layerdrop", "drop_path")):
+            if isinstance(value, float) and any(
+                word in name for word in ("dropout", "pdrop", "layerdrop", "drop_path")
+            ):
                 setattr(made, name, 0.0)
         return without_dropout(kind(made))
 
@@ -90,8 +92,12 @@ def transformer(kind, config, **settings):
 class UNet(nn.Module):
     def __init__(self):
         super().__init__()
-        self.down = nn.Sequential(nn.Conv2d(3, 6, 3, padding=1, padding_mode="reflect"), nn.InstanceNorm2d(6, affine=True), nn.PReLU(6))
-        self.middle = nn.Sequential(nn.MaxPool2d(2, ceil_mode=True), nn.Conv2d(6, 8, 3, padding=2, dilation=2), nn.LeakyReLU(0.1, True))
+        self.down = nn.Sequential(
+            nn.Conv2d(3, 6, 3, padding=1, padding_mode="reflect"), nn.InstanceNorm2d(6, affine=True), nn.PReLU(6)
+        )
+        self.middle = nn.Sequential(
+            nn.MaxPool2d(2, ceil_mode=True), nn.Conv2d(6, 8, 3, padding=2, dilation=2), nn.LeakyReLU(0.1, True)
+        )
         self.up, self.out = nn.ConvTranspose2d(8, 6, 2, stride=2), nn.Conv2d(12, 3, 1)
 
     def forward(self, x):
@@ -174,7 +180,9 @@ class Translator(nn.Module):
     def forward(self, source, target):
         later = nn.Transformer.generate_square_subsequent_mask(target.size(1), dtype=self.positions.dtype)
         source_vectors, target_vectors = (self.embed(x) + self.positions[: x.size(1)] for x in (source, target))
-        return self.out(self.transformer(source_vectors, target_vectors, tgt_mask=later, src_key_padding_mask=source == 0))
+        return self.out(
+            self.transformer(source_vectors, target_vectors, tgt_mask=later, src_key_padding_mask=source == 0)
+        )
 
 
 def translate(model, batch):
@@ -215,7 +223,10 @@ class Experts(nn.Module):
 class Quantizer(nn.Module):
     def __init__(self):
         super().__init__()
-        self.encode, self.decode = nn.Conv2d(3, 4, 4, 2, 1), nn.Sequential(nn.Conv2d(4, 12, 1), nn.PixelShuffle(2), nn.Tanh())
+        self.encode, self.decode = (
+            nn.Conv2d(3, 4, 4, 2, 1),
+            nn.Sequential(nn.Conv2d(4, 12, 1), nn.PixelShuffle(2), nn.Tanh()),
+        )
         self.codes = nn.Embedding(8, 4)
 
     def forward(self, x):
@@ -227,7 +238,12 @@ class Quantizer(nn.Module):
 
 def critic():
     normed = nn.utils.parametrizations.spectral_norm
-    return nn.Sequential(normed(nn.Conv2d(3, 4, 3, 2)), nn.Softplus(), nn.Flatten(), nn.utils.parametrizations.weight_norm(nn.Linear(36, 1)))
+    return nn.Sequential(
+        normed(nn.Conv2d(3, 4, 3, 2)),
+        nn.Softplus(),
+        nn.Flatten(),
+        nn.utils.parametrizations.weight_norm(nn.Linear(36, 1)),
+    )
 
 
 def gradient_penalty(model, batch):
@@ -251,7 +267,11 @@ class Warper(nn.Module):
 def mixture_loss(model, batch):
     logits, means, scales = model(batch[0]).chunk(3, 1)
     parts = torch.distributions.Normal(means, F.softplus(scales))
-    return -torch.distributions.MixtureSameFamily(torch.distributions.Categorical(logits=logits), parts).log_prob(batch[1]).mean()
+    return (
+        -torch.distributions.MixtureSameFamily(torch.distributions.Categorical(logits=logits), parts)
+        .log_prob(batch[1])
+        .mean()
+    )
 
 
 def cox(model, batch):
@@ -266,7 +286,13 @@ def timm_model(name, **settings):
 
 
 T, V = transformers, torchvision.models
-ENCODER = {"vocab_size": VOCABULARY, "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32}
+ENCODER = {
+    "vocab_size": VOCABULARY,
+    "hidden_size": 16,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "intermediate_size": 32,
+}
 DECODER = {**ENCODER, "num_key_value_heads": 1, "use_cache": False, "pad_token_id": 0}
 TWO_PARTS = {
     "vocab_size": VOCABULARY, "d_model": 16, "encoder_layers": 1, "decoder_layers": 1, "encoder_ffn_dim": 32, "decoder_ffn_dim": 32,

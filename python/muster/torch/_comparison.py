@@ -23,9 +23,13 @@ _SHARE_OF_WHOLE = 1e-2
 _ROUNDING_RUNS = 3
 
 
-def _run_in_muster(trace: Trace, inputs: Sequence[torch.Tensor], draws: Sequence[torch.Tensor]) -> list[torch.Tensor | None]:
+def _run_in_muster(
+    trace: Trace, inputs: Sequence[torch.Tensor], draws: Sequence[torch.Tensor]
+) -> list[torch.Tensor | None]:
     # What the step leaves as it is need not make the trip.
-    computed = [index for index, output in enumerate(trace.outputs) if output is not None and output not in trace.inputs]
+    computed = [
+        index for index, output in enumerate(trace.outputs) if output is not None and output not in trace.inputs
+    ]
     given = [*inputs, *draws]
 
     def body(argument: _core.Expr) -> _core.Expr:
@@ -76,7 +80,9 @@ def difference(step: Step, trace: Trace, columns: Sequence[torch.Tensor], truth:
     compared = [
         index
         for index, name in enumerate(names)
-        if index < first_tensor or name in truth.changed or trace.outputs[index] is not trace.inputs[index - first_tensor]
+        if index < first_tensor
+        or name in truth.changed
+        or trace.outputs[index] is not trace.inputs[index - first_tensor]
     ]
     errors = {index: _distance(ours[index], truth.results[index]) for index in compared}
     norms = {index: _norm(truth.results[index]) for index in compared}
@@ -100,4 +106,6 @@ def difference(step: Step, trace: Trace, columns: Sequence[torch.Tensor], truth:
             if first_wrong() is None:
                 break
     wrong = first_wrong()
-    return None if wrong is None else f"{names[wrong]} is off by {errors[wrong]:.3g}, where its norm is {norms[wrong]:.3g}"
+    return (
+        None if wrong is None else f"{names[wrong]} is off by {errors[wrong]:.3g}, where its norm is {norms[wrong]:.3g}"
+    )

@@ -89,16 +89,24 @@ class Layout:
 
     def examples(self, data: Any, name: str) -> Examples:
         if isinstance(data, (DataLoader, IterableDataset)):
-            kind = "a DataLoader; pass its dataset" if isinstance(data, DataLoader) else "an IterableDataset, which has no index"
+            kind = (
+                "a DataLoader; pass its dataset"
+                if isinstance(data, DataLoader)
+                else "an IterableDataset, which has no index"
+            )
             raise TypeError(f"{name} is {kind}")
         if type(data) is TensorDataset:
             data = data.tensors
         if not _is_dataset(data):
             columns = self._columns(data, name)
             rows = len(columns[0]) if columns else 0
-            return Examples(name, rows, lambda start, stop: [column[start:stop] for column in columns], True, _row_shapes(columns))
+            return Examples(
+                name, rows, lambda start, stop: [column[start:stop] for column in columns], True, _row_shapes(columns)
+            )
         if isinstance(data, str) or not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
-            raise TypeError(f"{name} must be a tuple or dict of tensors or arrays, or a Dataset, not {type(data).__name__}")
+            raise TypeError(
+                f"{name} must be a tuple or dict of tensors or arrays, or a Dataset, not {type(data).__name__}"
+            )
 
         def read(start: int, stop: int) -> list[torch.Tensor]:
             items = [data[row] for row in range(start, stop)]
@@ -135,7 +143,9 @@ class Layout:
             raise ValueError(f"{name} does not have the same columns as {self._first_name}")
         for label, column, first in zip(labels, columns, self.empty_columns):
             if column.dtype != first.dtype or column.dim() != first.dim():
-                raise ValueError(f"{label} is {describe([column])}, but that of {self._first_name} is {describe([first]).replace('[0', '[n')}")
+                raise ValueError(
+                    f"{label} is {describe([column])}, but that of {self._first_name} is {describe([first]).replace('[0', '[n')}"
+                )
         return columns
 
 
@@ -185,7 +195,9 @@ class Batches:
     def fits(self, shapes: Shapes) -> bool:
         """Whether a batch of other data differs from these only in the sizes that have names."""
         sizes = self.sizes(shapes)
-        wanted = [[sizes[size.name] if isinstance(size, Varying) else size for size in each.shape] for each in self.axes()]
+        wanted = [
+            [sizes[size.name] if isinstance(size, Varying) else size for size in each.shape] for each in self.axes()
+        ]
         return wanted == list(map(list, shapes))
 
     def axes(self, shapes: Shapes | None = None) -> list[Input]:
@@ -193,12 +205,16 @@ class Batches:
         columns = []
         for column, (empty, shape) in enumerate(zip(self.layout.empty_columns, shapes or self.shapes()[0])):
             names = [self._names.get((column, axis)) for axis in range(len(shape))]
-            columns.append(Input(empty.dtype, [Varying(name, size) if name else size for name, size in zip(names, shape)]))
+            columns.append(
+                Input(empty.dtype, [Varying(name, size) if name else size for name, size in zip(names, shape)])
+            )
         return columns
 
     def type(self) -> _core.Type:
         types = [
-            _core.Type.tensor(_lowering.dtype_name(each.dtype), [None if isinstance(size, Varying) else size for size in each.shape])
+            _core.Type.tensor(
+                _lowering.dtype_name(each.dtype), [None if isinstance(size, Varying) else size for size in each.shape]
+            )
             for each in self.axes()
         ]
         return _core.Type.tuple(types, self.layout.names())

@@ -126,7 +126,9 @@ def multinomial(weights: torch.Tensor, count: Any, replacement: bool = False, **
         # Each class waits for an exponential time with its weight as the rate, and the first to finish are drawn.
         return (weights / _exponential(weights.shape, torch.float64)).topk(count).indices
     totals = weights.double().cumsum(-1)
-    return torch.searchsorted(totals, _uniform([*weights.shape[:-1], count], torch.float64) * totals[..., -1:], right=True)
+    return torch.searchsorted(
+        totals, _uniform([*weights.shape[:-1], count], torch.float64) * totals[..., -1:], right=True
+    )
 
 
 def _leaky_slopes(x: torch.Tensor, low: float, high: float) -> torch.Tensor:

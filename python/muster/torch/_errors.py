@@ -16,7 +16,9 @@ from typing import NamedTuple
 import sympy
 import torch
 
-_LIBRARIES = tuple(os.path.dirname(file) + os.sep for file in (torch.__file__, sympy.__file__, os.path.dirname(__file__)))
+_LIBRARIES = tuple(
+    os.path.dirname(file) + os.sep for file in (torch.__file__, sympy.__file__, os.path.dirname(__file__))
+)
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 
 _EAGER_REMEDY = "pass eager=True, so that PyTorch itself runs the clients' steps in this process"

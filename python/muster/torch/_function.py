@@ -29,7 +29,9 @@ def _tensors_in(argument: _core.Expr) -> Iterator[_core.Expr]:
     elif argument.type.kind == "tensor" and argument.shape is not None and argument.dtype != "str":
         yield argument
     else:
-        raise mistyped(f"a PyTorch function takes numeric tensors of known rank, and tuples of them, not {argument.type}")
+        raise mistyped(
+            f"a PyTorch function takes numeric tensors of known rank, and tuples of them, not {argument.type}"
+        )
 
 
 def _as_python(of: _core.Type, tensors: Iterator[torch.Tensor]) -> Any:
@@ -54,7 +56,10 @@ def _flatten(result: Any, tensors: list[torch.Tensor]) -> Callable[[Iterator[Any
 def _axes(tensors: Sequence[_core.Expr], example: int) -> list[Input]:
     inputs = []
     for index, tensor in enumerate(tensors):
-        shape = [Varying(f"size_{index}_{axis}", example) if size is None else size for axis, size in enumerate(tensor.shape or ())]
+        shape = [
+            Varying(f"size_{index}_{axis}", example) if size is None else size
+            for axis, size in enumerate(tensor.shape or ())
+        ]
         inputs.append(Input(getattr(torch, tensor.dtype), shape))
     return inputs
 
@@ -106,4 +111,6 @@ class function:
                 with contextlib.suppress(TraceError):
                     variants.insert(0, _variant(flat, _axes(given, 1)))
             refusal = f"the PyTorch function was traced for other sizes of tensors; it needs {general.guard}"
-            return _variants.choose(variants, _axes(given, 1), given, compute, None if general.guard is sympy.true else refusal)
+            return _variants.choose(
+                variants, _axes(given, 1), given, compute, None if general.guard is sympy.true else refusal
+            )

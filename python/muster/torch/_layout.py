@@ -36,7 +36,11 @@ def _order_for(ref: Ref, readers: list[Call]) -> Order:
     if first.op is aten.convolution.default and first.args[1] is ref:
         return filter_order(len(ref.shape))
     # A linear layer starts by transposing its weight. An embedding that shares the weight reads it by rows.
-    if first.op is aten.t.default and len(ref.shape) == 2 and all(call.op is not aten.embedding.default for call in readers):
+    if (
+        first.op is aten.t.default
+        and len(ref.shape) == 2
+        and all(call.op is not aten.embedding.default for call in readers)
+    ):
         return 1, 0
     return None
 

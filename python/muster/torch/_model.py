@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import torch
 
 from muster import _core
-from muster.torch import _tensors
+from muster.torch import _layout, _tensors
 from muster.torch._data import Batches
 from muster.torch._programs import Eager, Finish, Program, Traced
 from muster.torch._step import Loss, Step, TestStep, TrainingStep, tensors_of
@@ -22,13 +23,18 @@ def check_module(module: torch.nn.Module) -> None:
         raise TypeError(f"the model must be a torch.nn.Module, not {type(module).__name__}")
     for name, tensor in tensors_of(module).items():
         if torch.nn.parameter.is_lazy(tensor):
-            raise ValueError(f"the model's {name} has no shape yet; call the model once, so that its lazy layers get theirs")
+            raise ValueError(
+                f"the model's {name} has no shape yet; call the model once, so that its lazy layers get theirs"
+            )
         if tensor.device.type != "cpu":
             raise ValueError(f"the model's {name} is on the device {tensor.device}; move the model with model.cpu()")
 
 
 class Model:
-    """A module, with its tensors sorted into weights, buffers and frozen ones, and the computations on them."""
+    """A module, with its tensors sorted into weights, buffers and frozen ones, and the computations on them.
+
+    The core stores parameters with their axes in the order that its kernels read, unless `keep_axes` is set.
+    """
 
     def __init__(
         self,
@@ -39,6 +45,7 @@ class Model:
         *,
         eager: bool = False,
         open_ended: bool = False,
+        keep_axes: bool = False,
     ) -> None:
         self.module, self._loss, self._batches = module, loss, batches
         self._eager, self._open_ended = eager, open_ended
@@ -52,13 +59,19 @@ class Model:
         # A weight that the loss does not use is among these: PyTorch's optimisers would not touch it either.
         frozen = [name for name in self._own if name not in self.changing]
         self._parts = self.training.weights, self.training.buffers, frozen
+        parameters = dict(module.named_parameters())
+        self._orders = {
+            name: order for name, order in self.training.best_orders().items() if name in parameters and not keep_axes
+        }
 
     def native(self, evaluate: _core.Computation | None = None) -> _core.Model:
         weights, buffers, frozen = self._stored()
         step = self._computation(self.training, self._batches, self._finish_training)
         to_state_dict, from_state_dict = self._state_dict_maps()
         name = type(self.module).__name__
-        return _core.Model(name, weights, buffers, frozen, self._batches.type(), step, evaluate, to_state_dict, from_state_dict)
+        return _core.Model(
+            name, weights, buffers, frozen, self._batches.type(), step, evaluate, to_state_dict, from_state_dict
+        )
 
     def evaluation(self, metrics: Mapping[str, Loss], batches: Batches) -> tuple[Program, _core.Computation]:
         def finish(results: Sequence[_core.Expr], *_: object) -> _core.Expr:
@@ -69,13 +82,19 @@ class Model:
 
     def from_core(self, tensors: Mapping[str, object]) -> dict[str, torch.Tensor]:
         """The core's weights and buffers, as PyTorch has them."""
-        return {name: torch.from_dlpack(tensors[name]) for name in self.changing}
+        return {
+            name: _layout.from_stored(torch.from_dlpack(tensors[name]), self._orders.get(name))
+            for name in self.changing
+        }
 
     def _program(self, step: Step, batches: Batches) -> Program:
         return Eager(step, batches) if self._eager else Traced(step, batches, open_ended=self._open_ended)
 
     def _stored(self) -> list[dict[str, torch.Tensor]]:
-        return [{name: self._own[name].detach() for name in names} for names in self._parts]
+        return [{name: self._to_stored(name, self._own[name].detach()) for name in names} for names in self._parts]
+
+    def _to_stored(self, name: str, tensor: Any) -> Any:
+        return _layout.to_stored(tensor, self._orders.get(name))
 
     def _tensor_types(self) -> list[_core.Type]:
         return [_tensors.type_of_named(part) for part in self._stored()]
@@ -85,7 +104,9 @@ class Model:
 
     def _computation(self, program: Program, batches: Batches, finish: Finish) -> _core.Computation:
         parameter = _core.Type.tuple([*self._tensor_types(), batches.type()])
-        return _core.build(parameter, lambda argument: program.write(self._by_name(argument), list(argument[3]), finish))
+        return _core.build(
+            parameter, lambda argument: program.write(self._by_name(argument), self._orders, list(argument[3]), finish)
+        )
 
     def _finish_training(
         self, results: Sequence[_core.Expr], present: Sequence[_core.Expr], tensors: Mapping[str, _core.Expr]
@@ -99,17 +120,28 @@ class Model:
     def _state_dict_maps(self) -> tuple[_core.Computation, _core.Computation]:
         """A state_dict has a tied weight under each of its names, and lacks the buffers that are not persistent."""
         names = {id(tensor): name for name, tensor in self._own.items()}
-        entries = {key: value for key, value in self.module.state_dict(keep_vars=True).items() if isinstance(value, torch.Tensor)}
+        entries = {
+            key: value
+            for key, value in self.module.state_dict(keep_vars=True).items()
+            if isinstance(value, torch.Tensor)
+        }
         keys = {names[id(value)]: key for key, value in reversed(entries.items()) if id(value) in names}
 
         def to_state_dict(argument: _core.Expr) -> _core.Expr:
-            tensors = self._by_name(argument)
-            values = [tensors[names[id(value)]] if id(value) in names else _core.constant(value) for value in entries.values()]
+            tensors = {
+                name: _layout.from_stored(x, self._orders.get(name)) for name, x in self._by_name(argument).items()
+            }
+            values = [
+                tensors[names[id(value)]] if id(value) in names else _core.constant(value) for value in entries.values()
+            ]
             return _core.make_tuple(values, list(entries))
 
         def from_state_dict(given: _core.Expr) -> _core.Expr:
-            tensors = {name: given[keys[name]] if name in keys else _core.constant(own) for name, own in self._own.items()}
-            return _core.make_tuple(_named(part, tensors) for part in self._parts)
+            tensors = {
+                name: given[keys[name]] if name in keys else _core.constant(own) for name, own in self._own.items()
+            }
+            stored = {name: self._to_stored(name, tensor) for name, tensor in tensors.items()}
+            return _core.make_tuple(_named(part, stored) for part in self._parts)
 
         return (
             _core.build(_core.Type.tuple(self._tensor_types()), to_state_dict),

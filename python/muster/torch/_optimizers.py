@@ -23,7 +23,9 @@ def _kind(optimizer: Any) -> Any:
             if isinstance(optimizer, known) and inspect.unwrap(type(optimizer).step) is inspect.unwrap(known.step):
                 return known
     given = f"the class {optimizer.__name__}" if isinstance(optimizer, type) else type(optimizer).__name__
-    raise TypeError(f"the optimizer must be an instance of torch.optim's SGD, Adam, AdamW, RMSprop or Adagrad, not {given}")
+    raise TypeError(
+        f"the optimizer must be an instance of torch.optim's SGD, Adam, AdamW, RMSprop or Adagrad, not {given}"
+    )
 
 
 def _plain(setting: Any) -> Any:
@@ -34,13 +36,19 @@ def _plain(setting: Any) -> Any:
 
 def read(optimizer: torch.optim.Optimizer, model: torch.nn.Module) -> _training.Optimizer:
     kind = _kind(optimizer)
+    if optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks:
+        raise ValueError(
+            "the optimizer has hooks, which Muster would not run; write them as a muster.algorithms.Algorithm"
+        )
     names = {id(weight): name for name, weight in model.named_parameters()}
-    known_settings = inspect.signature(kind).parameters
+    known_settings = inspect.signature(kind).parameters.keys() - {"params"}
     groups = []
     for group in optimizer.param_groups:
         strangers = [weight for weight in group["params"] if id(weight) not in names]
         if strangers:
-            raise ValueError(f"the optimizer has a parameter of shape {list(strangers[0].shape)} that is not the model's")
+            raise ValueError(
+                f"the optimizer has a parameter of shape {list(strangers[0].shape)} that is not the model's"
+            )
         settings = {name: _plain(value) for name, value in group.items() if name in known_settings}
         groups.append({**settings, "params": [names[id(weight)] for weight in group["params"]]})
     return _training.Optimizer(kind.__name__, groups)
@@ -74,7 +82,9 @@ class Schedule:
                 warnings.filterwarnings("ignore", "Detected call of")  # The optimiser's own step is never called.
                 self._scheduler.step()
             if self._other_settings() != self._settings:
-                raise ValueError("the schedule changes the momentum, and only rates can change; pass cycle_momentum=False")
+                raise ValueError(
+                    "the schedule changes the momentum, and only rates can change; pass cycle_momentum=False"
+                )
             self._factors.append(self._factor())
         return self._factors[round_number - 1]
 
@@ -84,5 +94,7 @@ class Schedule:
     def _factor(self) -> float:
         factors = [float(group["lr"]) / base for group, base in zip(self._groups, self.base_rates) if base > 0] or [1.0]
         if not all(math.isclose(factor, factors[0]) for factor in factors):
-            raise ValueError("the schedule scales the groups unequally, so call its step() in a loop over Trainer.step()")
+            raise ValueError(
+                "the schedule scales the groups unequally, so call its step() in a loop over Trainer.step()"
+            )
         return factors[0]

@@ -9,7 +9,7 @@ from typing import Any, Callable, Protocol
 import torch
 
 from muster import _core
-from muster.torch import _lowering, _tensors, _tracing, _variants
+from muster.torch import _layout, _lowering, _tensors, _tracing, _variants
 from muster.torch._attributes import Attributes
 from muster.torch._data import Batches, seeded
 from muster.torch._step import Step, tensors_of
@@ -18,6 +18,7 @@ from muster.torch._trace import Trace
 # Makes one expression of a step's results, whether each is there, and the model's tensors after it. A missing gradient
 # is given as zeros.
 Finish = Callable[[Sequence[_core.Expr], Sequence[_core.Expr], Mapping[str, _core.Expr]], _core.Expr]
+Orders = Mapping[str, _layout.Order]
 
 
 class Program(Protocol):
@@ -31,7 +32,13 @@ class Program(Protocol):
 
     def takes(self, batches: Batches) -> bool: ...
 
-    def write(self, tensors: Mapping[str, _core.Expr], batch: Sequence[_core.Expr], finish: Finish) -> _core.Expr: ...
+    def best_orders(self) -> Orders:
+        """How the model's tensors are best stored for it."""
+
+    def write(
+        self, tensors: Mapping[str, _core.Expr], orders: Orders, batch: Sequence[_core.Expr], finish: Finish
+    ) -> _core.Expr:
+        """The tensors, and so the gradients, are stored in these orders."""
 
 
 def _zeros_like(x: _core.Expr) -> _core.Expr:
@@ -49,7 +56,9 @@ class Traced:
         first_tensor = len(step.result_names)
         self.constants = [tensor for trace in traces for tensor in trace.constants.values()]
 
-        present = {name: [trace.outputs[1 + index] is not None for trace in traces] for index, name in enumerate(step.trained)}
+        present = {
+            name: [trace.outputs[1 + index] is not None for trace in traces] for index, name in enumerate(step.trained)
+        }
         self.weights = [name for name in step.trained if any(present[name])]
         self.may_lack_gradients = not all(all(present[name]) for name in self.weights)
         self.buffers = [
@@ -60,15 +69,26 @@ class Traced:
 
     def takes(self, batches: Batches) -> bool:
         for shapes in batches.shapes():
-            if not (self._batches.fits(shapes) and any(variant.takes(self._batches.sizes(shapes)) for variant in self.variants)):
+            if not (
+                self._batches.fits(shapes)
+                and any(variant.takes(self._batches.sizes(shapes)) for variant in self.variants)
+            ):
                 return False
         return True
 
-    def write(self, tensors: Mapping[str, _core.Expr], batch: Sequence[_core.Expr], finish: Finish) -> _core.Expr:
+    def best_orders(self) -> Orders:
+        return dict(zip(self._names, _layout.stored_orders(self.variants[0].trace)))
+
+    def write(
+        self, tensors: Mapping[str, _core.Expr], orders: Orders, batch: Sequence[_core.Expr], finish: Finish
+    ) -> _core.Expr:
         count = len(self._step.result_names)
+        input_orders = [orders.get(name) for name in self._names]
+        output_orders = [None, *(orders.get(name) for name in self._step.trained)]
 
         def compute(trace: Trace) -> _core.Expr:
-            outputs: list[Any] = _lowering.lower(trace, [*(tensors[name] for name in self._names), *batch])
+            stored = _layout.permuted(trace, input_orders, output_orders)
+            outputs: list[Any] = _lowering.lower(stored, [*(tensors[name] for name in self._names), *batch])
             present = [_core.constant(output is not None) for output in outputs[:count]]
             for index, name in enumerate(self._step.trained, 1):
                 if outputs[index] is None:
@@ -76,7 +96,9 @@ class Traced:
             return finish(outputs[:count], present, dict(zip(self._names, outputs[count:])))
 
         refusal = "the model was not traced for a batch of this size; save it with an example of this size or more"
-        return _variants.choose(self.variants, self._batches.axes(), batch, compute, refusal if self._open_ended else None)
+        return _variants.choose(
+            self.variants, self._batches.axes(), batch, compute, refusal if self._open_ended else None
+        )
 
 
 # All eager steps take turns. They share PyTorch's generator, and often one model.
@@ -100,12 +122,19 @@ class Eager:
         finally:
             attributes.restore()
         _tracing.check_changes(step, first.changed)
-        self._scalar_types = [_tensors.type_of(result) for result in first.results[: len(step.result_names) - len(step.trained)]]
+        self._scalar_types = [
+            _tensors.type_of(result) for result in first.results[: len(step.result_names) - len(step.trained)]
+        ]
 
     def takes(self, batches: Batches) -> bool:
         return True
 
-    def write(self, tensors: Mapping[str, _core.Expr], batch: Sequence[_core.Expr], finish: Finish) -> _core.Expr:
+    def best_orders(self) -> Orders:
+        return {}
+
+    def write(
+        self, tensors: Mapping[str, _core.Expr], orders: Orders, batch: Sequence[_core.Expr], finish: Finish
+    ) -> _core.Expr:
         # Frozen parameters stay out of the call, which would copy them. PyTorch finds them in the model.
         names = [name for name in tensors if name in {*self._step.changing, *self.buffers}]
         types = [
@@ -114,7 +143,9 @@ class Eager:
             _core.Type.tuple([tensors[name].type for name in self.buffers]),
         ]
         bounds = [_core.constant([], "int32"), _core.constant(0, "int64"), _core.constant(2**62, "int64")]
-        seed = _core.raw_op("RandomUniformInt", bounds, {"T": _core.DType("int32"), "Tout": _core.DType("int64")}, "int64")
+        seed = _core.raw_op(
+            "RandomUniformInt", bounds, {"T": _core.DType("int32"), "Tout": _core.DType("int64")}, "int64"
+        )
         argument = _core.make_tuple([seed, _core.make_tuple(tensors[name] for name in names), _core.make_tuple(batch)])
         results, present, buffers = _core.python_call(
             lambda given: self._run(names, *given), argument, _core.Type.tuple(types), dlpack=True
@@ -123,7 +154,9 @@ class Eager:
 
     def _run(self, names: Sequence[str], seed: Any, tensors: Sequence[Any], batch: Sequence[Any]) -> Any:
         step, count = self._step, len(self._step.result_names)
-        given = {name: torch.from_dlpack(tensor).requires_grad_(name in step.trained) for name, tensor in zip(names, tensors)}
+        given = {
+            name: torch.from_dlpack(tensor).requires_grad_(name in step.trained) for name, tensor in zip(names, tensors)
+        }
         with _EAGER_LOCK, seeded(int(torch.from_dlpack(seed))):
             outputs = step.on(given, [torch.from_dlpack(column) for column in batch])
         results, after = outputs[:count], dict(zip(names, outputs[count:]))

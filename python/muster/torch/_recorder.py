@@ -152,7 +152,8 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
             return self._read(op, args, kwargs)
         if op._schema.is_mutable:
             raise TraceError(
-                "the model writes to a tensor that is neither a parameter nor a buffer", "make it a buffer with register_buffer"
+                "the model writes to a tensor that is neither a parameter nor a buffer",
+                "make it a buffer with register_buffer",
             )
         rewrite = _draws.rewrite_of(op) or _lowering.decomposition_of(op)
         if rewrite is not None:

@@ -22,6 +22,22 @@ from muster.torch._step import Step, tensors_of
 from muster.torch._tensors import has_same_values
 
 
+def _stable_sort(x: torch.Tensor, dim: int = -1, descending: bool = False, **_: Any) -> Any:
+    return tuple(torch.sort(x, dim=dim, descending=descending, stable=True))
+
+
+def _stable_topk(x: torch.Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
+    return tuple(part.narrow(dim, 0, k).contiguous() if x.dim() else part for part in _stable_sort(x, dim, largest))
+
+
+# PyTorch leaves the order of ties open, as among the equal times of a Cox loss. Muster keeps their order.
+_STABLE: dict[Any, Any] = {
+    torch.ops.aten.sort.default: _stable_sort,
+    torch.ops.aten.sort.stable: _stable_sort,
+    torch.ops.aten.topk.default: _stable_topk,
+}
+
+
 @dataclasses.dataclass
 class Run:
     # The step's results, and after them what each of the model's tensors became.
@@ -50,7 +66,7 @@ class _Observer(TorchDispatchMode):  # type: ignore[misc]
                 return rewrite(*args, **kwargs)
         if op in _draws.BASIC_DRAWS:
             return self._draw(op, args, kwargs)
-        result = op(*args, **kwargs)
+        result = _STABLE.get(op, op)(*args, **kwargs)
         if op in READS and isinstance(result, bool):
             line = current_line()
             self._run.branches.setdefault(line, set()).add(result)
@@ -92,7 +108,8 @@ def run(
                 weight.data.copy_(weight.data.double() * (1 + noise * torch.randn(weight.shape, dtype=torch.float64)))
         batch = [column.clone() for column in columns]
         with _Observer(observed, draws, flipped):
-            observed.results = step(batch)
+            results = step(batch)
+        observed.results = [None if result is None else result.to_dense() for result in results]
         after = tensors_of(step.model)
         for name in tensors:
             is_same = has_same_values(after[name], saved[name])

@@ -14,7 +14,7 @@ from muster.torch._errors import alternative
 from muster.torch._model import Model, check_module
 from muster.torch._step import Loss
 
-# `muster train` tests in batches of this size. Most models need one trace for all sizes, and the others one for each.
+# Most models need one trace for all sizes of batch. The others need one for each, and get them up to this size.
 _USUAL_ROWS = 32
 
 
@@ -38,7 +38,10 @@ def save(
         raise ValueError("the example has no rows")
     rows = max(given.rows, _USUAL_ROWS)
     columns = [column[torch.arange(rows) % given.rows] for column in given.read(0, given.rows)]
-    parts = [layout.examples(layout.batch([column[:count] for column in columns]), given.name) for count in range(1, rows + 1)]
+    parts = [
+        layout.examples(layout.batch([column[:count] for column in columns]), given.name)
+        for count in range(1, rows + 1)
+    ]
 
     batches = Batches(layout, parts, rows)
     with alternative("train it with muster.torch.train(..., eager=True), which needs no file"):

@@ -89,7 +89,11 @@ class TrainingStep(Step):
     def __init__(self, model: torch.nn.Module, layout: Layout, loss: Loss, trained: Collection[str] | None) -> None:
         super().__init__(model, layout, loss)
         self._loss = loss
-        self.changing = self.trained = [name for name, weight in model.named_parameters() if weight.requires_grad and (trained is None or name in trained)]
+        self.changing = self.trained = [
+            name
+            for name, weight in model.named_parameters()
+            if weight.requires_grad and (trained is None or name in trained)
+        ]
         self.result_names = ["the loss", *(f"the gradient of {name}" for name in self.trained)]
         if not self.trained:
             raise ValueError("the model has no parameter to train")
@@ -107,7 +111,9 @@ class TrainingStep(Step):
 class TestStep(Step):
     """Gives the loss, and then each metric."""
 
-    def __init__(self, model: torch.nn.Module, layout: Layout, loss: Loss, metrics: Mapping[str, Loss], changing: Collection[str]) -> None:
+    def __init__(
+        self, model: torch.nn.Module, layout: Layout, loss: Loss, metrics: Mapping[str, Loss], changing: Collection[str]
+    ) -> None:
         super().__init__(model, layout, loss)
         self.changing = changing
         self.result_names = ["the loss", *(f"the metric {name!r}" for name in metrics)]

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import torch
 
 from muster import _core
-from muster._runtime import default_runtime
+from muster._runtime import Runtime
 from muster.torch import _lowering
 from muster.torch._trace import Ref
 
@@ -23,7 +23,8 @@ def type_of_named(tensors: Mapping[str, torch.Tensor]) -> _core.Type:
 
 def invoke(computation: _core.Computation, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     """Runs a function from a flat tuple to a flat tuple, in this process."""
-    return [torch.from_dlpack(result) for result in default_runtime()._invoke_dlpack(computation, tuple(tensors))]
+    with Runtime() as runtime:
+        return [torch.from_dlpack(result) for result in runtime._invoke_dlpack(computation, tuple(tensors))]
 
 
 def has_same_values(a: torch.Tensor, b: torch.Tensor) -> bool:

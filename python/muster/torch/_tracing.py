@@ -2,20 +2,14 @@
 
 from __future__ import annotations
 
-import dataclasses
-import functools
 from collections.abc import Sequence
-from typing import Any
 
-import sympy
 import torch
-from torch.utils._python_dispatch import _disable_current_modes
 
-from muster import _core
-from muster.torch import _comparison, _lowering, _reference
+from muster.torch import _comparison, _reference
 from muster.torch._attributes import Attributes
 from muster.torch._data import Batches, Shapes, describe, seeded
-from muster.torch._errors import Line, TraceError, line_of
+from muster.torch._errors import TraceError, line_of
 from muster.torch._recorder import Input, record
 from muster.torch._step import NotAScalar, Step, tensors_of
 from muster.torch._trace import Trace
@@ -47,7 +41,9 @@ def check_changes(step: Step, changed: Sequence[str]) -> None:
     buffers = dict(step.model.named_buffers())
     for name in changed:
         if name not in buffers:
-            raise ValueError(f"the model changes {name} as it runs, but only its optimiser may change a parameter, and it must have all its buffers from the start")
+            raise ValueError(
+                f"the model changes {name} as it runs, but only its optimiser may change a parameter, and it must have all its buffers from the start"
+            )
 
 
 def _record(step: Step, batch: Sequence[Input], columns: Sequence[torch.Tensor], first: _reference.Run) -> Trace:
@@ -75,7 +71,9 @@ def _record(step: Step, batch: Sequence[Input], columns: Sequence[torch.Tensor],
         if name in parameters:
             check_changes(step, [name])
         if before in trace.read_by_python:
-            raise TraceError(f"the model reads the buffer {name} in Python, and also changes it", "keep its value in a tensor")
+            raise TraceError(
+                f"the model reads the buffer {name} in Python, and also changes it", "keep its value in a tensor"
+            )
         if after is None or after.shape != before.shape or after.dtype != before.dtype:
             raise ValueError(f"the model changes the shape or the dtype of its buffer {name} as it runs")
     return trace
@@ -99,7 +97,11 @@ def _checked_trace(step: Step, batches: Batches, shapes: Shapes) -> Trace:
     truth = run_in_pytorch(step, columns, owner)
     if _reference.python_generators() != generators:
         line = _reference.line_of_python_draw(lambda: _reference.run(step, columns))
-        raise TraceError("the model draws from Python's or NumPy's generator, which a trace cannot follow", "draw with torch.rand", line)
+        raise TraceError(
+            "the model draws from Python's or NumPy's generator, which a trace cannot follow",
+            "draw with torch.rand",
+            line,
+        )
     _reference.check_draws_are_fresh(first, truth)
 
     difference = _comparison.difference(step, trace, columns, truth)

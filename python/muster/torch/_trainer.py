@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from muster import _training
+from muster import _training, algorithms
 from muster.torch import _optimizers
 from muster.torch._data import Batches, Examples, Layout, seeded
 from muster.torch._model import Model, check_module
@@ -84,7 +84,10 @@ class Trainer:
         client_tests = None if client_tests is None else self._read_clients(client_tests)
 
         trained = {name for group in self._settings.groups for name in group["params"]}
-        self._model = Model(model, loss, trained, Batches(self._layout, _values(training), batch_size), eager=eager)
+        batches = Batches(self._layout, _values(training), batch_size)
+        # The hooks of a user's algorithm see the weights, and expect PyTorch's shapes.
+        has_hooks = not isinstance(options.get("algorithm") or algorithms.FedAvg(), algorithms._BuiltIn)
+        self._model = Model(model, loss, trained, batches, eager=eager, keep_axes=has_hooks)
         self._evaluation: Program | None = None
         self._tests = [*([test] if test else []), *_values(client_tests or [])]
         self._core = _training.Trainer(
@@ -110,11 +113,18 @@ class Trainer:
         """The dict of each round, those before a resume included."""
         return self._core.history
 
+    @property
+    def finished(self) -> bool:
+        """Whether the last round reached the target, or the privacy budget allows no further one."""
+        return self._core.finished
+
     def step(self, clients: Iterable[Any] | None = None) -> dict[str, Any]:
         """Runs a round, and gives its dict. `clients` names the cohort, by positions or by the mapping's keys."""
         changed = self._watch.first_change(self._written)
         if changed is not None:
-            raise ValueError(f"{changed} has changed since the last round, which a Trainer cannot follow; make a new one")
+            raise ValueError(
+                f"{changed} has changed since the last round, which a Trainer cannot follow; make a new one"
+            )
         settings = self._current_settings()
         rates = [group["lr"] for group in settings.groups] if self._reads_rates else None
         try:
@@ -142,21 +152,28 @@ class Trainer:
         state = module.state_dict(keep_vars=True)
         for key, value in state.items():
             if id(value) in names:
-                state[key] = tensors[names[id(value)]]
+                state[key] = tensors[names[id(value)]].contiguous()
             else:
                 state[key] = value.detach().clone() if isinstance(value, torch.Tensor) else copy.deepcopy(value)
         return state
+
+    def close(self) -> None:
+        """Lets go of the folder of checkpoints. No round can follow, but the results can be read."""
+        self._core.close()
 
     def _run(self, rounds: int, progress: bool | None) -> list[dict[str, Any]]:
         try:
             return self._core.run(rounds, progress=progress)
         finally:
+            self.close()
             self._write_to_model()
 
     def _read_clients(self, clients: Clients) -> Any:
         is_one_data_set = isinstance(clients, torch.utils.data.Dataset) or hasattr(clients, "__array__")
         if is_one_data_set or not isinstance(clients, Iterable):
-            raise TypeError("clients must be a list or a mapping with the data of each; muster.data.partition makes one")
+            raise TypeError(
+                "clients must be a list or a mapping with the data of each; muster.data.partition makes one"
+            )
         with seeded(0):
             return _each(lambda name, data: self._layout.examples(data, f"client {name!r}"), clients)
 
@@ -200,7 +217,9 @@ class Trainer:
                 own[name].copy_(tensor)
 
 
-def train(model: torch.nn.Module, clients: Clients, *, rounds: int, progress: bool | None = None, **options: Any) -> list[dict[str, Any]]:
+def train(
+    model: torch.nn.Module, clients: Clients, *, rounds: int, progress: bool | None = None, **options: Any
+) -> list[dict[str, Any]]:
     """Trains the model for so many rounds, and gives a dict for each. It takes the arguments of `Trainer`.
 
     Afterwards the model holds the weights of the last whole round, also after an error or Ctrl-C. A progress bar shows

@@ -49,7 +49,9 @@ def choose(
 
     If none does, the computation fails with `refusal`. Without one, the caller knows that this cannot happen.
     """
-    shapes = [tuple(size_symbol(size.name) if isinstance(size, Varying) else size for size in each.shape) for each in axes]
+    shapes = [
+        tuple(size_symbol(size.name) if isinstance(size, Varying) else size for size in each.shape) for each in axes
+    ]
     sizes = Trace([Ref(each.dtype, shape, (), 0) for each, shape in zip(axes, shapes)], {}, [], [], {}, sympy.true)
 
     def holds(variant: Variant) -> _core.Expr:
@@ -57,7 +59,9 @@ def choose(
 
     first, *others = variants
     if others:
-        return _core.if_(holds(first), lambda: compute(first.trace), lambda: choose(others, axes, arguments, compute, refusal))
+        return _core.if_(
+            holds(first), lambda: compute(first.trace), lambda: choose(others, axes, arguments, compute, refusal)
+        )
     if refusal is not None:
         _core.assert_(holds(first), refusal)
     return compute(first.trace)

@@ -33,5 +33,9 @@ class Watch:
         settings = _settings(self._model)
         changes = [name for name, value in self._settings.items() if settings.get(name) != value]
         changes += [name for (name, now), copy in zip(self._fixed, self._copies) if not has_same_values(now, copy)]
-        changes += [name for name, now in self._model.named_parameters() if name in weights and not has_same_values(now, weights[name])]
+        changes += [
+            name
+            for name, now in self._model.named_parameters()
+            if name in weights and not has_same_values(now, weights[name])
+        ]
         return changes[0] if changes else None
