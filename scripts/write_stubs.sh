@@ -6,6 +6,6 @@ root=$(realpath "$(dirname "$0")/..")
 python=${XDG_CACHE_HOME:-$HOME/.cache}/muster/dev/bin/python
 stubs=${1:-$root/python/muster/_core.pyi}
 
-PYTHONPATH=$root/python "$python" -B -m nanobind.stubgen --quiet --module muster._core --output-file "$stubs"
+PYTHONPATH=$root/python "$python" -B -m nanobind.stubgen --quiet --include-private --module muster._core --output-file "$stubs"
 # A function that gives an nb::object gives what its arguments decide, which callers may use as they see fit.
 sed -i 's/) -> object:/) -> Any:/' "$stubs"

@@ -1,4 +1,4 @@
-"""Fits a Python function to the one argument that every function of a computation has."""
+"""Fits Python's parameters to the one argument that every function of a computation has."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from muster._errors import mistyped
 
 if TYPE_CHECKING:
-    from muster._core import Type
+    from muster._core import Computation, Type
 
 _POSITIONAL = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD
 
@@ -69,3 +69,21 @@ def with_one_parameter(function: Callable[..., Any], parameter: Type) -> Callabl
     name = getattr(function, "__name__", type(function).__name__)
     given = "no argument" if str(parameter) == "<>" else f"an argument of type {parameter}"
     raise mistyped(f"the function {name}({', '.join(signature.parameters)}) cannot take {given}")
+
+
+def by_position(
+    computation: Computation, arguments: tuple[Any, ...], named: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Puts in order the arguments that are named as in the Python function from which the computation was written.
+
+    Any other call comes back as it is, to be matched with the names in the computation's type.
+    """
+    function = getattr(computation, "__wrapped__", None)
+    signature = _signature(function) if named and callable(function) else None
+    if signature is None or not _accepts(signature, *arguments, **named):
+        return arguments, named
+    parameter = computation.type_signature.parameter
+    if parameter is not None and parameter.kind == "tuple" and named.keys() <= set(parameter.names):
+        return arguments, named
+    bound = signature.bind(*arguments, **named)
+    return bound.args, bound.kwargs

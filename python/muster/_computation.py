@@ -12,7 +12,7 @@ from muster._core import Computation, Expr, Type
 
 def _build(parameter: Type | str | None, function: Any) -> Computation:
     built = _core.build(parameter, function)
-    functools.update_wrapper(built, function, updated=())  # type: ignore[arg-type]
+    functools.update_wrapper(built, function, updated=())
     return built
 
 

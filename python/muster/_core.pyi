@@ -490,15 +490,26 @@ def raw_op(op: str, inputs: Iterable, attrs: dict, result_type: object) -> Expr:
     An attribute is a bool, a number, a string, a DType, an array, a tensor Type for its shape, or a list of such. The builder takes the caller's word for the attributes and the type.
     """
 
+def if_(condition: object, then: object, otherwise: object) -> Expr:
+    """Runs one of two functions without parameters, as a scalar bool says."""
+
 def case(index: object, branches: Sequence[object]) -> Expr:
     """
     Runs the function that a scalar int32 picks, or the last if that is out of range.
+    """
+
+def while_(initial: object, condition: object, step: object) -> Expr:
+    """
+    Replaces the state with step(state) while condition(state) holds, and gives the last.
     """
 
 def call_function(argument: object, function: object) -> Expr:
     """
     function(argument), kept as a function of the graph: equal ones are stored once.
     """
+
+def assert_(condition: object, message: str) -> None:
+    """Fails the computation with this message unless a scalar bool holds."""
 
 def federated_value(value: object, placement: Placement) -> Expr:
     """T -> T@SERVER or T@CLIENTS."""

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from muster import _backends, _core
+from muster import _backends, _calls, _core
 from muster._core import Computation
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ class Runtime:
 
     def invoke(self, computation: Computation, /, *arguments: Any, **named: Any) -> Any:
         """Takes the whole argument, or a tuple's elements by position or name. Raises `Error`; Ctrl-C cancels it."""
+        arguments, named = _calls.by_position(computation, arguments, named)
         return self._backend.run(lambda native: native.call(computation, arguments, named, self._default_num_clients))
 
     def _invoke_dlpack(self, computation: Computation, /, *arguments: Any) -> Any:

@@ -75,8 +75,16 @@ Expr CallInBody(const Computation& computation, const Expr& argument) {
   return Checked(Call(computation, argument));
 }
 
-nb::object CallFromPython(const Computation& computation, const nb::args& arguments,
-                          const nb::kwargs& named) {
+nb::object CallFromPython(const Computation& computation, const nb::args& given_arguments,
+                          const nb::kwargs& given_names) {
+  nb::tuple arguments = given_arguments;
+  nb::dict named = given_names;
+  if (named.size() > 0) {
+    const nb::object by_position = nb::module_::import_("muster._calls").attr("by_position");
+    const nb::object ordered = by_position(nb::find(computation), arguments, named);
+    arguments = nb::borrow<nb::tuple>(ordered[0]);
+    named = nb::borrow<nb::dict>(ordered[1]);
+  }
   const Type& signature = SignatureOf(computation);
   const bool is_part_of_body =
       IsTracing() && (signature.parameter() == nullptr || HoldsExpr(arguments) || HoldsExpr(named));

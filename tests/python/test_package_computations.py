@@ -160,6 +160,14 @@ def test_a_function_gets_a_tuple_whole_by_name_or_by_position():
         assert mapped([(5, 3)]) == [2]
 
 
+def test_a_call_may_name_the_parameters_of_the_python_function():
+    subtract = computation("int32", "int32")(lambda a, b: a - b)
+    negate = computation("int32")(lambda x: subtract(b=x, a=0))
+    assert (subtract(b=3, a=5), package.Runtime().invoke(subtract, 5, b=3), negate(x=4)) == (2, 2, -4)
+    with fails("INVALID_ARGUMENT", "<int32,int32>", "['c']"):
+        subtract(5, c=3)
+
+
 def test_results_keep_their_structure():
     point = collections.namedtuple("Point", "x y")
     nested = computation("int32")(lambda n: {"point": point(n, [1.0, 2.0]), "list": [n, 2**40, "text", True]})
@@ -261,8 +269,9 @@ def test_a_python_functions_exception_reaches_the_caller():
             raise StopIteration(x)
         return x
 
-    mapped = computation("{int32}@CLIENTS")(lambda xs: federated_sum(federated_map(python_function(check, "int32"), xs)))
-    in_dataset = computation("int32*")(lambda xs: ops.map(xs, python_function(check, "int32")))
+    leaf = python_function(check, "int32")
+    mapped = computation("{int32}@CLIENTS")(lambda xs: federated_sum(federated_map(leaf, xs)))
+    in_dataset = computation("int32*")(lambda xs: ops.map(xs, leaf))
     for run in mapped, in_dataset:
         with pytest.raises(StopIteration) as raised:
             run([1, 2, 3])

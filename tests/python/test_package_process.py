@@ -1,5 +1,6 @@
 """The native module as a part of Python's process: threads, signals, forks, the exit, stubs and help."""
 
+import ast
 import concurrent.futures
 import os
 import signal
@@ -158,6 +159,8 @@ def test_the_stubs_are_those_of_the_module(tmp_path):
     subprocess.run([ROOT / "scripts" / "write_stubs.sh", tmp_path / "_core.pyi"], check=True)
     written, kept = ((folder / "_core.pyi").read_text() for folder in (tmp_path, ROOT / "python" / "muster"))
     assert written == kept, "run scripts/write_stubs.sh"
+    declared = {getattr(node, "name", None) for node in ast.parse(kept).body}
+    assert {name for name in vars(package._core) if not name.startswith("_")} <= declared
     assert "muster::" not in written  # So nanobind names a class that is not bound yet.
 
 

@@ -46,9 +46,10 @@ class Invoker:
         clients = default_num_clients if counted is None else counted
         argument = None if arg is None else _arguments.encode(arg, signature.parameter)
         try:
-            return _decode(self._evaluate(compiled, argument, clients, cancellation or Cancellation()), signature.result)
+            result = self._evaluate(compiled, argument, clients, cancellation or Cancellation())
         except Error as error:
             raise error.with_traceback(None) from None  # Our own frames would only bury the cause.
+        return _decode(result, signature.result)
 
     def _evaluate(self, compiled: Compiled, argument: Argument | None, clients: int, cancellation: Cancellation) -> Any:
         """Gives TFF's Value message."""
@@ -63,10 +64,12 @@ class Invoker:
                 self._fallback.announce(compiled, error)
         return self._fallback.worker.run(lambda stock: stock.evaluate(compiled, argument, clients, cancellation))
 
-    def _on_muster(self, compiled: Compiled, argument: Argument | None, clients: int, cancellation: Cancellation) -> Any:
-        stop = _core.Cancellation()
+    def _on_muster(
+        self, compiled: Compiled, argument: Argument | None, clients: int, cancellation: Cancellation
+    ) -> Any:
+        function, stop = compiled.parsed, _core.Cancellation()
         cancellation.add_done_callback(lambda _: stop.cancel())
-        result = self._backend.run(lambda native: _core.invoke_on_value(native, compiled.parsed, argument, clients, stop))
+        result = self._backend.run(lambda native: _core.invoke_on_value(native, function, argument, clients, stop))
         return executor_pb2.Value.FromString(result.serialize())
 
     def close(self) -> None:
