@@ -1,4 +1,4 @@
-"""What runs the computations of a runtime or a context: this process, or a private worker."""
+"""What runs the computations of a runtime or a context: this process, the worker at an address, or a private one."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ import grpc
 
 from muster import _core, _process
 from muster._errors import Error
-from muster._options import Options, checked, worker_list
+from muster._options import Options, Tls, checked, worker_list
 
 _MOST_FOLDER_BYTES = 70  # A socket's path has at most 107.
 _DYING_SECONDS = 2  # Between a worker's socket closing and its end.
@@ -31,13 +31,12 @@ Result = TypeVar("Result")
 
 
 class InProcess:
-    """Computes here, or drives the workers that the options name. Nothing connects before the first call."""
+    """Computes here, and coordinates the pool if the options name one."""
 
     def __init__(self, options: Options) -> None:
         data_root = options.get("data_root")
         self._native = _core.Runtime(
             workers=worker_list(options),
-            address=options.get("address") or "",
             tls=options.get("tls"),
             seed=options.get("seed"),
             threads=options.get("threads") or 0,
@@ -53,6 +52,32 @@ class InProcess:
 
     def close(self) -> None:
         self._native.close()
+
+
+class RemoteWorker:
+    """Connects with the first call. It speaks Muster's protocol if the worker does, and otherwise TFF's."""
+
+    def __init__(self, address: str, tls: Tls | None) -> None:
+        self._own, self._tff = (_core.Runtime(address=address, tls=tls, tff=tff) for tff in (False, True))
+        self._chosen: _core.Runtime | None = None
+
+    def connection(self) -> _core.Runtime:
+        if self._chosen is None:
+            try:
+                self._own.connect()
+                self._chosen = self._own
+            except Error as error:
+                if error.code() != grpc.StatusCode.UNIMPLEMENTED:
+                    raise
+                self._chosen = self._tff
+        return self._chosen
+
+    def run(self, call: Callable[[_core.Runtime], Result]) -> Result:
+        return call(self.connection())
+
+    def close(self) -> None:
+        self._own.close()
+        self._tff.close()
 
 
 def _release(connection: _Closable, process: _process.Process, folder: str, owner: int) -> None:
@@ -149,7 +174,10 @@ def _muster_worker(options: Options) -> PrivateWorker[_core.Runtime]:
     return PrivateWorker(start, lambda address: _core.Runtime(address=address))
 
 
-def choose(options: Options) -> InProcess | PrivateWorker[_core.Runtime]:
+def choose(options: Options) -> InProcess | RemoteWorker | PrivateWorker[_core.Runtime]:
     """Checks the options. It starts no process, and connects to none. What it gives is safe on any thread."""
     options = checked(options)
+    address = options.get("address")
+    if address is not None:
+        return RemoteWorker(address, options.get("tls"))
     return _muster_worker(options) if options.get("flags") else InProcess(options)

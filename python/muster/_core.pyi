@@ -691,7 +691,8 @@ class Cancellation:
 class Runtime:
     """What `muster.Runtime` wraps."""
 
-    def __init__(self, *, workers: Sequence[str] = (), address: str = '', tls: object | None = None, seed: int | None = None, threads: int = 0, data_root: object | None = None, patience: float | None = None) -> None: ...
+    def __init__(self, *, workers: Sequence[str] = (), address: str = '', tls: object | None = None, seed: int | None = None, threads: int = 0, data_root: object | None = None, patience: float | None = None, tff: bool = False) -> None:
+        """With `tff`, it speaks TensorFlow Federated's protocol to `address`."""
 
     def connect(self) -> None:
         """Raises unless the worker at `address` answers."""

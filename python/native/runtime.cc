@@ -76,13 +76,14 @@ absl::Status WithCodeForCaller(const absl::Status& status, bool remote) {
 
 void Construct(Runtime* self, std::vector<std::string> workers, std::string address, nb::handle tls,
                std::optional<uint64_t> seed, int threads, nb::handle data_root,
-               std::optional<double> patience) {
+               std::optional<double> patience, bool tff) {
   RuntimeOptions options{.workers = std::move(workers),
                          .address = std::move(address),
                          .remote = {.tls = ToTlsOptions(tls)},
                          .local = {.threads = threads, .engine = {.data_root = ToPath(data_root)}},
                          .seed = seed};
   if (!options.address.empty()) options.remote.connect_timeout = kConnectTimeout;
+  if (tff) options.remote.mode = RemoteMode::kTff;
   if (patience) options.faults.patience = absl::Seconds(*patience);
   new (self) Runtime(std::move(options));
 }
@@ -147,6 +148,7 @@ void Runtime::CheckUsable() const {
 }
 
 void Runtime::Connect() const {
+  CheckUsable();
   if (remote_) Await<Value>([&](const CancelToken& cancel) { return remote_->Connect(cancel); });
 }
 
@@ -226,7 +228,8 @@ void BindRuntime(nb::module_& module) {
   nb::class_<Runtime>(module, "Runtime", "What `muster.Runtime` wraps.")
       .def("__init__", &Construct, nb::kw_only(), "workers"_a = nb::tuple(), "address"_a = "",
            "tls"_a = nb::none(), "seed"_a = nb::none(), "threads"_a = 0, "data_root"_a = nb::none(),
-           "patience"_a = nb::none())
+           "patience"_a = nb::none(), "tff"_a = false,
+           "With `tff`, it speaks TensorFlow Federated's protocol to `address`.")
       .def("connect", &Runtime::Connect, "Raises unless the worker at `address` answers.")
       .def("call", &CallFromPython, "computation"_a, "arguments"_a, "named"_a,
            "default_num_clients"_a = 0, "dlpack"_a = false)
