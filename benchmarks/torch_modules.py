@@ -21,7 +21,9 @@ def softmax() -> Any:
 
 
 def mlp() -> Any:
-    return nn.Sequential(nn.Flatten(), nn.Linear(784, 200), nn.ReLU(), nn.Linear(200, 200), nn.ReLU(), nn.Linear(200, 10))
+    return nn.Sequential(
+        nn.Flatten(), nn.Linear(784, 200), nn.ReLU(), nn.Linear(200, 200), nn.ReLU(), nn.Linear(200, 10)
+    )
 
 
 def cnn() -> Any:
@@ -50,13 +52,13 @@ def loss(model: Any, batch: Any) -> Any:
     return F.cross_entropy(model(images), labels)
 
 
-def make_trainer(name: str, data: Any, runtime: muster.Runtime) -> Any:
+def make_trainer(name: str, data: Any, runtime: muster.Runtime, shuffle: bool) -> Any:
     work = WORKLOADS[name]
     torch.manual_seed(0)
     model = work.module()
     clients = muster.data.partition(data, clients=work.clients)
     optimizer = torch.optim.SGD(model.parameters(), lr=work.rate)
-    settings = {"batch_size": 10, "cohort": COHORTS[name], "runtime": runtime}
+    settings = {"batch_size": 10, "cohort": COHORTS[name], "shuffle": shuffle, "runtime": runtime}
     return muster.torch.Trainer(model, clients, loss=loss, optimizer=optimizer, **settings)
 
 
@@ -81,15 +83,21 @@ def main() -> None:
     with muster.Runtime(threads=args.threads) as runtime:
         for name in args.workloads:
             work = WORKLOADS[name]
-            # They take turns, so that a slow spell does not fall on just one. Both start afresh each time, because the
+            # They take turns, so that a slow spell does not fall on just one. All start afresh each time, because the
             # share of zeros after a ReLU, and so the time, changes as a model learns.
-            built_in, module = [], []
-            for _ in range(work.turns):
-                built_in.append(run_muster(name, work.rounds, f"--threads={args.threads}").round_s)
-                module.append(time_rounds(make_trainer(name, data, runtime), work.rounds))
-            ratio = min(module) / min(built_in)
-            rows.append([f"`{name}`", significant(min(built_in)), significant(min(module)), f"{ratio:.2f}"])
-    publish("modules", markdown(["Seconds a round", "`muster train`", "As a PyTorch module", "Ratio"], rows), args.update_docs)
+            turns = [
+                (
+                    run_muster(name, work.rounds, f"--threads={args.threads}").round_s,
+                    time_rounds(make_trainer(name, data, runtime, shuffle=False), work.rounds),
+                    time_rounds(make_trainer(name, data, runtime, shuffle=True), work.rounds),
+                )
+                for _ in range(work.turns)
+            ]
+            built_in, in_order, shuffled = map(min, zip(*turns, strict=True))
+            ratios = [f"{seconds / built_in:.2f}" for seconds in (in_order, shuffled)]
+            rows.append([f"`{name}`", significant(built_in), significant(in_order), *ratios])
+    header = ["Seconds a round", "`muster train`", "As a PyTorch module", "Ratio", "Ratio with shuffling"]
+    publish("modules", markdown(header, rows), args.update_docs)
 
 
 if __name__ == "__main__":

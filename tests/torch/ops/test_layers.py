@@ -39,8 +39,13 @@ def case_of(module: nn.Module, call: Callable[..., Any], *inputs: Any) -> Case:
     weights = {name: weight.detach() for name, weight in module.named_parameters()}
 
     def function(*tensors: torch.Tensor) -> Any:
-        given = {**dict(zip(weights, tensors)), **{name: buffer.clone() for name, buffer in module.named_buffers()}}
-        return call(lambda *args, **kwargs: torch.func.functional_call(module, given, args, kwargs), *tensors[len(weights) :])
+        given = {
+            **dict(zip(weights, tensors, strict=False)),
+            **{name: buffer.clone() for name, buffer in module.named_buffers()},
+        }
+        return call(
+            lambda *args, **kwargs: torch.func.functional_call(module, given, args, kwargs), *tensors[len(weights) :]
+        )
 
     return Case("layer", function, [*weights.values(), *inputs])
 
@@ -120,7 +125,7 @@ def test_a_network_runs_with_channels_last_and_weights_in_stored_order() -> None
     assert count_transposes(trace) > 1
 
     def in_stored_order(tensors: list[Any]) -> list[torch.Tensor]:
-        return [x if order is None else x.permute(order) for x, order in zip(tensors, orders)]
+        return [x if order is None else x.permute(order) for x, order in zip(tensors, orders, strict=False)]
 
     loss, *gradients = case.in_pytorch()
     torch.testing.assert_close(run(stored, in_stored_order(case.tensors())), [loss, *in_stored_order(gradients)])

@@ -33,7 +33,9 @@ case(attend, *inputs(5, 7), randn(5, 7).index_fill(0, torch.tensor(1), -math.inf
 case(attend, rows(randn(2, 5, 8)), rows(randn(2, 7, 8)), rows(randn(2, 7, 3)))
 
 
-def multi_head(need_weights: bool, x: torch.Tensor, y: torch.Tensor, padding: torch.Tensor, *weights: torch.Tensor) -> object:
+def multi_head(
+    need_weights: bool, x: torch.Tensor, y: torch.Tensor, padding: torch.Tensor, *weights: torch.Tensor
+) -> object:
     queries, keys = x.transpose(0, 1), y.transpose(0, 1)
     projections = (*weights[:2], None, None, False, 0.0, *weights[2:])
     return F.multi_head_attention_forward(queries, keys, keys, 8, 2, *projections, True, padding, need_weights)

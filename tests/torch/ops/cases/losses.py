@@ -18,9 +18,18 @@ LABEL_SETS = torch.tensor([[2, 0, -1], [1, -1, 2], [-1, 0, 0], [0, 1, 2]])
 for reduction in "none", "mean", "sum":
     for loss, settings, arguments in [
         (F.cross_entropy, {}, (rows(randn(4, 3)), rows(randint(0, 3, 4)))),
-        (F.cross_entropy, {"weight": WEIGHTS, "ignore_index": 1}, (rows(randn(4, 3, 2, 5)), rows(randint(0, 3, 4, 2, 5)))),
-        (F.cross_entropy, {"weight": WEIGHTS, "label_smoothing": 0.1}, (rows(randn(3, 3)), rows(torch.tensor([2, -100, 0])))),
+        (
+            F.cross_entropy,
+            {"weight": WEIGHTS, "ignore_index": 1},
+            (rows(randn(4, 3, 2, 5)), rows(randint(0, 3, 4, 2, 5))),
+        ),
+        (
+            F.cross_entropy,
+            {"weight": WEIGHTS, "label_smoothing": 0.1},
+            (rows(randn(3, 3)), rows(torch.tensor([2, -100, 0]))),
+        ),
         (F.cross_entropy, {"label_smoothing": 0.1}, pair(rand)),
+        (F.cross_entropy, {"weight": WEIGHTS}, (randn(4, 3, 2), rand(4, 3, 2))),
         (F.nll_loss, {"weight": WEIGHTS}, (randn(3), torch.tensor(2))),
         (F.nll_loss, {}, (rows(randn(4, 3, 5)), rows(randint(0, 3, 4, 5)))),
         (F.nll_loss, {}, (randn(2, 3), torch.tensor([-100, -100]))),
@@ -50,6 +59,8 @@ case(lambda x, y: F.cross_entropy(odd(x), odd(y)), randn(4, 3, dtype=torch.float
 case(F.cross_entropy, randn(4, 3, dtype=torch.bfloat16), randint(0, 3, 4))
 case(lambda x, y: F.binary_cross_entropy(x, y.detach()), torch.tensor([0.0, 1, 0, 1]), torch.tensor([0.0, 0, 1, 1]))
 case(partial(F.kl_div, reduction="batchmean"), *pair(rand))
+case(F.multilabel_margin_loss, randn(3), LABEL_SETS[1])
+case(partial(F.cross_entropy, size_average=False), randn(3), rand(3))
 fails("the label 3 is outside", F.cross_entropy, randn(2, 3), torch.tensor([0, 3]))
 
 
@@ -65,7 +76,11 @@ def ctc(x: torch.Tensor, *targets_and_lengths: object, **settings: object) -> to
     return F.ctc_loss(x.transpose(0, 1).log_softmax(2), *targets_and_lengths, **settings)
 
 
-TARGETS, STEPS, LABELS = torch.tensor([[1, 1, 2], [3, 2, 0], [0, 0, 0]]), torch.tensor([7, 5, 3]), torch.tensor([3, 2, 0])
+TARGETS, STEPS, LABELS = (
+    torch.tensor([[1, 1, 2], [3, 2, 0], [0, 0, 0]]),
+    torch.tensor([7, 5, 3]),
+    torch.tensor([3, 2, 0]),
+)
 for reduction in "none", "mean", "sum":
     case(partial(ctc, reduction=reduction), rows(randn(3, 7, 4)), rows(TARGETS), rows(STEPS), rows(LABELS))
 case(partial(ctc, blank=4), randn(3, 7, 5, dtype=torch.float64), torch.tensor([0, 0, 2, 3, 1]), STEPS, LABELS)

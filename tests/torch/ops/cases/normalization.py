@@ -8,7 +8,9 @@ from torch.nn import functional as F
 aten = torch.ops.aten
 
 
-def with_statistics(normalize: object, training: bool, x: torch.Tensor, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+def with_statistics(
+    normalize: object, training: bool, x: torch.Tensor, *tensors: torch.Tensor
+) -> tuple[torch.Tensor, ...]:
     mean, variance = (running.detach().clone() for running in tensors[:2])
     weight, bias = tensors[2:] or (None, None)
     return normalize(x, mean, variance, weight, bias, training, 0.3, 1e-3), mean, variance
@@ -21,7 +23,14 @@ for sizes in (), (5,), (13, 11), (2, 3, 2):
     case(lambda x, w, b: F.group_norm(x, 2, w, b), rows(randn(3, 6, *sizes)), randn(6), randn(6), slack=3)
 for training in True, False:
     case(partial(with_statistics, F.batch_norm, training), randn(4, 3, 5), randn(3), rand(3) + 0.5)
-    case(partial(with_statistics, F.instance_norm, training), rows(randn(4, 3, 5)), randn(3), rand(3) + 0.5, randn(3), randn(3))
+    case(
+        partial(with_statistics, F.instance_norm, training),
+        rows(randn(4, 3, 5)),
+        randn(3),
+        rand(3) + 0.5,
+        randn(3),
+        randn(3),
+    )
 case(lambda x: F.batch_norm(odd(x), None, None, training=True), randn(4, 3, 5, dtype=torch.float64))
 case(partial(with_statistics, F.batch_norm, True), randn(4, 3, 5, dtype=torch.bfloat16), randn(3), rand(3))
 case(lambda x, w, b: F.instance_norm(x, weight=w, bias=b), rows(randn(2, 3, 4, 5)), randn(3), randn(3))
@@ -55,4 +64,7 @@ for function in torch.softmax, torch.log_softmax, F.softmin:
     case(partial(function, dim=0), randn())
     case(partial(function, dim=1), randn(3, 0))
     case(partial(function, dim=1, dtype=torch.float32), randn(3, 4, dtype=torch.float16))
-    case(partial(function, dim=1), torch.tensor([[0, -math.inf, 1], [-math.inf] * 3, [math.nan, 0, 1], [1e30, 0, math.inf]]))
+    case(
+        partial(function, dim=1),
+        torch.tensor([[0, -math.inf, 1], [-math.inf] * 3, [math.nan, 0, 1], [1e30, 0, math.inf]]),
+    )

@@ -33,7 +33,10 @@ for sizes in (8,), (6, 8), (4, 4, 6):
 case(lambda x: F.max_pool2d(odd(x), (3, 2), (1, 2), (1, 0)), randn(2, 3, 5, 6, dtype=torch.float64))
 case(lambda x: F.max_pool2d(x.relu(), 2), rows(randn(2, 15, 4, 4)))
 case(lambda x: F.max_pool2d(x.relu(), 2).sqrt(), randn(2, 15, 4, 4) - 1)
-case(partial(F.max_pool2d, kernel_size=2, return_indices=True), torch.tensor([1, math.nan, 2, 3, math.nan]).repeat(9, 4, 1))
+case(
+    partial(F.max_pool2d, kernel_size=2, return_indices=True),
+    torch.tensor([1, math.nan, 2, 3, math.nan]).repeat(9, 4, 1),
+)
 case(partial(F.max_pool2d, kernel_size=2, return_indices=True), torch.full((9, 2, 2), -math.inf))
 case(partial(F.max_pool2d, kernel_size=2), randint(-9, 9, 2, 3, 4, 4))
 case(partial(F.max_pool2d, kernel_size=2), randn(0, 3, 4, 4))
@@ -49,4 +52,7 @@ for fractional, sizes in (F.fractional_max_pool2d, (9, 8)), (F.fractional_max_po
         return pool(x, 2, output_size=4, return_indices=True, _random_samples=samples.detach())
 
     case(pooled, rows(randn(2, 3, *sizes)), rows(rand(2, 3, len(sizes))))
-    case(partial(fractional, kernel_size=3, output_ratio=[0.6] * len(sizes), _random_samples=rand(1, 3, len(sizes))), randn(3, *sizes))
+    case(
+        partial(fractional, kernel_size=3, output_ratio=[0.6] * len(sizes), _random_samples=rand(1, 3, len(sizes))),
+        randn(3, *sizes),
+    )

@@ -4,6 +4,8 @@ import torch
 from harness import case, odd, randint, randn, rows
 from torch.nn import functional as F
 
+aten = torch.ops.aten
+
 case(torch.mm, rows(randn(3, 4)), randn(4, 5))
 case(lambda a, b: a.t() @ b.t(), randn(4, 3), randn(5, 4))
 case(lambda a, b: (odd(a) @ odd(b)).t(), randn(3, 4), randn(4, 5))
@@ -40,5 +42,13 @@ for p in 0.5, 1, 2, 3, math.inf:
     case(lambda a, b, p=p: torch.cdist(a, b, p), rows(randn(3, 4)), randn(2, 5, 4))
     case(lambda a, p=p: F.pdist(a, p), rows(randn(5, 3)))
 case(torch.cdist, rows(randn(3, 4)), randn(30, 4))
+for op in aten._cdist_forward, aten._cdist_forward.default:
+    case(lambda a, b, op=op: op(a, b, 1.5, None), randn(3, 4), randn(5, 4))
+for op in aten._pdist_forward, aten._pdist_forward.default:
+    case(lambda a, op=op: op(a, 2.0), randn(3, 4))
 case(lambda a: torch.cdist(a, a), rows(randn(3, 4)))
-case(lambda a, b: (F.cosine_similarity(a, b), F.pairwise_distance(a, b), F.normalize(a)), rows(randn(3, 4)), rows(randn(3, 4)))
+case(
+    lambda a, b: (F.cosine_similarity(a, b), F.pairwise_distance(a, b), F.normalize(a)),
+    rows(randn(3, 4)),
+    rows(randn(3, 4)),
+)

@@ -9,7 +9,7 @@ def layer_case(module: nn.Module, run: object, *inputs: object, **settings: obje
     names = [name for name, _ in module.named_parameters()]
 
     def function(*tensors: torch.Tensor) -> object:
-        weights = dict(zip(names, tensors[len(inputs) :]))
+        weights = dict(zip(names, tensors[len(inputs) :], strict=True))
         return run(lambda *args: torch.func.functional_call(module, weights, args), *tensors[: len(inputs)])
 
     case(function, *inputs, *(randn(*w.shape, dtype=w.dtype) / 2 for w in module.parameters()), **settings)
@@ -24,7 +24,13 @@ def packed(layer: object, x: torch.Tensor, lengths: torch.Tensor) -> object:
     return rnn.pad_packed_sequence(y, batch_first=True, padding_value=2.0, total_length=6), states
 
 
-for kind, options in (nn.LSTM, {}), (nn.LSTM, {"proj_size": 2}), (nn.GRU, {}), (nn.RNN, {}), (nn.RNN, {"nonlinearity": "relu"}):
+for kind, options in (
+    (nn.LSTM, {}),
+    (nn.LSTM, {"proj_size": 2}),
+    (nn.GRU, {}),
+    (nn.RNN, {}),
+    (nn.RNN, {"nonlinearity": "relu"}),
+):
     layer_case(kind(3, 19, batch_first=True, **options), call, rows(randn(2, 5, 3)), slack=4)
     layer_case(kind(3, 4, 2, bidirectional=True, **options), call, rows(randn(5, 2, 3)))  # The length varies.
     layer_case(kind(3, 4, bias=False, **options).double(), call, randn(5, 3, dtype=torch.float64))

@@ -27,13 +27,22 @@ def _inputs(query: Array, key: Array, value: Array, mask: Array | None, scale: f
     return [q, k, v, as_array(0 if mask is None else mask, q.dtype), factor]
 
 
+def _attend(inputs: list[Array], causal: bool) -> list[Array]:
+    q = inputs[0]
+    return emit_several("TorchAttention", inputs, [(q.dtype, q.shape), (q.dtype, q.shape[:3])], causal=bool(causal))
+
+
 @rule(aten._scaled_dot_product_flash_attention_for_cpu.default)
 def attention(
-    out: tuple[Ref, Ref], query: Array, key: Array, value: Array, is_causal: bool, attn_mask: Array | None, scale: float | None
+    out: tuple[Ref, Ref],
+    query: Array,
+    key: Array,
+    value: Array,
+    is_causal: bool,
+    attn_mask: Array | None,
+    scale: float | None,
 ) -> list[Array]:
-    q, *_ = inputs = _inputs(query, key, value, attn_mask, scale)
-    results = emit_several("TorchAttention", inputs, [(q.dtype, q.shape), (q.dtype, q.shape[:3])], causal=bool(is_causal))
-    return [_swap_heads(result) for result in results]
+    return [_swap_heads(result) for result in _attend(_inputs(query, key, value, attn_mask, scale), is_causal)]
 
 
 @rule(aten._scaled_dot_product_flash_attention_for_cpu_backward.default)
@@ -50,6 +59,11 @@ def attention_backward(
     attn_mask: Array | None,
     scale: float | None,
 ) -> list[Array]:
-    inputs = [*_inputs(query, key, value, attn_mask, scale), *map(_swap_heads, (out, logsumexp, grad_out))]
-    gradients = emit_several("TorchAttentionGrad", inputs, [(x.dtype, x.shape) for x in inputs[:3]], causal=bool(is_causal))
+    inputs = _inputs(query, key, value, attn_mask, scale)
+    # PyTorch 2.11 traces `logsumexp` as float32 even for float64 queries, so that one has lost digits.
+    log_sums = _swap_heads(logsumexp) if logsumexp.dtype == inputs[0].dtype else _attend(inputs, is_causal)[1]
+    inputs += [_swap_heads(out), log_sums, _swap_heads(grad_out)]
+    gradients = emit_several(
+        "TorchAttentionGrad", inputs, [(x.dtype, x.shape) for x in inputs[:3]], causal=bool(is_causal)
+    )
     return [_swap_heads(gradient) for gradient in gradients]

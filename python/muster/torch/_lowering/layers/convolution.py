@@ -96,9 +96,13 @@ class _Spatial:
         padded = (batch, shape[1] + 2 * self.padding, *shape[2:])
         terms = []
         for tap in range(filters.shape[0]):
-            flat = self.planar.input_gradient(ops.flatten(dy, 0, 1), ops.select(filters, 0, tap), (batch * depth, *shape[2:]))
+            flat = self.planar.input_gradient(
+                ops.flatten(dy, 0, 1), ops.select(filters, 0, tap), (batch * depth, *shape[2:])
+            )
             bounds = ops.slice_bounds(1, tap * self.dilation, tap * self.dilation + depth * self.stride, self.stride)
-            terms.append(emit("StridedSliceGrad", [padded, *bounds, reshape(flat, (batch, depth, *shape[2:]))], dy.dtype, padded))
+            terms.append(
+                emit("StridedSliceGrad", [padded, *bounds, reshape(flat, (batch, depth, *shape[2:]))], dy.dtype, padded)
+            )
         return ops.narrow(functools.reduce(operator.add, terms), 1, self.padding, shape[1])
 
     def filter_gradient(self, x: Array, dy: Array, shape: Shape) -> Array:
@@ -108,7 +112,9 @@ class _Spatial:
     def _planes(self, x: Array, taps: int, depth: int) -> list[Array]:
         """For each tap, the planes that it reads, as one batch of images."""
         padded = ops.pad(x, [(self.padding, self.padding), (0, 0), (0, 0), (0, 0)])
-        return [ops.flatten(ops.narrow(padded, 1, tap * self.dilation, depth, self.stride), 0, 1) for tap in range(taps)]
+        return [
+            ops.flatten(ops.narrow(padded, 1, tap * self.dilation, depth, self.stride), 0, 1) for tap in range(taps)
+        ]
 
 
 def _for_each_axis(values: Sequence[int], axes: int) -> list[int]:
@@ -173,7 +179,11 @@ def convolution_backward(
     """Gives all three gradients. The builder drops those that nothing uses."""
     geometry = _geometry(input.rank - 2, stride, padding, dilation)
     order = filter_order(weight.rank)
-    x, dy, filters = channels_last(input.widened()), channels_last(grad_output.widened()), permute(weight.widened(), order)
+    x, dy, filters = (
+        channels_last(input.widened()),
+        channels_last(grad_output.widened()),
+        permute(weight.widened(), order),
+    )
     if transposed:
         roomy = _with_room(x, output_padding, stride)
         dx = geometry.output(dy, filters, roomy.shape)
@@ -189,4 +199,6 @@ def convolution_backward(
 
 @replacement(torch.conv_tbc)
 def conv_tbc(input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor, pad: int = 0) -> torch.Tensor:
-    return torch.conv1d(input.permute(1, 2, 0), weight.permute(2, 1, 0), bias, padding=pad).permute(2, 0, 1).contiguous()
+    return (
+        torch.conv1d(input.permute(1, 2, 0), weight.permute(2, 1, 0), bias, padding=pad).permute(2, 0, 1).contiguous()
+    )

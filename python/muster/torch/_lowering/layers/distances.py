@@ -12,6 +12,9 @@ aten = torch.ops.aten
 # With more rows than this, PyTorch takes Euclidean distances from a matrix product.
 _MOST_DIRECT_ROWS = 25
 
+# In the order of ATen's numbers for them.
+_COMPUTE_MODES = ("use_mm_for_euclid_dist_if_necessary", "use_mm_for_euclid_dist", "donot_use_mm_for_euclid_dist")
+
 
 @replacement(torch.cdist)
 def cdist(
@@ -25,7 +28,12 @@ def cdist(
     return torch.linalg.vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p, -1)
 
 
-@replacement(torch.pdist)
+@replacement(aten._cdist_forward, aten._cdist_forward.default)
+def cdist_forward(x1: torch.Tensor, x2: torch.Tensor, p: float, compute_mode: int | None) -> torch.Tensor:
+    return cdist(x1, x2, p, _COMPUTE_MODES[compute_mode or 0])
+
+
+@replacement(torch.pdist, aten._pdist_forward, aten._pdist_forward.default)
 def pdist(input: torch.Tensor, p: float = 2) -> torch.Tensor:
     rows = input.shape[0]
     numbers = torch.arange(rows)

@@ -11,6 +11,8 @@ from torch.nn import functional as F
 from muster.torch._lowering.layers.resampling import cubic
 from muster.torch._lowering.registry import replacement
 
+aten = torch.ops.aten
+
 # In the order of ATen's numbers for them.
 _MODES = ("bilinear", "nearest", "bicubic")
 _PADDINGS = ("zeros", "border", "reflection")
@@ -29,7 +31,9 @@ def _brought_inside(x: torch.Tensor, size: int, padding: str, aligned: bool) -> 
     return torch.where(x <= 0, 0, torch.where(x >= size - 1, size - 1, x))
 
 
-def _taps(coordinates: torch.Tensor, size: int, mode: str, padding: str, aligned: bool) -> tuple[torch.Tensor, torch.Tensor]:
+def _taps(
+    coordinates: torch.Tensor, size: int, mode: str, padding: str, aligned: bool
+) -> tuple[torch.Tensor, torch.Tensor]:
     """The weights and indices along one axis, each [batch, points, taps]. A tap outside the image has weight zero."""
     x = (coordinates + 1) / 2 * (size - 1) if aligned else ((coordinates + 1) * size - 1) / 2
     if mode == "bicubic":
@@ -49,9 +53,18 @@ def _taps(coordinates: torch.Tensor, size: int, mode: str, padding: str, aligned
 
 @replacement(F.grid_sample)
 def grid_sample(
-    input: torch.Tensor, grid: torch.Tensor, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool | None = None
+    input: torch.Tensor,
+    grid: torch.Tensor,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool | None = None,
 ) -> Any:
-    if mode not in _MODES or padding_mode not in _PADDINGS or grid.dim() != input.dim() or grid.shape[-1] != input.dim() - 2:
+    if (
+        mode not in _MODES
+        or padding_mode not in _PADDINGS
+        or grid.dim() != input.dim()
+        or grid.shape[-1] != input.dim() - 2
+    ):
         return NotImplemented  # PyTorch raises its own error.
     batch, channels, *sizes = input.shape
     points = grid.reshape(batch, math.prod(grid.shape[1:-1]), len(sizes))
@@ -65,8 +78,12 @@ def grid_sample(
     return (pixels * weights.unsqueeze(-1)).sum(2).view(*grid.shape[:-1], channels).movedim(-1, 1).contiguous()
 
 
-@replacement(torch.grid_sampler, torch.grid_sampler_2d, torch.grid_sampler_3d, torch.ops.aten.grid_sampler_2d)
-def grid_sampler(input: torch.Tensor, grid: torch.Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool) -> Any:
+@replacement(
+    torch.grid_sampler, torch.grid_sampler_2d, torch.grid_sampler_3d, aten.grid_sampler_2d, aten.grid_sampler_2d.default
+)
+def grid_sampler(
+    input: torch.Tensor, grid: torch.Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
+) -> Any:
     return grid_sample(input, grid, _MODES[interpolation_mode], _PADDINGS[padding_mode], align_corners)
 
 

@@ -1,4 +1,4 @@
-"""The losses that have kernels. PyTorch's decompositions serve the others."""
+"""The losses that have kernels, or that some version of PyTorch cannot trace. Its decompositions serve the rest."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 import torch
+from torch.nn import _reduction
 from torch.nn import functional as F
 
 from muster.torch._lowering import ops
@@ -36,7 +37,9 @@ def nll_loss(
 ) -> list[Array]:
     scores, labels, _ = inputs = _nll_inputs(_classes_last(x), target, weight)
     results = [(scores.dtype, () if reduction else labels.shape), (scores.dtype, ())]
-    loss, total = emit_several("TorchNllLoss", inputs, results, reduction=_REDUCTIONS[reduction], ignored_label=ignore_index)
+    loss, total = emit_several(
+        "TorchNllLoss", inputs, results, reduction=_REDUCTIONS[reduction], ignored_label=ignore_index
+    )
     return [reshape(loss, out[0].shape), total]
 
 
@@ -59,6 +62,69 @@ def nll_loss_backward(
     return dx if x.rank == 1 else channels_first(dx)
 
 
+def _reduced(losses: torch.Tensor, reduction: str, size_average: bool | None, reduce: bool | None) -> torch.Tensor:
+    """The last two are the deprecated way to name a reduction."""
+    if size_average is not None or reduce is not None:
+        reduction = _reduction.legacy_get_string(size_average, reduce)
+    return (torch.clone, torch.mean, torch.sum)[_reduction.get_enum(reduction)](losses)
+
+
+@replacement(F.cross_entropy)
+def cross_entropy_of_probabilities(
+    input: torch.Tensor,
+    target: torch.Tensor,
+    weight: torch.Tensor | None = None,
+    size_average: bool | None = None,
+    ignore_index: int = -100,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Any:
+    """PyTorch 2.11 cannot trace this form for a batch of varying size."""
+    if not target.is_floating_point() or target.shape != input.shape:
+        return NotImplemented
+    axis = 0 if input.dim() == 1 else 1
+    if label_smoothing > 0:
+        target = target * (1 - label_smoothing) + label_smoothing / input.shape[axis]
+    terms = input.log_softmax(axis) * target
+    if weight is not None:
+        terms = terms * weight.view(-1, *[1] * (input.dim() - axis - 1))
+    return _reduced(-terms.sum(axis), reduction, size_average, reduce)
+
+
+@replacement(F.binary_cross_entropy)
+def weighted_binary_cross_entropy(
+    input: torch.Tensor,
+    target: torch.Tensor,
+    weight: torch.Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Any:
+    """PyTorch 2.11 cannot broadcast the weights to a batch of varying size."""
+    if weight is None:
+        return NotImplemented
+    return _reduced(F.binary_cross_entropy(input, target, reduction="none") * weight, reduction, size_average, reduce)
+
+
+@replacement(F.multilabel_margin_loss)
+def multilabel_margin_loss(
+    input: torch.Tensor,
+    target: torch.Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> torch.Tensor:
+    """PyTorch 2.11's decomposition also counts the labels after the first negative one."""
+    scores, classes = torch.atleast_1d(input), torch.atleast_1d(target)
+    listed = ((classes < 0).cumsum(-1) == 0).unsqueeze(-1)
+    is_label = (listed & (classes.unsqueeze(-1) == torch.arange(scores.shape[-1]))).any(-2, keepdim=True)
+    of_labels = scores.gather(-1, torch.where(listed.squeeze(-1), classes, 0))
+    shortfalls = (1 - of_labels.unsqueeze(-1) + scores.unsqueeze(-2)).relu()
+    losses = torch.where(listed & ~is_label, shortfalls, 0).sum((-2, -1)) / scores.shape[-1]
+    return _reduced(losses, reduction, size_average, reduce)
+
+
 def _ctc_results(log_probs: torch.Tensor, *_: Any) -> tuple[torch.Tensor, torch.Tensor]:
     return log_probs.new_empty(log_probs.shape[1]), log_probs.new_empty(log_probs.shape)
 
@@ -79,8 +145,8 @@ def _ctc_gradient(ctx: Any, dloss: torch.Tensor, _: Any) -> tuple[torch.Tensor |
 
 # Gives the loss of each sequence, and its gradient.
 _CTC = define_op(
-    "ctc_loss(Tensor log_probs, Tensor targets, Tensor input_lengths, Tensor target_lengths, int blank, bool zero_infinity)"
-    " -> (Tensor, Tensor)",
+    "ctc_loss(Tensor log_probs, Tensor targets, Tensor input_lengths, Tensor target_lengths, int blank,"
+    " bool zero_infinity) -> (Tensor, Tensor)",
     _ctc_results,
     _ctc_gradient,
     _save_ctc,

@@ -31,17 +31,27 @@ def _normalize(
     `view` is the shape of `x` as [samples, positions, channels].
     """
     samples = reshape(x.widened(), view)
-    inputs = [samples, _by_channel(weight, 1, samples), _by_channel(bias, 0, samples), as_array(eps, samples.dtype), groups]
+    inputs = [
+        samples,
+        _by_channel(weight, 1, samples),
+        _by_channel(bias, 0, samples),
+        as_array(eps, samples.dtype),
+        groups,
+    ]
     shapes = [view, *[(view[0], groups)] * 3]
     y, mean, variance, inverse = emit_several("TorchNormalize", inputs, [(samples.dtype, shape) for shape in shapes])
     return reshape(y, x.shape), mean, variance, inverse
 
 
-def _gradients(dy: Array, x: Array, view: Shape, groups: Size, weight: Array | None, *mean_and_inverse: Array) -> list[Array]:
+def _gradients(
+    dy: Array, x: Array, view: Shape, groups: Size, weight: Array | None, *mean_and_inverse: Array
+) -> list[Array]:
     samples = reshape(x.widened(), view)
     statistics = [reshape(values.to(samples.dtype), (view[0], groups)) for values in mean_and_inverse]
     inputs = [reshape(dy.to(samples.dtype), view), samples, _by_channel(weight, 1, samples), *statistics]
-    dx, *others = emit_several("TorchNormalizeGrad", inputs, [(samples.dtype, shape) for shape in (view, view[2:], view[2:])])
+    dx, *others = emit_several(
+        "TorchNormalizeGrad", inputs, [(samples.dtype, shape) for shape in (view, view[2:], view[2:])]
+    )
     return [reshape(dx, x.shape), *others]
 
 
@@ -78,7 +88,12 @@ def batch_norm(
         return [channels_first(y), mean, inverse]
     unbiased = variance * (as_array(count, x.dtype) / as_array(count - 1, x.dtype))
     updates = (running_mean, mean), (running_var, unbiased)
-    return [channels_first(y), mean, inverse, *(old.widened() * (1 - momentum) + new * momentum for old, new in updates)]
+    return [
+        channels_first(y),
+        mean,
+        inverse,
+        *(old.widened() * (1 - momentum) + new * momentum for old, new in updates),
+    ]
 
 
 @rule(aten.native_batch_norm_backward.default)
@@ -106,7 +121,15 @@ def batch_norm_backward(
 
 @rule(aten.native_group_norm.default)
 def group_norm(
-    out: Refs, input: Array, weight: Array | None, bias: Array | None, N: Size, C: Size, HxW: Size, group: int, eps: float
+    out: Refs,
+    input: Array,
+    weight: Array | None,
+    bias: Array | None,
+    N: Size,
+    C: Size,
+    HxW: Size,
+    group: int,
+    eps: float,
 ) -> list[Array]:
     y, mean, _, inverse = _normalize(channels_last(input), (N, HxW, C), group, weight, bias, eps)
     return [channels_first(y), mean, inverse]

@@ -18,7 +18,7 @@ def define_op(
     gradient: Callable[..., Any] | None = None,
     save: Callable[..., None] | None = None,
 ) -> Any:
-    """Gives the op. `results` makes empty tensors of its results' shapes, and the other two are its autograd formula."""
+    """Gives the op. `results` makes empty tensors like its results, and the other two are its autograd formula."""
     name = _LIBRARY.define(schema)
     op = getattr(torch.ops.muster, name).default
     torch.library.register_fake(op, results, lib=_LIBRARY)

@@ -21,7 +21,9 @@ def pack(padded: torch.Tensor, lengths: torch.Tensor, batch_first: bool) -> tupl
     steps, sequences = x.shape[:2]
     in_range = ((lengths >= 1) & (lengths <= steps)).all()
     aten._assert_async.msg(in_range, "each length of a packed sequence must be from 1 to the padded length")
-    aten._assert_async.msg((lengths <= lengths.cummin(0).values).all(), "lengths must be sorted, unless enforce_sorted=False")
+    aten._assert_async.msg(
+        (lengths <= lengths.cummin(0).values).all(), "lengths must be sorted, unless enforce_sorted=False"
+    )
 
     longest = lengths[0].item()
     torch._check(longest >= 1)
@@ -34,7 +36,7 @@ def pack(padded: torch.Tensor, lengths: torch.Tensor, batch_first: bool) -> tupl
 
 @replacement(torch.Tensor.__getitem__)
 def first_batch_size(x: torch.Tensor, index: Any) -> Any:
-    """Recurrent modules turn `batch_sizes[0]` into an int, which a trace allows only if it does not depend on the data."""
+    """Recurrent modules turn `batch_sizes[0]` into an int, so in a trace it must not depend on the data."""
     if isinstance(index, int) and index == 0 and hasattr(x, _SEQUENCES):
         return torch.full((), getattr(x, _SEQUENCES), dtype=torch.int64)
     return NotImplemented

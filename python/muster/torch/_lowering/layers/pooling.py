@@ -48,7 +48,9 @@ def _max_pool(out: tuple[Ref, Ref], x: Array, axes: int, **window: Any) -> list[
 def _max_pool_gradient(out: Ref, dy: Array, x: Array, axes: int, **window: Any) -> Array:
     """The kernel finds each greatest value again, so the indices are computed only if the model itself uses them."""
     images = _to_kernel(x, axes)
-    return _from_kernel(emit("TorchMaxPoolGrad", [images, _to_kernel(dy, axes)], images.dtype, images.shape, **window), out)
+    return _from_kernel(
+        emit("TorchMaxPoolGrad", [images, _to_kernel(dy, axes)], images.dtype, images.shape, **window), out
+    )
 
 
 def _average(op: str, out: Ref, x: Array, axes: int, **window: Any) -> Array:
@@ -86,7 +88,9 @@ def max_pool_backward(
     return _max_pool_gradient(out, grad_output, x, len(kernel_size), dilations=list(dilation), **window)
 
 
-@rule(aten.avg_pool2d.default, aten.avg_pool3d.default, aten.avg_pool2d_backward.default, aten.avg_pool3d_backward.default)
+@rule(
+    aten.avg_pool2d.default, aten.avg_pool3d.default, aten.avg_pool2d_backward.default, aten.avg_pool3d_backward.default
+)
 def avg_pool(
     out: Ref,
     x: Array,
@@ -159,7 +163,9 @@ def _fractional_max_pool(
         pixels = (pixels[:, :, :, None, :, None] * size + along[:, :, None, :, None, :]).flatten(4, 5).flatten(2, 3)
     values, winners = planes.gather(2, pixels.flatten(2)).view(pixels.shape).max(-1, keepdim=True)
     shape = (*input.shape[:-axes], *outputs)
-    return (values.reshape(shape), pixels.gather(-1, winners).reshape(shape)) if return_indices else values.reshape(shape)
+    return (
+        (values.reshape(shape), pixels.gather(-1, winners).reshape(shape)) if return_indices else values.reshape(shape)
+    )
 
 
 replacement(F.fractional_max_pool2d, F.fractional_max_pool2d_with_indices)(functools.partial(_fractional_max_pool, 2))

@@ -42,7 +42,9 @@ def _save(ctx: Any, inputs: Any, output: Tensors) -> None:
 
 
 def _gradient(ctx: Any, doutputs: torch.Tensor, dhidden: torch.Tensor, dcell: torch.Tensor, *_: Any) -> tuple[Any, ...]:
-    refuse_second_derivative("a recurrent layer", "write the layer as a loop over nn.LSTMCell, nn.GRUCell or nn.RNNCell")
+    refuse_second_derivative(
+        "a recurrent layer", "write the layer as a loop over nn.LSTMCell, nn.GRUCell or nn.RNNCell"
+    )
     weights, projection, batch_sizes, previous, saved = ctx.saved_tensors
     dinputs, dhidden, dcell, dproducts, dstates = _RECURRENCE_GRADIENT(
         doutputs, dhidden, dcell, weights.t(), projection.t(), saved, batch_sizes, ctx.kind, ctx.reverse

@@ -63,7 +63,7 @@ def _take(x: torch.Tensor, axis: int, indices: torch.Tensor) -> torch.Tensor:
 
 
 class _Axis(NamedTuple):
-    """One axis of an interpolation. Positions are computed in PyTorch's dtype, so that they round to the same pixels."""
+    """One axis of an interpolation. Positions have PyTorch's dtype, so that they round to the same pixels."""
 
     inputs: int
     outputs: int
@@ -140,7 +140,9 @@ _NEAREST_SHIFTS = {"nearest": 0.0, "nearest-exact": 0.5}
 _AXES_OF_MODES = {"linear": 1, "bilinear": 2, "bicubic": 2, "lanczos": 2, "inter-area": 2, "trilinear": 3}
 
 
-def _interpolation_axes(x: torch.Tensor, size: Any, factor: Any, recompute: bool, aligned: bool, dtype: torch.dtype) -> list[_Axis]:
+def _interpolation_axes(
+    x: torch.Tensor, size: Any, factor: Any, recompute: bool, aligned: bool, dtype: torch.dtype
+) -> list[_Axis]:
     def each(given: Any) -> list[Any]:
         return list(given) if isinstance(given, (list, tuple)) else [given] * (x.dim() - 2)
 
@@ -172,7 +174,7 @@ def interpolate(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> Any:
-    """Leaves to PyTorch the mode "area", which is pooling, the smoothing of integers, and the errors for wrong arguments."""
+    """Leaves to PyTorch the mode "area", which is pooling, the smoothing of integers, and all errors."""
     count = input.dim() - 2
     given = scale_factor if size is None else size
     if (size is None) == (scale_factor is None) or (isinstance(given, (list, tuple)) and len(given) != count):
@@ -184,7 +186,9 @@ def interpolate(
 
     if mode in _NEAREST_SHIFTS and align_corners is None and not antialias:
         for number, axis in enumerate(axes, 2):
-            input = _take(input, number, axis.clamped(((axis.numbers() + _NEAREST_SHIFTS[mode]) * axis.step).float()).flatten())
+            input = _take(
+                input, number, axis.clamped(((axis.numbers() + _NEAREST_SHIFTS[mode]) * axis.step).float()).flatten()
+            )
         return input
     taps = _taps_of_mode(mode, antialias, axes)
     if taps is None or not input.is_floating_point():
@@ -208,7 +212,10 @@ def _replicated(positions: torch.Tensor, size: int) -> torch.Tensor:
 def _padded_axes(source_of: Any, x: torch.Tensor, padding: list[int]) -> list[tuple[int, torch.Tensor]]:
     """Each padded axis, with the position in `x` of each of its outputs. PyTorch lists the last axis first."""
     margins = zip(range(x.dim() - 1, -1, -1), padding[::2], padding[1::2])
-    return [(axis, source_of(torch.arange(-before, x.shape[axis] + after), x.shape[axis])) for axis, before, after in margins]
+    return [
+        (axis, source_of(torch.arange(-before, x.shape[axis] + after), x.shape[axis]))
+        for axis, before, after in margins
+    ]
 
 
 def _pad(source_of: Any, x: torch.Tensor, padding: list[int]) -> torch.Tensor:
