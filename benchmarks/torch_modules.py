@@ -14,6 +14,8 @@ from torch.nn import functional as F
 from training import COHORTS, WARM_UP, run_muster
 
 import muster
+import muster.data
+import muster.torch
 
 
 def softmax() -> Any:
