@@ -38,7 +38,7 @@ Expr TrainClient(const RoundPlan& plan, const Expr& model, const Expr& batches) 
   const Expr rate = Constant(*plan.optimizer.optimizer().groups[0].learning_rate, DType::kFloat64);
   return internal::RunClient(
       plan, {.model = model,
-             .round = Tuple({{"rates", Tuple({rate})}}),
+             .rates = Tuple({rate}),
              .data = batches,
              .state = internal::FirstClientState(plan, model["weights"], Expr())})["message"];
 }
@@ -60,13 +60,16 @@ Expr RunRound(const RoundPlan& plan, bool takes_ids, const Expr& argument) {
     return internal::Broadcast(plan, FromPublicState(plan, state));
   });
   const Expr members = FederatedZip(Tuple({FederatedBroadcast(model), argument["data"]}));
+  Type message;
   const auto train = [&](const Expr& start, const Expr& own) {
-    return TrainClient(plan, start, own);
+    const Expr sent = TrainClient(plan, start, own);
+    message = sent.type();
+    return internal::Packed(sent);
   };
   const Expr messages =
       takes_ids ? internal::MapById(members, argument["ids"], train) : FederatedMap(members, train);
   return FederatedMap(
-      Tuple({argument["state"], internal::AddUp(messages)}),
+      Tuple({argument["state"], internal::AddUp(messages, message)}),
       [&](const Expr& old, const Expr& totals) { return UpdateServer(plan, old, totals); });
 }
 

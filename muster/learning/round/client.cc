@@ -15,10 +15,6 @@ constexpr DType kFloat64 = DType::kFloat64;
 
 Expr Float64(double number) { return Constant(number, kFloat64); }
 
-Expr StateOf(std::string_view role, const Expr& state) {
-  return OfKnownShapes(role, state, IsPlain, "numbers or bools");
-}
-
 Expr Floats(std::string_view role, const Expr& tensors) {
   return OfKnownShapes(role, tensors, IsFloating, "floating-point numbers");
 }
@@ -51,7 +47,7 @@ class LocalTraining {
         layout_(plan.layout),
         inputs_(inputs),
         start_(layout_.Widened(layout_.shared_weights.Of(inputs.model["weights"]))),
-        rates_(layout_.Widened(inputs.round["rates"])) {}
+        rates_(layout_.Widened(inputs.rates)) {}
 
   // Gives <weights,buffers,slots,steps,rows,loss>. The last three are float64 sums.
   Expr Run() const {
@@ -99,7 +95,7 @@ class LocalTraining {
   Expr Shuffled(const Expr& rows) const {
     MUSTER_RETURN_IF_ERROR(rows.status());
     const Expr window = std::numeric_limits<int64_t>::max();
-    return RawOp("ShuffleDataset", {rows, window, inputs_.round["seed"], inputs_.id + 1},
+    return RawOp("ShuffleDataset", {rows, window, inputs_.seed, inputs_.id + 1},
                  ElementAttrs(rows.type().element()), rows.type());
   }
 
@@ -188,10 +184,22 @@ Expr Weighted(const Expr& value, const Expr& weight) {
   return Tuple({{"value", value}, {"weight", weight}});
 }
 
-// A weight of zero is not enough, since zero times NaN is NaN. Where would copy every tensor.
-Expr Either(const Expr& condition, const Expr& then, const Body& otherwise) {
-  if (then.ok() && then.type().Leaves().empty()) return then;
-  return If(condition, [&] { return then; }, otherwise);
+// That of a client who sends its update.
+Expr TallyOf(const RoundPlan& plan, const Expr& end, const Expr& examples, const ClientMessage& own,
+             const Expr& update_bytes) {
+  const auto further = static_cast<double>(ByteSize(own.mean.type()) + ByteSize(own.sum.type()) +
+                                           ByteSize(plan.layout.integer_buffers.type()));
+  const Expr loss = plan.epochs == 1 ? end["loss"] : end["loss"] / plan.epochs;
+  return Stack({examples, loss, Float64(0), update_bytes + further});
+}
+
+// What a client gives in place of `message`, if it sends nothing.
+Expr NoMessage(const Type& message, const Expr& is_dropped) {
+  const Expr none = EmptyMessage(message);
+  const Expr tally = MapLeaves(none["tally"], [&](const Expr&) {
+    return Cast(is_dropped, kFloat64) * OneHot(static_cast<int>(kDropped), kTallySize, kFloat64);
+  });
+  return Message(none["own"], none["aggregated"], none["sums"], none["greatest"], tally);
 }
 
 }  // namespace
@@ -225,6 +233,21 @@ bool SendsWeights(const RoundPlan& plan) {
          !plan.hooks.buffering;
 }
 
+Expr Message(const Expr& own, const Expr& aggregated, const Expr& sums, const Expr& greatest,
+             const Expr& tally) {
+  return Tuple({{"own", own},
+                {"aggregated", aggregated},
+                {"sums", sums},
+                {"greatest", greatest},
+                {"tally", tally}});
+}
+
+Expr EmptyMessage(const Type& message) {
+  const Expr zeros = Zeros(message);
+  return Message(zeros["own"], zeros["aggregated"], zeros["sums"],
+                 zeros["greatest"] + std::numeric_limits<int64_t>::min(), zeros["tally"]);
+}
+
 Expr RunClient(const RoundPlan& plan, const ClientInputs& inputs) {
   const Layout& layout = plan.layout;
   const LocalTraining training(plan, inputs);
@@ -252,43 +275,34 @@ Expr RunClient(const RoundPlan& plan, const ClientInputs& inputs) {
   const Expr averaged = Tuple({{"update", has_aggregator ? Expr() : *own.update},
                                {"buffers", has_aggregator ? Expr() : AtLeastFloat32(buffers)},
                                {"mean", own.mean}});
-  const Expr parts =
-      Tuple({{"own", Weighted(averaged, plan.is_private ? Float64(0) : *own.weight)},
-             {"aggregated", Weighted(aggregated.value, aggregated.weight)},
-             {"sums", Tuple({{"algorithm", own.sum}, {"aggregator", aggregated.sum}})}});
+  const Expr integers = Cast(layout.integer_buffers.Of(end["buffers"]), DType::kInt64);
+  const Expr message =
+      Message(Weighted(averaged, plan.is_private ? Float64(0) : *own.weight),
+              Weighted(aggregated.value, aggregated.weight),
+              Tuple({{"algorithm", own.sum}, {"aggregator", aggregated.sum}}),
+              plan.is_private ? Expr() : integers,
+              plan.is_private ? Expr() : TallyOf(plan, end, examples, own, *aggregated.bytes));
   const Expr state = Tuple({{"algorithm", *own.state},
                             {"aggregator", *aggregated.state},
                             {"weights", layout.local_weights.Of(end["weights"])},
                             {"buffers", layout.local_buffers.Of(end["buffers"])}});
 
   // An aggregator may hide a NaN, as clipping and rounding can, so its input is checked too.
-  const Expr finite = AllFinite(Tuple({parts, state, has_aggregator ? update : Expr()}));
+  // Examples are always finite, and a loss that is not does no harm.
+  const Expr finite =
+      AllFinite(Tuple({averaged, plan.hooks.send ? *own.weight : Expr(), message["aggregated"],
+                       message["sums"], state, has_aggregator ? update : Expr()}));
   const Expr has_rows = examples > 0;
   const Expr sends = finite && has_rows;
-  if (plan.hooks.send && !plan.is_private)
+  if (plan.hooks.send && !plan.is_private) {
     Assert(!sends || *own.weight >= 0, "a client's weight is negative");
-  const Expr sent = Either(sends, parts, [&] { return Zeros(parts.type()); });
-
-  Expr greatest;
-  Expr tally;
-  if (!plan.is_private) {
-    greatest = Where(sends, Cast(layout.integer_buffers.Of(end["buffers"]), DType::kInt64),
-                     std::numeric_limits<int64_t>::min());
-    const auto further = static_cast<double>(ByteSize(own.mean.type()) + ByteSize(own.sum.type()) +
-                                             ByteSize(layout.integer_buffers.type()));
-    const Expr loss = plan.epochs == 1 ? end["loss"] : end["loss"] / plan.epochs;
-    const Expr counted =
-        Stack({examples, loss, Float64(0), Float64(1), *aggregated.bytes + further});
-    const Expr dropped = OneHot(static_cast<int>(kDropped), kTallySize, kFloat64);
-    tally = Where(sends, counted, Cast(has_rows, kFloat64) * dropped);
   }
-  const Expr message = Tuple({{"own", sent["own"]},
-                              {"aggregated", sent["aggregated"]},
-                              {"sums", sent["sums"]},
-                              {"greatest", greatest},
-                              {"tally", tally}});
-  return Tuple(
-      {{"message", message}, {"state", Either(sends, state, [&] { return inputs.state; })}});
+  // A weight of zero is not enough, since zero times NaN is NaN. Where would copy every tensor.
+  return If(
+      sends, [&] { return Tuple({{"message", message}, {"state", state}}); },
+      [&] {
+        return Tuple({{"message", NoMessage(message.type(), has_rows)}, {"state", inputs.state}});
+      });
 }
 
 }  // namespace muster::internal

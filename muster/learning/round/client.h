@@ -9,7 +9,8 @@ namespace muster::internal {
 // What a client is given. Those that the plan does not need may be left as the empty tuple.
 struct ClientInputs {
   Expr model;      // <weights,buffers,algorithm,aggregator>, from Broadcast.
-  Expr round;      // <rates=<float64,...>,seed=int64>. The seed decides the shuffles.
+  Expr rates;      // A float64 for each group of the optimiser.
+  Expr seed;       // int64, for the shuffles.
   Expr frozen;     // The model's.
   Expr data;       // A sequence of batches.
   Expr id;         // int64.
@@ -19,7 +20,7 @@ struct ClientInputs {
 };
 
 // The positions in a message's tally.
-enum Tally : int { kExamples, kLossSum, kDropped, kSenders, kBytes, kTallySize };
+enum Tally : int { kExamples, kLossSum, kDropped, kBytes, kTallySize };
 
 // <algorithm,aggregator,weights,buffers>, whose last two are the local layers.
 Expr FirstClientState(const RoundPlan& plan, const Expr& weights, const Expr& buffers);
@@ -31,7 +32,7 @@ Type UpdateType(const RoundPlan& plan);
 // That saves a pass over the weights at each client.
 bool SendsWeights(const RoundPlan& plan);
 
-// Trains, and gives <message,state>. The message has these parts, of which any may be empty:
+// What a client sends. Any part may be empty:
 //
 //   own         <value=<update,buffers,mean>,weight>: what the server takes a weighted mean of
 //   aggregated  <value,weight>: what the aggregator wants weighed, or gathered
@@ -41,6 +42,13 @@ bool SendsWeights(const RoundPlan& plan);
 //
 // With an aggregator, `own` has no update and no buffers. Under privacy only the aggregator's sum
 // is not empty.
+Expr Message(const Expr& own, const Expr& aggregated, const Expr& sums, const Expr& greatest,
+             const Expr& tally);
+
+// One that changes nothing when it is added to others.
+Expr EmptyMessage(const Type& message);
+
+// Trains, and gives <message,state>.
 Expr RunClient(const RoundPlan& plan, const ClientInputs& inputs);
 
 }  // namespace muster::internal

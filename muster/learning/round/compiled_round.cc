@@ -40,27 +40,29 @@ Type Stacked(const Type& type) {
   return Type::Tuple(std::move(elements), type.names());
 }
 
-// Writes CompiledRound::train, and notes what it learns on the way.
+// Writes CompiledRound::train, and notes the types that it meets on the way.
 class CohortWriter {
  public:
-  CohortWriter(const RoundPlan& plan, const Type& client_state)
-      : plan_(plan),
-        state_(client_state),
-        gathers(plan.aggregator != nullptr && plan.aggregator->gathers() && !plan.is_private),
-        takes_own(HasTensors(state_) || plan.attack || plan.hooks.buffering),
-        keeps(HasTensors(state_) || gathers) {}
+  CohortWriter(const RoundPlan& plan, Type model, Type client_state)
+      : plan_(plan), model_(std::move(model)), state_(std::move(client_state)) {}
 
-  Type Parameter(const Type& model) const {
+  bool gathers() const {
+    return plan_.aggregator && plan_.aggregator->gathers() && !plan_.is_private;
+  }
+  bool takes_own() const { return HasTensors(state_) || plan_.attack || plan_.hooks.buffering; }
+  bool keeps() const { return HasTensors(state_) || gathers(); }
+
+  Type Parameter() const {
     const Type float64 = Type::Tensor(DType::kFloat64);
     const Type int64 = Type::Tensor(DType::kInt64);
-    const Type rates = Type::Tuple(std::vector(plan_.optimizer.optimizer().groups.size(), float64));
+    std::vector<Type> round(plan_.optimizer.optimizer().groups.size(), float64);
+    round.push_back(int64);
     const Type own = Type::Tuple({state_, plan_.attack ? Type::Tensor(DType::kBool) : Type(),
-                                  plan_.hooks.buffering ? float64 : Type()},
-                                 {"state", "attacks", "staleness"});
+                                  plan_.hooks.buffering ? float64 : Type()});
     return Type::Tuple(
-        {Type::AtClients(model), Type::AtClients(Type::Tuple({rates, int64}, {"rates", "seed"})),
+        {Type::AtClients(Type::Tuple(model_.Leaves())), Type::AtClients(Type::Tuple(round)),
          Type::AtClients(plan_.frozen), Type::AtClients(Type::Sequence(plan_.batch)),
-         Type::AtClients(int64), takes_own ? Type::AtClients(own) : Type()},
+         Type::AtClients(int64), takes_own() ? Type::AtClients(own) : Type()},
         {"model", "round", "frozen", "data", "id", "own"});
   }
 
@@ -71,50 +73,56 @@ class CohortWriter {
     for (const char* name : {"model", "round", "data"}) pass(name);
     if (HasTensors(plan_.frozen)) pass("frozen");
     if (plan_.shuffle) pass("id");
-    if (takes_own) pass("own");
+    if (takes_own()) pass("own");
     const Expr results = MapById(FederatedZip(Tuple(members)), argument["id"],
                                  [&](const Expr& member) { return WriteClient(member); });
-    if (!keeps) return Tuple({{"totals", AddUp(results)}, {"kept", Expr()}});
-    return Tuple({{"totals", AddUp(results["message"])}, {"kept", results["kept"]}});
+    if (!keeps()) return Tuple({{"totals", AddUp(results, summed_)}, {"kept", Expr()}});
+    return Tuple({{"totals", AddUp(results["message"], summed_)}, {"kept", results["kept"]}});
+  }
+
+  // These two are known after Write.
+  Type aggregated() const { return Part(message_, "aggregated"); }
+  bool sends_more() const {
+    return HasTensors(Part(Part(Part(message_, "own"), "value"), "mean")) ||
+           HasTensors(Part(Part(message_, "sums"), "algorithm"));
   }
 
  private:
-  Expr WriteClient(const Expr& member) {
-    const auto find = [&](std::string_view name, const Type& empty = Type()) {
-      return member.type().names().Find(name) ? member[name] : Zeros(empty);
-    };
-    const Expr own = takes_own ? member["own"] : Tuple({Zeros(state_), Expr(), Expr()});
-    const Expr result =
-        RunClient(plan_, {member["model"], member["round"], find("frozen", plan_.frozen),
-                          member["data"], find("id"), own[0], own[1], own[2]});
-    MUSTER_RETURN_IF_ERROR(result.status());
-    const Expr whole = result["message"];
-    aggregated = whole["aggregated"].type();
-    sends_more = HasTensors(whole["own"]["value"]["mean"].type()) ||
-                 HasTensors(whole["sums"]["algorithm"].type());
-    if (!keeps) return whole;
+  ClientInputs InputsIn(const Expr& member) const {
+    const std::vector<Expr> round = Flatten(member["round"]);
+    const Expr own = takes_own() ? member["own"] : Tuple({Zeros(state_), Expr(), Expr()});
+    return {.model = Unpacked(model_, member["model"]),
+            .rates = Tuple({round.begin(), round.end() - 1}),
+            .seed = round.back(),
+            .frozen = HasTensors(plan_.frozen) ? member["frozen"] : Zeros(plan_.frozen),
+            .data = member["data"],
+            .id = plan_.shuffle ? member["id"] : Expr(),
+            .state = own[0],
+            .attacks = own[1],
+            .staleness = own[2]};
+  }
 
-    const Expr unsummed = Tuple({{"value", Expr()}, {"weight", whole["aggregated"]["weight"]}});
-    const Expr message = Tuple({{"own", whole["own"]},
-                                {"aggregated", gathers ? unsummed : whole["aggregated"]},
-                                {"sums", whole["sums"]},
-                                {"greatest", whole["greatest"]},
-                                {"tally", whole["tally"]}});
+  Expr WriteClient(const Expr& member) {
+    const Expr result = RunClient(plan_, InputsIn(member));
+    MUSTER_RETURN_IF_ERROR(result.status());
+    const Expr message = result["message"];
+    const Expr aggregated = message["aggregated"];
+    const Expr only_weight = Tuple({{"value", Expr()}, {"weight", aggregated["weight"]}});
+    const Expr summed = Message(message["own"], gathers() ? only_weight : aggregated,
+                                message["sums"], message["greatest"], message["tally"]);
+    message_ = message.type();
+    summed_ = summed.type();
+    if (!keeps()) return Packed(summed);
     const Expr kept =
-        Tuple({{"state", result["state"]}, {"aggregated", gathers ? whole["aggregated"] : Expr()}});
-    return Tuple({{"message", message}, {"kept", kept}});
+        Tuple({{"state", result["state"]}, {"aggregated", gathers() ? aggregated : Expr()}});
+    return Tuple({{"message", Packed(summed)}, {"kept", kept}});
   }
 
   const RoundPlan& plan_;
+  const Type model_;
   const Type state_;
-
- public:
-  const bool gathers;
-  const bool takes_own;
-  const bool keeps;
-  // These are known after Write.
-  Type aggregated;
-  bool sends_more = false;
+  Type message_;
+  Type summed_;  // The message without what is gathered.
 };
 
 absl::Status CheckAlgorithm(const RoundPlan& plan, const Type& client_state, bool sends_more) {
@@ -147,17 +155,20 @@ absl::StatusOr<CompiledRound> CompiledRound::Create(
                           Build(Type::Tuple({layout.weights, layout.buffers}), first_states));
   const Type state = Part(ResultOf(initialize), "server");
   const Type client_state = Part(ResultOf(initialize), "client");
-  MUSTER_ASSIGN_OR_RETURN(const Computation broadcast,
-                          Build(state, [&](const Expr& x) { return Broadcast(plan, x); }));
-  const Type& model = ResultOf(broadcast);
+  Type model;
+  MUSTER_ASSIGN_OR_RETURN(const Computation broadcast, Build(state, [&](const Expr& x) {
+                            const Expr sent = Broadcast(plan, x);
+                            model = sent.type();
+                            return Packed(sent);
+                          }));
 
-  CohortWriter cohort(plan, client_state);
-  MUSTER_ASSIGN_OR_RETURN(
-      const Computation train,
-      Build(cohort.Parameter(model), [&](const Expr& x) { return cohort.Write(x); }));
-  MUSTER_RETURN_IF_ERROR(CheckAlgorithm(plan, client_state, cohort.sends_more));
+  CohortWriter cohort(plan, model, client_state);
+  MUSTER_ASSIGN_OR_RETURN(const Computation train, Build(cohort.Parameter(), [&](const Expr& x) {
+                            return cohort.Write(x);
+                          }));
+  MUSTER_RETURN_IF_ERROR(CheckAlgorithm(plan, client_state, cohort.sends_more()));
   const Type totals = Part(ResultOf(train), "totals").member();
-  MUSTER_ASSIGN_OR_RETURN(const Computation no_totals, Build([&] { return NoTotals(totals); }));
+  MUSTER_ASSIGN_OR_RETURN(const Computation no_totals, Build([&] { return EmptyMessage(totals); }));
   MUSTER_ASSIGN_OR_RETURN(const Computation merge,
                           Build(Type::Tuple({totals, totals}), MergeTotals));
 
@@ -165,16 +176,16 @@ absl::StatusOr<CompiledRound> CompiledRound::Create(
   if (plan.is_private) sums = WithPart(sums, "aggregator", released(Part(sums, "aggregator")));
   const Type parameter =
       Type::Tuple({state, WithPart(totals, "sums", sums),
-                   cohort.gathers ? Stacked(cohort.aggregated) : cohort.aggregated,
+                   cohort.gathers() ? Stacked(cohort.aggregated()) : cohort.aggregated(),
                    Type::Tensor(DType::kFloat64)});
   MUSTER_ASSIGN_OR_RETURN(const Computation update, Build(parameter, [&](const Expr& x) {
                             return UpdateServer(plan, x[0], x[1], x[2], x[3]);
                           }));
   const int64_t bytes_down = ByteSize(model) - ByteSize(layout.local_weights.type()) -
                              ByteSize(layout.local_buffers.type());
-  return CompiledRound{initialize,   broadcast,      train,        no_totals,
-                       merge,        update,         client_state, cohort.takes_own,
-                       cohort.keeps, cohort.gathers, bytes_down};
+  return CompiledRound{initialize,     broadcast,        train,        no_totals,
+                       merge,          update,           client_state, cohort.takes_own(),
+                       cohort.keeps(), cohort.gathers(), bytes_down};
 }
 
 Value WithAggregatorSum(const Value& totals, Value sum) {

@@ -19,11 +19,12 @@ struct CompiledRound {
   // (<weights,buffers> -> <server=state,client=state>)
   Computation initialize;
 
-  // (state -> model)
+  // (state -> model), with the model packed.
   Computation broadcast;
 
   // (<model,round,frozen,data,id,own> -> <totals@SERVER,kept@CLIENTS>), with every argument at the
-  // clients. `own` is <state,attacks,staleness>, and `kept` is <state,aggregated>. Each has the
+  // clients. `round` has the float64 rate of each group, and then the int64 seed of the shuffles.
+  // `own` is <state,attacks,staleness>, and `kept` is <state,aggregated>. Each has the
   // empty tuple for a part that the plan does not need, and is itself that if it needs none.
   Computation train;
 

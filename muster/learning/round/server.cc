@@ -1,7 +1,5 @@
 #include "muster/learning/round/server.h"
 
-#include <limits>
-
 #include "muster/base/status.h"
 #include "muster/builder/builder.h"
 #include "muster/learning/round/client.h"
@@ -9,10 +7,6 @@
 
 namespace muster::internal {
 namespace {
-
-Expr StateOf(std::string_view role, const Expr& state) {
-  return OfKnownShapes(role, state, IsPlain, "numbers or bools");
-}
 
 Expr TimesWeight(const Expr& weighted) {
   const Expr weight = weighted["weight"];
@@ -26,18 +20,10 @@ Expr OverWeight(const Expr& weighted) {
                    [&](const Expr& x) { return x / Cast(weighted["weight"], x.dtype()); });
 }
 
-Expr Totals(const Expr& own, const Expr& aggregated, const Expr& sums, const Expr& greatest,
-            const Expr& tally) {
-  return Tuple({{"own", own},
-                {"aggregated", aggregated},
-                {"sums", sums},
-                {"greatest", greatest},
-                {"tally", tally}});
-}
-
 Expr AddClient(const Expr& totals, const Expr& message) {
-  return MergeTotals(totals, Totals(TimesWeight(message["own"]), TimesWeight(message["aggregated"]),
-                                    message["sums"], message["greatest"], message["tally"]));
+  return MergeTotals(totals,
+                     Message(TimesWeight(message["own"]), TimesWeight(message["aggregated"]),
+                             message["sums"], message["greatest"], message["tally"]));
 }
 
 // Noise, compression or an attack may push a batch normalisation's variance below zero, after which
@@ -110,23 +96,23 @@ Expr Broadcast(const RoundPlan& plan, const Expr& state) {
                 {"aggregator", StateOf("what the aggregator broadcasts", aggregator)}});
 }
 
-Expr NoTotals(const Type& message) {
-  const Expr zeros = Zeros(message);
-  return Totals(zeros["own"], zeros["aggregated"], zeros["sums"],
-                zeros["greatest"] + std::numeric_limits<int64_t>::min(), zeros["tally"]);
-}
-
 Expr MergeTotals(const Expr& first, const Expr& second) {
   const auto sum = [&](std::string_view part) { return first[part] + second[part]; };
-  return Totals(sum("own"), sum("aggregated"), sum("sums"),
-                Maximum(first["greatest"], second["greatest"]), sum("tally"));
+  return Message(sum("own"), sum("aggregated"), sum("sums"),
+                 Maximum(first["greatest"], second["greatest"]), sum("tally"));
 }
 
 // One aggregate does it all, so that a small client pays for one call.
-Expr AddUp(const Expr& messages) {
+Expr AddUp(const Expr& messages, const Type& message) {
   MUSTER_RETURN_IF_ERROR(messages.status());
-  return FederatedAggregate(messages, NoTotals(messages.type().member()), AddClient, MergeTotals,
-                            [](const Expr& totals) { return totals; });
+  const auto unpacked = [&](const Expr& packed) { return Unpacked(message, packed); };
+  return FederatedAggregate(
+      messages, Packed(EmptyMessage(message)),
+      [&](const Expr& totals, const Expr& one) {
+        return Packed(AddClient(unpacked(totals), unpacked(one)));
+      },
+      [&](const Expr& a, const Expr& b) { return Packed(MergeTotals(unpacked(a), unpacked(b))); },
+      unpacked);
 }
 
 Expr UpdateServer(const RoundPlan& plan, const Expr& state, const Expr& totals,

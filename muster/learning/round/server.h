@@ -14,10 +14,9 @@ Expr Broadcast(const RoundPlan& plan, const Expr& state);
 
 // The *totals* of a cohort have the type of a client's message (client.h), with each weighted value
 // multiplied by its weight.
-Expr NoTotals(const Type& message);
 Expr MergeTotals(const Expr& first, const Expr& second);
-// {message}@CLIENTS -> totals@SERVER.
-Expr AddUp(const Expr& messages);
+// From the clients' packed messages, of this type before they were packed, to totals@SERVER.
+Expr AddUp(const Expr& messages, const Type& message);
 
 // Gives <state,figures>, and asserts that the state is finite. `aggregated` is the <value,weight>
 // for the aggregator: the totals' own, or those that were gathered. `clients` is a float64 count.

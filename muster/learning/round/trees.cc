@@ -94,6 +94,11 @@ Value Unflatten(const Type& type, std::span<const Tensor> leaves) {
   return TakeLeaves(type, leaves);
 }
 
+Expr Packed(const Expr& tree) {
+  const std::vector<Expr> leaves = Flatten(tree);
+  return Tuple({leaves.begin(), leaves.end()});
+}
+
 std::vector<std::string> LeafNames(const Type& type) {
   std::vector<std::string> names;
   AppendNames(type, "", names);

@@ -18,6 +18,13 @@ std::vector<Tensor> Flatten(const Value& tree);
 Expr Unflatten(const Type& type, std::span<const Expr> leaves);
 Value Unflatten(const Type& type, std::span<const Tensor> leaves);
 
+// The leaves as one tuple, and back. An executor pays for each nested tuple that a client takes or
+// gives, which for a small client is a tenth of its time.
+Expr Packed(const Expr& tree);
+inline Expr Unpacked(const Type& type, const Expr& packed) {
+  return Unflatten(type, Flatten(packed));
+}
+
 // The path of each leaf, as in "0.kernel".
 std::vector<std::string> LeafNames(const Type& type);
 
@@ -34,6 +41,11 @@ Expr Conformed(std::string_view role, const Expr& x, const Type& type);
 // `x`, or a failure unless its leaves are tensors of known shapes and of dtypes that pass the test.
 Expr OfKnownShapes(std::string_view role, const Expr& x, bool (*accepts)(DType),
                    std::string_view dtypes);
+
+// The same for a state, which may be of any numbers or bools.
+inline Expr StateOf(std::string_view role, const Expr& state) {
+  return OfKnownShapes(role, state, IsPlain, "numbers or bools");
+}
 
 // Whether no floating leaf holds NaN or infinity.
 Expr AllFinite(const Expr& tree);

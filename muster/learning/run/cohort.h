@@ -30,7 +30,7 @@ struct CohortTask {
   int64_t memory = 0;    // TrainerOptions::cohort_memory.
 
   Value model;
-  Value inputs;  // ClientInputs::round.
+  Value inputs;  // The `round` of CompiledRound::train.
   Value frozen;
   InvokeOptions options;
 };

@@ -96,13 +96,14 @@ absl::StatusOr<Value> Trainer::Impl::RoundInputs(const RoundOptions& options,
                           options_.schedule ? options_.schedule(round() + 1) : 1.0);
   MUSTER_RETURN_IF_ERROR(CheckRate("the schedule's factor", factor));
   if (options_.schedule) figures.push_back({"rate_factor", factor});
-  std::vector<Value> rates;
+  std::vector<Value> inputs;
   for (const double rate : given.empty() ? learning_rates_ : given) {
     MUSTER_RETURN_IF_ERROR(CheckRate("the learning rate", rate));
-    rates.emplace_back(rate * factor);
+    inputs.emplace_back(rate * factor);
   }
   const auto seed = static_cast<int64_t>(Draw(options_.seed, Stream::kShuffles, round() + 1));
-  return Value::Tuple({Value::Tuple(std::move(rates)), seed}, {"rates", "seed"});
+  inputs.emplace_back(seed);
+  return Value::Tuple(std::move(inputs));
 }
 
 absl::StatusOr<std::vector<int64_t>> Trainer::Impl::ChooseClients(const RoundOptions& options) {
