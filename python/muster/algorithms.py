@@ -16,6 +16,7 @@ from muster._core import Expr
 __all__ = [
     "Algorithm",
     "Attack",
+    "Client",
     "FedAdagrad",
     "FedAdam",
     "FedAvg",
@@ -25,6 +26,7 @@ __all__ = [
     "FedProx",
     "FedYogi",
     "Scaffold",
+    "Server",
 ]
 
 Layers = Union[str, Iterable[str]]
@@ -33,18 +35,38 @@ Speeds = Union[Sequence[float], Mapping[Any, float]]
 _HOOKS = ("server_state", "client_state", "broadcast", "gradient", "after_step", "send", "server_step")
 
 
+@dataclasses.dataclass(frozen=True)
+class Client:
+    """A client, as its hooks see it."""
+
+    start: Expr  # The weights that the server sent.
+    weights: Expr  # Its own at this moment.
+    server: Expr  # What `broadcast` gave.
+    state: Expr  # Its own, as the last round in which it took part left it.
+    rate: Expr  # Each weight's learning rate in this round.
+    steps: Expr  # How many it has finished in this round.
+    effective_steps: Expr  # For each weight, the steps with the optimiser's momentum counted in.
+    examples: Expr  # In `send`, how many rows it has.
+    staleness: Expr  # How many steps the server has taken since it sent `start`.
+
+
+@dataclasses.dataclass(frozen=True)
+class Server:
+    """The server, as `server_step` sees it."""
+
+    weights: Expr
+    state: Expr
+    update: Expr  # What the aggregator made of the clients' updates.
+    mean: Expr  # The weighted mean of what they sent as "mean".
+    sum: Expr  # The sum of what they sent as "sum".
+    clients: Expr  # How many there are in all, in the cohort or not.
+
+
 class Algorithm:
-    """Federated averaging, with hooks to override. They run when a trainer is made, on expressions, and what they
-    write is compiled into the round.
+    """Federated averaging, with hooks to override.
 
-    Weights are one tuple with the names of the model's, on which the operators and `muster.ops` work tensor by tensor.
-
-    A `client` has `start`, the weights that the server sent; `weights`, its own at this moment; `server`, what
-    `broadcast` gave; `state`, its own; `rate`, each weight's learning rate; `steps`, how many it has finished;
-    `effective_steps`, each weight's steps with momentum counted in; `staleness`; and in `send`, `examples`.
-
-    A `server` has `weights`; `state`; `update`, which the aggregator made of the clients'; `mean` and `sum`, of what
-    clients sent under those names; and `clients`, how many there are in all.
+    Hooks run when a trainer is made, on expressions, and what they write is compiled into the round. Weights are one
+    tuple with the names of the model's, on which the operators and `muster.ops` work tensor by tensor.
     """
 
     local: Layers = ()
@@ -68,15 +90,15 @@ class Algorithm:
         """What the clients get of the server's state."""
         return ()
 
-    def gradient(self, client: Expr, gradient: Expr) -> Any:
+    def gradient(self, client: Client, gradient: Expr) -> Any:
         """The gradient to clip and to give to the optimiser, in each step."""
         return gradient
 
-    def after_step(self, client: Expr) -> Any:
+    def after_step(self, client: Client) -> Any:
         """The weights to go on with, after each step of the optimiser."""
         return client.weights
 
-    def send(self, client: Expr) -> dict[str, Any]:
+    def send(self, client: Client) -> dict[str, Any]:
         """What a client sends when it has trained. Any of these keys may be left out:
 
         update: For the aggregator to combine. By default, `weights - start`.
@@ -86,7 +108,7 @@ class Algorithm:
         """
         return {}
 
-    def server_step(self, server: Expr) -> dict[str, Any]:
+    def server_step(self, server: Server) -> dict[str, Any]:
         """The server's next `weights`, and its next `state` if that changes."""
         return {"weights": server.weights + server.update}
 
@@ -97,11 +119,13 @@ class Algorithm:
         """As the native module takes it: from one expression to one."""
         method: Callable[..., Any] = getattr(self, name)
         if name == "gradient":
-            return lambda pair: method(pair[0], pair[1])
+            return lambda pair: method(Client(*pair[0]), pair[1])
+        if name == "after_step":
+            return lambda client: method(Client(*client))
         if name == "send":
-            return lambda client: _checked(name, method(client), ("update", "weight", "mean", "sum", "state"))
+            return lambda client: _checked(name, method(Client(*client)), ("update", "weight", "mean", "sum", "state"))
         if name == "server_step":
-            return lambda server: _checked(name, method(server), ("weights", "state"))
+            return lambda server: _checked(name, method(Server(*server)), ("weights", "state"))
         return method
 
     def _options(self, keep: Callable[[Any], Any], by_position: Callable[[Any], Any]) -> dict[str, Any]:

@@ -187,6 +187,7 @@ std::function<Expr(const Expr&)> ToHook(nb::handle function) {
   };
 }
 
+// In the order of the fields of muster.algorithms.Client and Server.
 Expr AsTuple(const ClientView& client) {
   return Tuple({{"start", client.start},
                 {"weights", client.weights},

@@ -124,12 +124,19 @@ TEST_CASE("An op of one's own draws noise that a seed repeats") {
 #include "cluster_1.inc"
 }
 
+TEST_CASE("The trainer's example learns its line") {
+#include "algorithms_1.inc"
+  Must(status);
+  CHECK(trainer->tensors().weights[0].tensor().scalar<float>() == Approx(3));
+}
+
 [[maybe_unused]] void ReadFromAnotherTask() {
 #include "cluster_3.inc"
 }
 
 [[maybe_unused]] void TrainAModel() {
 #include "training_1.inc"
+#include "muster/learning/trainer.h"
 }
 
 }  // namespace

@@ -6,6 +6,7 @@ import io
 import os
 import signal
 import socket
+import subprocess
 import sys
 import threading
 import weakref
@@ -441,3 +442,37 @@ def test_clients_go_by_their_names():
     for cohort, cause in (["z"], "no client 'z'"), (["a", "a"], "twice"), ([5], "no client 5"):
         with pytest.raises((muster.Error, ValueError), match=cause):
             named.step(cohort)
+
+
+LARGE_STATES = """
+import muster, psutil
+from processes import peak_mib
+from muster import algorithms, ops
+from small_model import make_clients, make_trainer, tensors_of
+
+class Counting(algorithms.Algorithm):
+    def client_state(self, weights):
+        return ops.zeros("float32[262144]")
+
+    def send(self, client):
+        return {"state": client.state + 1, "sum": ops.mean(client.state)}
+
+    def server_step(self, server):
+        return {"weights": 0 * server.weights + server.sum}
+
+trainer = make_trainer(clients=make_clients([1]) * 100_000, algorithm=Counting(), runtime=muster.Runtime(threads=2))
+trainer.step(range(0, 100_000, 80))
+trainer.step([0, 1, 99_920])
+print(tensors_of(trainer)["body.bias"][0], peak_mib(psutil.Process()))
+"""
+
+
+def test_many_clients_with_large_states_need_little_memory(tmp_path):
+    # The first cohort alone has 1,250 MiB of state.
+    paths = os.pathsep.join(sys.path)
+    environment = {**os.environ, "PYTHONPATH": paths, "TMPDIR": str(tmp_path)}
+    output = subprocess.check_output([sys.executable, "-c", LARGE_STATES], env=environment, text=True)
+    earlier_rounds, peak_mib = map(float, output.split())
+    assert earlier_rounds == 2
+    assert peak_mib < 1024
+    assert list(tmp_path.iterdir()) == []

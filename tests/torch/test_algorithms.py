@@ -1,10 +1,15 @@
 """The optimisers against torch.optim, and the algorithms against their papers' formulas, in float64."""
 
+import ast
+import runpy
+
 import numpy as np
 import pytest
 import torch
-from small_model import first_tensors, make_clients, make_model, make_trainer, sgd, tensors_of
+from manual import ROOT, run_block
+from small_model import first_tensors, hashes, make_clients, make_model, make_trainer, sgd, tensors_of
 
+import muster
 from muster import _training, algorithms, ops
 
 CLIENTS = make_clients(dtype="float64")
@@ -250,3 +255,29 @@ def test_flipping_signs():
         return x + weighted_mean(cohort, lambda i: (train_client(x, i)[0] - x) * (-3 if i in (0, 3) else 1))
 
     check(trainer_for(attack=algorithms.Attack("signs", clients=[0, 3], scale=3)), next_weights)
+
+
+def test_the_scaffold_example_is_short_learns_and_is_the_built_in_one(capsys):
+    path = ROOT / "examples/scaffold.py"
+    assert len(path.read_text().splitlines()) < 40
+    example = runpy.run_path(str(path), run_name="__main__")
+    assert ast.literal_eval(capsys.readouterr().out)["test_loss"] < 1
+    own, built_in = (trainer_for(algorithm=a, cohort=3).run(4) for a in (example["Scaffold"](), algorithms.Scaffold()))
+    assert hashes(own) == hashes(built_in)
+
+
+def test_the_manual():
+    def run(block, **names):
+        torch.manual_seed(0)
+        model = torch.nn.Linear(3, 1, dtype=torch.float64)
+        names = {"muster": muster, "model": model, "clients": list(map(tuple, CLIENTS)), **names}
+        names["loss"] = lambda model, batch: (model(batch[0]) - batch[1]).square().mean()
+        return run_block("docs/algorithms.md", block, optimizer=torch.optim.SGD(model.parameters(), 0.02), **names)
+
+    assert len(run(1)["history"]) == 20
+    assert {"absent", "rate_factor", "client_loss_std"} <= set(run(3)["history"][-1])
+
+    def next_weights(x, cohort):
+        return x + 0.01 * sum((train_client(x, client)[0] - x).sign() for client in cohort).sign()
+
+    check(trainer_for(algorithm=run(2)["MajorityVote"]()), next_weights)

@@ -5,13 +5,9 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "muster/base/support/files/file_plan.h"
 #include "muster/learning/checkpoint.h"
 
 namespace muster::internal {
-
-// A ZIP archive starts with the name of its first entry.
-inline constexpr FileFormat kWeightsFormat{".npz", "weights"};
 
 // Where a trainer keeps its clients' states, in a folder of checkpoints.
 inline constexpr std::string_view kClientStatesFile = "clients.states";
