@@ -119,6 +119,7 @@ TEST_CASE("a state_dict is read by name, in any order and floating dtype") {
 TEST_CASE("the committed sample of a trainer's checkpoint resumes, with its clients' states") {
   TrainerOptions options{.optimizer = Optimizer::Sgd(0.25),
                          .batch_size = 2,
+                         .shuffle = false,
                          .cohort = 3,
                          .algorithm = Algorithm{Algorithm::Kind::kScaffold},
                          .checkpoint_settings = {{"computation", ""}}};

@@ -155,7 +155,8 @@ def test_loaded_clients_do_not_pile_up():
         return [x, columns[1]]
 
     make_trainer(clients=[Loader(10_000, load)] * 40, batch_size=5000, cohort_memory=500_000).step()
-    assert 4 <= most <= 8
+    # A part has 4 clients. Those of the one before are released on other threads, while the next is loaded.
+    assert 4 <= most <= 3 * 4
 
 
 def recording_model():

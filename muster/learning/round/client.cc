@@ -86,17 +86,17 @@ class LocalTraining {
 
   Expr Batches() const {
     Expr batches = inputs_.data;
-    if (plan_.shuffle) batches = Batch(Shuffled(Unbatch(batches)), plan_.batch_size);
+    if (plan_.shuffle) batches = Shuffled(batches);
     return plan_.epochs == 1 ? batches : Repeat(batches, plan_.epochs);
   }
 
   // The builder's Shuffle draws from a key that follows its place in the graph. With seeds, two
   // algorithms that are compared see the same batches.
-  Expr Shuffled(const Expr& rows) const {
-    MUSTER_RETURN_IF_ERROR(rows.status());
-    const Expr window = std::numeric_limits<int64_t>::max();
-    return RawOp("ShuffleDataset", {rows, window, inputs_.seed, inputs_.id + 1},
-                 ElementAttrs(rows.type().element()), rows.type());
+  Expr Shuffled(const Expr& batches) const {
+    MUSTER_RETURN_IF_ERROR(batches.status());
+    return RawOp("TorchShuffleDataset",
+                 {batches, int64_t{plan_.batch_size}, inputs_.seed, inputs_.id + 1},
+                 ElementAttrs(batches.type().element()), batches.type());
   }
 
   Expr WithFlippedLabels(const Expr& batch) const {

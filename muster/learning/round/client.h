@@ -41,7 +41,7 @@ bool SendsWeights(const RoundPlan& plan);
 //   tally       float64[kTallySize]
 //
 // With an aggregator, `own` has no update and no buffers. Under privacy only the aggregator's sum
-// is not empty.
+// tells anything of the client.
 Expr Message(const Expr& own, const Expr& aggregated, const Expr& sums, const Expr& greatest,
              const Expr& tally);
 
