@@ -129,6 +129,7 @@ absl::StatusOr<TrainerOptions> TrainerOptionsOf(const TrainingOptions& options, 
                      .eval_batch_size = task.is_classifier ? kEvaluationBatch : options.batch_size,
                      .seed = options.population.seed,
                      .checkpoint = options.checkpoint};
+  if (options.cohort_share) all.cohort = *options.cohort_share;
   if (!options.schedule.empty()) {
     MUSTER_ASSIGN_OR_RETURN(all.schedule, ParseSchedule(options.schedule));
   }

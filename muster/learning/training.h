@@ -59,6 +59,9 @@ struct TrainingOptions {
   // that round's report is returned. If no round has finished, it acts as `cancel` does.
   CancelToken stop;
 
+  // In place of `cohort`: a share of the clients, as in TrainerOptions.
+  std::optional<double> cohort_share;
+
   // If not empty, a file with the first weights, as LoadWeights reads it.
   std::string init;
 

@@ -7,6 +7,7 @@
 #include "muster/base/support/files/file_system.h"
 #include "muster/data/idx.h"
 #include "muster/data/support/npy.h"
+#include "muster/data/support/safetensors.h"
 #include "muster/data/tables/columns.h"
 #include "muster/engine/support/run_context.h"
 #include "muster/kernels/standard_ops.h"
@@ -123,6 +124,10 @@ absl::Status FuzzNpy(std::string_view input, absl::Duration /*patience*/) {
   return absl::OkStatus();
 }
 
+absl::Status FuzzSafetensors(std::string_view input, absl::Duration /*patience*/) {
+  return internal::DecodeSafetensors(std::string(input)).status();
+}
+
 // The bits of one byte choose the flags.
 Population PopulationFor(uint8_t bits) {
   Population population;
@@ -184,6 +189,7 @@ std::vector<FuzzTarget> FileTargets() {
           {"saved-value", FuzzSavedValue},
           {"idx", FuzzIdx},
           {"npy", FuzzNpy},
+          {"safetensors", FuzzSafetensors},
           {"npz", FuzzTable},
           {"npz-arrays", FuzzArrays},
           {"csv", FuzzTable}};

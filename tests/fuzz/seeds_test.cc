@@ -10,6 +10,7 @@
 #include "muster/builder/builder.h"
 #include "muster/data/support/npy.h"
 #include "muster/data/support/npz.h"
+#include "muster/data/support/safetensors.h"
 #include "muster/learning/fedavg.h"
 #include "muster/rpc/support/address.h"
 #include "muster/serialization/wire.h"
@@ -77,6 +78,9 @@ void AddTables(Seeds& seeds) {
   for (const Tensor& array : {numbers, images, names})
     seeds["npy"].push_back(Must(internal::EncodeNpy(array)));
   const ScratchFolder scratch;
+  Must(internal::WriteSafetensors({Value::Tuple({numbers, labels}, {"w", "n"}), {{"format", "pt"}}},
+                                  scratch / "weights"));
+  seeds["safetensors"].push_back(Read(scratch / "weights"));
   for (const Value& arrays :
        {Value::Tuple({numbers, names, labels}, {"x", "c", "y"}),
         Value::Tuple({images, labels, names, images, labels},

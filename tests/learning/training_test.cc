@@ -7,6 +7,7 @@
 #include "muster/executors/context.h"
 #include "muster/learning/fedavg.h"
 #include "muster/learning/file_resolver.h"
+#include "muster/learning/model_file.h"
 #include "muster/learning/support/outputs.h"
 #include "muster/serialization/file.h"
 #include "tests/data/fixtures.h"
@@ -199,6 +200,25 @@ TEST_CASE("split data trains to the same bits, by reference") {
   CHECK_ERROR(under("two/worker-0"), kNotFound, "9-clients-dirichlet-5-seed-4/");
   ++options.population.seed;
   CHECK_ERROR(under("one/worker-0"), kNotFound, "seed-5");
+}
+
+TEST_CASE("a model that was saved trains as it did before, unless its file is of a later version") {
+  const ScratchFolder data;
+  const TrainingOptions options = SmallRun(data);
+  const std::string path = data / "model.muster";
+  Must(SaveModel(path, Must(ClassifierModel(Must(StandardClassifier("cnn")), {{8, 8}, 4},
+                                            options.population.seed))));
+  const Model loaded = Must(LoadModel(path));
+  CHECK(Must(Train(loaded, options, Must(MakeLocalExecutorFactory()))).weights ==
+        Must(Run("cnn", options)).weights);
+
+  const std::string bytes = ReadBytes(path);
+  Model faulty = loaded;
+  faulty.tensors.weights = {};
+  CHECK_ERROR(SaveModel(path, faulty), kInvalidArgument, "step");
+  CHECK(ReadBytes(path) == bytes);
+  Must(SaveValue(path, Value::Tuple({"muster model", int64_t{2}}, {"format", "version"})));
+  CHECK_ERROR(LoadModel(path), kUnimplemented, "version 2", path);
 }
 
 TEST_CASE("a run can be cancelled") {

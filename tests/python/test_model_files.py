@@ -164,6 +164,7 @@ def test_a_table_reaches_the_model_unscaled_unless_that_is_asked_for(muster, tra
     Path("t.csv").write_text("income,label\n" + "".join(f"{1000 + label},{label}\n" for label in [1, 3] * 30))
     save_probe("model", "<float32[?,1],int64[?]>")
     assert seen(train("--model=model", "--data=t.csv")) == weighed([1002], [2])
+    assert "no label is 0" in muster("train", "--model=model", "--data=t.csv", "--rounds=1").stderr
     assert seen(train("--model=model", "--data=t.csv", "--category-columns=label")) == weighed([1002], [0.5])
     assert seen(train("--model=model", "--data=t.csv", "--standardize", "--save=w.safetensors")) == weighed([0], [2])
     assert load_safetensors(Path("w.safetensors"))[1]["offset"] == [1002]

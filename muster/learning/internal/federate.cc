@@ -23,11 +23,18 @@ absl::StatusOr<HeldOut> HoldOutClients(std::span<const int32_t> owners, double s
   MUSTER_ASSIGN_OR_RETURN(const HeldOut clients, HoldOutExamples(one_class, {}, share, seed));
   std::vector<bool> is_tested(one_class.size());
   for (const int64_t client : clients.test) is_tested[client] = true;
-  MUSTER_ASSIGN_OR_RETURN(const HeldOut shuffled,
-                          HoldOutExamples(std::vector<int32_t>(owners.size()), {}, 0, seed));
+  std::vector<Rows> by_client(one_class.size());
+  for (int64_t row = 0; row < std::ssize(owners); ++row) by_client[owners[row]].push_back(row);
   HeldOut parts;
-  for (const int64_t row : shuffled.train)
-    (is_tested[owners[row]] ? parts.test : parts.train).push_back(row);
+  // Each client is shuffled apart. In one shuffle of all, a client's size would change the order of
+  // every other's rows, and so their updates.
+  for (size_t client = 0; client < by_client.size(); ++client) {
+    const Rows& own = by_client[client];
+    MUSTER_ASSIGN_OR_RETURN(const HeldOut shuffled,
+                            HoldOutExamples(std::vector<int32_t>(own.size()), {}, 0, seed));
+    Rows& part = is_tested[client] ? parts.test : parts.train;
+    for (const int64_t position : shuffled.train) part.push_back(own[position]);
+  }
   return parts;
 }
 

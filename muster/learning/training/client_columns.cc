@@ -60,6 +60,10 @@ void TakeLabelsAsClasses(PopulationData& data) {
     const std::span<const float> numbers = labels->values<float>();
     *labels = Tensor::Vector<int32_t>(std::vector<int32_t>(numbers.begin(), numbers.end()));
   }
+  if (std::ranges::count(data.train.all.labels.values<int32_t>(), 0) == 0) {
+    LogWarning("no label is 0, and the model gets the labels as they are, up to ", data.classes - 1,
+               "; naming their column in --category-columns would count them from 0");
+  }
   std::vector<int64_t> classes(data.classes);
   std::iota(classes.begin(), classes.end(), 0);
   const Value& old = data.encoding;

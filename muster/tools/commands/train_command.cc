@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <variant>
 
+#include "absl/strings/numbers.h"
 #include "muster/base/status.h"
 #include "muster/base/support/files/output_file.h"
 #include "muster/base/support/log.h"
@@ -41,6 +42,19 @@ absl::StatusOr<AnyModel> FindModel(const std::string& name) {
   return model;
 }
 
+// As in Python, 1 is one client, and 1.0 is all of them.
+absl::Status SetCohort(const std::string& text, TrainingOptions& options) {
+  if (int64_t count = 0; absl::SimpleAtoi(text, &count) && count > 0) {
+    options.cohort = count;
+  } else if (double share = 0; absl::SimpleAtod(text, &share) && share > 0 && share <= 1) {
+    options.cohort_share = share;
+  } else {
+    return InvalidArgument("--cohort takes a count from 1, or a share up to 1.0, and not ",
+                           Quote(text));
+  }
+  return absl::OkStatus();
+}
+
 class TrainCommand final : public Command {
  public:
   std::vector<Flag> Flags() override {
@@ -48,8 +62,8 @@ class TrainCommand final : public Command {
         {"--model", &model_, "softmax, mlp, cnn, or a file that muster.torch.save wrote"}};
     const std::vector<Flag> common = {
         {"--rounds", &options_.rounds, "How many rounds to train for", kPositive},
-        {"--cohort", &options_.cohort, "How many clients take part in a round; by default up to 10",
-         kPositive},
+        {"--cohort", &cohort_,
+         "How many clients take part in a round, or a share such as 0.1; by default up to 10"},
         {"--epochs", &options_.epochs,
          "A client's passes over its examples in a round; by default 1, or up to 5 for small "
          "clients",
@@ -75,7 +89,7 @@ class TrainCommand final : public Command {
         {"--data-root", &local_.engine.data_root,
          "With --data-on-workers and no workers: the folder that holds the clients"}};
     return Joined({model, population_.Common(), common, algorithm_.Flags(), optimizer_.Flags(),
-                   population_.ForReading(), experiment_.Flags(),
+                   population_.ForReading(), privacy_.Flags(), experiment_.Flags(),
                    Grouped("Where it runs", tls_.After(pool_.After(places))),
                    Grouped("Limits", limits_.After({}))});
   }
@@ -117,8 +131,10 @@ class TrainCommand final : public Command {
   absl::Status ApplyFlags() {
     MUSTER_RETURN_IF_ERROR(limits_.Apply());
     MUSTER_ASSIGN_OR_RETURN(options_.population, population_.Get());
+    if (cohort_) MUSTER_RETURN_IF_ERROR(SetCohort(*cohort_, options_));
     MUSTER_RETURN_IF_ERROR(algorithm_.ApplyTo(options_));
     MUSTER_RETURN_IF_ERROR(optimizer_.ApplyTo(options_));
+    MUSTER_RETURN_IF_ERROR(privacy_.ApplyTo(options_));
     MUSTER_RETURN_IF_ERROR(experiment_.ApplyTo(options_));
     if (tls_.Get() && !pool_.has_workers()) return InvalidArgument("the TLS flags need --workers");
     options_.stop = stop_.token();
@@ -140,6 +156,7 @@ class TrainCommand final : public Command {
   }
 
   std::string model_ = "mlp";
+  std::optional<std::string> cohort_;
   std::string plot_;
   PopulationFlags population_;
   AlgorithmFlags algorithm_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "muster/base/status.h"
 #include "muster/base/support/files/file_plan.h"
 #include "muster/base/support/overloaded.h"
 #include "muster/learning/classifier.h"
@@ -53,10 +54,15 @@ void AddFile(const std::string& flag, const std::string& text, FilePlan& plan) {
 
 absl::Status CheckFileFlags(std::span<const Flag> flags) {
   FilePlan plan;
+  bool saves_as_pickle = false;
   for (const Flag& flag : flags) {
-    for (const std::string& text : TextsOf(flag)) AddFile(flag.name, text, plan);
+    for (const std::string& text : TextsOf(flag)) {
+      AddFile(flag.name, text, plan);
+      if (flag.name == "--save") saves_as_pickle = text.ends_with(".pt") || text.ends_with(".pth");
+    }
   }
-  return plan.Check();
+  const absl::Status status = plan.Check();
+  return saves_as_pickle ? Annotate(status, "for PyTorch, end the name in .safetensors") : status;
 }
 
 }  // namespace muster::internal

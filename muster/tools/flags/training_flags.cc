@@ -2,6 +2,8 @@
 
 #include "absl/strings/numbers.h"
 #include "muster/base/status.h"
+#include "muster/learning/aggregators.h"
+#include "muster/learning/gaussian_privacy.h"
 #include "muster/tools/flags/flag_values.h"
 
 namespace muster::internal {
@@ -45,7 +47,10 @@ std::vector<Flag> AlgorithmFlags::Flags() {
       "The federated algorithm",
       {{"--algorithm", &kind_,
         "fedavg, fedprox, fedavgm, fedadam, fedyogi, fedadagrad, scaffold, fednova or fedbuff"},
-
+       {"--aggregator", &aggregator_,
+        "mean, median, trimmed-mean:SHARE or krum:ATTACKERS, after any of clipped:NORM, "
+        "adaptive-clipped, "
+        "quantized:BITS and top-k:SHARE, with commas between"},
        {"--local", &local_,
         "Layers of which each client keeps its own, by name or pattern, with commas between"},
        {"--weighting", &weighting_,
@@ -79,6 +84,45 @@ absl::Status AlgorithmFlags::ApplyTo(TrainingOptions& options) const {
     }
   }
   options.local = SplitList(local_);
+  if (aggregator_) {
+    MUSTER_ASSIGN_OR_RETURN(options.aggregator, ParseAggregator(*aggregator_));
+  }
+  return absl::OkStatus();
+}
+
+std::vector<Flag> PrivacyFlags::Flags() {
+  return Grouped(
+      "Differential privacy, which any of these turns on",
+      {{"--epsilon", &epsilon_,
+        "The budget. Without --noise-multiplier, the noise is the least that lasts --rounds"},
+       {"--delta", &delta_, "By default the lesser of 1e-5 and 0.1 / clients"},
+       {"--noise-multiplier", &noise_multiplier_,
+        "The noise's standard deviation, as a multiple of the clipping norm"},
+       {"--privacy-clip", &clip_, "The greatest norm of a client's update; by default 1"},
+       {"--clip-quantile", &clip_quantile_,
+        "Move that norm towards this quantile of the clients' norms"},
+       {"--correlated-noise", &correlated_, "DP-FTRL, whose guarantee does not rest on sampling"},
+       {"--min-separation", &min_separation_,
+        "For that: the fewest rounds between a client's turns", kPositive},
+       {"--max-participations", &max_participations_, "For that: the most turns of a client",
+        kPositive},
+       {"--privacy-seed", &seed_,
+        "For experiments only: repeat the noise and the cohorts, which gives no privacy"}});
+}
+
+absl::Status PrivacyFlags::ApplyTo(TrainingOptions& options) const {
+  if ((min_separation_ || max_participations_) && !correlated_) {
+    return InvalidArgument("--min-separation and --max-participations need --correlated-noise");
+  }
+  if (!any()) return absl::OkStatus();
+  PrivacyOptions privacy{.clip_quantile = clip_quantile_,
+                         .noise_multiplier = noise_multiplier_,
+                         .epsilon = epsilon_,
+                         .delta = delta_,
+                         .seed = seed_};
+  if (clip_) privacy.clip = *clip_;
+  if (correlated_) privacy.correlated = {min_separation_, max_participations_};
+  MUSTER_ASSIGN_OR_RETURN(options.privacy, MakeGaussianPrivacy(privacy));
   return absl::OkStatus();
 }
 
