@@ -57,7 +57,7 @@ class Krum(Aggregator):
     """The update that is nearest to its `clients - attackers - 2` nearest neighbours.
 
     Attributes:
-        attackers: How many to withstand. A cohort needs `2 * attackers + 3` clients. By default, the most that it allows.
+        attackers: How many to withstand, in a cohort of `2 * attackers + 3` or more. By default, as many as it allows.
         selected: How many of the best updates to average. With more than one, this is Multi-Krum.
     """
 

@@ -11,7 +11,7 @@ namespace {
 
 using testing::Must;
 
-TEST_CASE("Epsilon is within 1% of dp-accounting's, and never below its optimistic bound") {
+TEST_CASE("Epsilon is within 0.1% of dp-accounting's, and never below its optimistic bound") {
   std::ifstream file("tests/privacy/epsilons.txt");
   int settings = 0;
   for (std::string line; std::getline(file, line);) {
@@ -24,7 +24,7 @@ TEST_CASE("Epsilon is within 1% of dp-accounting's, and never below its optimist
         optimistic;
     INFO(line);
     const double ours = Must(PrivacyEpsilon(run, delta));
-    CHECK(ours == Approx(theirs).epsilon(0.01));
+    CHECK(ours == Approx(theirs).epsilon(0.001));
     CHECK(ours >= optimistic);
     ++settings;
   }
