@@ -11,6 +11,7 @@
 #include "muster/executors/context.h"
 #include "muster/kernels/random_generator.h"
 #include "muster/kernels/standard_ops.h"
+#include "muster/learning/trainer.h"
 #include "muster/learning/training.h"
 #include "muster/serialization/file.h"
 #include "muster/service/remote.h"
@@ -136,7 +137,6 @@ TEST_CASE("The trainer's example learns its line") {
 
 [[maybe_unused]] void TrainAModel() {
 #include "training_1.inc"
-#include "muster/learning/trainer.h"
 }
 
 }  // namespace
