@@ -74,7 +74,8 @@ TEST_CASE("A resolver that blocks holds up no other call, wherever its reference
   REQUIRE(Eventually([&] { return asked.load(); }));
   CHECK(Must(context.Invoke(Sum(), Numbers(4))) == Value::AtServer(6));
   answers = true;
-  CHECK(Must(std::move(result).Wait()) == blocked.result);
+  const Value answer = Must(std::move(result).Wait());
+  CHECK(answer == blocked.result);
 }
 
 TEST_CASE("The waits for clients' small data overlap, and large data is not read ahead") {

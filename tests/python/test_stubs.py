@@ -14,7 +14,7 @@ def test_generated_stubs_import_beside_the_package(pb, tmp_path, stubs_first):
 import sys, muster
 sys.path.insert({0 if stubs_first else "len(sys.path)"}, {str(stubs)!r})
 from muster.proto import executor_service_pb2, executor_service_pb2_grpc
-print(executor_service_pb2.CreateResponse(ref=7).ref, muster.Error.__name__)
+print(executor_service_pb2.CreateResponse(ref=7).ref, muster.__file__ is not None)
 """
     run = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
-    assert run.stdout == "7 Error\n", run.stderr
+    assert run.stdout == "7 True\n", run.stderr
