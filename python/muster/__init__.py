@@ -11,8 +11,12 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from muster import algorithms as algorithms
+    from muster import data as data
+    from muster import ops as ops
     from muster import ray as ray
     from muster import tff as tff
+    from muster import torch as torch
     from muster._api import *  # noqa: F403
 else:
     # `help` and completion would load whatever `dir` lists, so it leaves out the modules that need another package.

@@ -139,7 +139,7 @@ class Trainer:
         earlier = _holders.get(folder)
         if earlier is not None and not earlier._native.busy:
             earlier.close()
-        self._native = _core.Trainer(model, entries, options, runtime)
+        self._native: _core.Trainer = _core.Trainer(model, entries, options, runtime)
         self._runtime = runtime  # Collecting it would close it.
         if folder:
             _holders[folder] = self

@@ -260,7 +260,7 @@ def test_flipping_signs():
 def test_the_scaffold_example_is_short_learns_and_is_the_built_in_one(capsys):
     path = ROOT / "examples/scaffold.py"
     assert len(path.read_text().splitlines()) < 40
-    example = runpy.run_path(str(path), run_name="__main__")
+    example = runpy.run_path(str(path))
     assert ast.literal_eval(capsys.readouterr().out)["test_loss"] < 1
     own, built_in = (trainer_for(algorithm=a, cohort=3).run(4) for a in (example["Scaffold"](), algorithms.Scaffold()))
     assert hashes(own) == hashes(built_in)

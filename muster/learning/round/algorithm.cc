@@ -84,8 +84,10 @@ void AddControlVariates(const Algorithm& algorithm, AlgorithmHooks& hooks) {
   };
   hooks.send = [](const ClientView& client) -> ClientMessage {
     // At a rate of 0 a client learns nothing of its gradient, so its variate stays.
-    const Expr change = DivideOrZero(client.start - client.weights, client.steps * client.rate) -
-                        Sign(client.rate) * client.server;
+    const Expr moves = Sign(client.rate);
+    const Expr change =
+        (client.start - client.weights) / (client.steps * client.rate + (1 - moves)) -
+        moves * client.server;
     return {.sum = change, .state = client.state + change};
   };
   hooks.server_step = [algorithm](const ServerView& server) -> ServerStep {
