@@ -17,6 +17,8 @@ from muster.torch._errors import TraceError
 from muster.torch._lowering.array import type_of
 from muster.torch._trace import Trace
 
+pytestmark = pytest.mark.quick
+
 
 class NotingDraws(TorchDispatchMode):
     def __init__(self) -> None:

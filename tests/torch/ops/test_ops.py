@@ -14,7 +14,10 @@ from muster.torch._lowering import registry
 CASES = all_cases()
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+# The quick run takes every seventh case.
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, id=case.name, marks=[pytest.mark.quick] * (i % 7 == 0)) for i, case in enumerate(CASES)]
+)
 def test_case(case: Case) -> None:
     if case.error is None:
         case.compare()
