@@ -341,6 +341,25 @@ TEST_CASE("the gradient of PyTorch's ReLU is fused into that of its max pooling"
   CHECK(net.CountRuns("ReluGrad") == 1);
 }
 
+TEST_CASE("channels move first at sizes that fill no whole number of vectors", "[torch]") {
+  for (const int64_t pixels : {3, 4, 7, 21}) {
+    for (const int64_t channels : {3, 4, 6, 17}) {
+      Tensor x = Must(Tensor::Allocate(DType::kInt32, {2, pixels, channels}));
+      std::iota(x.mutable_data<int32_t>(), x.mutable_data<int32_t>() + x.size(), -50);
+      std::vector<int32_t> expected;
+      for (int64_t plane = 0; plane < 2 * channels; ++plane) {
+        for (int64_t pixel = 0; pixel < pixels; ++pixel) {
+          expected.push_back(
+              x.data<int32_t>()[(plane / channels * pixels + pixel) * channels + plane % channels]);
+        }
+      }
+      const Tensor y = Must(Example{"Transpose", {x, Integers({0, 2, 1})}}.Run())[0];
+      CAPTURE(pixels, channels);
+      CHECK(std::ranges::equal(y.values<int32_t>(), expected));
+    }
+  }
+}
+
 TEST_CASE("a transposed product is fused with its update", "[torch]") {
   const bool transpose_a = GENERATE(false, true);
   const bool transpose_b = GENERATE(false, true);

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "muster/kernels/array/sizes.h"
+#include "muster/kernels/products/transpose.h"
 #include "muster/kernels/support/elements.h"
 
 namespace muster::internal {
@@ -49,6 +50,14 @@ void CopyPlaneOf(const std::byte* source, std::byte* target, Axis rows, Axis col
       std::fill_n(out + r * rows.to, columns.size, T(in[r * rows.from]));
     }
     return;
+  }
+  if constexpr (sizeof(T) == sizeof(float)) {
+    // At these sizes it moves only whole vectors, with memcpy, so any element of four bytes will
+    // do.
+    if (columns.to == 1 && rows.from == 1 && rows.size >= 4 && columns.size >= 4) {
+      return TransposeMatrix(columns.size, rows.size, reinterpret_cast<const float*>(source),
+                             columns.from, reinterpret_cast<float*>(target), rows.to);
+    }
   }
   // In strips, so that a transpose uses each cache line whole before it is evicted.
   constexpr int64_t kStrip = 16;
