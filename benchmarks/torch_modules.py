@@ -60,7 +60,7 @@ def make_trainer(name: str, data: Any, runtime: muster.Runtime, shuffle: bool) -
     model = work.module()
     clients = muster.data.partition(data, clients=work.clients)
     optimizer = torch.optim.SGD(model.parameters(), lr=work.rate)
-    settings = {"batch_size": 10, "cohort": COHORTS[name], "shuffle": shuffle, "runtime": runtime}
+    settings: dict[str, Any] = {"batch_size": 10, "cohort": COHORTS[name], "shuffle": shuffle, "runtime": runtime}
     return muster.torch.Trainer(model, clients, loss=loss, optimizer=optimizer, **settings)
 
 
