@@ -90,6 +90,7 @@ def test_a_built_in_model_scores_the_same_in_pytorch(name, data, request, tmp_pa
     )
 
 
+@pytest.mark.quick
 def test_a_saved_model_trains_and_comes_back(stripes, tmp_path, monkeypatch):
     folder, test = stripes
     torch.manual_seed(0)
@@ -98,6 +99,9 @@ def test_a_saved_model_trains_and_comes_back(stripes, tmp_path, monkeypatch):
     model[0].bias.requires_grad = False
     monkeypatch.chdir(tmp_path)
     run_block("docs/training.md", 1, torch=torch, muster=muster, model=model, images=test[0], labels=test[1])
+    assert "  5.weight float32[3,240]\n" in subprocess.check_output(
+        [os.environ["MUSTER"], "inspect", "net.muster"], text=True
+    )
     flags = ["--model=net.muster", "--data", folder, "--rounds=3", "--save", tmp_path / "w.safetensors"]
     report = train(*flags, "--optimizer=adam", "--learning-rate=0.01")
     model.load_state_dict(load_file(tmp_path / "w.safetensors"))
@@ -131,6 +135,7 @@ def test_a_model_of_tokens_with_tied_weights(tmp_path):
     assert again["test_loss"] == pytest.approx(report["test_loss"], rel=1e-5)
 
 
+@pytest.mark.quick
 def test_images_are_read_as_torchvision_reads_them(tmp_path):
     random = np.random.default_rng(0)
 
@@ -163,6 +168,7 @@ def test_images_are_read_as_torchvision_reads_them(tmp_path):
     assert np.abs(images - expected_images.numpy()).max() < 1.01 / 255
 
 
+@pytest.mark.quick
 def test_partition_keeps_the_kind_of_tensors_datasets_and_frames():
     import pandas
 

@@ -111,13 +111,14 @@ absl::Status PrintCheckpoint(const std::string& path) {
   return absl::OkStatus();
 }
 
-void PrintTensors(std::string_view kind, const Value& tensors) {
+void PrintTensors(std::string_view kind, const Value& tensors, bool lists_each) {
   const std::vector<std::string> names = TensorNames(tensors);
   const std::vector<Type> types = tensors.GetType().value_or(Type()).Leaves();
   int64_t numbers = 0;
   for (const Type& type : types) numbers += type.shape().sizes().ElementCount().value_or(0);
   if (!types.empty()) PrintLine(0, Concat(kind, ": ", numbers, " numbers"));
-  for (size_t i = 0; i < types.size(); ++i) PrintLine(1, Concat(names[i], " ", types[i]));
+  for (size_t i = 0; lists_each && i < types.size(); ++i)
+    PrintLine(1, Concat(names[i], " ", types[i]));
 }
 
 absl::Status PrintModel(const std::string& path) {
@@ -130,9 +131,15 @@ absl::Status PrintModel(const std::string& path) {
     for (size_t i = 0; i < metrics.elements().size(); ++i) line += Concat(", ", metrics.names()[i]);
     PrintLine(0, line);
   }
-  PrintTensors("weights", model.tensors.weights);
-  PrintTensors("buffers", model.tensors.buffers);
-  PrintTensors("frozen", model.tensors.frozen);
+  // A model may store its tensors in another layout than the one that its users know.
+  const bool has_state_dict = model.to_state_dict.has_value();
+  PrintTensors("weights", model.tensors.weights, !has_state_dict);
+  PrintTensors("buffers", model.tensors.buffers, !has_state_dict);
+  PrintTensors("frozen", model.tensors.frozen, !has_state_dict);
+  if (has_state_dict) {
+    MUSTER_ASSIGN_OR_RETURN(const Value state_dict, ToStateDict(model, model.tensors));
+    PrintTensors("state_dict", state_dict, /*lists_each=*/true);
+  }
   Census census;
   census.Add(model.step);
   census.PrintOps("ops of a step:");

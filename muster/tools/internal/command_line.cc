@@ -117,7 +117,7 @@ std::string DescribeUnknown(std::string_view kind, const std::string& word,
   // Two names may be equally near, as --learning-rate and --last-row are to --lr.
   const std::string first = NearestName(word, names);
   const std::string last = NearestName(word, std::vector(names.rbegin(), names.rend()));
-  const std::string nearest = first == last ? first : Concat(last, " or ", first);
+  const std::string nearest = first == last ? first : Concat(first, " or ", last);
   return Concat(Quote(word), " is not a ", kind, " of ", program, "; ",
                 nearest.empty() ? Concat("'", program, " --help' lists them")
                                 : Concat("did you mean ", nearest, "?"));
