@@ -6,8 +6,9 @@ BUILD := cmake --build --preset release --parallel $(JOBS)
 PYTEST := PYTHONDONTWRITEBYTECODE=1 MUSTER=$(CURDIR)/build/muster
 # TFF's environment comes without bytecode, and every program would compile TensorFlow's sources again.
 TFF_PYTHON := PYTHONPYCACHEPREFIX=$(CACHE)/bytecode MUSTER=$(CURDIR)/build/muster scripts/loopback_only.sh $(CACHE)/tff/bin/python
+TORCH_TEST := PYTHONPYCACHEPREFIX=$(CACHE)/bytecode PYTHONPATH=$(CURDIR)/python MUSTER=$(CURDIR)/build/muster
 
-.PHONY: run build module wheel deb test test-tff test-tff-quick record-tff test-system test-asan test-tsan soak fuzz bench bench-peers bench-python bench-tff lint clean configure configure-module build-all build-asan dev-tools tff
+.PHONY: run build module wheel deb test test-tff test-torch test-torch-quick test-tff-quick record-tff test-system test-asan test-tsan soak fuzz bench bench-peers bench-python bench-tff lint clean configure configure-module build-all build-asan dev-tools tff torch
 
 run: build
 	build/muster train $(ARGS)
@@ -29,6 +30,16 @@ deb: build
 test: build-all dev-tools
 	$(PYTEST) $(CACHE)/dev/bin/python -m pytest -q tests/python tests/conformance
 	ctest --preset release --parallel $(JOBS)
+
+# Real PyTorch against muster.torch, in the newest release that it supports and in the oldest.
+test-torch: build module torch
+	$(TORCH_TEST) $(CACHE)/torch/bin/python -m pytest -q tests/torch
+	@scripts/install_python.sh $(CACHE)/torch-oldest tests/torch/requirements.txt tests/torch/oldest.txt
+	$(TORCH_TEST) $(CACHE)/torch-oldest/bin/python -m pytest -q tests/torch
+
+# A few minutes of those, in the newest.
+test-torch-quick: build module torch
+	$(TORCH_TEST) $(CACHE)/torch/bin/python -m pytest -q tests/torch -m quick
 
 # Real TFF and TensorFlow against our worker, and our computations on TFF's.
 test-tff: build-all tff
@@ -120,3 +131,6 @@ dev-tools: configure
 tff: configure
 	@scripts/install_packages.sh iproute2
 	@scripts/install_python.sh $(CACHE)/tff tests/tff/requirements.txt tests/tff/overrides.txt
+
+torch: configure
+	@scripts/install_python.sh $(CACHE)/torch tests/torch/requirements.txt tests/torch/newest.txt

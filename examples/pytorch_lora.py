@@ -1,6 +1,6 @@
 """Fine-tunes DistilGPT-2 with LoRA, on clients that each hold one text file.
 
-Only the adapters are trained and averaged. The 82 million pretrained weights are frozen, and all clients share one copy.
+Only the adapters are trained and averaged. The 82 million pretrained weights are frozen, and all clients share them.
 It needs `pip install transformers peft`.
 """
 

@@ -61,7 +61,7 @@ def _flat(tensors):
 
 
 def assert_trains_as_pytorch(case, *, clients=None, before_step=None, epochs=1, **options):
-    """The truth is PyTorch in float64. Muster's update may be off by 0.1%, or by ten times what PyTorch's float32 is."""
+    """Against PyTorch in float64, Muster's update may be off by 0.1%, or by ten times what PyTorch's float32 is."""
     torch.manual_seed(0)
     start = case.model().train()
     clients = clients or [case.examples(size) for size in case.sizes]

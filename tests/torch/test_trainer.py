@@ -132,7 +132,7 @@ def test_the_history_and_evaluation():
 
 def test_a_loop_of_ones_own():
     model, truth = mlp(), mlp()
-    trainer = trainer_for(model, dict(zip("abcd", CLIENTS)), shuffle=False, metrics={"accuracy": accuracy})
+    trainer = trainer_for(model, dict(zip("abcd", CLIENTS, strict=True)), shuffle=False, metrics={"accuracy": accuracy})
     before = trainer.state_dict()
     assert trainer.step(clients=["b", "d"])["round"] == 1
     federated_averaging(truth, CLIENTS[1::2], classify, sgd, rounds=1)
@@ -177,7 +177,7 @@ def test_each_form_of_data_gives_the_same_bits():
     assert last_hash([[np.asfortranarray(x), y] for x, y in CLIENTS]) == expected
     assert last_hash([torch.utils.data.TensorDataset(*data) for data in CLIENTS]) == expected
     assert last_hash([Rows(data) for data in CLIENTS]) == expected
-    assert last_hash([list(zip(*data)) for data in CLIENTS]) == expected
+    assert last_hash([list(zip(*data, strict=True)) for data in CLIENTS]) == expected
     dicts = [{"y": y, "x": x} if len(x) % 2 else {"x": x, "y": y} for x, y in CLIENTS]
     assert last_hash(dicts, loss=lambda model, batch: classify(model, (batch["x"], batch["y"]))) == expected
 
@@ -187,7 +187,7 @@ def test_a_dataset_is_read_only_when_its_client_trains_and_its_transforms_repeat
     trainer = trainer_for(mlp(), clients)
     before = [client.reads for client in clients]
     trainer.step(clients=[1])
-    assert [client.reads - reads for client, reads in zip(clients, before)] == [0, 6, 0, 0]
+    assert [client.reads - reads for client, reads in zip(clients, before, strict=True)] == [0, 6, 0, 0]
 
     noisy = [Rows(data, noise=1.0) for data in CLIENTS]
     assert last_hash(noisy) == last_hash(noisy) != last_hash()

@@ -295,9 +295,17 @@ ENCODER = {
 }
 DECODER = {**ENCODER, "num_key_value_heads": 1, "use_cache": False, "pad_token_id": 0}
 TWO_PARTS = {
-    "vocab_size": VOCABULARY, "d_model": 16, "encoder_layers": 1, "decoder_layers": 1, "encoder_ffn_dim": 32, "decoder_ffn_dim": 32,
-    "encoder_attention_heads": 2, "decoder_attention_heads": 2, "pad_token_id": 0, "decoder_start_token_id": 1,
-}  # fmt: skip
+    "vocab_size": VOCABULARY,
+    "d_model": 16,
+    "encoder_layers": 1,
+    "decoder_layers": 1,
+    "encoder_ffn_dim": 32,
+    "decoder_ffn_dim": 32,
+    "encoder_attention_heads": 2,
+    "decoder_attention_heads": 2,
+    "pad_token_id": 0,
+    "decoder_start_token_id": 1,
+}
 llama = transformer(T.LlamaForCausalLM, T.LlamaConfig, **DECODER)
 
 
@@ -305,55 +313,138 @@ def pixels(side):
     return lambda n: {"pixel_values": torch.randn(n, 3, side, side), "labels": torch.randint(2, (n,))}
 
 
-# fmt: off
 CASES = {
     # torchvision
     "resnet18": Case(lambda: V.resnet18(num_classes=10), images(64), classify, slow, (8, 4)),
     "squeezenet": Case(lambda: without_dropout(V.squeezenet1_1(num_classes=10)), images(35), classify),
     "densenet": Case(lambda: V.DenseNet(4, (2, 2), 8, num_classes=10), images(32), classify, momentum),
     "shufflenet": Case(lambda: V.ShuffleNetV2([2, 2, 1], [8, 16, 16, 16, 32], 10), images(64), classify, slow, (8, 4)),
-    "convnext": Case(lambda: V.ConvNeXt([V.convnext.CNBlockConfig(8, 16, 1), V.convnext.CNBlockConfig(16, None, 1)], num_classes=10, layer_scale=0.5), images(32), classify, adam),
-    "swin": Case(lambda: V.SwinTransformer([2, 2], 8, [2, 1], [2, 2], [4, 4], stochastic_depth_prob=0.0, num_classes=10), images(16), classify, adam),
+    "convnext": Case(
+        lambda: V.ConvNeXt(
+            [V.convnext.CNBlockConfig(8, 16, 1), V.convnext.CNBlockConfig(16, None, 1)], num_classes=10, layer_scale=0.5
+        ),
+        images(32),
+        classify,
+        adam,
+    ),
+    "swin": Case(
+        lambda: V.SwinTransformer([2, 2], 8, [2, 1], [2, 2], [4, 4], stochastic_depth_prob=0.0, num_classes=10),
+        images(16),
+        classify,
+        adam,
+    ),
     # timm
     "vit": Case(timm_model("vit_tiny_patch16_224", img_size=32, embed_dim=24, depth=2), images(32), classify, adam),
     "efficientnet": Case(timm_model("test_efficientnet"), images(64), classify, slow, (8, 4)),
     "nfnet": Case(timm_model("test_nfnet"), images(32), classify),
-    "mixer": Case(timm_model("mixer_s32_224", img_size=64, embed_dim=16, num_blocks=2), images(64), classify),
+    "mixer": Case(lambda: timm.models.MlpMixer(10, 32, patch_size=8, num_blocks=2, embed_dim=16), images(32), classify),
     # Transformers
     "bert": Case(transformer(T.BertForMaskedLM, T.BertConfig, **ENCODER), documents, own_loss, adam),
-    "roberta": Case(transformer(T.RobertaForSequenceClassification, T.RobertaConfig, **ENCODER), sentences, own_loss, adam),
-    "deberta": Case(transformer(T.DebertaV2ForSequenceClassification, T.DebertaV2Config, **ENCODER, relative_attention=True, pos_att_type=["p2c", "c2p"], pooler_hidden_size=16), sentences, own_loss, adam),
+    "roberta": Case(
+        transformer(T.RobertaForSequenceClassification, T.RobertaConfig, **ENCODER), sentences, own_loss, adam
+    ),
+    "deberta": Case(
+        transformer(
+            T.DebertaV2ForSequenceClassification,
+            T.DebertaV2Config,
+            **ENCODER,
+            relative_attention=True,
+            pos_att_type=["p2c", "c2p"],
+            pooler_hidden_size=16,
+        ),
+        sentences,
+        own_loss,
+        adam,
+    ),
     "llama": Case(llama, documents, own_loss, adam),
-    "llama_lora": Case(lambda: peft.get_peft_model(llama(), peft.LoraConfig(r=2, use_dora=True)), documents, own_loss, adam),
-    "mixtral": Case(transformer(T.MixtralForCausalLM, T.MixtralConfig, **DECODER, num_local_experts=3, experts_implementation="batched_mm"), documents, own_loss),
-    "t5": Case(transformer(T.T5ForConditionalGeneration, T.T5Config, vocab_size=VOCABULARY, d_model=16, d_kv=8, d_ff=32, num_layers=1, num_heads=2, decoder_start_token_id=0), documents, own_loss, adam),
+    "llama_lora": Case(
+        lambda: peft.get_peft_model(llama(), peft.LoraConfig(r=2, use_dora=True)), documents, own_loss, adam
+    ),
+    "mixtral": Case(
+        transformer(
+            T.MixtralForCausalLM, T.MixtralConfig, **DECODER, num_local_experts=3, experts_implementation="batched_mm"
+        ),
+        documents,
+        own_loss,
+    ),
+    "t5": Case(
+        transformer(
+            T.T5ForConditionalGeneration,
+            T.T5Config,
+            vocab_size=VOCABULARY,
+            d_model=16,
+            d_kv=8,
+            d_ff=32,
+            num_layers=1,
+            num_heads=2,
+            decoder_start_token_id=0,
+        ),
+        documents,
+        own_loss,
+        adam,
+    ),
     "bart": Case(transformer(T.BartForConditionalGeneration, T.BartConfig, **TWO_PARTS), documents, own_loss, adam),
     "segformer": Case(
-        transformer(T.SegformerForSemanticSegmentation, T.SegformerConfig, depths=[1] * 4, hidden_sizes=[8] * 4, num_attention_heads=[1] * 4, decoder_hidden_size=8, num_labels=3),
-        lambda n: dict(zip(("pixel_values", "labels"), masks(32)(n))), own_loss,
+        transformer(
+            T.SegformerForSemanticSegmentation,
+            T.SegformerConfig,
+            depths=[1] * 4,
+            hidden_sizes=[8] * 4,
+            num_attention_heads=[1] * 4,
+            decoder_hidden_size=8,
+            num_labels=3,
+        ),
+        lambda n: dict(zip(("pixel_values", "labels"), masks(32)(n), strict=True)),
+        own_loss,
     ),
     "whisper": Case(
-        transformer(T.WhisperForConditionalGeneration, T.WhisperConfig, **TWO_PARTS, num_mel_bins=8, max_source_positions=10),
-        lambda n: {"input_features": torch.randn(n, 8, 20), "labels": torch.randint(VOCABULARY, (n, 6))}, own_loss, adam,
+        transformer(
+            T.WhisperForConditionalGeneration, T.WhisperConfig, **TWO_PARTS, num_mel_bins=8, max_source_positions=10
+        ),
+        lambda n: {"input_features": torch.randn(n, 8, 20), "labels": torch.randint(VOCABULARY, (n, 6))},
+        own_loss,
+        adam,
     ),
     "wav2vec2": Case(
-        transformer(T.Wav2Vec2ForSequenceClassification, T.Wav2Vec2Config, **ENCODER, conv_dim=(8, 8), conv_stride=(5, 2), conv_kernel=(10, 3), num_conv_pos_embeddings=8, num_conv_pos_embedding_groups=2, mask_time_prob=0.0),
-        lambda n: {"input_values": torch.randn(n, 200), "labels": torch.randint(2, (n,))}, own_loss,
+        transformer(
+            T.Wav2Vec2ForSequenceClassification,
+            T.Wav2Vec2Config,
+            **ENCODER,
+            conv_dim=(8, 8),
+            conv_stride=(5, 2),
+            conv_kernel=(10, 3),
+            num_conv_pos_embeddings=8,
+            num_conv_pos_embedding_groups=2,
+            mask_time_prob=0.0,
+        ),
+        lambda n: {"input_values": torch.randn(n, 200), "labels": torch.randint(2, (n,))},
+        own_loss,
     ),
     # Written by hand
     "unet": Case(UNet, masks(11), segment, adam),
     "volume_net": Case(volume_net, lambda n: (torch.randn(n, 1, 4, 8, 8), torch.randint(10, (n,))), classify, momentum),
     "keyword_spotter": Case(KeywordSpotter, lambda n: (torch.randn(n, 160), torch.randint(10, (n,))), classify),
     "speech_recognizer": Case(SpeechRecognizer, speech, lambda model, batch: F.ctc_loss(model(batch[0]), *batch[1:])),
-    "dlrm": Case(Dlrm, clicks, lambda model, batch: F.binary_cross_entropy_with_logits(model(*batch[:2]), batch[2]), lambda weights: torch.optim.Adagrad(weights, 0.05, eps=1e-4)),
+    "dlrm": Case(
+        Dlrm,
+        clicks,
+        lambda model, batch: F.binary_cross_entropy_with_logits(model(*batch[:2]), batch[2]),
+        lambda weights: torch.optim.Adagrad(weights, 0.05, eps=1e-4),
+    ),
     "two_towers": Case(TwoTowers, lambda n: tuple(torch.randint(20, (n,)) for _ in range(3)), contrast, momentum),
     "translator": Case(Translator, tokens, translate, adam),
     "graph_attention": Case(GraphAttention, lambda n: (torch.randn(n, 7, 3), torch.randint(10, (n,))), classify),
     "experts": Case(Experts, lambda n: (torch.randn(n, 6), torch.randint(10, (n,))), classify),
-    "quantizer": Case(Quantizer, images(8), lambda model, batch: model(batch[0]), lambda weights: torch.optim.RMSprop(weights, 1e-3, eps=1e-4)),
+    "quantizer": Case(
+        Quantizer,
+        images(8),
+        lambda model, batch: model(batch[0]),
+        lambda weights: torch.optim.RMSprop(weights, 1e-3, eps=1e-4),
+    ),
     "critic": Case(critic, images(8), gradient_penalty),
     "warper": Case(Warper, images(8), classify),
     "mixture_density": Case(lambda: nn.Linear(4, 9), lambda n: (torch.randn(n, 4), torch.randn(n)), mixture_loss),
-    "cox": Case(lambda: nn.Linear(5, 1), lambda n: (torch.randn(n, 5), torch.rand(n).round(), torch.rand(n)), cox, adam),
+    "cox": Case(
+        lambda: nn.Linear(5, 1), lambda n: (torch.randn(n, 5), torch.rand(n).round(), torch.rand(n)), cox, adam
+    ),
 }
-# fmt: on

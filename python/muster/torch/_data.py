@@ -143,9 +143,8 @@ class Layout:
             raise ValueError(f"{name} does not have the same columns as {self._first_name}")
         for label, column, first in zip(labels, columns, self.empty_columns):
             if column.dtype != first.dtype or column.dim() != first.dim():
-                raise ValueError(
-                    f"{label} is {describe([column])}, but that of {self._first_name} is {describe([first]).replace('[0', '[n')}"
-                )
+                usual = describe([first]).replace("[0", "[n")
+                raise ValueError(f"{label} is {describe([column])}, but that of {self._first_name} is {usual}")
         return columns
 
 

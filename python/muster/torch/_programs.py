@@ -46,7 +46,7 @@ def _zeros_like(x: _core.Expr) -> _core.Expr:
 
 
 class Traced:
-    """With `open_ended`, it may meet batches of other sizes than these, and fails on those that no trace is right for."""
+    """With `open_ended` it may meet other sizes of batch than these, and fails where no trace is right."""
 
     def __init__(self, step: Step, batches: Batches, *, open_ended: bool = False) -> None:
         self._step, self._batches, self._open_ended = step, batches, open_ended

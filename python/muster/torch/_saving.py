@@ -28,8 +28,8 @@ def save(
 ) -> None:
     """Writes the model with its weights, its loss and its metrics, for `muster train --model PATH` and for C++.
 
-    `example` is one batch of real data. The file takes batches with its structure and any number of rows. If the model's
-    code treats each number of rows apart, the file takes up to 32 rows, or as many as the example has.
+    `example` is one batch of real data. The file takes batches with its structure and any number of rows. If the
+    model's code treats each number of rows apart, the file takes up to 32 rows, or as many as the example has.
     """
     check_module(model)
     layout = Layout()

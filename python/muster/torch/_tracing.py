@@ -32,18 +32,17 @@ def run_in_pytorch(step: Step, columns: Sequence[torch.Tensor], owner: str) -> _
         summary = str(error).strip().partition("\n")[0]
         line = line_of(error)
         place = f"\n  {line}" if line else ""
-        raise FailsInPyTorch(
-            f"PyTorch itself fails on a batch of {owner} ({describe(columns)}): {type(error).__name__}: {summary}{place}"
-        ) from error
+        cause = f"{type(error).__name__}: {summary}{place}"
+        raise FailsInPyTorch(f"PyTorch itself fails on a batch of {owner} ({describe(columns)}): {cause}") from error
 
 
 def check_changes(step: Step, changed: Sequence[str]) -> None:
-    buffers = dict(step.model.named_buffers())
+    tensors, buffers = tensors_of(step.model), dict(step.model.named_buffers())
     for name in changed:
+        if name not in tensors:
+            raise ValueError(f"the model makes {name} as it runs; call it once before training")
         if name not in buffers:
-            raise ValueError(
-                f"the model changes {name} as it runs, but only its optimiser may change a parameter, and it must have all its buffers from the start"
-            )
+            raise ValueError(f"the model writes to its parameter {name} as it runs, which only the optimiser may do")
 
 
 def _record(step: Step, batch: Sequence[Input], columns: Sequence[torch.Tensor], first: _reference.Run) -> Trace:

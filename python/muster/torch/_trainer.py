@@ -34,14 +34,14 @@ def _values(clients: Clients) -> list[Any]:
 class Trainer:
     """Trains a model a round at a time. After each `step`, the model holds the server's weights.
 
-    clients: A list, or a mapping by name. Each is a tuple or dict of tensors or arrays with a row for each example, or a
-        Dataset. A batch has the same structure.
+    clients: A list, or a mapping by name. Each is a tuple or dict of tensors or arrays with a row for each example, or
+        a Dataset. A batch has the same structure.
     loss: `loss(model, batch)` gives the mean loss of a batch.
     optimizer: A torch.optim SGD, Adam, AdamW, RMSprop or Adagrad over the parameters to train. Each client starts it
         afresh. Its rates are read at each step.
     metrics: Functions like `loss`, by name. They and the loss are measured on `test`, in eval() mode.
-    schedule: A torch.optim scheduler, which takes a step a round; or a function from the round to a factor on the rates.
-    eager: Lets PyTorch itself run the clients' steps, one at a time and in this process, for code that cannot be traced.
+    schedule: A torch.optim scheduler, which takes a step a round; or a function from the round to a factor on rates.
+    eager: Lets PyTorch itself run the clients' steps in this process, for code that cannot be traced.
 
     The other options are `cohort`, `epochs`, `shuffle`, `clip_grad_norm`, `clip_grad_value`, `algorithm`, `aggregator`,
     `privacy`, `eval_every`, `seed`, `checkpoint` and `runtime`, and those for experiments. The manual has them all.

@@ -20,7 +20,7 @@ def _settings(model: torch.nn.Module) -> dict[str, float]:
 
 
 class Watch:
-    """`changing` names the tensors that training changes, and `constants` are those that a trace took from elsewhere."""
+    """`changing` names the tensors that training changes, and `constants` are those from outside the model."""
 
     def __init__(self, model: torch.nn.Module, changing: Collection[str], constants: Iterable[torch.Tensor]) -> None:
         self._model, self._settings = model, _settings(model)
