@@ -37,6 +37,7 @@ def federated_averaging(model, clients, loss, optimizer, *, rounds=2, batch_size
     for _ in range(rounds):
         start = model.state_dict()
         moves = {name: torch.zeros_like(value) for name, value in start.items() if value.is_floating_point()}
+        counts = {name: value for name, value in start.items() if value.dtype == torch.int64}
         for data in clients:
             local = copy.deepcopy(model)
             steps = optimizer(trainable(local))
@@ -49,10 +50,12 @@ def federated_averaging(model, clients, loss, optimizer, *, rounds=2, batch_size
                     before_step(local)
                 steps.step()
             end = local.state_dict()
+            counts = {name: torch.maximum(count, end[name]) for name, count in counts.items()}
             for name in moves:
                 moves[name] += rows_of(data) * (end[name] - start[name]).nan_to_num()  # A mask may hold infinities.
         rows = sum(map(rows_of, clients))
-        model.load_state_dict({name: start[name] + move / rows for name, move in moves.items()}, strict=False)
+        means = {name: start[name] + move / rows for name, move in moves.items()}
+        model.load_state_dict(means | counts, strict=False)
 
 
 def _flat(tensors):

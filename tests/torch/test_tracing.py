@@ -23,7 +23,7 @@ class Net(nn.Module):
     def __init__(self, middle):
         super().__init__()
         self.first, self.extra, self.last = nn.Linear(4, 6), nn.Linear(6, 6), nn.Linear(6, 3)
-        self.norm = nn.BatchNorm1d(6)
+        self.norm, self.averaging = nn.BatchNorm1d(6), nn.BatchNorm1d(6, momentum=None)
         self.register_buffer("mean", torch.zeros(6))
         self.register_buffer("switch", torch.tensor(True))
         self.middle, self.calls, self.memory = middle, 0, torch.zeros(6)
@@ -107,6 +107,8 @@ FOLLOWED = {
     "layer drop": lambda net, x: x if torch.rand([]) < 0.0 else net.extra(x),
     "item": lambda net, x: x / x.abs().max().item(),
     "mask": lambda net, x: x + x[x > 0].sum() / 10,
+    "count": lambda net, x: x + x[x > 1].sum() / max(len(x[x > 1]), 1),
+    "plain average": lambda net, x: net.averaging(x[:, :, None] * torch.arange(3)).sum(2),
     "checkpointing": lambda net, x: checkpoint(net.extra, x, use_reentrant=False),
 }
 
@@ -278,6 +280,8 @@ DRAWS = {
     "permutation": lambda x: (torch.randperm(len(x)) - torch.arange(len(x))).abs() / len(x),
     "with replacement": lambda x: torch.multinomial(torch.tensor([1.0, 0.0, 3.0]), len(x), replacement=True),
     "without replacement": lambda x: torch.multinomial(x[:, None] * torch.tensor([1.0, 2.0, 5.0]), 2)[:, 1],
+    "gamma": lambda x: torch.distributions.Gamma(2.5 * x, 2).sample(),
+    "beta": lambda x: torch.distributions.Beta(0.2 * x, 0.4).sample(),
     "rrelu": lambda x: F.rrelu(-x, training=True),
     "gumbel": lambda x: F.gumbel_softmax(torch.stack([x, 0 * x], 1), hard=True)[:, 0],
 }

@@ -270,3 +270,9 @@ def test_16_bit_weights_train():
     federated_averaging(truth, CLIENTS, classify, lambda weights: torch.optim.SGD(weights, 0.5), rounds=1)
     assert model[0].weight.dtype == torch.bfloat16
     assert (model[0].weight - truth[0].weight).norm() < 0.1 * (mlp()[0].weight - truth[0].weight).norm()
+
+
+def test_16_bit_statistics_pass_the_comparison_with_pytorch():
+    model = nn.Sequential(mlp(), nn.BatchNorm1d(3), nn.Linear(3, 3)).bfloat16()
+    trainer_for(model, [(x.bfloat16(), y) for x, y in CLIENTS[1:3]]).step()
+    assert model[1].running_mean.abs().sum() > 0

@@ -345,14 +345,13 @@ CASES = {
     ),
     "deberta": Case(
         transformer(
-            T.DebertaV2ForSequenceClassification,
+            T.DebertaV2ForMaskedLM,
             T.DebertaV2Config,
             **ENCODER,
             relative_attention=True,
             pos_att_type=["p2c", "c2p"],
-            pooler_hidden_size=16,
         ),
-        sentences,
+        documents,
         own_loss,
         adam,
     ),

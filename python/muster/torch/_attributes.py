@@ -14,10 +14,9 @@ _FAR_AHEAD = 1_000_003
 def _is_same(a: Any, b: Any) -> bool:
     if a is b or (isinstance(a, (int, float, str)) and type(a) is type(b) and a == b):
         return True
-    if isinstance(a, (list, dict)) and type(a) is type(b) and len(a) == len(b):
-        pairs = zip(a.values(), b.values()) if isinstance(a, dict) else zip(a, b)
-        return all(x is y for x, y in pairs)
-    return False
+    if isinstance(a, dict) and isinstance(b, dict):
+        a, b = list(a.values()), list(b.values())
+    return isinstance(a, list) and isinstance(b, list) and list(map(id, a)) == list(map(id, b))
 
 
 class Attributes:
@@ -39,7 +38,7 @@ class Attributes:
                 (values[name].extend if isinstance(content, list) else values[name].update)(content)
 
     def changed(self) -> list[str]:
-        """The names of those that have other values now. PyTorch's own, which start with an underscore, count too."""
+        """The names of those that have other values now."""
         return [
             path + name
             for path, module, values, contents in self._saved

@@ -40,7 +40,7 @@ def _run_in_muster(
 
     types = [*map(_tensors.type_of, trace.inputs), *map(_tensors.type_of, draws)]
     results = dict(zip(computed, _tensors.invoke(_core.build(_core.Type.tuple(types), body), given)))
-    unchanged = dict(zip(trace.inputs, inputs))
+    unchanged: dict[Ref | None, torch.Tensor] = dict(zip(trace.inputs, inputs))
     return [results.get(index, unchanged.get(output)) for index, output in enumerate(trace.outputs)]
 
 
@@ -88,7 +88,9 @@ def difference(step: Step, trace: Trace, columns: Sequence[torch.Tensor], truth:
     norms = {index: _norm(truth.results[index]) for index in compared}
     gradients = range(1, 1 + len(step.trained))
     floor = _SHARE_OF_WHOLE * math.hypot(*(norms[index] for index in gradients))
-    allowed = {index: _TOLERANCE * max(norms[index], floor if index in gradients else 0) for index in compared}
+    rounding = _coarsest_rounding(trace)
+    tolerance = max(_TOLERANCE, rounding)  # A 16-bit result cannot be closer than its own last digit.
+    allowed = {index: tolerance * max(norms[index], floor if index in gradients else 0) for index in compared}
 
     def first_wrong() -> int | None:
         return next((index for index in compared if errors[index] > allowed[index]), None)
@@ -101,7 +103,7 @@ def difference(step: Step, trace: Trace, columns: Sequence[torch.Tensor], truth:
     # if they repeat without it.
     if first_wrong() is not None and not any(moves_with(0).values()):
         for _ in range(_ROUNDING_RUNS):
-            for index, moved in moves_with(_coarsest_rounding(trace)).items():
+            for index, moved in moves_with(rounding).items():
                 allowed[index] = max(allowed[index], _ROUNDING_MARGIN * moved if math.isfinite(moved) else 0)
             if first_wrong() is None:
                 break

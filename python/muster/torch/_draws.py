@@ -16,6 +16,9 @@ aten = torch.ops.aten
 
 BASIC_DRAWS = (aten.rand.default, aten.randn.default)
 
+# Each is accepted 19 times in 20 or more, so all fail less than once in 10**15 draws.
+_GAMMA_PROPOSALS = 12
+
 
 def _drawing_dtype(dtype: torch.dtype | None) -> torch.dtype:
     # A 16-bit number has too few values to be compared with a probability.
@@ -131,6 +134,25 @@ def multinomial(weights: torch.Tensor, count: Any, replacement: bool = False, **
     )
 
 
+def standard_gamma(shape: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
+    """The method of Marsaglia and Tsang, for the shape plus 1, with a fixed number of proposals."""
+    proposals = [_GAMMA_PROPOSALS, *shape.shape]
+    third_less = shape.double() + 2 / 3
+    normals = _normal(proposals, torch.float64)
+    cubes = (1 + normals / (9 * third_less).sqrt()) ** 3
+    log_chance = normals**2 / 2 + third_less * (1 - cubes + cubes.log())
+    is_accepted = (cubes > 0) & (-_exponential(proposals, torch.float64) < log_chance)
+    first = is_accepted.to(torch.uint8).argmax(0, keepdim=True)
+    draws = third_less * cubes.gather(0, first)[0] * (-_exponential(shape.shape, torch.float64) / shape).exp()
+    return draws.to(shape.dtype).clamp(min=torch.finfo(shape.dtype).tiny)
+
+
+def dirichlet(concentration: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
+    draws = standard_gamma(concentration.double())
+    limits = torch.finfo(concentration.dtype)
+    return (draws / draws.sum(-1, keepdim=True)).to(concentration.dtype).clamp(limits.tiny, 1 - limits.eps / 2)
+
+
 def _leaky_slopes(x: torch.Tensor, low: float, high: float) -> torch.Tensor:
     return torch.where(x <= 0, uniform(x, low, high), 1)
 
@@ -182,6 +204,8 @@ _REWRITES: dict[Any, Callable[..., Any]] = {
     aten.geometric: geometric,
     aten.geometric_: _in_place(geometric),
     aten.multinomial: multinomial,
+    aten._standard_gamma: standard_gamma,
+    aten._sample_dirichlet: dirichlet,
     aten.rrelu_with_noise_functional: rrelu_with_noise_functional,
     aten.rrelu_with_noise: rrelu_with_noise,
     aten.rrelu_with_noise_: _in_place(rrelu_with_noise),

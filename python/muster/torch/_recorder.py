@@ -7,7 +7,6 @@ each result's dtype and shape, in terms of symbols for the sizes that vary.
 
 from __future__ import annotations
 
-import builtins
 import contextlib
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -23,7 +22,7 @@ from torch.fx.experimental.symbolic_shapes import DimDynamic, GuardOnDataDepende
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
-from muster.torch import _draws, _lowering
+from muster.torch import _draws, _lowering, _patches
 from muster.torch._errors import Line, TraceError, current_line, line_of
 from muster.torch._trace import Call, Ref, Trace, calls_needed_for, leaves, map_leaves, names_in
 
@@ -303,19 +302,10 @@ def _unwrapped(tensor: torch.Tensor) -> torch.Tensor:
     return torch._from_functional_tensor(tensor)
 
 
-def _symbolic_len(value: Any, plain_len: Callable[[Any], int] = len) -> Any:
-    if isinstance(value, torch.Tensor) and torch._is_functional_tensor(value) and value.dim() > 0:
-        return value.shape[0]
-    return plain_len(value)
-
-
 @contextlib.contextmanager
 def _tracing(recorder: _Recorder, stand_ins: Mapping[int, torch.Tensor]) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
-        # Python turns what `__len__` gives into an int, which would tie the trace to one batch size.
-        stack.enter_context(mock.patch.object(builtins, "len", _symbolic_len))
-        # Libraries of models ask this before they take a shortcut that depends on the data.
-        stack.enter_context(mock.patch.object(torch.compiler, "is_compiling", lambda: True))
+        stack.enter_context(_patches.patched())
         # Fake tensors log each error that they also raise.
         stack.enter_context(mock.patch.object(logging.getLogger("torch._subclasses.fake_tensor"), "disabled", True))
         # PyTorch chooses among these by the batch's size, and each choice would be a guard.

@@ -149,7 +149,7 @@ class Trainer:
         module = self._model.module
         tensors = self._model.from_core(self._core.tensors(client))
         names = {id(tensor): name for name, tensor in tensors_of(module).items() if name in tensors}
-        state = module.state_dict(keep_vars=True)
+        state: dict[str, Any] = module.state_dict(keep_vars=True)
         for key, value in state.items():
             if id(value) in names:
                 state[key] = tensors[names[id(value)]].contiguous()
