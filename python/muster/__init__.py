@@ -11,10 +11,14 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from muster import aggregators as aggregators
     from muster import algorithms as algorithms
     from muster import data as data
     from muster import ops as ops
+    from muster import privacy as privacy
     from muster import ray as ray
+    from muster import results as results
+    from muster import seed_rl as seed_rl
     from muster import tff as tff
     from muster import torch as torch
     from muster._api import *  # noqa: F403

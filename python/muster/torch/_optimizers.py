@@ -14,6 +14,7 @@ from muster import _training
 
 # AdamW derives from Adam, so it comes first.
 _KNOWN = (torch.optim.SGD, torch.optim.AdamW, torch.optim.Adam, torch.optim.RMSprop, torch.optim.Adagrad)
+_SETTINGS = {kind: inspect.signature(kind).parameters.keys() - {"params"} for kind in _KNOWN}
 
 
 def _kind(optimizer: Any) -> Any:
@@ -41,7 +42,7 @@ def read(optimizer: torch.optim.Optimizer, model: torch.nn.Module) -> _training.
             "the optimizer has hooks, which Muster would not run; write them as a muster.algorithms.Algorithm"
         )
     names = {id(weight): name for name, weight in model.named_parameters()}
-    known_settings = inspect.signature(kind).parameters.keys() - {"params"}
+    known_settings = _SETTINGS[kind]
     groups = []
     for group in optimizer.param_groups:
         strangers = [weight for weight in group["params"] if id(weight) not in names]

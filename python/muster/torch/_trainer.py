@@ -211,10 +211,8 @@ class Trainer:
 
     def _write_to_model(self) -> None:
         own = tensors_of(self._model.module)
-        self._written = self._model.from_core(self._core.tensors())
-        with torch.no_grad():
-            for name, tensor in self._written.items():
-                own[name].copy_(tensor)
+        trained = self._model.from_core(self._core.tensors())
+        self._written = {name: own[name].detach().copy_(tensor).clone() for name, tensor in trained.items()}
 
 
 def train(
