@@ -19,7 +19,7 @@ from muster.torch._attributes import Attributes
 from muster.torch._errors import Line, TraceError, current_line, is_users
 from muster.torch._recorder import READS
 from muster.torch._step import Step, tensors_of
-from muster.torch._tensors import has_same_values
+from muster.torch._tensors import has_same_bits
 
 
 def _stable_sort(x: torch.Tensor, dim: int = -1, descending: bool = False, **_: Any) -> Any:
@@ -112,7 +112,7 @@ def run(
         observed.results = [None if result is None else result.to_dense() for result in results]
         after = tensors_of(step.model)
         for name in tensors:
-            is_same = has_same_values(after[name], saved[name])
+            is_same = has_same_bits(after[name], saved[name])
             observed.results.append(saved[name] if is_same else after[name].detach().clone())
             observed.changed += [] if is_same else [name]
         observed.changed += [name for name in after if name not in tensors]
@@ -123,7 +123,7 @@ def run(
         for name, tensor in tensors.items():
             if tensor.shape != saved[name].shape:
                 tensor.data = saved[name]
-            elif not has_same_values(tensor, saved[name]):
+            elif not has_same_bits(tensor, saved[name]):
                 tensor.data.copy_(saved[name])
     return observed
 

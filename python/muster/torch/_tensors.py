@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
+import numpy as np
 import torch
 
 from muster import _core
 from muster._runtime import Runtime
 from muster.torch import _lowering
 from muster.torch._trace import Ref
+
+_INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def type_of(tensor: torch.Tensor | Ref) -> _core.Type:
@@ -27,7 +31,15 @@ def invoke(computation: _core.Computation, tensors: Sequence[torch.Tensor]) -> l
         return [torch.from_dlpack(result) for result in runtime._invoke_dlpack(computation, tuple(tensors))]
 
 
-def has_same_values(a: torch.Tensor, b: torch.Tensor) -> bool:
-    """A NaN equals a NaN."""
-    a, b = a.detach(), b.detach()
-    return bool(torch.equal(a, b) or (a.shape == b.shape and ((a == b) | (a.isnan() & b.isnan())).all()))
+def bits_of(tensor: torch.Tensor) -> Any:
+    """A NumPy view of the elements, as integers, for copying and comparing.
+
+    PyTorch would do those on its own threads, which then spin for milliseconds on the cores that the next round needs.
+    """
+    tensor = tensor.detach().resolve_conj()
+    real = torch.view_as_real(tensor) if tensor.is_complex() else tensor
+    return real.view(_INTEGERS[real.element_size()]).numpy()
+
+
+def has_same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
+    return bool(np.array_equal(bits_of(a), bits_of(b)))

@@ -12,10 +12,10 @@ import torch
 from muster import _training, algorithms
 from muster.torch import _optimizers
 from muster.torch._data import Batches, Examples, Layout, seeded
+from muster.torch._mirror import Mirror
 from muster.torch._model import Model, check_module
 from muster.torch._programs import Program
 from muster.torch._step import Loss, tensors_of
-from muster.torch._watch import Watch
 
 Clients = Any  # A list of data, or a mapping from names to data.
 
@@ -100,7 +100,7 @@ class Trainer:
             client_tests=None if client_tests is None else _each(self._for_core, client_tests),
             **options,
         )
-        self._watch = Watch(model, self._model.changing, self._model.training.constants)
+        self._mirror = Mirror(model, self._model.changing, self._model.training.constants)
         self._write_to_model()  # A checkpoint may have other weights.
 
     @property
@@ -120,11 +120,7 @@ class Trainer:
 
     def step(self, clients: Iterable[Any] | None = None) -> dict[str, Any]:
         """Runs a round, and gives its dict. `clients` names the cohort, by positions or by the mapping's keys."""
-        changed = self._watch.first_change(self._written)
-        if changed is not None:
-            raise ValueError(
-                f"{changed} has changed since the last round, which a Trainer cannot follow; make a new one"
-            )
+        self._mirror.check()
         settings = self._current_settings()
         rates = [group["lr"] for group in settings.groups] if self._reads_rates else None
         try:
@@ -210,9 +206,7 @@ class Trainer:
         return settings
 
     def _write_to_model(self) -> None:
-        own = tensors_of(self._model.module)
-        trained = self._model.from_core(self._core.tensors())
-        self._written = {name: own[name].detach().copy_(tensor).clone() for name, tensor in trained.items()}
+        self._mirror.write(self._model.from_core(self._core.tensors()))
 
 
 def train(
