@@ -6,9 +6,9 @@ BUILD := cmake --build --preset release --parallel $(JOBS)
 PYTEST := PYTHONDONTWRITEBYTECODE=1 MUSTER=$(CURDIR)/build/muster
 # TFF's environment comes without bytecode, and every program would compile TensorFlow's sources again.
 TFF_PYTHON := PYTHONPYCACHEPREFIX=$(CACHE)/bytecode MUSTER=$(CURDIR)/build/muster scripts/loopback_only.sh $(CACHE)/tff/bin/python
-TORCH_TEST := PYTHONPYCACHEPREFIX=$(CACHE)/bytecode PYTHONPATH=$(CURDIR)/python MUSTER=$(CURDIR)/build/muster
+WITH_PACKAGE := PYTHONPYCACHEPREFIX=$(CACHE)/bytecode PYTHONPATH=$(CURDIR)/python MUSTER=$(CURDIR)/build/muster
 
-.PHONY: run build module wheel deb test test-tff test-torch test-torch-quick test-tff-quick record-tff test-system test-asan test-tsan soak fuzz bench bench-peers bench-python bench-tff lint clean configure configure-module build-all build-asan dev-tools tff torch
+.PHONY: run build module wheel deb test test-tff test-torch test-torch-quick test-tff-quick record-tff test-system test-asan test-tsan soak fuzz bench bench-peers bench-python bench-torch bench-published bench-tff lint clean configure configure-module build-all build-asan dev-tools tff torch
 
 run: build
 	build/muster train $(ARGS)
@@ -33,13 +33,13 @@ test: build-all dev-tools
 
 # Real PyTorch against muster.torch, in the newest release that it supports and in the oldest.
 test-torch: build module torch
-	$(TORCH_TEST) $(CACHE)/torch/bin/python -m pytest -q tests/torch
+	$(WITH_PACKAGE) $(CACHE)/torch/bin/python -m pytest -q tests/torch
 	@scripts/install_python.sh $(CACHE)/torch-oldest tests/torch/requirements.txt tests/torch/oldest.txt
-	$(TORCH_TEST) $(CACHE)/torch-oldest/bin/python -m pytest -q tests/torch
+	$(WITH_PACKAGE) $(CACHE)/torch-oldest/bin/python -m pytest -q tests/torch
 
 # A few minutes of those, in the newest.
 test-torch-quick: build module torch
-	$(TORCH_TEST) $(CACHE)/torch/bin/python -m pytest -q tests/torch -m quick
+	$(WITH_PACKAGE) $(CACHE)/torch/bin/python -m pytest -q tests/torch -m quick
 
 # Real TFF and TensorFlow against our worker, and our computations on TFF's.
 test-tff: build-all tff
@@ -97,6 +97,14 @@ bench-python: build module
 	scripts/install_packages.sh iproute2
 	@scripts/install_python.sh $(CACHE)/bench benchmarks/requirements.txt /dev/null
 	$(CACHE)/bench/bin/python -B benchmarks/compare_contexts.py $(ARGS)
+
+# The standard models as PyTorch modules, beside `muster train`.
+bench-torch: build module torch
+	$(WITH_PACKAGE) $(CACHE)/torch/bin/python benchmarks/torch_modules.py $(ARGS)
+
+# The accuracies of NIID-Bench, in about an hour.
+bench-published: module torch
+	$(WITH_PACKAGE) $(CACHE)/torch/bin/python benchmarks/published_results.py $(ARGS)
 
 # Our worker beside TFF's, on rounds that TFF recorded.
 bench-tff: build tff
