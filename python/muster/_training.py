@@ -182,7 +182,9 @@ class Trainer:
         rounds = operator.index(rounds)
         shown = _is_interactive() if progress is None else progress
         figures: dict[str, float] = {}
-        with tqdm(total=rounds, initial=self.round, unit="round", disable=not shown or self.round >= rounds) as bar:
+        hidden = not shown or self.round >= rounds
+        # Without `nrows`, tqdm draws nothing on a terminal that reports no size.
+        with tqdm(total=rounds, initial=self.round, unit="round", nrows=24, disable=hidden) as bar:
             while self.round < rounds and not self.finished:
                 summary = self._native.step(None, [], True if self.round + 1 == rounds else None)
                 figures.update(_headlines(summary))

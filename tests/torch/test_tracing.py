@@ -82,6 +82,12 @@ def counts_its_calls(net, x):
     return x
 
 
+def caches_a_table(net, x):
+    if not hasattr(net, "table"):
+        net.table = torch.arange(6).cos()
+    return x * net.table
+
+
 class Reversed(torch.autograd.Function):
     @staticmethod
     def forward(context, x):
@@ -97,6 +103,7 @@ FOLLOWED = {
     "replaced buffer": replaces_a_buffer,
     "data": writes_to_data,
     "assertions": checks_its_data,
+    "cache": caches_a_table,
     "counter": counts_its_calls,
     "own gradient": lambda net, x: Reversed.apply(x),
     "len": lambda net, x: x.view(len(x), -1) / len(x),
@@ -129,6 +136,26 @@ def warms_up(net, x):
     return x if net.calls < 1000 else 2 * x
 
 
+def skips_every_tenth(net, x):
+    net.calls += 1
+    return x.detach() if net.calls % 10 == 0 else x
+
+
+STEPS = 0
+
+
+def anneals(net, x):
+    global STEPS
+    STEPS += 1
+    return x * (1 + STEPS / 1e5)
+
+
+def keeps_its_first_batch(net, x):
+    if not hasattr(net, "centre"):
+        net.centre = x.detach().mean(0)
+    return x - net.centre
+
+
 def remembers(net, x):
     net.memory = net.memory + x.detach().mean(0)
     return x + net.memory
@@ -154,6 +181,9 @@ REFUSED = {
     "number": (lambda net, x: x * (2 if float(x.detach().sum()) > 0 else 1), "needs the value of a tensor.*float\\(x"),
     "numpy": (uses_numpy, "hands a tensor to NumPy.*np.sort"),
     "warm-up": (warms_up, "does not match PyTorch's.*attribute calls"),
+    "every tenth": (skips_every_tenth, "does not match PyTorch's.*attribute calls"),
+    "annealing": (anneals, "does not match PyTorch's.*variable or attribute STEPS"),
+    "first batch": (keeps_its_first_batch, "sets its attribute centre at its first call"),
     "memory": (remembers, "does not match PyTorch's.*attribute memory.*buffer"),
     "global state": (lambda net, x: x * next(COUNTER), "does not match PyTorch's.*def classify"),
     "python draw": (draws_in_python, "Python's or NumPy's generator.*random.random\\(\\).*torch.rand"),
@@ -214,10 +244,35 @@ def test_a_failed_assertion_stops_the_round():
         muster.torch.train(model, clients, loss=classify, optimizer=sgd(model.parameters()), rounds=1, batch_size=4)
 
 
-def test_a_loss_may_reach_the_weights_through_a_closure():
+@pytest.mark.parametrize("eager", [False, True])
+def test_a_hook_on_a_gradient_runs(eager):
+    model = nn.Linear(4, 3)
+    before = model.weight.detach().clone()
+    model.weight.register_hook(torch.ones_like)
+    train(model, eager=eager)
+    torch.testing.assert_close(model.weight.detach(), before - 2 * 0.02)
+
+
+def test_parameters_that_share_memory_are_refused():
+    model = nn.Sequential(nn.Linear(4, 3), nn.Linear(3, 4))
+    model[1].weight = nn.Parameter(model[0].weight.t())
+    with pytest.raises(ValueError, match="shares its memory"):
+        train(model)
+
+
+def test_a_test_batch_of_one_row_takes_its_own_branch():
+    model, test = Net(FOLLOWED["one row apart"]), examples(5)
+    (report,) = train(model, test=test)
+    model.eval()
+    losses = [classify(model, [column[rows] for column in test]).item() for rows in (slice(4), slice(4, 5))]
+    assert report["test_loss"] == pytest.approx((4 * losses[0] + losses[1]) / 5, rel=1e-5)
+
+
+@pytest.mark.parametrize("eager", [False, True])
+def test_a_loss_may_reach_the_weights_through_a_closure(eager):
     model = nn.Linear(4, 3)
     weight, before = model.weight, model.weight.detach().clone()
-    train(model, loss=lambda model, batch: weight.square().sum() / 2)
+    train(model, loss=lambda model, batch: weight.square().sum() / 2, eager=eager)
     torch.testing.assert_close(model.weight.detach(), before * 0.98**2)
 
 

@@ -154,6 +154,10 @@ def test_a_change_to_the_model_between_rounds_is_not_ignored():
     with pytest.raises(ValueError, match="2.p has changed"):
         trainer.step()
     model[2].p = 0.1
+    model[0].bias.requires_grad_(False)
+    with pytest.raises(ValueError, match="0.bias.requires_grad has changed"):
+        trainer.step()
+    model[0].bias.requires_grad_(True)
     model[0].weight.data.zero_()
     with pytest.raises(ValueError, match="0.weight has changed"):
         trainer.step()
@@ -178,6 +182,13 @@ def test_each_form_of_data_gives_the_same_bits():
     assert last_hash([torch.utils.data.TensorDataset(*data) for data in CLIENTS]) == expected
     assert last_hash([Rows(data) for data in CLIENTS]) == expected
     assert last_hash([list(zip(*data, strict=True)) for data in CLIENTS]) == expected
+    frames = [pandas.DataFrame({**dict(enumerate(x.numpy().T)), "y": y.numpy()}) for x, y in CLIENTS]
+    assert (
+        last_hash(
+            frames, loss=lambda model, row: classify(model, (torch.stack([row[i] for i in range(6)], 1), row["y"]))
+        )
+        == expected
+    )
     dicts = [{"y": y, "x": x} if len(x) % 2 else {"x": x, "y": y} for x, y in CLIENTS]
     assert last_hash(dicts, loss=lambda model, batch: classify(model, (batch["x"], batch["y"]))) == expected
 
@@ -219,6 +230,20 @@ def test_one_seed_gives_one_hash_on_threads_on_a_pool_and_across_a_resume(tmp_pa
         trainer.step()
         workers[0].process.send_signal(signal.SIGKILL)
         assert [trainer.step() for _ in range(3)][-1]["weights_hash"] == expected
+
+
+def test_a_scheduler_goes_on_when_its_run_resumes(tmp_path):
+    def run(*stops, checkpoint=None):
+        model = mlp()
+        optimizer = sgd(model.parameters())
+        options = {"optimizer": optimizer, "schedule": torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)}
+        for rounds in stops:
+            history = muster.torch.train(
+                model, CLIENTS, loss=classify, batch_size=4, rounds=rounds, checkpoint=checkpoint, **options
+            )
+        return history[-1]["weights_hash"]
+
+    assert run(2, 4, checkpoint=tmp_path / "run") == run(4)
 
 
 def test_a_checkpoint_refuses_another_loss(tmp_path):

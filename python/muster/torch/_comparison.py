@@ -59,6 +59,10 @@ def _norm(value: torch.Tensor | None) -> float:
     return 0.0 if value is None else _distance(torch.zeros_like(value), value)
 
 
+def is_close(value: torch.Tensor, truth: torch.Tensor) -> bool:
+    return _distance(value, truth) <= _TOLERANCE * _norm(truth)
+
+
 def _coarsest_rounding(trace: Trace) -> float:
     dtypes = {leaf.dtype for call in trace.calls for leaf in leaves(call.result) if isinstance(leaf, Ref)}
     return max((float(torch.finfo(dtype).eps) for dtype in dtypes if dtype.is_floating_point), default=0.0)

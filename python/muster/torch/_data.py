@@ -97,6 +97,8 @@ class Layout:
             raise TypeError(f"{name} is {kind}")
         if type(data) is TensorDataset:
             data = data.tensors
+        if hasattr(data, "columns") and _is_column(data):  # A data frame, whose columns may differ in dtype.
+            data = {name: data[name] for name in data.columns}
         if not _is_dataset(data):
             columns = self._columns(data, name)
             rows = len(columns[0]) if columns else 0

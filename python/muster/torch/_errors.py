@@ -31,6 +31,10 @@ class Line(NamedTuple):
     def __str__(self) -> str:
         return f'File "{self.file}", line {self.number}\n    {linecache.getline(self.file, self.number).strip()}'
 
+    def quoted(self) -> str:
+        """For a graph, whose checkpoints must still open when the file has moved or gained lines."""
+        return f"{os.path.basename(self.file)}: {linecache.getline(self.file, self.number).strip()}"
+
 
 class TraceError(RuntimeError):
     """PyTorch code that Muster cannot run as PyTorch would. Its text has the line, the cause and a remedy."""

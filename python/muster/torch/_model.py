@@ -28,6 +28,17 @@ def check_module(module: torch.nn.Module) -> None:
             )
         if tensor.device.type != "cpu":
             raise ValueError(f"the model's {name} is on the device {tensor.device}; move the model with model.cpu()")
+        if tensor._post_accumulate_grad_hooks:
+            raise ValueError(f"the model's {name} has a hook that Muster would not run; use register_hook")
+
+
+def _check_not_shared(tensors: Mapping[str, torch.Tensor], changing: Collection[str]) -> None:
+    """In PyTorch a change to one would show in the other, and in Muster it would not."""
+    owners = {tensors[name].data_ptr(): name for name in changing if tensors[name].numel()}
+    for name, tensor in tensors.items():
+        owner = owners.get(tensor.data_ptr(), name)
+        if owner != name and tensor.numel():
+            raise ValueError(f"{name} shares its memory with {owner}; use one Parameter in both places, or clone it")
 
 
 class Model:
@@ -49,13 +60,15 @@ class Model:
     ) -> None:
         self.module, self._loss, self._batches = module, loss, batches
         self._eager, self._open_ended = eager, open_ended
-        self._step = TrainingStep(module, batches.layout, loss, trained)
-        self.training = self._program(self._step, batches)
+        self.step = TrainingStep(module, batches.layout, loss, trained)
+        self.training = self._program(self.step, batches)
         if not self.training.weights:
             raise ValueError("the loss has no gradient for any parameter that is trained; it may be detached from them")
 
         self._own = tensors_of(module)
         self.changing = [*self.training.weights, *self.training.buffers]
+        constants = {f"a tensor of shape {list(x.shape)} that the loss reads": x for x in self.training.constants}
+        _check_not_shared({**self._own, **constants}, self.changing)
         # A weight that the loss does not use is among these: PyTorch's optimisers would not touch it either.
         frozen = [name for name in self._own if name not in self.changing]
         self._parts = self.training.weights, self.training.buffers, frozen
@@ -112,9 +125,9 @@ class Model:
         self, results: Sequence[_core.Expr], present: Sequence[_core.Expr], tensors: Mapping[str, _core.Expr]
     ) -> _core.Expr:
         weights, buffers, _ = self._parts
-        parts = [results[0], _named(weights, dict(zip(self._step.trained, results[1:]))), _named(buffers, tensors)]
+        parts = [results[0], _named(weights, dict(zip(self.step.trained, results[1:]))), _named(buffers, tensors)]
         if self.training.may_lack_gradients:
-            parts.append(_named(weights, dict(zip(self._step.trained, present[1:]))))
+            parts.append(_named(weights, dict(zip(self.step.trained, present[1:]))))
         return _core.make_tuple(parts)
 
     def _state_dict_maps(self) -> tuple[_core.Computation, _core.Computation]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 import warnings
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,9 @@ from muster import _training
 
 # AdamW derives from Adam, so it comes first.
 _KNOWN = (torch.optim.SGD, torch.optim.AdamW, torch.optim.Adam, torch.optim.RMSprop, torch.optim.Adagrad)
+
+# The factors that each scheduler has given, by folder of checkpoints. A run that resumes asks for them again.
+_past: weakref.WeakKeyDictionary[Any, dict[str, list[float]]] = weakref.WeakKeyDictionary()
 _SETTINGS = {kind: inspect.signature(kind).parameters.keys() - {"params"} for kind in _KNOWN}
 
 
@@ -66,7 +70,7 @@ def without_rates(optimizer: _training.Optimizer) -> list[dict[str, Any]]:
 class Schedule:
     """Gives the factor on the rates in each round, from a PyTorch scheduler that takes one step a round."""
 
-    def __init__(self, scheduler: torch.optim.lr_scheduler.LRScheduler, optimizer: torch.optim.Optimizer) -> None:
+    def __init__(self, scheduler: Any, optimizer: torch.optim.Optimizer, checkpoint: Any) -> None:
         if scheduler.optimizer is not optimizer:
             raise ValueError("the schedule belongs to another optimizer")
         if isinstance(scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau):
@@ -76,6 +80,8 @@ class Schedule:
         # Not the present rates, which are zero at the start of a warm-up.
         self.base_rates = [float(group["initial_lr"]) for group in self._groups]
         self._factors = [self._factor()]
+        if checkpoint:
+            self._factors = _past.setdefault(scheduler, {}).setdefault(str(checkpoint), self._factors)
 
     def __call__(self, round_number: int) -> float:
         while len(self._factors) < round_number:

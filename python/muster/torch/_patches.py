@@ -6,12 +6,17 @@ import builtins
 import contextlib
 import functools
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
 import torch
 from torch.nn.modules.batchnorm import _BatchNorm
+
+# Threads take turns to trace, since the process shares these patches, and PyTorch's flags and generator. Its holder
+# waits for the engine, so code that the engine calls must not take it.
+TRACING_LOCK = threading.RLock()
 
 
 def _len(value: Any, plain: Callable[[Any], int] = len) -> Any:

@@ -115,7 +115,7 @@ class Eager:
         self.buffers = [name for name, _ in step.model.named_buffers()]
 
         # One run gives the results' types, and shows a mistake before any round starts.
-        attributes = Attributes(step.model)
+        attributes = Attributes(step.model, step.variables)
         try:
             with seeded(0):
                 first = _tracing.run_in_pytorch(step, *batches.example(batches.shapes()[0]))
@@ -154,11 +154,9 @@ class Eager:
 
     def _run(self, names: Sequence[str], seed: Any, tensors: Sequence[Any], batch: Sequence[Any]) -> Any:
         step, count = self._step, len(self._step.result_names)
-        given = {
-            name: torch.from_dlpack(tensor).requires_grad_(name in step.trained) for name, tensor in zip(names, tensors)
-        }
+        given = {name: torch.from_dlpack(tensor) for name, tensor in zip(names, tensors)}
         with _EAGER_LOCK, seeded(int(torch.from_dlpack(seed))):
-            outputs = step.on(given, [torch.from_dlpack(column) for column in batch])
+            outputs = step.on_values(given, [torch.from_dlpack(column) for column in batch])
         results, after = outputs[:count], dict(zip(names, outputs[count:]))
         present = [result is not None for result in results]
         for index, name in enumerate(step.trained, 1):

@@ -205,7 +205,7 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         if outcome is None:
             raise TraceError("the model branches on the value of a tensor, which a graph cannot follow", _BRANCH_REMEDY)
         with self:
-            aten._assert_async.msg(tensor if outcome else ~tensor, f"the model's own check failed: {line}")
+            aten._assert_async.msg(tensor if outcome else ~tensor, f"the model's own check failed: {line.quoted()}")
         return outcome
 
     def _is_draw_below_zero(self, condition: Ref) -> bool:
@@ -304,7 +304,7 @@ def _unwrapped(tensor: torch.Tensor) -> torch.Tensor:
 
 @contextlib.contextmanager
 def _tracing(recorder: _Recorder, stand_ins: Mapping[int, torch.Tensor]) -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
+    with _patches.TRACING_LOCK, contextlib.ExitStack() as stack:
         stack.enter_context(_patches.patched())
         # Fake tensors log each error that they also raise.
         stack.enter_context(mock.patch.object(logging.getLogger("torch._subclasses.fake_tensor"), "disabled", True))

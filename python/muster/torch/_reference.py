@@ -133,7 +133,7 @@ def insisted_outcome(step: Step, columns: Sequence[torch.Tensor], first: Run, li
     outcomes = first.branches.get(line, set())
     if len(outcomes) != 1:
         return None
-    attributes = Attributes(step.model)
+    attributes = Attributes(step.model, step.variables)
     try:
         run(step, columns, flipped=line)
     except Exception:

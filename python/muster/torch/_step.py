@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import numbers
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 
 from muster.torch._data import Layout
 from muster.torch._errors import line_of_definition
+from muster.torch._variables import variables_of
 
 Loss = Callable[[Any, Any], Any]
 
@@ -31,7 +33,7 @@ class _Holder(torch.nn.Module):  # type: ignore[misc]
 
 
 def _scalar(value: Any, what: str) -> torch.Tensor:
-    if isinstance(value, (int, float, torch.SymInt, torch.SymFloat)):
+    if isinstance(value, (numbers.Real, torch.SymInt, torch.SymFloat)):
         return torch.scalar_tensor(value, dtype=torch.float64)
     if not isinstance(value, torch.Tensor):
         raise NotAScalar(f"{what} must be a scalar tensor, but is of type {type(value).__name__}")
@@ -47,9 +49,13 @@ class NotAScalar(ValueError):
 class Step:
     """Computes results from a batch. Calling it uses the model's own tensors, and may change its buffers."""
 
-    def __init__(self, model: torch.nn.Module, layout: Layout, loss: Loss) -> None:
+    def __init__(self, model: torch.nn.Module, layout: Layout, loss: Loss, *metrics: Loss) -> None:
         self.model, self.layout = model, layout
+        self.variables = variables_of([loss, *metrics, *model.modules()])
+        # The attributes and the variables that the step itself changes, as a count of its calls.
+        self.own_state: set[str] = set()
         self.line = line_of_definition(loss)
+        self._hooks = {name: list((x._backward_hooks or {}).values()) for name, x in model.named_parameters()}
         self.result_names: list[str] = []
         self.trained: Sequence[str] = ()
         # The tensors that are known to change from one call to the next.
@@ -60,15 +66,37 @@ class Step:
 
     def on(self, tensors: Mapping[str, torch.Tensor], columns: Sequence[torch.Tensor]) -> list[torch.Tensor | None]:
         """The results with these tensors in place of the model's, and after them what each tensor has become."""
+        for name in self.trained:
+            for hook in self._hooks[name]:
+                tensors[name].register_hook(hook)
         held = {f"model.{name}": tensor for name, tensor in tensors.items()}
         results = torch.func.functional_call(_Holder(self.model), held, (lambda: self(columns),))
         return [*results, *held.values()]
+
+    def on_values(self, values: Mapping[str, torch.Tensor], columns: Sequence[torch.Tensor]) -> list[Any]:
+        """As `on`, but the model's own tensors take the values, so closures and hooks see them too."""
+        own = tensors_of(self.model)
+        saved = {name: own[name].data for name in values}
+        buffers = [(module, dict(module._buffers)) for module in self.model.modules()]
+        try:
+            for name, value in values.items():
+                own[name].data = value
+            results = self(columns)
+            after = tensors_of(self.model)
+            return [*results, *(after[name].detach() for name in values)]
+        finally:
+            for module, held in buffers:
+                module._buffers.update(held)
+            for name, value in saved.items():
+                own[name].data = value
 
 
 @contextlib.contextmanager
 def _mode(model: torch.nn.Module, training: bool) -> Iterator[None]:
     before = [(module, module.training) for module in model.modules()]
     fast_attention = torch.backends.mha.get_fastpath_enabled()
+    if not training:
+        model.train()  # As between two tests in PyTorch. Models then drop what they cached of their weights.
     # A model that is in train() mode keeps the layers that were put in eval() mode, as frozen batch normalisations are.
     if not (training and model.training):
         model.train(training)
@@ -114,7 +142,7 @@ class TestStep(Step):
     def __init__(
         self, model: torch.nn.Module, layout: Layout, loss: Loss, metrics: Mapping[str, Loss], changing: Collection[str]
     ) -> None:
-        super().__init__(model, layout, loss)
+        super().__init__(model, layout, loss, *metrics.values())
         self.changing = changing
         self.result_names = ["the loss", *(f"the metric {name!r}" for name in metrics)]
         self._functions = [loss, *metrics.values()]

@@ -71,7 +71,7 @@ class Trainer:
                 raise ValueError(f"a batch size must be a whole number of at least 1, not {size!r}")
         self._optimizer, self._settings = optimizer, _optimizers.read(optimizer, model)
         if isinstance(schedule, torch.optim.lr_scheduler.LRScheduler):
-            schedule = _optimizers.Schedule(schedule, optimizer)
+            schedule = _optimizers.Schedule(schedule, optimizer, options.get("checkpoint"))
             self._settings = _optimizers.with_rates(self._settings, schedule.base_rates)
         self._reads_rates = not isinstance(schedule, _optimizers.Schedule)
         self._seed, self._metrics = options.get("seed", 0), dict(metrics or {})
@@ -100,7 +100,7 @@ class Trainer:
             client_tests=None if client_tests is None else _each(self._for_core, client_tests),
             **options,
         )
-        self._mirror = Mirror(model, self._model.changing, self._model.training.constants)
+        self._mirror = Mirror(self._model.step, self._model.changing, self._model.training.constants, eager=eager)
         self._write_to_model()  # A checkpoint may have other weights.
 
     @property

@@ -70,7 +70,7 @@ def clamp(x: Array, low: Operand | None, high: Operand | None) -> Array:
 def check(condition: Array, message: str) -> None:
     """Fails the computation unless the condition holds for every element."""
     call = SCOPE.get().call
-    place = f": {call.line}" if call and call.line else ""
+    place = f": {call.line.quoted()}" if call and call.line else ""
     _core.assert_(reduce("All", condition).expr, message + place)
 
 
