@@ -17,7 +17,7 @@ enum class Pace : uint8_t {
   kMayBlock,
   // These two run on a coroutine, and wait only by suspending it.
   kAnyLength,
-  kBounded,    // It takes about as long as it last did on arguments of the same size.
+  kBounded,  // It takes about as long as it last did on arguments of the same size.
 };
 
 struct Implementation {

@@ -202,7 +202,7 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
 
         line = current_line()
         outcome = self._insisted_outcome(line) if self._insisted_outcome and line else None
-        if outcome is None:
+        if line is None or outcome is None:
             raise TraceError("the model branches on the value of a tensor, which a graph cannot follow", _BRANCH_REMEDY)
         with self:
             aten._assert_async.msg(tensor if outcome else ~tensor, f"the model's own check failed: {line.quoted()}")

@@ -63,8 +63,10 @@ def variables_of(functions: Iterable[Any]) -> list[Variable]:
     found: list[Variable] = []
     pending, seen = list(functions), set()
     while pending:
-        given = pending.pop()
-        given = given.func if isinstance(given, functools.partial) else given
+        given: Any = pending.pop()
+        if isinstance(given, functools.partial):
+            pending.append(given.func)
+            continue
         method = given if inspect.isroutine(given) else getattr(given, "forward", given.__call__)
         function, owner = getattr(method, "__func__", method), getattr(method, "__self__", None)
         if not inspect.isfunction(function) or function in seen or not is_users(function.__code__.co_filename):

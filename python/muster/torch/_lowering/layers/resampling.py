@@ -194,9 +194,11 @@ def interpolate(
     if taps is None or not input.is_floating_point():
         return NotImplemented
     y = input.to(wide(input.dtype))
+    # Most of PyTorch's kernels copy an axis that keeps its size, whatever the scale. The area's copies only a whole
+    # image, and the plain bicubic one nothing.
+    scales_all = taps is _cubic_taps or (mode == "inter-area" and any(axis.outputs != axis.inputs for axis in axes))
     for number, axis in enumerate(axes, 2):
-        # PyTorch's kernels, but for the plain bicubic one, copy an axis that keeps its size, whatever the scale.
-        if axis.outputs != axis.inputs or taps is _cubic_taps:
+        if axis.outputs != axis.inputs or scales_all:
             y = _RESAMPLE(y, *taps(axis), axis.outputs, number, False)
     return y.to(input.dtype)
 
