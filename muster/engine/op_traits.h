@@ -108,6 +108,10 @@ struct OpTraits {
   // The inputs that it needs as references to variables of TensorFlow 1, and not as their values.
   InputSet reference_inputs;
 
+  // It reaches outside its graph: it reads files, writes to the log, calls another process, or runs
+  // a graph that it gets as data. A site refuses such ops.
+  bool external = false;
+
   constexpr bool pure() const { return effect == OpEffect::kPure; }
 };
 

@@ -137,7 +137,8 @@ const std::shared_ptr<const OpTable>& OpsWithPython() {
     table->Add(kOp, "input* -> output*num_outputs", KernelFactory(&MakeKernel),
                {.effect = OpEffect::kStateful,
                 .duration = OpDuration::kUnbounded,
-                .shape_from_data = true});
+                .shape_from_data = true,
+                .external = true});
     return new std::shared_ptr<const OpTable>(std::move(table));
   }();
   return *ops;

@@ -114,15 +114,15 @@ absl::Status Timestamp(KernelContext& context) {
 }  // namespace
 
 void AddCheckOps(OpTable& ops) {
-  constexpr OpEffect kStateful = OpEffect::kStateful;
+  constexpr OpTraits kPrints = {.effect = OpEffect::kStateful, .external = true};
   ops.Add("Assert", "condition, data* ->", MakeAssert,
           {.effect = OpEffect::kControl, .duration = OpDuration::kBrief});
   ops.Add("CheckNumerics", "tensor -> output", MakeCheckNumerics, {.elementwise = true});
   ops.Add("CheckNumericsV2", "tensor -> output", MakeCheckNumerics, {.elementwise = true});
   ops.Add("ToBool", "input -> output", ToBool);
-  ops.Add("Print", "input, data* -> output", MakePrintAndPass, kStateful);
+  ops.Add("Print", "input, data* -> output", MakePrintAndPass, kPrints);
   ops.Add("EnsureShape", "input -> output", MakeEnsureShape, {.elementwise = true});
-  ops.Add("PrintV2", "input ->", MakePrint, kStateful);
+  ops.Add("PrintV2", "input ->", MakePrint, kPrints);
   ops.Add("Timestamp", "-> ts", Timestamp, OpEffect::kReadsClock);
 }
 

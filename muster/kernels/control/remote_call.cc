@@ -124,7 +124,7 @@ absl::StatusOr<Kernel> LoadRemoteCall(NodeInfo& node) {
 
 void AddRemoteCall(OpTable& ops) {
   ops.Add("RemoteCall", "target, args*Tin -> output*Tout", LoadRemoteCall,
-          {.effect = OpEffect::kStateful, .duration = OpDuration::kUnbounded});
+          {.effect = OpEffect::kStateful, .duration = OpDuration::kUnbounded, .external = true});
 }
 
 }  // namespace muster::internal

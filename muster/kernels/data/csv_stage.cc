@@ -217,6 +217,7 @@ void AddCsvStage(OpTable& ops) {
            "filenames, compression_type, buffer_size, header, field_delim, use_quote_delim, "
            "na_value, select_cols, record_defaults*output_types, exclude_cols",
            FromCsvFiles);
+  MarkExternal(ops, "CSVDatasetV2");
 }
 
 }  // namespace muster::internal

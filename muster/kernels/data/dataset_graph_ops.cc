@@ -32,7 +32,8 @@ void AddDatasetGraphOps(OpTable& ops) {
   ops.Add("DatasetFromGraph", "graph_def -> handle", FromGraph,
           {.effect = OpEffect::kReadOnly,
            .duration = OpDuration::kUnbounded,
-           .output = OpOutput::kDataset});
+           .output = OpOutput::kDataset,
+           .external = true});
 }
 
 }  // namespace muster::internal

@@ -145,6 +145,9 @@ void AddFileStages(OpTable& ops) {
   AddStage(ops, "FixedLengthRecordDatasetV2",
            "filenames, header_bytes, record_bytes, footer_bytes, buffer_size, compression_type",
            FromFixedLengthFiles);
+  for (const char* name : {"TextLineDataset", "TFRecordDataset", "FixedLengthRecordDatasetV2"}) {
+    MarkExternal(ops, name);
+  }
 }
 
 }  // namespace muster::internal

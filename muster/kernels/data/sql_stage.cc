@@ -278,6 +278,7 @@ absl::StatusOr<StageMaker> LoadSql(NodeInfo& node) {
 
 void AddSqlStage(OpTable& ops) {
   AddStage(ops, "SqlDataset", "driver_name, data_source_name, query", LoadSql);
+  MarkExternal(ops, "SqlDataset");
 }
 
 }  // namespace muster::internal

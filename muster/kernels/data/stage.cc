@@ -203,6 +203,12 @@ void AddStage(OpTable& ops, std::string name, std::string_view inputs, StageMake
            [maker = std::move(maker)](NodeInfo&) -> absl::StatusOr<StageMaker> { return maker; });
 }
 
+void MarkExternal(OpTable& ops, const std::string& name) {
+  Op op = *ops.Find(name);
+  op.traits.external = true;
+  ops.Put(name, std::move(op));
+}
+
 std::vector<Tensor> CopyInputs(const KernelContext& context, int first, int last) {
   std::vector<Tensor> inputs;
   inputs.reserve(last - first);

@@ -162,6 +162,9 @@ using StageFactory = std::function<absl::StatusOr<StageMaker>(NodeInfo&)>;
 void AddStage(OpTable& ops, std::string name, std::string_view inputs, StageFactory factory);
 void AddStage(OpTable& ops, std::string name, std::string_view inputs, StageMaker maker);
 
+// Says of a stage that has been added that it reads files.
+void MarkExternal(OpTable& ops, const std::string& name);
+
 // The kernel's inputs from `first` on, up to and not including `last`.
 std::vector<Tensor> CopyInputs(const KernelContext& context, int first, int last);
 

@@ -87,7 +87,7 @@ absl::StatusOr<Kernel> MakeRestore(NodeInfo& node) {
 
 void AddRestoreOp(OpTable& ops) {
   ops.Add("RestoreV2", "prefix, tensor_names, shape_and_slices -> tensors*dtypes", MakeRestore,
-          {.effect = OpEffect::kStateful, .duration = OpDuration::kUnbounded});
+          {.effect = OpEffect::kStateful, .duration = OpDuration::kUnbounded, .external = true});
 }
 
 }  // namespace muster::internal

@@ -181,11 +181,14 @@ absl::StatusOr<Kernel> MakeVocabulary(NodeInfo& node) {
 
 void AddWholeFileOps(OpTable& ops) {
   ops.Add("ReadFile", "filename -> contents", ReadFile,
-          {.effect = OpEffect::kStateful, .duration = OpDuration::kUnbounded});
+          {.effect = OpEffect::kStateful, .duration = OpDuration::kUnbounded, .external = true});
   ops.Add("MatchingFiles", "pattern -> filenames", MatchingFiles,
-          {.effect = OpEffect::kStateful, .duration = OpDuration::kUnbounded});
+          {.effect = OpEffect::kStateful, .duration = OpDuration::kUnbounded, .external = true});
   ops.Add("InitializeTableFromTextFileV2", "table_handle, filename ->", MakeVocabulary,
-          {.effect = OpEffect::kStateful, .duration = OpDuration::kUnbounded, .initializes = true});
+          {.effect = OpEffect::kStateful,
+           .duration = OpDuration::kUnbounded,
+           .initializes = true,
+           .external = true});
 }
 
 }  // namespace muster::internal
