@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
-#include "muster/executors/passes/pass.h"
+#include "muster/executors/support/passes/pass.h"
 
 namespace muster::internal {
 

@@ -9,8 +9,8 @@
 #include "muster/base/status.h"
 #include "muster/base/support/system/clocks.h"
 #include "muster/executors/internal/calls.h"
-#include "muster/executors/passes/pass_codec.h"
 #include "muster/executors/passes/query_codec.h"
+#include "muster/executors/support/passes/pass_codec.h"
 #include "muster/executors/support/pool_errors.h"
 #include "muster/executors/support/resident.h"
 

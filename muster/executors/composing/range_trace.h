@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "muster/base/support/timeline.h"
-#include "muster/executors/passes/pass.h"
+#include "muster/executors/support/passes/pass.h"
 
 namespace muster::internal {
 

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "muster/base/scheduler.h"
-#include "muster/executors/passes/pass.h"
+#include "muster/executors/support/passes/pass.h"
 
 namespace muster::internal {
 

@@ -8,8 +8,8 @@
 #include "muster/base/status.h"
 #include "muster/base/support/files/data_root.h"
 #include "muster/base/support/files/file_digest.h"
-#include "muster/executors/passes/input_versions.h"
 #include "muster/executors/passes/query_codec.h"
+#include "muster/executors/support/passes/input_versions.h"
 
 namespace muster::internal {
 namespace {

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "muster/executors/layers.h"
-#include "muster/executors/passes/pass.h"
+#include "muster/executors/support/passes/pass.h"
 
 namespace muster::internal {
 

@@ -5,7 +5,7 @@
 
 #include "muster/executors/federating/step_runner.h"
 #include "muster/executors/layers.h"
-#include "muster/executors/passes/pass.h"
+#include "muster/executors/support/passes/pass.h"
 
 namespace muster::internal {
 

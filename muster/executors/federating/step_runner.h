@@ -6,7 +6,7 @@
 
 #include "muster/base/support/lru_cache.h"
 #include "muster/executors/internal/calls.h"
-#include "muster/executors/passes/pass.h"
+#include "muster/executors/support/passes/pass.h"
 
 namespace muster::internal {
 

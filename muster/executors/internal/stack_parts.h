@@ -6,7 +6,7 @@
 
 #include "muster/executors/factory.h"
 #include "muster/executors/layers.h"
-#include "muster/executors/passes/pass.h"
+#include "muster/executors/support/passes/pass.h"
 
 namespace muster::internal {
 

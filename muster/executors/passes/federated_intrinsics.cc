@@ -13,8 +13,8 @@
 #include "muster/executors/internal/calls.h"
 #include "muster/executors/internal/missing_layers.h"
 #include "muster/executors/passes/parent_requests.h"
-#include "muster/executors/passes/pass_codec.h"
 #include "muster/executors/passes/query_codec.h"
+#include "muster/executors/support/passes/pass_codec.h"
 
 namespace muster::internal {
 namespace {

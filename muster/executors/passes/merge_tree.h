@@ -8,7 +8,7 @@
 #include <optional>
 #include <utility>
 
-#include "muster/executors/passes/pass.h"
+#include "muster/executors/support/passes/pass.h"
 
 namespace muster::internal {
 

@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "muster/base/status.h"
-#include "muster/executors/passes/pass_codec.h"
 #include "muster/executors/passes/query_codec.h"
+#include "muster/executors/support/passes/pass_codec.h"
 #include "muster/executors/support/pool_errors.h"
 
 namespace muster::internal {

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "muster/executors/passes/pass.h"
+#include "muster/executors/support/passes/pass.h"
 
 namespace muster::internal {
 

@@ -5,8 +5,8 @@
 #include <limits>
 #include <string_view>
 
-#include "muster/executors/passes/message_fields.h"
-#include "muster/executors/passes/worker_query.h"
+#include "muster/executors/support/passes/message_fields.h"
+#include "muster/executors/support/passes/worker_query.h"
 
 namespace muster::internal {
 

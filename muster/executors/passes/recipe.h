@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "muster/executors/internal/cell.h"
-#include "muster/executors/passes/pass.h"
 #include "muster/executors/support/backlog.h"
+#include "muster/executors/support/passes/pass.h"
 
 namespace muster::internal {
 

@@ -4,7 +4,7 @@
 
 #include "muster/executors/internal/calls.h"
 #include "muster/executors/internal/computation_traits.h"
-#include "muster/executors/passes/pass_codec.h"
+#include "muster/executors/support/passes/pass_codec.h"
 
 namespace muster::internal {
 namespace {

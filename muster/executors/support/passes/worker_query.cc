@@ -1,4 +1,4 @@
-#include "muster/executors/passes/worker_query.h"
+#include "muster/executors/support/passes/worker_query.h"
 
 #include <algorithm>
 

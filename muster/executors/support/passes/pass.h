@@ -12,7 +12,7 @@
 
 #include "muster/executors/executor.h"
 #include "muster/executors/observer.h"
-#include "muster/executors/passes/worker_query.h"
+#include "muster/executors/support/passes/worker_query.h"
 
 namespace muster::internal {
 

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "muster/executors/passes/input_versions.h"
+#include "muster/executors/support/passes/input_versions.h"
 
 namespace muster::internal {
 

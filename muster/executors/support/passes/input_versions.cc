@@ -1,4 +1,4 @@
-#include "muster/executors/passes/input_versions.h"
+#include "muster/executors/support/passes/input_versions.h"
 
 #include <algorithm>
 #include <map>

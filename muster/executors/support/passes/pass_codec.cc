@@ -1,4 +1,4 @@
-#include "muster/executors/passes/pass_codec.h"
+#include "muster/executors/support/passes/pass_codec.h"
 
 #include <algorithm>
 #include <bit>
@@ -11,8 +11,8 @@
 #include "muster/base/support/system/clocks.h"
 #include "muster/base/support/timeline.h"
 #include "muster/executors/passes/merge_tree.h"
-#include "muster/executors/passes/message_fields.h"
 #include "muster/executors/passes/query_codec.h"
+#include "muster/executors/support/passes/message_fields.h"
 
 // Each message starts with its sender's time. The receiver catches up with it, so that a client's
 // clock never runs backwards when its work moves to another machine.

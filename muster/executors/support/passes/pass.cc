@@ -1,4 +1,4 @@
-#include "muster/executors/passes/pass.h"
+#include "muster/executors/support/passes/pass.h"
 
 #include <algorithm>
 #include <utility>

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "muster/executors/passes/pass.h"
+#include "muster/executors/support/passes/pass.h"
 
 namespace muster::internal {
 
