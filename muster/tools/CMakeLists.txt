@@ -6,6 +6,7 @@ find_library(MUSTER_PROMETHEUS_CORE prometheus-cpp-core REQUIRED)
 
 muster_layer(tools
   PUBLIC muster::builder muster::cluster muster::kernels muster::learning muster::service muster::serving
+         muster::sites
   PRIVATE Boost::headers CLI11::CLI11 nlohmann_json::nlohmann_json ${MUSTER_PROMETHEUS_CORE})
 target_compile_definitions(muster_tools PRIVATE MUSTER_VERSION="${PROJECT_VERSION}")
 # Beast is slow to optimise, and serves only a page every few seconds.

@@ -1,0 +1,1 @@
+muster_test(sites muster::sites)
