@@ -7,6 +7,7 @@
 
 namespace muster {
 
+class Accelerator;
 class OpTable;
 class Scheduler;
 
@@ -22,6 +23,10 @@ struct EngineOptions {
 
   // The memory kept for compiled graphs. One that is dropped is compiled again when next called.
   size_t plan_cache_bytes = size_t{256} << 20;
+
+  // The GPU that runs loops over datasets, and ops on large tensors, from OpenDevice in
+  // muster/gpu/devices.h. Null means that the CPU runs everything. Engines may share one.
+  std::shared_ptr<Accelerator> device;
 };
 
 }  // namespace muster

@@ -154,6 +154,10 @@ absl::StatusOr<Value> Context::Invoke(const Computation& computation, std::optio
   return InvokeAsync(computation, std::move(argument), options).Wait();
 }
 
+DeviceUse Context::device_use() const {
+  return state_->factory ? state_->factory->device_use() : DeviceUse();
+}
+
 Context DefaultContext() {
   if (scoped_context != nullptr) return *scoped_context;
   const std::lock_guard lock(ProcessDefaults().mutex);

@@ -42,6 +42,9 @@ class Context {
                                std::optional<Value> argument = std::nullopt,
                                const InvokeOptions& options = {}) const;
 
+  // That of its factory.
+  DeviceUse device_use() const;
+
  private:
   struct State;
   std::shared_ptr<State> state_;

@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <string>
 
 #include "absl/status/statusor.h"
 #include "muster/engine/engine_options.h"
@@ -24,6 +25,15 @@ using Cardinalities = std::map<Placement, int64_t>;
 // lists of differing lengths.
 absl::StatusOr<Cardinalities> InferCardinalities(const Value& value);
 
+// Where clients have run their loops over datasets. A step is one element of such a loop.
+struct DeviceUse {
+  std::string device;  // As in "cpu" or "cuda:0". Empty if it is not known.
+
+  // These count only where there is a GPU: the steps that it ran, and those left to the CPU.
+  int64_t device_steps = 0;
+  int64_t cpu_steps = 0;
+};
+
 // All methods are safe on any thread.
 class ExecutorFactory {
  public:
@@ -34,6 +44,9 @@ class ExecutorFactory {
 
   // Closes each stack that is kept, once, and forgets it. The factory still works afterwards.
   virtual void CleanUp() = 0;
+
+  // The device of the latest clients, and the steps of all so far. Local factories and pools know.
+  virtual DeviceUse device_use() const { return {}; }
 };
 
 using StackFunction =

@@ -41,7 +41,12 @@ struct RoundSummary {
   //   test_loss, and each metric by its name
   //   client_NAME_mean, _std, _min and _max, for NAME "loss" and each metric
   //   those of the aggregator and of the privacy mechanism, such as epsilon
+  //   device_share the share of the clients' steps that ran on the GPU, if there is one; not
+  //                under privacy
   Figures figures;
+
+  // Where the clients trained, as in "cpu" or "cuda:0". Empty if the executors do not say.
+  std::string device = "cpu";
 };
 
 }  // namespace muster

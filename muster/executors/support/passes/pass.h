@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "muster/executors/executor.h"
+#include "muster/executors/factory.h"
 #include "muster/executors/observer.h"
 #include "muster/executors/support/passes/worker_query.h"
 
@@ -126,6 +127,7 @@ struct RangeReport {
   SizeMeter::Size aggregated;
   // What the clients read by name, apart from the references among their given members.
   InputVersions inputs;
+  DeviceUse device_use;
 };
 
 // A computation's own failure is in here. An error in its place means that the pass did not run.
