@@ -17,7 +17,7 @@ find_package(Threads REQUIRED)
 
 # From the bottom up. A layer can include only the layers that it links. They build under layers/,
 # because build/muster is the program.
-foreach(layer IN ITEMS base types values proto serialization engine kernels builder executors
+foreach(layer IN ITEMS base types values proto serialization engine kernels gpu builder executors
                        rpc service serving cluster data privacy learning sites)
   add_subdirectory(muster/${layer} layers/${layer})
 endforeach()

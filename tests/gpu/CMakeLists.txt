@@ -1,0 +1,1 @@
+muster_test(gpu muster::gpu muster::builder muster::kernels)
