@@ -21,7 +21,11 @@ namespace {
 std::shared_ptr<grpc::Channel> MakeChannel(const ConnectOptions& options) {
   if (options.channel) return options.channel;
   grpc::ChannelArguments arguments;
-  arguments.SetMaxReceiveMessageSize(-1);
+  arguments.SetMaxReceiveMessageSize(options.max_message_bytes.value_or(-1));
+  // gRPC inflates a whole message before it looks at the size.
+  if (options.max_message_bytes) {
+    arguments.SetInt(GRPC_COMPRESSION_CHANNEL_ENABLED_ALGORITHMS_BITSET, 1 << GRPC_COMPRESS_NONE);
+  }
   // A shared connection would remember an earlier failure, and refuse calls while it backs off.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   // Despite their names, the larger of these two is the time allowed for connecting.
@@ -32,7 +36,8 @@ std::shared_ptr<grpc::Channel> MakeChannel(const ConnectOptions& options) {
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, ToMilliseconds(options.keepalive));
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
-  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, options.proxy.empty() ? 0 : 1);
+  if (!options.proxy.empty()) arguments.SetString(GRPC_ARG_HTTP_PROXY, options.proxy);
   arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
   std::shared_ptr<grpc::ChannelCredentials> credentials = grpc::InsecureChannelCredentials();
   if (const std::optional<TlsMaterial>& tls = options.tls) {
@@ -82,8 +87,9 @@ class GrpcConnection final : public Connection,
         !outcome.from_muster && method != kTffProbeMethod) {
       return IdentifyServer(std::move(done));
     }
-    // How the host's channel connects is not known, so its failure cannot be diagnosed.
-    if (outcome.from_muster || options_.channel ||
+    // How the host's channel connects is not known, so its failure cannot be diagnosed. Nor can a
+    // failure behind a proxy, since the diagnosis would dial past that.
+    if (outcome.from_muster || options_.channel || !options_.proxy.empty() ||
         !absl::StartsWith(outcome.status.message(), "failed to connect")) {
       return done(std::move(outcome));
     }
@@ -94,7 +100,8 @@ class GrpcConnection final : public Connection,
     }
     Scheduler::Default()->PostBlocking(
         [options = options_, outcome = std::move(outcome), done = std::move(done)]() mutable {
-          const std::optional<std::string> cause = DiagnoseTls(options.address, options.tls);
+          const std::optional<std::string> cause =
+              DiagnoseTls(options.address, options.tls, options.role);
           if (cause) outcome.status = absl::UnavailableError(*cause);
           done(std::move(outcome));
         });
@@ -178,6 +185,11 @@ class GrpcClientCall final : public ClientCall,
   }
 
   void JoinMessages() override { outbox_.JoinMessages(); }
+  size_t backlog() const override { return outbox_.size(); }
+
+  std::string peer_certificate() const override {
+    return PeerCertificate(context_.auth_context().get());
+  }
 
  private:
   enum class Reading : uint8_t { kOn, kAboutToPause, kPaused, kToTheEnd };

@@ -89,6 +89,11 @@ class GrpcServerCall final : public ServerCall,
   void JoinMessages() override { outbox_.JoinMessages(); }
   const CancelToken& over() const override { return over_; }
   std::string peer() const override { return context_.peer(); }
+  void Abort() override { context_.TryCancel(); }
+
+  std::string peer_certificate() const override {
+    return PeerCertificate(context_.auth_context().get());
+  }
 
   bool from_another_user() const override {
     return callers_ == GrpcServer::Callers::kOtherUsers ||

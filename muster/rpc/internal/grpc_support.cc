@@ -1,5 +1,7 @@
 #include "muster/rpc/internal/grpc_support.h"
 
+#include <grpc/grpc_security_constants.h>
+
 #include <algorithm>
 #include <iterator>
 #include <limits>
@@ -200,6 +202,13 @@ ClientCall::Outcome FromGrpcStatus(const grpc::Status& status) {
     outcome.status.SetPayload(url, payload);
   });
   return outcome;
+}
+
+std::string PeerCertificate(const grpc::AuthContext* context) {
+  if (context == nullptr) return "";
+  const std::vector<grpc::string_ref> found =
+      context->FindPropertyValues(GRPC_X509_PEM_CERT_PROPERTY_NAME);
+  return found.empty() ? "" : std::string(found[0].data(), found[0].size());
 }
 
 int ToMilliseconds(absl::Duration duration) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <grpcpp/completion_queue.h>
+#include <grpcpp/security/auth_context.h>
 #include <grpcpp/support/byte_buffer.h>
 #include <grpcpp/support/status.h>
 
@@ -101,6 +102,9 @@ void Deliver(grpc::ByteBuffer& buffer, absl::AnyInvocable<void(Received)> take);
 // Payloads travel in the details, as long as they fit in gRPC's metadata.
 grpc::Status ToGrpcStatus(const absl::Status& status);
 ClientCall::Outcome FromGrpcStatus(const grpc::Status& status);
+
+// As PEM. Empty if the other end showed none, or `context` is null.
+std::string PeerCertificate(const grpc::AuthContext* context);
 
 // For a channel argument.
 int ToMilliseconds(absl::Duration duration);

@@ -16,6 +16,9 @@ std::string ExplainKindOfServer(const std::vector<Service>& services) {
     return "it is a Muster function server, for `muster call`; --remote and --workers need a "
            "worker, which `muster worker` starts";
   }
+  if (serves("muster.v1.SiteService")) {
+    return "it is a Muster coordinator, which only `muster site --join` dials";
+  }
   return "it is the --health-port of a Muster server; use that server's --port";
 }
 

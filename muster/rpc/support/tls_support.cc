@@ -197,7 +197,8 @@ bool RenewTls(TlsMaterial& tls) {
 }
 
 std::optional<std::string> DiagnoseTls(const Address& address,
-                                       const std::optional<TlsMaterial>& tls) {
+                                       const std::optional<TlsMaterial>& tls,
+                                       std::string_view role) {
   absl::StatusOr<Socket> socket = Socket::Connect(address, kProbeTimeout);
   const TlsContext context = MakeContext(tls);
   if (!socket.ok() || !context) return std::nullopt;
@@ -205,7 +206,7 @@ std::optional<std::string> DiagnoseTls(const Address& address,
   const bool shook = probe.Handshake();
   const bool speaks_tls = SSL_get0_peer_certificate(probe.tls()) != nullptr;
   if (!tls) {
-    if (speaks_tls) return "it expects TLS, and this driver speaks plaintext";
+    if (speaks_tls) return Concat("it expects TLS, and this ", role, " speaks plaintext");
     return std::nullopt;
   }
   if (probe.timed_out()) return std::nullopt;
@@ -221,7 +222,8 @@ std::optional<std::string> DiagnoseTls(const Address& address,
   }
   if ((shook && probe.IsGreeted()) || probe.timed_out()) return std::nullopt;
   if (tls->certificate.empty()) return "it requires a TLS client certificate";
-  return "it refused this driver's TLS certificate, which has expired or is from another CA";
+  return Concat("it refused this ", role,
+                "'s TLS certificate, which has expired or is from another CA");
 }
 
 }  // namespace muster::internal

@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "muster/rpc/support/address.h"
@@ -37,8 +38,9 @@ absl::StatusOr<TlsMaterial> LoadTls(const TlsFiles& options);
 bool RenewTls(TlsMaterial& tls);
 
 // Shakes hands with the server once more, to learn whether TLS is why a connection failed. Blocks
-// for up to about a second.
+// for up to about a second. `role` is what the text calls this end.
 std::optional<std::string> DiagnoseTls(const Address& address,
-                                       const std::optional<TlsMaterial>& tls);
+                                       const std::optional<TlsMaterial>& tls,
+                                       std::string_view role);
 
 }  // namespace muster::internal

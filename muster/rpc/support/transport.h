@@ -55,6 +55,12 @@ class ServerCall {
   // The other end of the connection, as in "ipv4:127.0.0.1:4321". Empty if it is not known.
   virtual std::string peer() const { return {}; }
 
+  // The caller's certificate as PEM, which TLS has verified. Empty if it showed none.
+  virtual std::string peer_certificate() const = 0;
+
+  // Ends the call at once, and drops the messages that the caller has yet to take.
+  virtual void Abort() = 0;
+
   // The same pointer for all the calls of one connection, and for no other's while a copy is held.
   // Null if the call came on none, as through an in-process channel.
   virtual std::shared_ptr<const void> connection() { return nullptr; }
@@ -124,6 +130,12 @@ class ClientCall {
   virtual void Send(std::vector<Rope> messages) = 0;
   virtual void Cancel() = 0;
 
+  // The number of messages that the server has yet to take.
+  virtual size_t backlog() const = 0;
+
+  // The server's certificate as PEM, once a message has arrived. Empty without TLS.
+  virtual std::string peer_certificate() const = 0;
+
   // For `on_message`, when no message is due: the stream is not read again, and its end is not
   // seen, until ResumeReading or Cancel. A read that comes before the next Send makes gRPC send a
   // window update in a packet of its own.
@@ -148,6 +160,12 @@ struct ConnectOptions {
   // A channel of the host program's, in place of `address`, `tls` and `keepalive`.
   std::shared_ptr<grpc::Channel> channel;
   std::string channel_name;
+  // The URL of an HTTP proxy to dial through. The environment's proxies are never used.
+  std::string proxy;
+  // For a server that is not trusted: the largest message that it may send, uncompressed.
+  std::optional<int> max_message_bytes;
+  // What errors call this end.
+  std::string role = "driver";
 };
 
 // A connection of its own, made by the first call, unless it is given a channel. Calls keep it
