@@ -8,13 +8,13 @@
 #include "muster/base/support/lru_cache.h"
 #include "muster/builder/support/reductions.h"
 #include "muster/executors/eager/builtins.h"
-#include "muster/executors/eager/merge_analysis.h"
-#include "muster/executors/eager/secure_sums.h"
 #include "muster/executors/internal/calls.h"
 #include "muster/executors/internal/missing_layers.h"
 #include "muster/executors/passes/parent_requests.h"
 #include "muster/executors/passes/query_codec.h"
+#include "muster/executors/support/merge_analysis.h"
 #include "muster/executors/support/passes/pass_codec.h"
+#include "muster/executors/support/secure_sums.h"
 
 namespace muster::internal {
 namespace {
@@ -216,12 +216,16 @@ class IntrinsicCall {
     return zipped;
   }
 
+  void WarnUnlessSecret() const {
+    if (!call_.planner.context().runner->gives_secrecy()) WarnOfNoSecrecy();
+  }
+
   Result Select() {
     MUSTER_ASSIGN_OR_RETURN(const auto parts, Arguments({Kind::kClients, Kind::kServer,
                                                          Kind::kServer, Kind::kUnplaced}));
     std::vector<PlacedPointer> operands = {parts[2], parts[3]};
     if (uri_ == "federated_secure_select") {
-      WarnOfNoSecrecy();
+      WarnUnlessSecret();
       operands.push_back(parts[1]);
     }
     return MakeAtClients(ClientStep::Kind::kSelect, {parts[0]}, operands, call_.key);
@@ -286,7 +290,7 @@ class IntrinsicCall {
   }
 
   Result SecureSum() {
-    WarnOfNoSecrecy();
+    WarnUnlessSecret();
     MUSTER_ASSIGN_OR_RETURN(const auto arguments, Arguments({Kind::kClients, Kind::kUnplaced}));
     MUSTER_ASSIGN_OR_RETURN(const Type type, MemberType(0));
     const SecureSumParts parts = MakeSecureSum(uri_, type);

@@ -163,6 +163,9 @@ class PassRunner {
   // Whether the clients run on other executors than the one that plans the passes.
   virtual bool is_pool() const { return false; }
 
+  // Whether the secure intrinsics hide the clients' inputs from the executor that plans the passes.
+  virtual bool gives_secrecy() const { return false; }
+
   virtual void Close() = 0;
 };
 

@@ -1,4 +1,4 @@
-#include "muster/executors/eager/merge_analysis.h"
+#include "muster/executors/support/merge_analysis.h"
 
 #include <algorithm>
 #include <cstring>
@@ -132,16 +132,15 @@ bool IsAllZeros(const Tensor& tensor) {
          (bytes[0] == std::byte{0} && std::memcmp(bytes, bytes + 1, tensor.byte_size() - 1) == 0);
 }
 
-}  // namespace
-
-bool IsMergeSound(const Value& zero, const Value& accumulate, const Value& merge,
-                  const OpTable& ops) {
+// How each leaf is combined, if the merge is sound.
+Combiners Prove(const Value& zero, const Value& accumulate, const Value& merge,
+                const OpTable& ops) {
   constexpr size_t kRemembered = 1024;
   static auto* const verdicts = new LruCache<Digest, std::shared_ptr<const Verdict>>(kRemembered);
 
   std::vector<const Tensor*> leaves;
   const std::optional<Type> state = Outline(zero, leaves);
-  if (!state || !accumulate.is_computation() || !merge.is_computation()) return false;
+  if (!state || !accumulate.is_computation() || !merge.is_computation()) return std::nullopt;
   const Digest key = Digester()
                          .AddDigest(state->digest())
                          .AddDigest(accumulate.computation().digest())
@@ -154,11 +153,30 @@ bool IsMergeSound(const Value& zero, const Value& accumulate, const Value& merge
   }
   const Combiners& combiners = verdict->combiners;
   const auto is_replaced = [&](const std::string& op) { return ops.IsReplaced(op); };
-  if (!combiners || std::ranges::any_of(verdict->ops, is_replaced)) return false;
+  if (!combiners || std::ranges::any_of(verdict->ops, is_replaced)) return std::nullopt;
   for (size_t leaf = 0; leaf < leaves.size(); ++leaf) {
-    if ((*combiners)[leaf] == Combiner::kSum && !IsAllZeros(*leaves[leaf])) return false;
+    if ((*combiners)[leaf] == Combiner::kSum && !IsAllZeros(*leaves[leaf])) return std::nullopt;
   }
-  return true;
+  return combiners;
+}
+
+}  // namespace
+
+bool IsMergeSound(const Value& zero, const Value& accumulate, const Value& merge,
+                  const OpTable& ops) {
+  return Prove(zero, accumulate, merge, ops).has_value();
+}
+
+std::optional<std::vector<bool>> FindSummedLeaves(const Value& zero, const Value& accumulate,
+                                                  const Value& merge, const OpTable& ops) {
+  const Combiners combiners = Prove(zero, accumulate, merge, ops);
+  if (!combiners) return std::nullopt;
+  std::vector<bool> summed;
+  for (const Combiner combiner : *combiners) {
+    if (combiner != Combiner::kSum && combiner != Combiner::kKeep) return std::nullopt;
+    summed.push_back(combiner == Combiner::kSum);
+  }
+  return summed;
 }
 
 }  // namespace muster::internal

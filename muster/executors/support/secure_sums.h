@@ -1,4 +1,5 @@
-// The arithmetic of the secure sums, as the parts of an aggregate. There is no cryptography here.
+// The arithmetic of the secure sums, as the parts of an aggregate. There is no cryptography here:
+// sites add that, by masking the states before they leave.
 #pragma once
 
 #include <optional>
@@ -21,9 +22,14 @@ struct SecureSumParts {
 SecureSumParts MakeSecureSum(std::string_view uri, const Type& member);
 
 bool IsSecureSumPart(std::string_view uri);
+
+// Whether this is the `accumulate` of any secure sum, and whether of the modular one.
+bool AccumulatesSecureSum(const Value& function);
+bool AccumulatesModularSum(const Value& function);
+
 absl::StatusOr<Value> CallSecureSumPart(const Computation& part, std::optional<Value> argument);
 
-// Logs, once a process, that the secure intrinsics give no secrecy.
+// Logs, once a process, that the secure intrinsics give no secrecy here.
 void WarnOfNoSecrecy();
 
 }  // namespace muster::internal

@@ -1,4 +1,4 @@
-#include "muster/executors/eager/secure_sums.h"
+#include "muster/executors/support/secure_sums.h"
 
 #include <limits>
 #include <mutex>
@@ -184,6 +184,12 @@ SecureSumParts MakeSecureSum(std::string_view uri, const Type& member) {
 
 bool IsSecureSumPart(std::string_view uri) { return uri.starts_with(kPrefix); }
 
+bool AccumulatesSecureSum(const Value& function) {
+  return IntrinsicUri(function) == kAddBounded || AccumulatesModularSum(function);
+}
+
+bool AccumulatesModularSum(const Value& function) { return IntrinsicUri(function) == kAddModular; }
+
 absl::StatusOr<Value> CallSecureSumPart(const Computation& part, std::optional<Value> argument) {
   const std::string_view uri = part.As<Computation::Intrinsic>()->uri;
   const bool typed = part.type() && part.type()->is_function();
@@ -208,7 +214,8 @@ void WarnOfNoSecrecy() {
   static std::once_flag warned;
   std::call_once(warned, [] {
     LogWarning(
-        "the secure intrinsics give the protocol's arithmetic, and no cryptographic secrecy");
+        "the secure intrinsics give the protocol's arithmetic, and no cryptographic secrecy, "
+        "unless they run on sites");
   });
 }
 

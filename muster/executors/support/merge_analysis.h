@@ -1,6 +1,8 @@
 #pragma once
 
+#include <optional>
 #include <string_view>
+#include <vector>
 
 #include "muster/engine/op_table.h"
 #include "muster/values/value.h"
@@ -20,6 +22,12 @@ namespace muster::internal {
 // thread.
 bool IsMergeSound(const Value& zero, const Value& accumulate, const Value& merge,
                   const OpTable& ops);
+
+// If the merge is sound and only adds, this tells for each tensor of the state, depth first,
+// whether it is summed or passed through. Otherwise, as when it takes a minimum, there is no
+// result.
+std::optional<std::vector<bool>> FindSummedLeaves(const Value& zero, const Value& accumulate,
+                                                  const Value& merge, const OpTable& ops);
 
 // (<zero, accumulate, merge> -> bool): IsMergeSound, as an intrinsic of the eager executor, which
 // is the one that knows the ops.
