@@ -41,6 +41,8 @@ class ScriptedCall final : public internal::ServerCall {
   }
 
   size_t backlog() const override { return 0; }
+  std::string peer_certificate() const override { return ""; }
+  void Abort() override { End(absl::CancelledError("the server aborted the call")); }
   const CancelToken& over() const override { return over_.token(); }
 
   // Hands over the requests as they are asked for, until the call ends or time runs out.
