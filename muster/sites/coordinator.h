@@ -63,6 +63,11 @@ struct CoordinatorOptions {
   // that `min_sites` remain. When it comes back, it takes part again.
   absl::Duration patience = absl::Seconds(10);
 
+  // Whether every aggregate is a secure sum, of which the coordinator learns only the total over
+  // three or more sites. A computation with any other kind of aggregate then fails. TFF's secure
+  // sums are secure without this. See docs/secure-aggregation.md.
+  bool secure = false;
+
   // The largest answer that a site may send. A pass holds one answer of each site at a time.
   int64_t max_message_bytes = int64_t{1} << 30;
 

@@ -28,6 +28,10 @@ struct SiteOptions {
   // for each connection. A coordinator whose certificate `ca_file` lists as revoked is refused.
   std::optional<TlsOptions> tls;
 
+  // A PEM file with the certificates of the other sites. With TLS, a secure sum needs it, and takes
+  // only those sites, and more than half of them. It is read again for each sum.
+  std::string peers_file;
+
   // An HTTP proxy to dial through, as in "http://proxy:3128". It needs TLS. If it is empty, no
   // proxy is used, whatever the environment says.
   std::string proxy;
