@@ -22,6 +22,10 @@ struct SiteInfo {
   std::optional<SiteDescription> data;  // Nothing until it has joined for the first time.
   bool connected = false;
 
+  // What its policy demands.
+  bool adds_noise = false;
+  bool needs_secure_aggregation = false;
+
   // How many passes over the clients have its result in them, and how many went on without it.
   int64_t passes_taken = 0;
   int64_t passes_missed = 0;
@@ -59,6 +63,9 @@ struct CoordinatorOptions {
   // `min_sites` have answered by then, the call fails with UNAVAILABLE, and names the others.
   absl::Duration timeout = absl::Minutes(10);
 
+  // How much longer a site has if it says that it waits for its owner's approval.
+  absl::Duration approval_timeout = absl::Hours(1);
+
   // A site that has lost its connection is left out once it has been away for this long, provided
   // that `min_sites` remain. When it comes back, it takes part again.
   absl::Duration patience = absl::Seconds(10);
@@ -89,18 +96,22 @@ class Coordinator {
   // Tells the sites that the run is over. Calls on its factory's stacks then fail with CANCELLED.
   virtual ~Coordinator() = default;
 
+  // As they were given, but with `sites` set and `names` sorted.
+  virtual const CoordinatorOptions& options() const = 0;
+
   // With the port that it took.
   virtual std::string address() const = 0;
 
   // Blocks until the whole federation has joined, and gives `sites()`; or gives the token's status.
-  // With `names`, it waits for the last sites only for `patience` once `min_sites` are there, so a
-  // run can resume while a site is away.
+  // If both `names` and `min_sites` are given, it waits for the rest only for `patience` once that
+  // many are there, so a run can resume while a site is away.
   virtual absl::StatusOr<std::vector<SiteInfo>> WaitForSites(const CancelToken& cancel = {}) = 0;
 
   // In the order of their names, which is the order in which their results are folded.
   virtual std::vector<SiteInfo> sites() const = 0;
 
-  // A value at the clients whose members are the SiteReference of each of `sites()`.
+  // A value at the clients whose members are the SiteReference of each of `sites()`. Call it
+  // after WaitForSites.
   virtual Value data(const std::optional<Type>& member = std::nullopt) const = 0;
 
   // Stacks whose clients run at the sites, one pass at a time. A client runs at the site whose data
