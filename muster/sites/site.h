@@ -11,6 +11,7 @@
 #include "muster/base/cancellation.h"
 #include "muster/service/tls.h"
 #include "muster/sites/site_data.h"
+#include "muster/sites/site_policy.h"
 
 namespace muster {
 
@@ -23,6 +24,12 @@ struct SiteOptions {
   std::string name;
 
   std::shared_ptr<const SiteData> data;
+
+  SitePolicy policy;
+
+  // Where it keeps its approvals, its audit log and what it has spent of a privacy budget. Only one
+  // site can use a folder at a time. By default it is `name` in DefaultSitesFolder().
+  std::string state_folder;
 
   // Needed, with all three files, unless the coordinator is on loopback. The files are read again
   // for each connection. A coordinator whose certificate `ca_file` lists as revoked is refused.

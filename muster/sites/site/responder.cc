@@ -3,8 +3,10 @@
 #include <utility>
 
 #include "muster/base/status.h"
+#include "muster/base/support/log.h"
 #include "muster/executors/data_resolver.h"
 #include "muster/executors/support/passes/own_runner.h"
+#include "muster/sites/site_records.h"
 
 namespace muster::internal {
 namespace {
@@ -29,11 +31,31 @@ class OwnDataResolver final : public DataResolver {
   const std::shared_ptr<const SiteData> data_;
 };
 
+// The value of each sink, or the first failure.
+absl::StatusOr<std::vector<Value>> ValuesOf(absl::StatusOr<PassResult> result) {
+  MUSTER_RETURN_IF_ERROR(result.status());
+  std::vector<Value> values;
+  for (SinkResult& sink : result->sinks) {
+    MUSTER_ASSIGN_OR_RETURN(values.emplace_back(), std::move(sink.value));
+  }
+  return values;
+}
+
+absl::StatusOr<std::string> StateFolderOf(const SiteOptions& options) {
+  if (!options.state_folder.empty()) return options.state_folder;
+  MUSTER_ASSIGN_OR_RETURN(const std::string sites, DefaultSitesFolder());
+  return Concat(sites, "/", options.name);
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Responder>> Responder::Make(const SiteOptions& options) {
   std::unique_ptr<Responder> responder(new Responder);
   responder->data_ = options.data;
+  MUSTER_ASSIGN_OR_RETURN(const std::string state_folder, StateFolderOf(options));
+  MUSTER_ASSIGN_OR_RETURN(responder->policy_,
+                          PolicyEnforcer::Open(options.policy, state_folder, options.data));
+  LogInfo("the policy is ", options.policy, ", and the state folder is ", Quote(state_folder));
   // The engine has no data root, so no graph can open a file.
   MUSTER_ASSIGN_OR_RETURN(
       responder->runner_,
@@ -42,26 +64,57 @@ absl::StatusOr<std::unique_ptr<Responder>> Responder::Make(const SiteOptions& op
   return responder;
 }
 
-absl::StatusOr<SiteDescription> Responder::Introduce(const RequestContext& /*context*/) {
-  return data_->description();
+absl::StatusOr<SiteDescription> Responder::Introduce(const RequestContext& context) {
+  const SiteDescription& description = data_->description();
+  const std::string columns = description.columns.ToString();
+  MUSTER_RETURN_IF_ERROR(policy_->RecordSending(
+      context.coordinator, "",
+      Concat("the number of rows, and the names and types of the columns: ", columns),
+      std::ssize(columns)));
+  return description;
 }
 
 absl::StatusOr<Value> Responder::Answer(const SiteRequest& request, const RequestContext& context) {
   if (request.kind != kPassRequest) {
-    return Unimplemented("a site takes no request of the kind ", Quote(request.kind));
+    return policy_->Refuse(context.coordinator, "",
+                           Concat("a site takes no request of the kind ", Quote(request.kind)));
   }
-  MUSTER_ASSIGN_OR_RETURN(Pass pass, ReadPassRequest(request));
-  MUSTER_ASSIGN_OR_RETURN(std::vector<Value> values, RunPass(std::move(pass), context));
-  return Value::Tuple(std::move(values));
+  absl::StatusOr<Pass> pass = ReadPassRequest(request);
+  if (!pass.ok())
+    return policy_->Refuse(context.coordinator, "", FromAbsl(pass.status().message()));
+  MUSTER_ASSIGN_OR_RETURN(ReleasedPass released,
+                          RunPass(*std::move(pass), /*secure=*/false, {}, context));
+  return Value::Tuple(std::move(released.values));
 }
 
-absl::StatusOr<std::vector<Value>> Responder::RunPass(Pass pass, const RequestContext& context) {
-  MUSTER_ASSIGN_OR_RETURN(PassResult result, runner_->Run(std::move(pass), context.cancel).Wait());
-  std::vector<Value> values;
-  for (SinkResult& sink : result.sinks) {
-    MUSTER_ASSIGN_OR_RETURN(values.emplace_back(), std::move(sink.value));
+void Responder::NoteViolation(const RequestContext& context, const absl::Status& violation) {
+  policy_->Refuse(context.coordinator, "", FromAbsl(violation.message())).IgnoreError();
+}
+
+absl::StatusOr<Responder::ReleasedPass> Responder::RunPass(Pass pass, bool secure,
+                                                           std::vector<bool> masked,
+                                                           const RequestContext& context) {
+  const auto on_wait = [&](const std::string& digest) {
+    LogInfo(
+        Quote(context.coordinator),
+        " asks for a computation that you have not approved; `muster site --pending` describes ",
+        digest);
+    context.notify(Concat("for its owner to run: muster site --approve ", digest));
+  };
+  MUSTER_ASSIGN_OR_RETURN(Admission admission, policy_->Admit({.asker = context.coordinator,
+                                                               .secure = secure,
+                                                               .masked = std::move(masked),
+                                                               .on_wait = on_wait,
+                                                               .cancel = context.cancel},
+                                                              pass));
+  absl::StatusOr<PassResult> result = runner_->Run(std::move(pass), context.cancel).Wait();
+  if (context.cancel.cancelled()) {
+    MUSTER_RETURN_IF_ERROR(policy_->RecordCancellation(admission));
+    return context.cancel.status();
   }
-  return values;
+  MUSTER_ASSIGN_OR_RETURN(std::vector<Value> values,
+                          policy_->Release(admission, ValuesOf(std::move(result))));
+  return ReleasedPass{std::move(admission), std::move(values)};
 }
 
 }  // namespace muster::internal

@@ -10,6 +10,7 @@
 
 #include "muster/rpc/support/tls_support.h"
 #include "muster/sites/link/requests.h"
+#include "muster/sites/policy/enforcer.h"
 #include "muster/sites/site.h"
 
 namespace muster::internal {
@@ -42,13 +43,24 @@ class Responder {
 
   absl::StatusOr<Value> Answer(const SiteRequest& request, const RequestContext& context);
 
+  // Logs something that the coordinator sent and that is no request at all.
+  void NoteViolation(const RequestContext& context, const absl::Status& violation);
+
  private:
   Responder() = default;
 
-  // The value of each sink, or the first failure.
-  absl::StatusOr<std::vector<Value>> RunPass(Pass pass, const RequestContext& context);
+  // A pass that has run, and what the policy lets leave of each sink.
+  struct ReleasedPass {
+    Admission admission;
+    std::vector<Value> values;
+  };
+
+  // The only place where a pass runs. `masked` is as in PolicyEnforcer::Request.
+  absl::StatusOr<ReleasedPass> RunPass(Pass pass, bool secure, std::vector<bool> masked,
+                                       const RequestContext& context);
 
   std::shared_ptr<const SiteData> data_;
+  std::unique_ptr<PolicyEnforcer> policy_;
   std::shared_ptr<PassRunner> runner_;
 };
 
