@@ -195,6 +195,45 @@ TEST_CASE("float32 convolutions and their gradients are right for any window", "
   }
 }
 
+TEST_CASE("convolutions of many images with few channels are right for any window", "[nn]") {
+  std::mt19937 random(6);
+  const auto pick = [&](const Sizes& choices) { return OneOf(choices, random); };
+  for (int trial = 0; trial < 40; ++trial) {
+    CAPTURE(trial);
+    Attrs attrs = {{"strides", Sizes{1, pick({1, 1, 2, 3}), 1, 1}},
+                   {"dilations", Sizes{1, pick({1, 1, 2}), pick({1, 1, 2}), 1}},
+                   {"padding", trial % 2 == 0 ? "SAME" : "VALID"}};
+    if (trial % 5 == 0) {
+      attrs["padding"] = "EXPLICIT";
+      attrs["explicit_paddings"] = Sizes{0, 0, pick({0, 4}), 1, pick({2, 6}), pick({0, 7}), 0, 0};
+    }
+    const int64_t channels = pick({1, 3, 6, 17});
+    CheckConvolution({"Conv2D",
+                      {pick({8, 10, 16, 19, 37}), pick({5, 12}), pick({9, 12}), channels},
+                      {pick({1, 2, 3}), pick({3, 5}), channels, pick({1, 6, 16, 23})},
+                      attrs,
+                      1},
+                     random);
+  }
+}
+
+TEST_CASE("a bias and its gradient are right for many pixels of few channels", "[nn]") {
+  std::mt19937 random(7);
+  Network net;
+  const Names factors = {net.Input(SmallNumbers({19, 9, 11, 2}, random)),
+                         net.Input(SmallNumbers({3, 3, 2, 6}, random))};
+  const std::string y =
+      net.Op("Conv2D", factors, {{"strides", Sizes{1, 1, 1, 1}}, {"padding", "SAME"}});
+  const std::string biased =
+      net.Op("BiasAdd", {y, net.Input(SmallNumbers({6}, random))}, {{"T", DType::kFloat32}});
+  const Tensor dy = SmallNumbers({1001, 6}, random);
+  const Tensor sums = CheckAgainstFloat64(
+      net, {net.Op("Relu", {biased}), net.Op("BiasAddGrad", {net.Input(dy)})})[1];
+  std::vector<float> expected(6);
+  for (int64_t i = 0; i < dy.size(); ++i) expected[i % 6] += dy.data<float>()[i];
+  CHECK(std::ranges::equal(sums.values<float>(), expected));
+}
+
 TEST_CASE("products have the same bits on any number of threads", "[nn]") {
   std::mt19937 random(3);
   Network net;

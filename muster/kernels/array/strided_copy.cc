@@ -56,7 +56,7 @@ void CopyPlaneOf(const std::byte* source, std::byte* target, Axis rows, Axis col
     // do.
     if (columns.to == 1 && rows.from == 1 && rows.size >= 4 && columns.size >= 4) {
       return TransposeMatrix(columns.size, rows.size, reinterpret_cast<const float*>(source),
-                             columns.from, reinterpret_cast<float*>(target), rows.to);
+                             {columns.from}, reinterpret_cast<float*>(target), {rows.to});
     }
   }
   // In strips, so that a transpose uses each cache line whole before it is evicted.

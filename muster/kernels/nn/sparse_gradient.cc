@@ -132,8 +132,8 @@ absl::Status SparseInputGradient(const RunContext& run, const Convolution& c, co
   const int64_t window_size = c.rows.taps * width;
   MUSTER_ASSIGN_OR_RETURN(Tensor filters,
                           Tensor::Allocate(DType::kFloat32, {c.depth, window_size}));
-  TransposeMatrix(window_size, c.depth, filter, c.depth, filters.mutable_data<float>(),
-                  window_size);
+  TransposeMatrix(window_size, c.depth, filter, {c.depth}, filters.mutable_data<float>(),
+                  {window_size});
   std::vector<int32_t> filter_starts(c.depth);
   for (int64_t i = 0; i < c.depth; ++i) filter_starts[i] = static_cast<int32_t>(i * window_size);
   const std::vector<int64_t> windows = WindowStarts<int64_t>(c, 1);
@@ -189,7 +189,7 @@ absl::Status SparseFilterGradient(const RunContext& run, const Convolution& c, c
                                sums + y * width, {window_size});
           }
         }
-        TransposeMatrix(channels, window_size, sums, window_size, dfilter + first, c.depth);
+        TransposeMatrix(channels, window_size, sums, {window_size}, dfilter + first, {c.depth});
       }));
   return run.cancel.status();
 }

@@ -113,8 +113,16 @@ absl::Status MultiplyByDots(const RunContext& run, const VectorKernels& kernels,
   return ForEachTile(run, DivideRoundingUp(g.columns, width), Operations(g), [&](int64_t tile) {
     const int64_t column = tile * width;
     const int64_t columns = std::min(width, g.columns - column);
-    kernels.dot_rows(
-        {g.rows, columns, g.depth, g.a, g.b + column * g.depth, g.c + column, g.columns});
+    const DepthRun all = {.length = g.depth};
+    kernels.dot_rows({.rows = g.rows,
+                      .columns = columns,
+                      .depth = {&all, 1},
+                      .a = g.a,
+                      .a_stride = g.depth,
+                      .b = g.b + column * g.depth,
+                      .b_rows = {g.depth},
+                      .c = g.c + column,
+                      .c_stride = g.columns});
     FinishSums(g, 0, g.rows, column, columns);
   });
 }
@@ -124,7 +132,7 @@ absl::Status MultiplyAsProduct(const RunContext& run, const Gemm<T>& g) {
   Tensor upright;
   if (g.transpose_b) {
     MUSTER_ASSIGN_OR_RETURN(upright, Tensor::Allocate(kDTypeOf<T>, {g.depth, g.columns}));
-    TransposeMatrix(g.columns, g.depth, g.b, g.depth, upright.mutable_data<T>(), g.columns);
+    TransposeMatrix(g.columns, g.depth, g.b, {g.depth}, upright.mutable_data<T>(), {g.columns});
   }
   const DepthRun all = {.length = g.depth};
   const Product<T> product = {.rows = g.rows,

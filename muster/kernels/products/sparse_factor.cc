@@ -1,11 +1,10 @@
 #include "muster/kernels/products/sparse_factor.h"
 
 #include <algorithm>
-#include <memory>
 
 #include "muster/kernels/math/finite.h"
 #include "muster/kernels/nn/compute_type.h"
-#include "muster/values/support/buffer_pool.h"
+#include "muster/kernels/products/scratch.h"
 
 namespace muster::internal {
 namespace {
@@ -20,11 +19,6 @@ constexpr int64_t kFloatsOfLine = 16;
 
 bool IsWorthSkipping(int64_t nonzeros, const Gemm<float>& g) {
   return static_cast<double>(nonzeros) <= kDensestSkipped * static_cast<double>(g.rows * g.depth);
-}
-
-template <typename T>
-std::shared_ptr<T[]> Scratch(int64_t count) {
-  return std::static_pointer_cast<T[]>(AllocateBuffer(count * sizeof(T)));
 }
 
 }  // namespace

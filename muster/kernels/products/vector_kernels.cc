@@ -281,7 +281,8 @@ void PackAndMultiplyBlock(const Product<float>& p, float* packed) {
   MultiplyBlock(near);
 }
 
-constexpr int kDotRows = kRegisters == 32 ? 5 : 3;
+constexpr int kDotRows = kRegisters == 32 ? 6 : 3;
+constexpr int64_t kDotParts = 16;
 constexpr int kDotColumns = 4;
 
 template <typename D>
@@ -294,22 +295,21 @@ HWY_INLINE hn::Vec128<float> SumOfBlocks(D /*tag*/, hn::Vec<D> v) {
   }
 }
 
-// The sum of the lanes of each vector.
-HWY_INLINE hn::Vec128<float> SumEach(const Vector (&v)[kDotColumns]) {
+// Lane j of each block of four is the sum of that block of v[j].
+HWY_INLINE Vector SumWithinBlocks(const Vector (&v)[kDotColumns]) {
   const Vector even =
       hn::Add(hn::InterleaveLower(kFloats, v[0], v[2]), hn::InterleaveUpper(kFloats, v[0], v[2]));
   const Vector odd =
       hn::Add(hn::InterleaveLower(kFloats, v[1], v[3]), hn::InterleaveUpper(kFloats, v[1], v[3]));
-  return SumOfBlocks(kFloats, hn::Add(hn::InterleaveLower(kFloats, even, odd),
-                                      hn::InterleaveUpper(kFloats, even, odd)));
+  return hn::Add(hn::InterleaveLower(kFloats, even, odd), hn::InterleaveUpper(kFloats, even, odd));
 }
 
-template <int kRows, bool kMasked>
-HWY_INLINE void AddDotTerms(const float* a, const float* const (&b)[kDotColumns], int64_t k,
-                            int64_t depth, Vector (&sums)[kRows][kDotColumns]) {
-  const Strip<kMasked ? 1 : 2> strip{depth - k};
+// Adds a vector of terms to each sum. A strip of one vector is masked, and a wider one is not.
+template <int kRows, int kVectors>
+HWY_INLINE void AddDotTerms(const float* a, int64_t a_stride, const float* const (&b)[kDotColumns],
+                            int64_t k, Strip<kVectors> strip, Vector (&sums)[kRows][kDotColumns]) {
   Vector factors[kRows];
-  MUSTER_UNROLL for (int i = 0; i < kRows; ++i) factors[i] = strip.Load(a + i * depth + k, 0);
+  MUSTER_UNROLL for (int i = 0; i < kRows; ++i) factors[i] = strip.Load(a + i * a_stride, 0);
   MUSTER_UNROLL for (int j = 0; j < kDotColumns; ++j) {
     const Vector factor = strip.Load(b[j] + k, 0);
     MUSTER_UNROLL for (int i = 0; i < kRows; ++i) {
@@ -323,26 +323,45 @@ void DotTile(const RowDots& dots, int64_t row, int height, int64_t column) {
   if constexpr (kRows > 1) {
     if (height < kRows) return DotTile<kRows - 1>(dots, row, height, column);
   }
-  const int64_t depth = dots.depth;
-  const float* const a = dots.a + row * depth;
+  const int64_t a_stride = dots.a_stride;
   const float* b[kDotColumns];
-  Vector sums[kRows][kDotColumns];
   MUSTER_UNROLL for (int j = 0; j < kDotColumns; ++j) {
-    b[j] = dots.b + std::min(column + j, dots.columns - 1) * depth;
-    MUSTER_UNROLL for (int i = 0; i < kRows; ++i) sums[i][j] = hn::Zero(kFloats);
+    b[j] = dots.b + dots.b_rows[std::min(column + j, dots.columns - 1)];
   }
-  int64_t k = 0;
-  for (; k + kLanes <= depth; k += kLanes) AddDotTerms<kRows, false>(a, b, k, depth, sums);
-  if (k < depth) AddDotTerms<kRows, true>(a, b, k, depth, sums);
+  // Vectors with fewer lanes than there are partial sums take several passes over the terms.
+  Vector totals[kRows];
+  for (int64_t lane = 0; lane < kDotParts; lane += kLanes) {
+    Vector sums[kRows][kDotColumns];
+    MUSTER_UNROLL for (int j = 0; j < kDotColumns; ++j) {
+      MUSTER_UNROLL for (int i = 0; i < kRows; ++i) sums[i][j] = hn::Zero(kFloats);
+    }
+    for (const DepthRun& run : dots.depth) {
+      const float* a = dots.a + row * a_stride + run.a + lane;
+      int64_t k = run.b + lane;
+      int64_t left = run.length;
+      for (; left >= kDotParts; left -= kDotParts, a = Opaque(a + kDotParts), k += kDotParts) {
+        AddDotTerms(a, a_stride, b, k, Strip<2>{}, sums);
+      }
+      if (left == 0) continue;
+      AddDotTerms(a, a_stride, b, k, Strip<1>{std::clamp<int64_t>(left - lane, 0, kLanes)}, sums);
+    }
+    MUSTER_UNROLL for (int i = 0; i < kRows; ++i) {
+      const Vector blocks = SumWithinBlocks(sums[i]);
+      totals[i] = lane == 0 ? blocks : hn::Add(totals[i], blocks);
+    }
+  }
 
   const hn::Full128<float> four;
-  const int64_t width = dots.columns - column;
+  const int64_t width = std::min<int64_t>(dots.columns - column, kDotColumns);
+  const auto inside = hn::FirstN(four, width);
   MUSTER_UNROLL for (int i = 0; i < kRows; ++i) {
     float* const c = dots.c + (row + i) * dots.c_stride + column;
-    if (width >= kDotColumns) {
-      hn::StoreU(SumEach(sums[i]), four, c);
+    hn::Vec128<float> sum = SumOfBlocks(kFloats, totals[i]);
+    if (dots.adds_to_c) sum = hn::Add(hn::MaskedLoad(inside, four, c), sum);
+    if (width == kDotColumns) {
+      hn::StoreU(sum, four, c);
     } else {
-      hn::BlendedStore(SumEach(sums[i]), hn::FirstN(four, width), four, c);
+      hn::BlendedStore(sum, inside, four, c);
     }
   }
 }
@@ -478,9 +497,50 @@ int64_t MaskColumns(const float* matrix, int64_t rows, int64_t columns, int64_t 
   return count;
 }
 
+// A vector of four floats from each of the rows 0, 4, 8 and so on.
+template <typename D>
+HWY_INLINE hn::Vec<D> LoadBlocks(D tag, const float* const* rows, int64_t column) {
+  if constexpr (hn::MaxLanes(D()) == 4) {
+    return hn::LoadU(tag, rows[0] + column);
+  } else {
+    const hn::Half<D> half;
+    return hn::Combine(tag, LoadBlocks(half, rows + hn::MaxLanes(half), column),
+                       LoadBlocks(half, rows, column));
+  }
+}
+
+// Takes a vector's worth of rows and four columns at a time. The last ones overlap those before.
+template <typename D>
+void Transpose(int64_t rows, int64_t columns, const float* from, RowOffsets from_rows, float* to,
+               RowOffsets to_rows) {
+  constexpr D kTag;
+  constexpr int64_t kHeight = hn::MaxLanes(kTag);
+  if constexpr (kHeight > 4) {
+    if (rows < kHeight) return Transpose<hn::Half<D>>(rows, columns, from, from_rows, to, to_rows);
+  }
+  for (int64_t row = 0; row < rows; row += kHeight) {
+    const int64_t i = std::min(row, rows - kHeight);
+    const float* sources[kHeight];
+    MUSTER_UNROLL for (int k = 0; k < kHeight; ++k) sources[k] = from + from_rows[i + k];
+    for (int64_t column = 0; column < columns; column += 4) {
+      const int64_t j = std::min(column, columns - 4);
+      hn::Vec<D> v[4];
+      MUSTER_UNROLL for (int k = 0; k < 4; ++k) v[k] = LoadBlocks(kTag, sources + k, j);
+      const auto even_low = hn::InterleaveLower(kTag, v[0], v[2]);
+      const auto even_high = hn::InterleaveUpper(kTag, v[0], v[2]);
+      const auto odd_low = hn::InterleaveLower(kTag, v[1], v[3]);
+      const auto odd_high = hn::InterleaveUpper(kTag, v[1], v[3]);
+      hn::StoreU(hn::InterleaveLower(kTag, even_low, odd_low), kTag, to + to_rows[j] + i);
+      hn::StoreU(hn::InterleaveUpper(kTag, even_low, odd_low), kTag, to + to_rows[j + 1] + i);
+      hn::StoreU(hn::InterleaveLower(kTag, even_high, odd_high), kTag, to + to_rows[j + 2] + i);
+      hn::StoreU(hn::InterleaveUpper(kTag, even_high, odd_high), kTag, to + to_rows[j + 3] + i);
+    }
+  }
+}
+
 constexpr VectorKernels kKernels = {kStripWidth, MultiplyBlock, PackAndMultiplyBlock,
                                     DotRows,     AddSparse,     MultiplyMasked,
-                                    MaskRows,    MaskColumns};
+                                    MaskRows,    MaskColumns,   Transpose<Floats>};
 
 #undef MUSTER_INLINED
 #undef MUSTER_FOR_TILE

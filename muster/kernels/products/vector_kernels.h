@@ -8,15 +8,20 @@
 
 namespace muster::internal {
 
-// c[i * c_stride + j] = the dot product of row i of `a` and row j of `b`, each `depth` long.
+// c[i * c_stride + j] = the sum, over each run of `depth` and each k below its length, of
+//                       a[i * a_stride + run.a + k] * b[b_rows[j] + run.b + k]
+// Term k goes to partial sum k % 16, however wide the vectors are.
 struct RowDots {
   int64_t rows = 0;
   int64_t columns = 0;
-  int64_t depth = 0;
+  std::span<const DepthRun> depth;
   const float* a = nullptr;
+  int64_t a_stride = 0;
   const float* b = nullptr;
+  RowOffsets b_rows;
   float* c = nullptr;
   int64_t c_stride = 0;
+  bool adds_to_c = false;
 };
 
 struct SparseTerm {
@@ -74,6 +79,10 @@ struct VectorKernels {
   int64_t (*mask_rows)(const float* matrix, int64_t rows, int64_t columns, uint32_t* masks);
   int64_t (*mask_columns)(const float* matrix, int64_t rows, int64_t columns, int64_t stride,
                           uint32_t* masks);
+
+  // TransposeMatrix, for at least four rows and four columns.
+  void (*transpose)(int64_t rows, int64_t columns, const float* from, RowOffsets from_rows,
+                    float* to, RowOffsets to_rows);
 };
 
 // Those for AVX-512 or AVX2; null if UsableVectorWidth() is neither.

@@ -148,8 +148,8 @@ class Head {
 
   std::vector<T> Transposed(Input input) const {
     std::vector<T> out(sizes_.width * sizes_.keys);
-    TransposeMatrix(sizes_.keys, sizes_.width, data(input) + key_offset_, key_stride(), out.data(),
-                    sizes_.keys);
+    TransposeMatrix(sizes_.keys, sizes_.width, data(input) + key_offset_, {key_stride()},
+                    out.data(), {sizes_.keys});
     return out;
   }
 

@@ -9,6 +9,7 @@
 #include "muster/kernels/nn/compute_type.h"
 #include "muster/kernels/products/overwritten.h"
 #include "muster/kernels/products/product.h"
+#include "muster/kernels/products/scratch.h"
 #include "muster/kernels/support/arguments.h"
 #include "muster/kernels/torch/pooling_windows.h"
 #include "muster/kernels/torch/torch_ops.h"
@@ -22,10 +23,6 @@ struct OneChannel {
   using Values = T;
   using Pixels = int32_t;
 };
-struct TwoChannels {
-  using Values [[gnu::vector_size(8)]] = float;
-  using Pixels [[gnu::vector_size(8)]] = int32_t;
-};
 struct FourChannels {
   using Values [[gnu::vector_size(16)]] = float;
   using Pixels [[gnu::vector_size(16)]] = int32_t;
@@ -35,38 +32,43 @@ struct EightChannels {
   using Pixels [[gnu::vector_size(32)]] = int32_t;
 };
 
-// Calls visit<Lanes>(first channel), where Lanes is one of those above.
-template <typename T, typename Visit>
-void ForEachLanes(int64_t channels, Visit visit) {
-  int64_t c = 0;
-  if constexpr (std::is_same_v<T, float>) {
-    for (; c + 8 <= channels; c += 8) visit.template operator()<EightChannels>(c);
-    for (; c + 4 <= channels; c += 4) visit.template operator()<FourChannels>(c);
-    for (; c + 2 <= channels; c += 2) visit.template operator()<TwoChannels>(c);
+// Calls found(offset in the output, greatest values, their pixels) for each window of the run and
+// each group of channels. The last group overlaps the one before it. As in PyTorch, the first of
+// equal values wins, and a NaN beats all that come before it.
+template <typename Lanes, typename T, typename Found>
+void FindGreatestOfRun(const WindowRun run, const T* x, int64_t channels, Found found) {
+  using Values = typename Lanes::Values;
+  using Pixels = typename Lanes::Pixels;
+  constexpr int64_t kWidth = sizeof(Values) / sizeof(T);
+  const std::span<const int32_t> offsets = run.first.offsets;
+  for (int64_t group = 0; group < channels; group += kWidth) {
+    const int64_t c = std::min(group, channels - kWidth);
+    for (int32_t i = 0; i < run.count; ++i) {
+      const int32_t first = run.first.first_pixel + i * run.stride;
+      const T* const window = x + first * channels + c;
+      Values value = Values() - std::numeric_limits<T>::infinity();
+      if (!offsets.empty()) std::memcpy(&value, window, sizeof(value));
+      Pixels offset{};
+      for (size_t tap = 1; tap < offsets.size(); ++tap) {
+        Values next;
+        std::memcpy(&next, window + offsets[tap] * channels, sizeof(next));
+        const auto wins = (next > value) | (next != next);  // NOLINT(misc-redundant-expression)
+        value = wins ? next : value;
+        offset = wins ? Pixels() + offsets[tap] : offset;
+      }
+      found((run.first_output + i) * channels + c, value, offset + first);
+    }
   }
-  for (; c < channels; ++c) visit.template operator()<OneChannel<T>>(c);
 }
 
-// The greatest value of a window, and where it lies. As in PyTorch, the first of equal values wins,
-// and a NaN beats all that come before it.
-template <typename Lanes>
-struct Greatest {
-  template <typename T>
-  Greatest(const PoolingWindow& window, const T* x, int64_t channels) {
-    value += -std::numeric_limits<T>::infinity();
-    pixel += window.first_pixel;
-    window.ForEach([&](int64_t input) {
-      typename Lanes::Values next;
-      std::memcpy(&next, x + input * channels, sizeof(next));
-      const auto wins = (next > value) | (next != next);  // NOLINT(misc-redundant-expression)
-      value = wins ? next : value;
-      pixel = wins ? typename Lanes::Pixels() + static_cast<int32_t>(input) : pixel;
-    });
+template <typename T, typename Found>
+void FindGreatest(const WindowRun& run, const T* x, int64_t channels, Found found) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (channels >= 8) return FindGreatestOfRun<EightChannels>(run, x, channels, found);
+    if (channels >= 4) return FindGreatestOfRun<FourChannels>(run, x, channels, found);
   }
-
-  typename Lanes::Values value{};
-  typename Lanes::Pixels pixel{};
-};
+  FindGreatestOfRun<OneChannel<T>>(run, x, channels, found);
+}
 
 // Calls pool(offset of an input image, offset of an output image) for each image of the batch.
 template <typename T, typename Pool>
@@ -94,23 +96,21 @@ absl::StatusOr<Tensor> AllocatePooled(const KernelContext& context) {
 
 template <typename T>
 void MaxPoolImage(const PoolingWindows& windows, const CancelToken& cancel, const T* x, T* y) {
-  const int64_t channels = windows.channels;
-  windows.ForEach(cancel, [=](int64_t output, const PoolingWindow& window) {
-    ForEachLanes<T>(channels, [=]<typename Lanes>(int64_t c) {
-      const Greatest<Lanes> greatest(window, x + c, channels);
-      std::memcpy(y + output * channels + c, &greatest.value, sizeof(greatest.value));
-    });
+  windows.ForEachRun(cancel, [&](const WindowRun& run) {
+    FindGreatest(run, x, windows.channels,
+                 [y](int64_t at, const auto& value, const auto& /*pixel*/) {
+                   std::memcpy(y + at, &value, sizeof(value));
+                 });
   });
 }
 
 template <typename T>
 void FindGreatestPixels(const PoolingWindows& windows, const CancelToken& cancel, const T* x,
                         int64_t* pixels) {
-  const int64_t channels = windows.channels;
-  windows.ForEach(cancel, [=](int64_t output, const PoolingWindow& window) {
-    for (int64_t c = 0; c < channels; ++c) {
-      pixels[output * channels + c] = Greatest<OneChannel<T>>(window, x + c, channels).pixel;
-    }
+  windows.ForEachRun(cancel, [&](const WindowRun& run) {
+    FindGreatestOfRun<OneChannel<T>>(
+        run, x, windows.channels,
+        [pixels](int64_t at, T /*value*/, int32_t pixel) { pixels[at] = pixel; });
   });
 }
 
@@ -135,44 +135,49 @@ absl::Status MaxPool(KernelContext& context, const PoolingOptions& options) {
   return absl::OkStatus();
 }
 
-struct MaxPoolGradMode {
-  bool through_relu;
-  bool overwrite;  // Each element of dx is in just one window, and dx may be x.
-};
-
-// It finds each window's greatest value again, which is quicker than to store and read the indices.
+// It finds each window's greatest value again, which is quicker than to keep the indices from the
+// forward pass. All of `x` is read before `dx` is written, so they may be the same.
 template <typename T>
-void MaxPoolGradImage(const PoolingWindows& windows, const CancelToken& cancel,
-                      MaxPoolGradMode mode, const T* x, const T* dy, T* dx) {
+void MaxPoolGradImage(const PoolingWindows& windows, const CancelToken& cancel, bool through_relu,
+                      const T* x, const T* dy, T* dx) {
   const int64_t channels = windows.channels;
-  windows.ForEach(cancel, [=](int64_t output, const PoolingWindow& window) {
-    ForEachLanes<T>(channels, [=]<typename Lanes>(int64_t c) {
-      const Greatest<Lanes> greatest(window, x + c, channels);
-      const typename Lanes::Values zero{};
-      typename Lanes::Values gradient;
-      std::memcpy(&gradient, dy + output * channels + c, sizeof(gradient));
-      if (mode.through_relu) gradient = greatest.value <= zero ? zero : gradient;
-      window.ForEach([&](int64_t input) {
-        typename Lanes::Values sum = zero;
-        if (!mode.overwrite) std::memcpy(&sum, dx + input * channels + c, sizeof(sum));
-        sum += greatest.pixel == static_cast<int32_t>(input) ? gradient : zero;
-        std::memcpy(dx + input * channels + c, &sum, sizeof(sum));
-      });
-    });
+  const int64_t size = windows.output_pixels * channels;
+  const auto pixels = Scratch<int32_t>(size);
+  const auto gradients = Scratch<T>(size);
+  windows.ForEachRun(cancel, [&](const WindowRun& run) {
+    // No gradient passes a value that is at most this. A window that lies wholly on padding has
+    // the value -infinity, and no value is at most NaN.
+    const T floor =
+        through_relu || run.first.offsets.empty() ? 0 : std::numeric_limits<T>::quiet_NaN();
+    FindGreatest(
+        run, x, channels,
+        [floor, dy, to_pixels = pixels.get(), to_gradients = gradients.get()]<typename Values>(
+            int64_t at, const Values& value, const auto& pixel) {
+          Values gradient;
+          std::memcpy(&gradient, dy + at, sizeof(gradient));
+          gradient = value <= floor ? Values() : gradient;
+          std::memcpy(to_gradients + at, &gradient, sizeof(gradient));
+          std::memcpy(to_pixels + at, &pixel, sizeof(pixel));
+        });
   });
+  if (cancel.cancelled()) return;
+  std::fill_n(dx, windows.input_pixels * channels, T());
+  for (int64_t at = 0; at < size; at += channels) {
+    for (int64_t c = 0; c < channels; ++c) dx[pixels[at + c] * channels + c] += gradients[at + c];
+  }
 }
 
 absl::Status MaxPoolGrad(KernelContext& context, const PoolingOptions& options, bool through_relu) {
   const Tensor& dy = context.input(1);
   MUSTER_ASSIGN_OR_RETURN(const PoolingWindows windows,
                           options.Place(context.input(0).shape(), dy.shape()));
-  const MaxPoolGradMode mode = {through_relu, windows.ArePartition()};
-  Overwritten images(context.TakeInput(0), mode.overwrite);
+  if (dy.size() == 0)
+    return SetResult(context, Tensor::Zeros(dy.dtype(), context.input(0).shape()));
+  Overwritten images(context.TakeInput(0));
   Tensor& dx = images.output();
-  if (!mode.overwrite) std::memset(dx.mutable_bytes(), 0, dx.byte_size());
   MUSTER_RETURN_IF_ERROR(Dispatch(kWideFloats, dy.dtype(), [&]<typename T>() {
     return ForEachImage<T>(context, windows, dy.dim(0), [&](int64_t in, int64_t out) {
-      MaxPoolGradImage(windows, RunOf(context).cancel, mode, images.input().data<T>() + in,
+      MaxPoolGradImage(windows, RunOf(context).cancel, through_relu, images.input().data<T>() + in,
                        dy.data<T>() + out, dx.mutable_data<T>() + in);
     });
   }));

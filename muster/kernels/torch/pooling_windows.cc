@@ -20,22 +20,26 @@ absl::StatusOr<int64_t> CountPixels(const Shape& images) {
   return InvalidArgument("an image must have fewer than 2^30 pixels, but the shape is ", images);
 }
 
-}  // namespace
-
-bool PoolingWindows::ArePartition() const {
-  int64_t pixel_step = 1;
-  for (int axis = 2; axis >= 0; --axis) {
-    if (steps[axis] != pixel_step && sizes[axis] > 1) return false;
-    int64_t covered = 0;
-    for (const WindowSide side : sides[axis]) {
-      if (side.first != covered) return false;
-      covered += side.taps;
+std::vector<PoolingWindows::SideRun> FindRuns(std::span<const WindowSide> sides) {
+  // The bound lets a kernel notice soon that it is cancelled.
+  constexpr int32_t kLongestRun = 256;
+  std::vector<PoolingWindows::SideRun> runs;
+  for (const WindowSide side : sides) {
+    if (!runs.empty()) {
+      auto& [first, count, stride] = runs.back();
+      if (count == 1) stride = side.first - first.first;
+      if (side.taps == first.taps && side.taps_with_padding == first.taps_with_padding &&
+          side.first == first.first + count * stride && count < kLongestRun) {
+        ++count;
+        continue;
+      }
     }
-    if (covered != sizes[axis]) return false;
-    pixel_step *= sizes[axis];
+    runs.push_back({side, 1, 0});
   }
-  return true;
+  return runs;
 }
+
+}  // namespace
 
 void PoolingWindows::ListOffsets(std::array<int32_t, 3> taps, std::vector<int32_t>& offsets) const {
   offsets.clear();
@@ -93,6 +97,7 @@ absl::StatusOr<PoolingWindows> PoolingOptions::Place(const Shape& input,
     }
     pixel_step *= input[axis + 1];
   }
+  windows.runs = FindRuns(windows.sides[2]);
   return windows;
 }
 

@@ -31,6 +31,14 @@ struct PoolingWindow {
   }
 };
 
+// Neighbouring windows of one shape in a row, which lie evenly spaced.
+struct WindowRun {
+  int64_t first_output;
+  int32_t count;
+  int32_t stride;  // In pixels.
+  PoolingWindow first;
+};
+
 // All the windows over one image. Images of fewer than three axes get leading axes of size 1.
 struct PoolingWindows {
   int64_t channels = 0;
@@ -40,29 +48,46 @@ struct PoolingWindows {
   std::array<int64_t, 3> steps = {0, 0, 0};  // In pixels, from one tap to the next.
   std::array<std::vector<WindowSide>, 3> sides;
 
-  // Whether each pixel lies in exactly one window.
-  bool ArePartition() const;
+  struct SideRun {
+    WindowSide first;
+    int32_t count;
+    int32_t stride;
+  };
+  std::vector<SideRun> runs;  // The sides along the last axis.
 
-  // Calls visit(output pixel, window), in order, until cancelled.
+  // Calls visit(run), in order, until cancelled.
   template <typename Visit>
-  void ForEach(const CancelToken& cancel, Visit visit) const {
+  void ForEachRun(const CancelToken& cancel, Visit visit) const {
     int64_t output = 0;
     std::vector<int32_t> offsets;
     std::array<int32_t, 3> listed = {0, 0, 0};
     for (const WindowSide z : sides[0]) {
       for (const WindowSide y : sides[1]) {
         const int64_t row = (z.first * sizes[1] + y.first) * sizes[2];
-        for (const WindowSide x : sides[2]) {
+        for (const auto& [x, count, stride] : runs) {
           if (cancel.cancelled()) return;
           // Only the windows at the edges differ in shape from their neighbours.
           if (x.taps != listed[2] || y.taps != listed[1] || z.taps != listed[0]) {
             listed = {z.taps, y.taps, x.taps};
             ListOffsets(listed, offsets);
           }
-          visit(output++, PoolingWindow{{z, y, x}, static_cast<int32_t>(row + x.first), offsets});
+          visit(WindowRun{
+              output, count, stride, {{z, y, x}, static_cast<int32_t>(row + x.first), offsets}});
+          output += count;
         }
       }
     }
+  }
+
+  // Calls visit(output pixel, window), in order, until cancelled.
+  template <typename Visit>
+  void ForEach(const CancelToken& cancel, Visit visit) const {
+    ForEachRun(cancel, [&](const WindowRun& run) {
+      PoolingWindow window = run.first;
+      for (int32_t i = 0; i < run.count; ++i, window.first_pixel += run.stride) {
+        visit(run.first_output + i, window);
+      }
+    });
   }
 
   // Those of a window with so many taps along each axis.

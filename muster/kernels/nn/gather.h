@@ -1,0 +1,57 @@
+// A convolution and the gradient of its input, as one computation: each pixel of the target gathers
+// from the pixels of the source that its taps lie on.
+#pragma once
+
+#include <cstdint>
+#include <numeric>
+#include <vector>
+
+#include "muster/kernels/nn/window.h"
+
+namespace muster::internal {
+
+// The positions along an axis that read sources with the same taps.
+struct Band {
+  struct Position {
+    int64_t target;
+    int64_t first_source;
+  };
+  int64_t first_tap = 0;
+  int64_t taps = 0;
+  std::vector<Position> positions;
+};
+
+// Along one axis, tap t of target position p reads source (p * stride + shift + t * dilation) /
+// spread, if that is whole and exists.
+struct GatherAxis {
+  int64_t targets, sources, taps, stride, shift, dilation, spread;
+
+  static GatherAxis Forward(const WindowAxis& a) {
+    return {a.output, a.input, a.taps, a.stride, -a.padding, a.dilation, 1};
+  }
+  // For a filter whose taps are reversed.
+  static GatherAxis Backward(const WindowAxis& a) {
+    const int64_t shift = a.padding - (a.taps - 1) * a.dilation;
+    return {a.input, a.output, a.taps, 1, shift, a.dilation, a.stride};
+  }
+
+  // From one tap that reads a source to the next.
+  int64_t tap_step() const { return spread / std::gcd(spread, dilation); }
+  int64_t source_step() const { return dilation / std::gcd(spread, dilation); }
+
+  // Each target is in one band. A band has only the taps that lie on the image, so padding is
+  // never read.
+  std::vector<Band> FindBands() const;
+};
+
+// The filter is [rows.taps, columns.taps, source_channels / groups, target_channels].
+struct Gather {
+  int64_t batch;
+  GatherAxis rows;
+  GatherAxis columns;
+  int64_t source_channels;
+  int64_t target_channels;
+  int64_t groups;
+};
+
+}  // namespace muster::internal
