@@ -1,12 +1,26 @@
 #include "muster/gpu/drivers/driver.h"
 
 #include <array>
+#include <cstdlib>
 #include <utility>
 
 #include "muster/base/status.h"
+#include "muster/base/support/files/file_system.h"
+#include "muster/gpu/drivers/cuda_driver.h"
+#include "muster/gpu/drivers/opencl_driver.h"
 
 namespace muster::gpu {
 namespace {
+
+constexpr size_t kMostKernels = 4096;
+
+absl::Status KeepText(const std::string& text, const Digest& digest) {
+  const char* const folder = std::getenv("MUSTER_KEEP_KERNELS");
+  if (folder == nullptr || *folder == '\0') return absl::OkStatus();
+  MUSTER_RETURN_IF_ERROR(internal::MakeFolder(folder));
+  return internal::WriteWholeFile(Concat(folder, "/", digest, ".cl"), {text},
+                                  internal::Durability::kCached);
+}
 
 absl::Status ExpectRoom(const Buffer& buffer, size_t bytes) {
   if (bytes <= buffer.size) return absl::OkStatus();
@@ -26,7 +40,8 @@ Buffer Buffer::Part(size_t first, size_t count) const {
   return {memory, offset + first, count};
 }
 
-Driver::Driver(DeviceInfo info, DriverOptions options) : info_(std::move(info)), options_(options) {
+Driver::Driver(DeviceInfo info, DriverOptions options)
+    : info_(std::move(info)), options_(options), kernels_(kMostKernels) {
   if (options_.memory_budget == 0) options_.memory_budget = info_.memory_bytes / 4 * 3;
 }
 
@@ -71,6 +86,24 @@ absl::Status Driver::CopyBuffer(const Buffer& from, const Buffer& to) {
   if (from.size == 0) return absl::OkStatus();
   const Command copy = Copy{.from = {0}, .to = {1}, .bytes = from.size};
   return Run(std::make_shared<std::vector<Command>>(1, copy), std::array{from, to});
+}
+
+absl::StatusOr<std::shared_ptr<void>> Driver::Compile(const std::string& text) {
+  const Digest digest = Digest::Of(text);
+  if (auto known = kernels_.Find(digest)) return *std::move(known);
+  MUSTER_RETURN_IF_ERROR(KeepText(text, digest));
+  MUSTER_ASSIGN_OR_RETURN(std::shared_ptr<void> kernel, CompileKernel(text));
+  return kernels_.Insert(digest, std::move(kernel));
+}
+
+absl::StatusOr<std::vector<DeviceInfo>> ListDevices(Api api) {
+  return api == Api::kCuda ? ListCudaDevices() : ListOpenClDevices();
+}
+
+absl::StatusOr<std::shared_ptr<Driver>> OpenDriver(const DeviceInfo& device,
+                                                   const DriverOptions& options) {
+  return device.api == Api::kCuda ? OpenCudaDriver(device, options)
+                                  : OpenOpenClDriver(device, options);
 }
 
 }  // namespace muster::gpu

@@ -11,6 +11,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "muster/base/digest.h"
+#include "muster/base/support/lru_cache.h"
 
 namespace muster::gpu {
 
@@ -27,6 +29,8 @@ struct DeviceInfo {
   Api api = Api::kCuda;
   int index = 0;
   std::string model;  // As in "NVIDIA H100 PCIe".
+  // The vendor's driver, and in Driver::info() also the libraries that decide results' bits.
+  std::string version;
   size_t memory_bytes = 0;
   size_t largest_buffer_bytes = 0;
 };
@@ -58,10 +62,16 @@ struct Address {
 // Every kernel is run by blocks of this many threads.
 inline constexpr int kBlockThreads = 256;
 
+inline constexpr char kKernelName[] = "run";
+
+// Write waits for the queue when so many bytes are on their way to the device.
+inline constexpr size_t kStagingBytes = size_t{16} << 20;
+
 // The most clients in one run, which is CUDA's bound on the second axis of a grid.
 inline constexpr int kMostClients = 65535;
 
-// Runs a kernel on a grid of `blocks` by `clients`.
+// Runs a kernel on a grid of `blocks` by `clients`. Its name is kKernelName, and it takes each
+// argument as a pointer and a 64-bit count of bytes to add to that.
 struct Launch {
   std::shared_ptr<void> kernel;  // From Driver::Compile.
   std::vector<Address> arguments;
@@ -113,7 +123,8 @@ class Driver : public std::enable_shared_from_this<Driver> {
   // no room.
   absl::StatusOr<Buffer> Allocate(size_t bytes);
 
-  // Copies to the start of the buffer, after the queued work. `from` may be freed once it returns.
+  // Copies to the start of the buffer, after the queued work, for which it seldom waits. `from` may
+  // be freed once it returns.
   absl::Status Write(std::span<const std::byte> from, const Buffer& to);
 
   // Waits for the queued work, and copies from the start of the buffer.
@@ -125,8 +136,10 @@ class Driver : public std::enable_shared_from_this<Driver> {
   // Waits for the queued work.
   virtual absl::Status Finish() = 0;
 
-  // The kernel with this text, which the generator wrote. It must not outlive the driver.
-  virtual absl::StatusOr<std::shared_ptr<void>> Compile(const std::string& text) = 0;
+  // The kernel with this text, which the generator wrote. Equal texts share one. The compilers need
+  // a thread's whole stack, so this is not for a coroutine. If the environment variable
+  // MUSTER_KEEP_KERNELS names a folder, the text is also written there.
+  absl::StatusOr<std::shared_ptr<void>> Compile(const std::string& text);
 
   // Queues the commands. A driver may record a list that is run again with the same buffers, and
   // replay it from then on.
@@ -137,6 +150,8 @@ class Driver : public std::enable_shared_from_this<Driver> {
   Driver(DeviceInfo info, DriverOptions options);
 
  private:
+  virtual absl::StatusOr<std::shared_ptr<void>> CompileKernel(const std::string& text) = 0;
+
   // These are given sizes that fit, and never zero.
   virtual absl::StatusOr<void*> AllocateMemory(size_t bytes) = 0;
   virtual void FreeMemory(void* memory) = 0;
@@ -146,6 +161,7 @@ class Driver : public std::enable_shared_from_this<Driver> {
   const DeviceInfo info_;
   DriverOptions options_;
   std::atomic<size_t> allocated_bytes_ = 0;
+  internal::LruCache<Digest, std::shared_ptr<void>> kernels_;
 };
 
 // The devices of an API, which loads its library at the first call. Fails with NOT_FOUND, and says

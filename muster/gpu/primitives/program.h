@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
-#include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -112,9 +112,11 @@ struct Node {
   std::vector<NodeId> operands;  // Earlier nodes.
   bool per_client = false;
 
+  // The operands of kReduce are [outer, reduced, inner] and the function's identity. Those of kView
+  // are what it reads and its fill. Those of kProduct have three axes.
   std::optional<Function> function;  // Of kApply, kReduce and kScatter.
   int axis = 0;                      // Of kGather.
-  bool in_order = false;             // Of kReduce, whose operand is [outer, reduced, inner].
+  bool in_order = false;             // Of kReduce.
   std::vector<AxisMap> maps;         // Of kView.
   Tensor constant;                   // Of kConstant.
 };
@@ -169,7 +171,7 @@ class Program {
   // The operands are broadcast as in NumPy.
   NodeId Apply(Function function, std::vector<NodeId> operands);
 
-  // A float becomes an integer by truncation. It saturates, and NaN gives zero.
+  // As the CPU's Cast op does, also for a float that the integer cannot hold.
   NodeId Cast(NodeId x, DType dtype);
   NodeId Bitcast(NodeId x, DType dtype);  // To one of the same width. Not for bools.
 
@@ -215,7 +217,9 @@ class Program {
  private:
   NodeId Add(Node node);
   NodeId Fail(absl::Status status);
+  NodeId Zeros(DType dtype, Shape shape);
   NodeId Identity(Function function, DType dtype);
+  NodeId ReduceAxes(Function function, NodeId x, std::vector<int> axes, bool in_order);
   NodeId ReduceMiddle(Function function, NodeId x, bool in_order);
 
   absl::Status status_;

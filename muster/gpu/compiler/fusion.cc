@@ -1,0 +1,253 @@
+#include "muster/gpu/compiler/fusion.h"
+
+#include <algorithm>
+#include <limits>
+#include <map>
+
+#include "muster/base/support/mix.h"
+#include "muster/gpu/compiler/index.h"
+#include "muster/gpu/primitives/functions.h"
+
+namespace muster::gpu {
+namespace {
+
+// A node that would take more is stored. This bounds a kernel's text, the depth to which the
+// generator recurses, and a kernel's arguments, of which OpenCL promises room for only 64.
+constexpr int kMostStatements = 120;
+constexpr size_t kMostSources = 12;
+
+// Storing a value costs a write and a read. It is better to compute it again if that takes no more
+// than so many simple operations, and reads little more than the value itself would.
+constexpr int kCheapOperations = 6;
+constexpr double kCheapReadRatio = 1.25;
+
+bool IsView(const Node& node) {
+  return node.primitive == Primitive::kView || node.primitive == Primitive::kReshape;
+}
+
+NodeId IdOf(size_t number) { return static_cast<NodeId>(number); }
+
+// Gives each output a node that is computed straight into the output's buffer.
+void ChooseOutputNodes(const Program& program, FusedProgram& fused) {
+  for (size_t number = 0; number < program.outputs().size(); ++number) {
+    const ProgramOutput& output = program.outputs()[number];
+    NodeId id = output.value;
+    if (fused[id].primitive == Primitive::kReshape) id = fused[id].operands[0];
+    const FusedNode& node = fused[id];
+    if (id == output.replaced_input || node.size() == 0) continue;
+    if (node.given() || node.output || node.per_client != output.per_client) {
+      const Node copy = {Primitive::kReshape, node.dtype, node.shape, {id}, output.per_client};
+      id = IdOf(fused.nodes.size());
+      fused.nodes.push_back({copy});
+    }
+    fused[id].stored = true;
+    fused[id].output = number;
+  }
+}
+
+// The matrices whose element [batch, row, column] is at `position` in the node, if BLAS can read
+// them in place. Each of the variables stands for the axis of `shape` with its number.
+std::optional<StridedMatrices> AsStrided(const Node& node, Index position,
+                                         const std::vector<Index>& variables, const Shape& shape) {
+  std::array<int64_t, 3> strides = {};
+  for (int axis = 0; axis < 3; ++axis) {
+    if (shape[axis] == 1) continue;
+    const auto found = position.factors.extract(variables[axis].factors.begin()->first);
+    if (found) strides[axis] = found.mapped();
+  }
+  const auto [batch, row, column] = strides;
+  if (!position.factors.empty() || batch < 0 ||
+      std::max(row, column) > std::numeric_limits<int32_t>::max()) {
+    return std::nullopt;
+  }
+  // One call of BLAS can then step through the batches of all clients.
+  if (node.per_client && shape[0] > 1 && batch * shape[0] != node.size()) return std::nullopt;
+
+  const int64_t rows = shape[1];
+  const int64_t columns = shape[2];
+  if ((columns == 1 || column == 1) && (rows == 1 || row >= columns)) {
+    return StridedMatrices{{}, position.constant, batch, std::max(row, columns), 1, columns};
+  }
+  if ((rows == 1 || row == 1) && (columns == 1 || column >= rows)) {
+    return StridedMatrices{{}, position.constant, batch, 1, std::max(column, rows), columns};
+  }
+  return std::nullopt;
+}
+
+// Looks through as many of the operand's views as strides can stand for. So a matrix and its
+// transpose are read from one copy, and a slice of an input from the input.
+StridedMatrices FindFactor(const FusedProgram& fused, NodeId id) {
+  const Shape shape = fused[id].shape;
+  IndexAlgebra algebra;
+  std::vector<Index> variables;
+  for (const int64_t size : shape) variables.push_back(algebra.Variable("", size));
+  Index position = Position(variables, shape);
+  StridedMatrices found;
+  for (int depth = 0; depth < kMostStatements; ++depth) {
+    const Node& node = fused[id];
+    if (const auto strided = AsStrided(node, algebra.Expand(position), variables, shape)) {
+      found = *strided;
+      found.node = id;
+    }
+    if (!IsView(node)) break;
+    id = node.operands[0];
+    if (node.primitive == Primitive::kView) {
+      if (!IsTotal(node, fused[id].shape)) break;
+      position = Position(algebra.Dividends(node, position), fused[id].shape);
+    }
+  }
+  return found;
+}
+
+// Stores what no kernel can compute in passing. Returns which nodes the outputs need.
+std::vector<bool> StoreWhatMustBe(FusedProgram& fused) {
+  std::vector<bool> needed(fused.nodes.size());
+  for (size_t number = fused.nodes.size(); number-- > 0;) {
+    FusedNode& node = fused.nodes[number];
+    if (!needed[number] && !node.stored) continue;
+    needed[number] = true;
+    if (node.primitive == Primitive::kProduct) {
+      for (int side = 0; side < 2; ++side) {
+        node.factors[side] = FindFactor(fused, node.operands[side]);
+        node.operands[side] = node.factors[side].node;
+        fused[node.operands[side]].stored = true;
+      }
+    }
+    for (const NodeId operand : node.operands) needed[static_cast<size_t>(operand)] = true;
+    node.stored |= node.primitive == Primitive::kInput || node.primitive == Primitive::kReduce ||
+                   node.primitive == Primitive::kScatter || node.primitive == Primitive::kProduct ||
+                   (node.primitive == Primitive::kConstant && node.size() > 1);
+  }
+  return needed;
+}
+
+// Which nodes are cheap to compute from those that are stored so far.
+std::vector<bool> FindCheapNodes(const FusedProgram& fused) {
+  struct Cost {
+    int operations = 0;
+    double bytes_read = 0;
+  };
+  std::vector<Cost> costs;
+  std::vector<bool> cheap;
+  for (const FusedNode& node : fused.nodes) {
+    const auto bytes = static_cast<double>(node.size() * ElementSize(node.dtype));
+    Cost cost;
+    for (const NodeId operand : node.operands) {
+      cost.operations += costs[static_cast<size_t>(operand)].operations;
+      cost.bytes_read += costs[static_cast<size_t>(operand)].bytes_read;
+    }
+    if (node.stored) {
+      cost = {0, bytes};
+    } else if (IsView(node)) {
+      cost.bytes_read = std::min(cost.bytes_read, bytes);
+    } else if (!node.given()) {
+      const bool costly = node.primitive == Primitive::kRandomBits ||
+                          (node.function && InfoOf(*node.function).costly);
+      cost.operations = costly ? kCheapOperations + 1 : cost.operations + 1;
+    }
+    cost.operations = std::min(cost.operations, kCheapOperations + 1);
+    costs.push_back(cost);
+    const double allowed =
+        kCheapReadRatio * std::max(bytes, 4.0 * static_cast<double>(node.size()));
+    cheap.push_back(cost.operations <= kCheapOperations && cost.bytes_read <= allowed);
+  }
+  return cheap;
+}
+
+// About what share of a view's elements are read from its operand.
+double ShareRead(const Node& view, const Shape& operand) {
+  double share = 1;
+  for (int axis = 0; axis < operand.rank(); ++axis) {
+    const auto [least, greatest] = RangeOf(view.maps[axis], view.shape);
+    share *=
+        std::min(1.0 / static_cast<double>(view.maps[axis].divisor),
+                 static_cast<double>(operand[axis]) / static_cast<double>(greatest - least + 1));
+  }
+  return share;
+}
+
+// Stores the nodes whose elements would otherwise be computed more than once, unless they are
+// cheap.
+void StoreWhatIsReused(FusedProgram& fused, const std::vector<bool>& needed) {
+  // How many of a node's elements are computed for each of its uses. A use is a stored node and the
+  // views on the way from it. Paths that differ only in elementwise nodes are one use, since the
+  // generator computes the element once for them.
+  using Uses = std::map<uint64_t, double>;
+  constexpr double kMany = std::numeric_limits<double>::infinity();
+  constexpr double kRounding = 1.01;
+
+  const std::vector<bool> cheap = FindCheapNodes(fused);
+  std::vector<Uses> all_uses(fused.nodes.size());
+  for (size_t number = fused.nodes.size(); number-- > 0;) {
+    if (!needed[number]) continue;
+    FusedNode& node = fused.nodes[number];
+    Uses uses = std::move(all_uses[number]);
+    const auto size = static_cast<double>(node.size());
+    double computed = 0;
+    for (const auto& [use, count] : uses) computed += count;
+    if (computed > kRounding * size) {
+      node.stored |= !cheap[number] && !IsView(node);
+      uses = {{number, computed}};  // One sum will do from here on, and keeps the maps small.
+    }
+    if (node.stored) uses = {{number, size}};
+
+    for (size_t place = 0; place < node.operands.size(); ++place) {
+      const Node& operand = fused[node.operands[place]];
+      // How many of the operand's elements each of the node's takes, where they do not correspond.
+      std::optional<double> ratio;
+      if (node.primitive == Primitive::kView) {
+        ratio = place == 0 ? ShareRead(node, operand.shape) : 1;
+      } else if (node.primitive == Primitive::kRandomBits) {
+        ratio = kMany;
+      } else if (node.primitive == Primitive::kGather && place == 0) {
+        ratio = 1;
+      } else if (node.primitive == Primitive::kScatter && place == 1) {
+        ratio = kMany;
+      } else if (node.primitive == Primitive::kScatter || node.primitive == Primitive::kReduce) {
+        ratio = static_cast<double>(operand.size()) / size;
+      }
+      Uses& operand_uses = all_uses[static_cast<size_t>(node.operands[place])];
+      for (const auto& [use, count] : uses) {
+        const uint64_t path = ratio ? internal::Mix(internal::Mix(use, number), place) : use;
+        operand_uses[path] = count * ratio.value_or(1);
+      }
+    }
+  }
+}
+
+// Finds each node's sources and statements, and stores the nodes that have too many.
+void StoreWhatIsLarge(FusedProgram& fused, const std::vector<bool>& needed) {
+  for (size_t number = 0; number < fused.nodes.size(); ++number) {
+    if (!needed[number]) continue;
+    FusedNode& node = fused.nodes[number];
+    node.statements = 1;
+    for (const NodeId id : node.operands) {
+      const FusedNode& operand = fused[id];
+      node.statements += operand.stored ? 1 : operand.statements;
+      if (operand.stored) {
+        node.sources.push_back(id);
+      } else {
+        node.sources.insert(node.sources.end(), operand.sources.begin(), operand.sources.end());
+      }
+    }
+    std::ranges::sort(node.sources);
+    node.sources.erase(std::ranges::unique(node.sources).begin(), node.sources.end());
+    // A view may be far larger than what it reads, so it is given more room.
+    const int room = IsView(node) ? 2 : 1;
+    node.stored |= node.statements > room * kMostStatements || node.sources.size() > kMostSources;
+  }
+}
+
+}  // namespace
+
+FusedProgram Fuse(const Program& program) {
+  FusedProgram fused;
+  for (const Node& node : program.nodes()) fused.nodes.push_back({node});
+  ChooseOutputNodes(program, fused);
+  const std::vector<bool> needed = StoreWhatMustBe(fused);
+  StoreWhatIsReused(fused, needed);
+  StoreWhatIsLarge(fused, needed);
+  return fused;
+}
+
+}  // namespace muster::gpu
