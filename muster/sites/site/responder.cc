@@ -6,6 +6,7 @@
 #include "muster/base/support/log.h"
 #include "muster/executors/data_resolver.h"
 #include "muster/executors/support/passes/own_runner.h"
+#include "muster/sites/secure/messages.h"
 #include "muster/sites/site_records.h"
 
 namespace muster::internal {
@@ -55,6 +56,8 @@ absl::StatusOr<std::unique_ptr<Responder>> Responder::Make(const SiteOptions& op
   MUSTER_ASSIGN_OR_RETURN(const std::string state_folder, StateFolderOf(options));
   MUSTER_ASSIGN_OR_RETURN(responder->policy_,
                           PolicyEnforcer::Open(options.policy, state_folder, options.data));
+  MUSTER_ASSIGN_OR_RETURN(responder->sums_,
+                          SiteSums::Make(options.name, options.peers_file, state_folder));
   LogInfo("the policy is ", options.policy, ", and the state folder is ", Quote(state_folder));
   // The engine has no data root, so no graph can open a file.
   MUSTER_ASSIGN_OR_RETURN(
@@ -75,16 +78,42 @@ absl::StatusOr<SiteDescription> Responder::Introduce(const RequestContext& conte
 }
 
 absl::StatusOr<Value> Responder::Answer(const SiteRequest& request, const RequestContext& context) {
-  if (request.kind != kPassRequest) {
-    return policy_->Refuse(context.coordinator, "",
-                           Concat("a site takes no request of the kind ", Quote(request.kind)));
+  if (request.kind == kPassRequest || request.kind == kSecurePassRequest) {
+    return AnswerPass(request, context);
   }
-  absl::StatusOr<Pass> pass = ReadPassRequest(request);
-  if (!pass.ok())
-    return policy_->Refuse(context.coordinator, "", FromAbsl(pass.status().message()));
-  MUSTER_ASSIGN_OR_RETURN(ReleasedPass released,
-                          RunPass(*std::move(pass), /*secure=*/false, {}, context));
-  return Value::Tuple(std::move(released.values));
+  if (SiteSums::Continues(request.kind)) {
+    return Audited(request.kind, sums_->Continue(request), context);
+  }
+  return policy_->Refuse(context.coordinator, "",
+                         Concat("a site takes no request of the kind ", Quote(request.kind)));
+}
+
+absl::StatusOr<Value> Responder::AnswerPass(const SiteRequest& request,
+                                            const RequestContext& context) {
+  const auto refuse = [&](const absl::Status& why) {
+    return policy_->Refuse(context.coordinator, "", FromAbsl(why.message()));
+  };
+  const bool secure = request.kind == kSecurePassRequest;
+  const absl::StatusOr<Pass> pass = ReadPassRequest(request);
+  if (!pass.ok()) return refuse(pass.status());
+  const absl::StatusOr<MaskedSinks> masked = MaskedSinks::Of(*pass, secure);
+  if (!masked.ok()) return refuse(masked.status());
+  MUSTER_ASSIGN_OR_RETURN(ReleasedPass released, RunPass(*pass, secure, masked->flags(), context));
+  if (!masked->any()) return Value::Tuple(std::move(released.values));
+  summed_digest_ = released.admission.digest;
+  return Audited("secure-keys",
+                 sums_->Begin(*pass, *masked, std::move(released.values), context.tls), context);
+}
+
+absl::StatusOr<Value> Responder::Audited(std::string_view what, absl::StatusOr<Value> message,
+                                         const RequestContext& context) {
+  if (!message.ok()) {
+    return policy_->Refuse(context.coordinator, summed_digest_,
+                           FromAbsl(message.status().message()));
+  }
+  MUSTER_RETURN_IF_ERROR(policy_->RecordSending(context.coordinator, summed_digest_, what,
+                                                message->MemorySize(), sums_->sites()));
+  return message;
 }
 
 void Responder::NoteViolation(const RequestContext& context, const absl::Status& violation) {

@@ -11,6 +11,7 @@
 #include "muster/rpc/support/tls_support.h"
 #include "muster/sites/link/requests.h"
 #include "muster/sites/policy/enforcer.h"
+#include "muster/sites/secure/site_sums.h"
 #include "muster/sites/site.h"
 
 namespace muster::internal {
@@ -59,9 +60,17 @@ class Responder {
   absl::StatusOr<ReleasedPass> RunPass(Pass pass, bool secure, std::vector<bool> masked,
                                        const RequestContext& context);
 
+  absl::StatusOr<Value> AnswerPass(const SiteRequest& request, const RequestContext& context);
+
+  // Logs a message of a secure sum that is about to leave, or the refusal in its place.
+  absl::StatusOr<Value> Audited(std::string_view what, absl::StatusOr<Value> message,
+                                const RequestContext& context);
+
   std::shared_ptr<const SiteData> data_;
   std::unique_ptr<PolicyEnforcer> policy_;
   std::shared_ptr<PassRunner> runner_;
+  std::optional<SiteSums> sums_;
+  std::string summed_digest_;  // That of the last pass that began a secure sum.
 };
 
 }  // namespace muster::internal
