@@ -41,7 +41,7 @@ Expr FederatedAggregate(const Expr& value, const Expr& zero, const Body& accumul
 // `max_key` is an int32@SERVER, and `source` is at the server too.
 Expr FederatedSelect(const Expr& keys, const Expr& max_key, const Expr& source, const Body& select);
 
-// These give the arithmetic of the secure protocols, and no cryptographic secrecy. Members are
+// These are secret only on sites, and elsewhere give just the protocols' arithmetic. Members are
 // integers. The bound is unplaced: one integer, or a tuple of them with the member's structure.
 Expr FederatedSecureSum(const Expr& value, const Expr& max_input);
 Expr FederatedSecureSumBitwidth(const Expr& value, const Expr& bitwidth);

@@ -557,16 +557,16 @@ def federated_select(client_keys: object, max_key: object, server_val: object, s
     """
 
 def federated_secure_select(client_keys: object, max_key: object, server_val: object, select_fn: object) -> Expr:
-    """As federated_select. It gives no secrecy."""
+    """As federated_select. It is secret only on sites."""
 
 def federated_secure_sum(value: object, max_input: object) -> Expr:
-    """The sum of integers from 0 to `max_input`. It gives no secrecy."""
+    """The sum of integers from 0 to `max_input`. It is secret only on sites."""
 
 def federated_secure_sum_bitwidth(value: object, bitwidth: object) -> Expr:
-    """The sum of integers of so many bits. It gives no secrecy."""
+    """The sum of integers of so many bits. It is secret only on sites."""
 
 def federated_secure_modular_sum(value: object, modulus: object) -> Expr:
-    """The sum of integers under a modulus. It gives no secrecy."""
+    """The sum of integers under a modulus. It is secret only on sites."""
 
 def sequence_map(fn: object, arg: object) -> Expr:
     """Applies a function to each element of a sequence."""

@@ -47,13 +47,13 @@ void BindFederated(nb::module_& module) {
              "server_val"_a, "select_fn"_a,
              "Gives each client the sequence of select_fn(server_val, key) for its keys.");
   module.def("federated_secure_select", Lift(&FederatedSecureSelect), "client_keys"_a, "max_key"_a,
-             "server_val"_a, "select_fn"_a, "As federated_select. It gives no secrecy.");
+             "server_val"_a, "select_fn"_a, "As federated_select. It is secret only on sites.");
   module.def("federated_secure_sum", Lift(&FederatedSecureSum), "value"_a, "max_input"_a,
-             "The sum of integers from 0 to `max_input`. It gives no secrecy.");
+             "The sum of integers from 0 to `max_input`. It is secret only on sites.");
   module.def("federated_secure_sum_bitwidth", Lift(&FederatedSecureSumBitwidth), "value"_a,
-             "bitwidth"_a, "The sum of integers of so many bits. It gives no secrecy.");
+             "bitwidth"_a, "The sum of integers of so many bits. It is secret only on sites.");
   module.def("federated_secure_modular_sum", Lift(&FederatedSecureModularSum), "value"_a,
-             "modulus"_a, "The sum of integers under a modulus. It gives no secrecy.");
+             "modulus"_a, "The sum of integers under a modulus. It is secret only on sites.");
 
   module.def("sequence_map", Lift(&MapElements), "fn"_a, "arg"_a,
              "Applies a function to each element of a sequence.");
