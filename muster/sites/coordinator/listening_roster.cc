@@ -25,6 +25,9 @@ absl::Status CheckFederation(CoordinatorOptions& options) {
   if (options.sites < 1 || options.sites > kMostSites) {
     return InvalidArgument("there must be 1 to ", kMostSites, " sites, and not ", options.sites);
   }
+  if (options.secure && options.sites < 3) {
+    return InvalidArgument("secure aggregation needs at least 3 sites");
+  }
   if (options.min_sites && (*options.min_sites < 1 || *options.min_sites > options.sites)) {
     return InvalidArgument("the least number of sites (min-sites) must be from 1 to ",
                            options.sites, ", and not ", *options.min_sites);
