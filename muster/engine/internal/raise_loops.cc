@@ -115,8 +115,9 @@ absl::StatusOr<FlowGraph> ExtractBody(const FlowGraph& graph, const Frame& frame
 
 absl::Status Raise(FlowGraph& graph, const Frame& frame, Compiler& compiler) {
   auto loop = std::make_shared<Loop>();
-  MUSTER_ASSIGN_OR_RETURN(FlowGraph body, ExtractBody(graph, frame));
-  MUSTER_ASSIGN_OR_RETURN(loop->body, compiler.Finish(std::move(body)));
+  auto body = std::make_shared<LoopBody>();
+  MUSTER_ASSIGN_OR_RETURN(body->graph, ExtractBody(graph, frame));
+  MUSTER_ASSIGN_OR_RETURN(loop->body, compiler.Finish(body->graph));
   loop->num_carried = static_cast<int>(frame.next_iterations.size());
 
   FlowNode node{.name = *FindAttr<std::string>(graph.nodes[frame.enters[0]], "frame_name"),
@@ -129,6 +130,7 @@ absl::Status Raise(FlowGraph& graph, const Frame& frame, Compiler& compiler) {
     node.inputs.push_back({enter});
   }
   node.attrs.emplace("loop", Tensor::Variant(std::move(loop)));
+  node.attrs.emplace("body", Tensor::Variant(std::move(body)));
   const int index = graph.Add(std::move(node));
   for (int output = 0; output < std::ssize(frame.exits); ++output) {
     FlowNode& exit = graph.nodes[frame.exits[output]];

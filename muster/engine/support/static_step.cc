@@ -5,7 +5,7 @@
 
 #include "muster/base/support/subnormals.h"
 #include "muster/base/support/system/memory_limit.h"
-#include "muster/engine/internal/step_recorder.h"
+#include "muster/engine/recording/step_writer.h"
 #include "muster/engine/support/variable.h"
 #include "muster/values/support/find_attr.h"
 
@@ -25,6 +25,13 @@ absl::StatusOr<std::vector<Tensor>> RunNodes(const StaticStep& step, RunContext&
     const StaticNode& node = step.nodes[index];
     if (!node.kernel) {
       outputs[index] = {index < values.size() ? values[index] : *FindAttr<Tensor>(node, "value")};
+      continue;
+    }
+    if (node.guard && !outputs[node.guard->node][node.guard->output].scalar<bool>()) {
+      for (const TensorSpec& spec : node.outputs) {
+        MUSTER_ASSIGN_OR_RETURN(outputs[index].emplace_back(),
+                                Tensor::Zeros(spec.dtype, spec.shape));
+      }
       continue;
     }
     const auto num_op_outputs = static_cast<int>(node.outputs.size() - node.variable_inputs.size());

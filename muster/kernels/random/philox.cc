@@ -3,6 +3,7 @@
 #include <cassert>
 
 #include "muster/kernels/math/vector_width.h"
+#include "muster/kernels/support/random_streams.h"
 
 namespace muster::internal {
 namespace {
@@ -65,9 +66,8 @@ void MakeManyBlocks(uint64_t key, absl::uint128 counter, size_t count, uint32_t*
 }  // namespace
 
 Philox Philox::FromStatelessSeeds(int64_t seed, int64_t seed2) {
-  constexpr uint64_t kScramblingKey = 0x02461E293EC8F720;
   Block mixed;
-  Philox(kScramblingKey, absl::MakeUint128(seed2, seed)).Fill(mixed);
+  Philox(kSeedScramblingKey, absl::MakeUint128(seed2, seed)).Fill(mixed);
   return {Pair(mixed[0], mixed[1]), absl::MakeUint128(Pair(mixed[2], mixed[3]), 0)};
 }
 

@@ -139,6 +139,12 @@ void NodeSeeds::Reserve(RunContext& run, uint64_t blocks) const {
   if (uint64_t* const position = FindPosition(run)) *position += blocks;
 }
 
+std::array<uint64_t, 3> TakeStream(RunContext& run, int64_t seed, int64_t seed2, int64_t samples) {
+  const Philox stream = NodeSeeds(seed, seed2).NextStream(run, samples * kBlocksPerSample);
+  return {stream.key(), absl::Uint128Low64(stream.counter()),
+          absl::Uint128High64(stream.counter())};
+}
+
 uint64_t ReserveForEachSample(const Draw& /*draw*/, const Tensor& output) {
   return output.size() * kBlocksPerSample;
 }

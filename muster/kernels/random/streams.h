@@ -8,6 +8,7 @@
 
 #include "muster/engine/op_table.h"
 #include "muster/kernels/random/philox.h"
+#include "muster/kernels/support/random_streams.h"
 
 namespace muster::internal {
 
@@ -27,6 +28,7 @@ absl::StatusOr<Philox> TakeFromGenerator(const Tensor& handle, const Tensor& alg
 class NodeSeeds {
  public:
   explicit NodeSeeds(NodeInfo& node);
+  NodeSeeds(int64_t seed, int64_t seed2) : seed_(seed), seed2_(seed2) {}
 
   // The stream for this run of the node, for which TensorFlow sets aside so many blocks.
   Philox NextStream(RunContext& run, uint64_t blocks) const;
@@ -64,8 +66,7 @@ using Sampler = absl::StatusOr<Tensor> (*)(const Draw&);
 // How many blocks of its stream TensorFlow sets aside for a run of a stateful op with this output.
 using Reservation = uint64_t (*)(const Draw&, const Tensor& output);
 
-// That of most ops, which is enough for a sample that takes many tries.
-inline constexpr uint64_t kBlocksPerSample = 256;
+// That of most ops.
 uint64_t ReserveForEachSample(const Draw& draw, const Tensor& output);
 
 // The attribute that holds the output's dtype, and its default.
