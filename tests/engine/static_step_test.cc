@@ -192,6 +192,90 @@ TEST_CASE("A function has no static step if data decides a shape or a branch") {
               "shape_from_data");
 }
 
+// Adds a draw to x, n times.
+Graph NoisyLoop() {
+  const GraphFunction more{.name = "more",
+                           .parameters = {{"i"}, {"n"}, {"x"}},
+                           .results = {{.name = "r", .source = "less"}},
+                           .nodes = {{"less", "Less", {"i", "n"}}}};
+  const GraphFunction body{
+      .name = "body",
+      .parameters = {{"i"}, {"n"}, {"x"}},
+      .results = {{.name = "a", .source = "next"},
+                  {.name = "b", .source = "n"},
+                  {.name = "c", .source = "sum"}},
+      .nodes = {Constant("one", Tensor::Scalar(1)),
+                {"next", "AddV2", {"i", "one"}},
+                {"shape", "Shape", {"x"}},
+                {"noise", "RandomUniform", {"shape"}, {{"dtype", DType::kFloat32}}},
+                {"sum", "AddV2", {"x", "noise"}}}};
+  const Attrs attrs = {{"cond", FunctionName{"more"}},
+                       {"body", FunctionName{"body"}},
+                       {"T", std::vector<Attr>{DType::kInt32, DType::kInt32, DType::kFloat32}}};
+  const GraphFunction f{.name = "f",
+                        .parameters = {{"first"}, {"counted"}, {"x"}},
+                        .results = {{.name = "r", .source = "loop:output:2"}},
+                        .nodes = {{"zero", "Rank", {"first"}},
+                                  {"n", "Size", {"counted"}},
+                                  {"loop", "While", {"zero", "n", "x"}, attrs}}};
+  GraphFunction by_data = f;
+  by_data.name = "by_data";
+  by_data.nodes[2].inputs[0] = "first";
+  return Library({f, by_data, more, body});
+}
+
+TEST_CASE("A static step unrolls a loop that shapes bound, and draws as the plan does") {
+  Engine engine({.ops = StandardOps()});
+  const Graph graph = NoisyLoop();
+  const auto arguments = [](int64_t iterations) {
+    return std::vector{Tensor::Scalar(0), Must(Tensor::Zeros(DType::kBool, {iterations})),
+                       Batch(2, 0)};
+  };
+  StaticSteps steps(engine, graph, "f");
+  const auto step = Must(steps.For(arguments(3), {}));
+  CHECK(std::ranges::count(OpsOf(*step), "RandomUniform") == 3);
+  const RandomKey key = RandomKey::FromSeed(7);
+  CHECK(Must(RunStep(engine, *step, arguments(3), key)) ==
+        RunPlan(engine, graph, arguments(3), key));
+  CHECK_ERROR(steps.For(arguments(kMostUnrolledIterations + 1), {}), kUnimplemented, "While node",
+              "more than 4096 iterations");
+  CHECK_ERROR(StaticSteps(engine, graph, "by_data").For(arguments(3), {}), kUnimplemented,
+              "data decides when the loop ends");
+}
+
+TEST_CASE("A static step has both branches of an If that data chooses, and only one can fail") {
+  Engine engine({.ops = StandardOps()});
+  const GraphFunction divide{.name = "divide",
+                             .parameters = {{"total"}, {"x"}},
+                             .results = {{.name = "r", .source = "quotient"}},
+                             .nodes = {Constant("sixty", Tensor::Scalar(60)),
+                                       {"quotient", "Div", {"sixty", "x"}},
+                                       {"count", "AssignAddVariableOp", {"total", "x"}}},
+                             .effects = {"count"}};
+  const GraphFunction pass{
+      .name = "pass", .parameters = {{"total"}, {"x"}}, .results = {{.name = "r", .source = "x"}}};
+  const GraphFunction f{.name = "f",
+                        .parameters = {{"chosen"}, {"total"}, {"x"}},
+                        .results = {{.name = "r", .source = "if"}},
+                        .nodes = {{"if",
+                                   "If",
+                                   {"chosen", "total", "x"},
+                                   {{"then_branch", FunctionName{"divide"}},
+                                    {"else_branch", FunctionName{"pass"}},
+                                    {"Tout", std::vector<Attr>{DType::kInt32}}}}}};
+  const auto step = Must(StaticSteps(engine, Library({f, divide, pass}), "f")
+                             .For(std::vector{Tensor::Scalar(false), NewVariable(Tensor::Scalar(0)),
+                                              Tensor::Scalar(1)},
+                                  {}));
+  const auto run = [&](bool chosen, int x) {
+    return RunStep(engine, *step, {Tensor::Scalar(chosen), Tensor::Scalar(10), Tensor::Scalar(x)});
+  };
+  CHECK(Must(run(true, 5)) == std::vector{Tensor::Scalar(12), Tensor::Scalar(15)});
+  CHECK(Must(run(false, 5)) == std::vector{Tensor::Scalar(5), Tensor::Scalar(10)});
+  CHECK(Must(run(false, 0)) == std::vector{Tensor::Scalar(0), Tensor::Scalar(10)});
+  CHECK_ERROR(run(true, 0), kInvalidArgument, "division by zero");
+}
+
 TEST_CASE("A static step keeps its assertions") {
   Engine engine({.ops = StandardOps()});
   const GraphFunction f{

@@ -12,10 +12,6 @@ Value Multiply(const Call& c, std::string_view transposes_a, std::string_view tr
   Value b = Cast(c[1], c.dtype());
   if (c.Get<bool>(transposes_a)) a = SwapAxes(a, -1, -2);
   if (c.Get<bool>(transposes_b)) b = SwapAxes(b, -1, -2);
-  // One tall product is quicker than a batch of short ones.
-  if (b.rank() == 2 && !c.Get<bool>(transposes_a)) {
-    a = Reshape(a, {CountOf(a.shape(), 0, a.rank() - 1), a.dim(-1)});
-  }
   return Product(a, b);
 }
 

@@ -1,7 +1,6 @@
 #include "muster/gpu/lowering/value.h"
 
 #include <algorithm>
-#include <cstring>
 #include <numeric>
 #include <utility>
 
@@ -31,16 +30,7 @@ int Value::Axis(int64_t axis) const {
 
 Value Value::Scalar(double number) const { return {*program_, program_->Scalar(dtype(), number)}; }
 
-// One that repeats an element becomes a scalar, which takes no memory on the device.
-Value Constant(Program& program, const Tensor& tensor) {
-  const size_t width = ElementSize(tensor.dtype());
-  const bool repeats =
-      tensor.size() > 1 && IsPlain(tensor.dtype()) &&
-      std::memcmp(tensor.bytes(), tensor.bytes() + width, tensor.byte_size() - width) == 0;
-  if (!repeats) return {program, program.Constant(tensor)};
-  const Tensor element = tensor.Reshaped({tensor.size()})->Row(0);
-  return Broadcast({program, program.Constant(element)}, tensor.shape());
-}
+Value Constant(Program& program, const Tensor& tensor) { return {program, program.Constant(tensor)}; }
 
 Value Filled(Program& program, DType dtype, const Shape& shape, double number) {
   return Broadcast({program, program.Scalar(dtype, number)}, shape);
