@@ -181,7 +181,9 @@ TEST_CASE("A function has no static step if data decides a shape or a branch") {
                           .nodes = std::move(nodes)};
     return StaticSteps(engine, Library({f}), "f").For(arguments, {});
   };
-  CHECK_ERROR(record({{"y", "Unique", {"x"}}}), kUnimplemented, "Unique node", "data decides");
+  CHECK_ERROR(record({{"y", "Unique", {"x"}}}), kUnimplemented, "Unique", "data decides");
+  CHECK_ERROR(record({{"u", "Unique", {"x"}}, {"y", "Size", {"u"}}}), kUnimplemented, "Size node",
+              "data decides");
   CHECK_ERROR(record({{"y", "Reshape", {"x", "x"}}}), kUnimplemented, "data decides");
   CHECK_ERROR(record({{"y", "Switch", {"x", "x"}}}, {Tensor::Scalar(false)}), kUnimplemented,
               "data chooses");
@@ -274,6 +276,37 @@ TEST_CASE("A static step has both branches of an If that data chooses, and only 
   CHECK(Must(run(false, 5)) == std::vector{Tensor::Scalar(5), Tensor::Scalar(10)});
   CHECK(Must(run(false, 0)) == std::vector{Tensor::Scalar(0), Tensor::Scalar(10)});
   CHECK_ERROR(run(true, 0), kInvalidArgument, "division by zero");
+}
+
+TEST_CASE("A static step merges the repeated rows of a sparse gradient as Unique does") {
+  Engine engine({.ops = StandardOps()});
+  const GraphFunction f{
+      .name = "f",
+      .parameters = {{"w"}, {"velocity"}, {"squares"}, {"indices"}, {"rows"}},
+      .nodes =
+          {{"unique", "Unique", {"indices"}},
+           {"shape", "Shape", {"unique:y:0"}},
+           Constant("zero", Tensor::Vector({0})),
+           Constant("one", Tensor::Vector({1})),
+           {"count", "StridedSlice", {"shape", "zero", "one", "one"}, {{"shrink_axis_mask", 1}}},
+           {"totals", "UnsortedSegmentSum", {"rows", "unique:idx:0", "count"}},
+           Constant("half", Tensor::Scalar(0.5F)),
+           {"update",
+            "ResourceSparseApplyMomentum",
+            {"w", "velocity", "half", "totals", "unique:y:0", "half"}},
+           {"square", "Square", {"totals"}},
+           {"add", "ResourceScatterAdd", {"squares", "unique:y:0", "square"}}},
+      .effects = {"update", "add"}};
+  const auto arguments = [](std::initializer_list<int32_t> indices) {
+    return std::vector{NewVariable(Batch(4, 0)), NewVariable(Batch(4, 1)), NewVariable(Batch(4, 2)),
+                       Tensor::Vector(indices), Batch(5, 3)};
+  };
+  const Graph graph = Library({f});
+  const auto step = Must(StaticSteps(engine, graph, "f").For(arguments({0, 0, 0, 0, 0}), {}));
+  const std::vector<Tensor> given = arguments({3, 1, 3, 0, 1});
+  const std::vector<Tensor> actual = Must(RunStep(engine, *step, Must(ValuesOf(given))));
+  RunPlan(engine, graph, given);
+  CHECK(actual == Must(ValuesOf(std::span(given).first(3))));
 }
 
 TEST_CASE("A static step keeps its assertions") {

@@ -8,6 +8,7 @@
 #include "muster/engine/internal/raised_loop.h"
 #include "muster/engine/recording/step_writer.h"
 #include "muster/engine/recording/traced_lists.h"
+#include "muster/engine/recording/traced_unique.h"
 #include "muster/engine/support/kernel_access.h"
 #include "muster/engine/support/structural_ops.h"
 #include "muster/values/support/find_attr.h"
@@ -30,7 +31,10 @@ absl::StatusOr<bool> ReadCondition(const FlowNode& node, const Traced& condition
   return condition.value.scalar<bool>();
 }
 
+bool IsKnown(const Traced& tensor) { return tensor.constant && !tensor.from_unique; }
+
 bool AreSame(const Traced& a, const Traced& b) {
+  if (a.from_unique != b.from_unique) return false;
   if (a.constant && b.constant) return a.value == b.value;
   return a.constant == b.constant && a.port == b.port && a.variable == b.variable &&
          a.items == b.items;
@@ -101,6 +105,7 @@ class StepRecorder {
     if (node.op == "Switch" || node.op == "_SwitchN") return TraceSwitch(node, inputs);
     if (node.op == "Merge") return TraceMerge(inputs);
     if (node.op == kLoopOp || CallsFunctions(node)) return TraceNested(node, inputs);
+    if (InvolvesUnique(node, inputs)) return TraceWithUnique(writer_, loader_.ops(), node, inputs);
     if (IsListOp(node, inputs)) return TraceListOp(writer_, node, inputs);
     return writer_.Add(node, inputs);
   }
@@ -136,7 +141,7 @@ class StepRecorder {
   // Conditionals. If shapes and constants choose the branch, only that one is recorded.
 
   absl::StatusOr<TracedList> TraceSwitch(const FlowNode& node, const TracedList& inputs) {
-    if (!inputs[1].constant) return NotStatic(node, "data chooses a branch");
+    if (!IsKnown(inputs[1])) return NotStatic(node, "data chooses a branch");
     // The kernel checks the predicate, and shows which output it chooses.
     MUSTER_ASSIGN_OR_RETURN(const Kernel kernel, loader_.MakeKernel(node));
     const std::vector<Tensor> probe = {Tensor::Scalar(true), inputs[1].value};
@@ -156,7 +161,7 @@ class StepRecorder {
 
   absl::StatusOr<TracedList> TraceCase(const FlowNode& node, const TracedList& inputs) {
     const Tensor& index = inputs[0].value;
-    if (!inputs[0].constant) return NotStatic(node, "data chooses a branch");
+    if (!IsKnown(inputs[0])) return NotStatic(node, "data chooses a branch");
     if (index.dtype() != DType::kInt32 || index.rank() != 0) {
       return NotStatic(node, "its index is not an int32 scalar");
     }

@@ -106,6 +106,10 @@ absl::StatusOr<StaticStep> StepWriter::Finish(TracedList results) && {
     if (IsObject(ValueOf(result).value)) {
       return Unimplemented("there is no static step, because a result is not a tensor");
     }
+    if (result.from_unique) {
+      return Unimplemented("there is no static step, because data decides the length of a result, ",
+                           "which follows from Unique");
+    }
     step_.results.push_back(PortOf(ValueOf(result)));
   }
   DropUnusedNodes();
@@ -185,6 +189,9 @@ absl::StatusOr<TracedList> StepWriter::AddKernel(const FlowNode& node, const Tra
 
 // The node without its inputs and outputs.
 absl::StatusOr<StaticNode> StepWriter::Describe(const FlowNode& node, const TracedList& inputs) {
+  if (std::ranges::any_of(inputs, [](const Traced& x) { return x.from_unique != nullptr; })) {
+    return NotStatic(node, "data decides the length of an input, which follows from Unique");
+  }
   StaticNode described{.name = node.name,
                        .op = node.op,
                        .attrs = node.attrs,

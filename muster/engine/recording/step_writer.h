@@ -12,6 +12,8 @@
 
 namespace muster::internal {
 
+struct FromUnique;
+
 // A tensor of the run that is being watched. It is one of five things: missing, because its branch
 // was not taken; the handle of a variable; a list or an optional; a constant; or an output of one
 // of the step's nodes.
@@ -26,6 +28,8 @@ struct Traced {
   std::optional<int> variable;  // For a handle: the argument that it is.
   // For a list or an optional: what it holds. An item that is missing reads as zeros.
   std::shared_ptr<const std::vector<Traced>> items;
+  // Set if it stands for a tensor that follows from a Unique. See traced_unique.h.
+  std::shared_ptr<const FromUnique> from_unique;
 };
 
 using TracedList = std::vector<Traced>;

@@ -30,7 +30,9 @@ int Value::Axis(int64_t axis) const {
 
 Value Value::Scalar(double number) const { return {*program_, program_->Scalar(dtype(), number)}; }
 
-Value Constant(Program& program, const Tensor& tensor) { return {program, program.Constant(tensor)}; }
+Value Constant(Program& program, const Tensor& tensor) {
+  return {program, program.Constant(tensor)};
+}
 
 Value Filled(Program& program, DType dtype, const Shape& shape, double number) {
   return Broadcast({program, program.Scalar(dtype, number)}, shape);

@@ -57,12 +57,16 @@ class CaseWriter {
   }
 
   void Pooling() {
-    Pool({7, 6}, {4, 3}, {{"ksize", Sizes{3, 3}}, {"strides", Sizes{2, 2}}, {"padding", Sizes{1, 1}}});
+    Pool({7, 6}, {4, 3},
+         {{"ksize", Sizes{3, 3}}, {"strides", Sizes{2, 2}}, {"padding", Sizes{1, 1}}});
     Pool({5, 7}, {2, 2}, {{"ksize", Sizes{2, 3}}});
     Pool({5, 5}, {3, 3}, {{"ksize", Sizes{2, 2}}});
     Pool({6}, {4}, {{"ksize", Sizes{2}}, {"padding", Sizes{1}}});
     Pool({9}, {4},
-         {{"ksize", Sizes{3}}, {"strides", Sizes{2}}, {"padding", Sizes{1}}, {"dilations", Sizes{2}}});
+         {{"ksize", Sizes{3}},
+          {"strides", Sizes{2}},
+          {"padding", Sizes{1}},
+          {"dilations", Sizes{2}}});
     Pool({3, 4, 5}, {2, 3, 2}, {{"ksize", Sizes{2, 2, 3}}, {"strides", Sizes{1, 1, 2}}});
     Pool({6, 4}, {3, 1}, {});
     Pool({7, 2}, {3, 5}, {});

@@ -105,7 +105,8 @@ TEST_CASE("every rule gives the CPU's results, and fails where the CPU does") {
     if (!golden.op.empty() && !std::ranges::binary_search(ops, golden.op)) continue;
     const absl::StatusOr<LoweredCase> lowered = LoweredCase::Of(engine, golden);
     if (!lowered.ok()) {
-      if (!IsKnownLimit(lowered.status())) FAIL_CHECK(golden.Describe() << "\n" << lowered.status());
+      if (!IsKnownLimit(lowered.status()))
+        FAIL_CHECK(golden.Describe() << "\n" << lowered.status());
       continue;
     }
     for (const std::string& op : OpsOf(lowered->step)) untested.erase(op);
@@ -144,7 +145,7 @@ TEST_CASE("every rule gives the CPU's results on a device", "[.every rule]") {
 
 TEST_CASE("what a device cannot run is an error that names the op") {
   auto ops = std::make_shared<OpTable>(*StandardOps());
-  ops->Put("Neg", *ops->Find("Abs"));
+  ops->Add("Neg", "x -> y", ops->Find("Abs")->factory, OpTraits{.elementwise = true});
   internal::Engine engine({.ops = ops});
   const Tensor x = Tensor::Vector({1.0F, 2.0F});
   CHECK_ERROR(LoweredCase::Of(engine, CaseOf("Lgamma", {x})), kUnimplemented, "Lgamma node",
