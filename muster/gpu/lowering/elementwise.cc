@@ -90,25 +90,15 @@ Value AreEqual(const Call& c) {
   return Equal(c[0], c[1]);
 }
 
-// The CPU converts a float through int32 or int64, whose least value stands for all that do not
-// fit.
 Value Convert(const Call& c) {
   const Value x = c[0];
   const DType to = c.dtype();
-  if (to == DType::kBool) return ~Equal(x, 0);
   if (c.Get<bool>("Truncate") && x.dtype() == DType::kFloat64 && to == DType::kFloat32) {
     constexpr int kDroppedBits = 29;
     const Value bits = (Bitcast(x, DType::kUInt64) >> kDroppedBits) << kDroppedBits;
     return Cast(Select(IsNan(x), x, Bitcast(bits, x.dtype())), to);
   }
-  if (!IsFloating(x.dtype()) || !IsInteger(to)) return Cast(x, to);
-  const bool narrow = ElementSize(to) < 4 || to == DType::kInt32;
-  const auto through = [&](Value number) {
-    const Value integer = Cast(number, narrow ? DType::kInt32 : DType::kInt64);
-    return Cast(Select(Abs(number) < (narrow ? 0x1p31 : 0x1p63), integer, -kInfinity), to);
-  };
-  if (to != DType::kUInt64) return through(x);
-  return Select(x >= 0x1p63, through(x - 0x1p63) ^ 0x1p63, through(x));
+  return Cast(x, to);
 }
 
 Value AddN(const Call& c) {

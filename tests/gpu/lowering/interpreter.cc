@@ -8,6 +8,7 @@
 #include <stdexcept>
 
 #include "muster/kernels/random/philox.h"
+#include "muster/kernels/support/cast.h"
 #include "muster/values/support/dispatch.h"
 
 namespace muster::testing {
@@ -55,9 +56,7 @@ Number Convert(Number x, DType from, DType to) {
   if (to == DType::kBool) return x != 0 ? 1 : 0;
   if (IsFloating(to)) return Rounded(x, to);
   if (!IsFloating(from)) return Wrapped(static_cast<Wide>(x), to);
-  const Number span = std::ldexp(Number{1}, static_cast<int>(8 * ElementSize(to)));
-  const Number least = IsSignedInteger(to) ? -span / 2 : 0;
-  return std::isnan(x) ? 0 : std::clamp(std::trunc(x), least, least + span - 1) + 0;
+  return ToNumbers(*internal::Cast(ToTensor({x}, from, {}), to))[0];
 }
 
 // clang-format off
