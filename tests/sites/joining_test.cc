@@ -157,6 +157,7 @@ TEST_CASE("large values cross in both directions, up to the bounds") {
     CHECK(Must(result) == Value::AtServer(Tensor::Vector<int32_t>(numbers)));
   } else {
     CHECK_ERROR(result, kUnavailable, "only 0 of 1 remain; west");
+    if (bounded == "coordinator") CHECK_ERROR(result, kUnavailable, "max-answer");
   }
 }
 

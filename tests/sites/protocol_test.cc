@@ -124,6 +124,24 @@ TEST_CASE("a site whose answer does not fit is left out, and a stale answer is i
   CHECK_THAT(federation.passes.at(0).left_out.at(0).reason, Catch::Contains("does not fit"));
 }
 
+TEST_CASE("members cannot be collected without every site") {
+  const Federation federation({.sites = 2, .min_sites = 1, .patience = {}});
+  const FakeSite west(federation.coordinator->address(), "west");
+  west.Join();
+  {
+    const FakeSite east(federation.coordinator->address(), "east");
+    east.Join();
+    Must(federation.coordinator->WaitForSites(Patiently()));
+  }
+  const Computation doubled = Must(Build("{int32}@CLIENTS", [](const Expr& x) {
+    return FederatedMap(x, [](const Expr& own) { return 2 * own; });
+  }));
+  Pending<Value> members = Context(federation.coordinator->factory())
+                               .InvokeAsync(doubled, federation.coordinator->data(kInt32));
+  Must(west->Send(Answer{west.AwaitTask().id, Value::Tuple({Value::Tuple({2})})}));
+  CHECK_ERROR(std::move(members).Wait(), kUnavailable, "needs every site, and east was left out");
+}
+
 TEST_CASE("a site that waits for its owner has longer, but not for ever") {
   const Federation federation(
       {.sites = 1, .timeout = absl::Seconds(2), .approval_timeout = absl::Milliseconds(300)});

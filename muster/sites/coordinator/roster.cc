@@ -11,6 +11,11 @@
 namespace muster::internal {
 namespace {
 
+constexpr int kMostApplicantsOfOneName = 2;
+
+// How long a site has to take the end of its stream.
+constexpr absl::Duration kLongestEnding = absl::Seconds(2);
+
 absl::Status Denied(const auto&... pieces) {
   return Error(absl::StatusCode::kPermissionDenied, pieces...);
 }
@@ -38,6 +43,7 @@ void Roster::Serve(std::shared_ptr<ServerCall> call) {
   applicants_.push_back(
       {SiteConnection::Start(std::move(call), options_.max_message_bytes, changes_),
        absl::Now() + kJoinTimeout});
+  changes_->Notify();
 }
 
 void Roster::Watch() {
@@ -48,12 +54,13 @@ void Roster::Watch() {
     for (Applicant& applicant : std::exchange(applicants_, {})) {
       const absl::StatusOr<bool> joined = Consider(applicant);
       if (!joined.ok()) {
-        TurnAway(*applicant.connection, joined.status());
+        TurnAway(applicant.connection, joined.status());
       } else if (!*joined) {
         applicants_.push_back(std::move(applicant));
       }
     }
     CheckCompleteness();
+    AbortLingeringStreams();
   }
 }
 
@@ -67,7 +74,7 @@ void Roster::CheckMembers() {
     }
     const std::optional<absl::Status> outcome = presence.connection->outcome();
     if (!outcome) continue;
-    presence.connection = nullptr;
+    Dismiss(std::exchange(presence.connection, nullptr), *outcome);
     presence.away_since = absl::Now();
     presence.why_away = std::string(outcome->message());
     member.info.connected = false;
@@ -87,9 +94,14 @@ absl::StatusOr<bool> Roster::Consider(Applicant& applicant) {
   if (absl::Now() > applicant.deadline) {
     return absl::DeadlineExceededError("the site took too long to introduce itself");
   }
+  MUSTER_RETURN_IF_ERROR(CheckCaller(applicant));
   const SiteConnection::Introduction said = connection.introduction();
   if (!said.greeting) return false;
-  MUSTER_RETURN_IF_ERROR(CheckIdentity(applicant, said.greeting->name));
+  MUSTER_RETURN_IF_ERROR(CheckSiteName(said.greeting->name));
+  if (applicant.certificate && applicant.certificate->name != said.greeting->name) {
+    return Denied("the site calls itself ", said.greeting->name, ", but its certificate is for ",
+                  Quote(applicant.certificate->name));
+  }
   MUSTER_RETURN_IF_ERROR(CheckRoom(*said.greeting));
   connection.Welcome();
   if (!said.offer) return false;
@@ -97,8 +109,9 @@ absl::StatusOr<bool> Roster::Consider(Applicant& applicant) {
   return true;
 }
 
-absl::Status Roster::CheckIdentity(Applicant& applicant, const std::string& name) {
-  MUSTER_RETURN_IF_ERROR(CheckSiteName(name));
+// It comes before the greeting, so that one site, revoked or not, cannot fill the port with streams
+// that say nothing.
+absl::Status Roster::CheckCaller(Applicant& applicant) {
   const ServerCall& call = applicant.connection->call();
   if (!certificates_) {
     if (!call.from_another_user()) return absl::OkStatus();
@@ -108,10 +121,12 @@ absl::Status Roster::CheckIdentity(Applicant& applicant, const std::string& name
     MUSTER_ASSIGN_OR_RETURN(applicant.certificate,
                             VerifiedCertificate::Parse(call.peer_certificate()));
   }
-  MUSTER_RETURN_IF_ERROR(certificates_->Check(*applicant.certificate));
-  if (applicant.certificate->name == name) return absl::OkStatus();
-  return Denied("the site calls itself ", name, ", but its certificate is for ",
-                Quote(applicant.certificate->name));
+  const std::string& name = applicant.certificate->name;
+  const auto is_namesake = [&](const Applicant& other) { return other.certificate->name == name; };
+  if (std::ranges::count_if(applicants_, is_namesake) >= kMostApplicantsOfOneName) {
+    return ResourceExhausted(Quote(name), " is joining on too many connections at once");
+  }
+  return certificates_->Check(*applicant.certificate);
 }
 
 absl::Status Roster::CheckRoom(const site_message::Greeting& greeting) const {
@@ -136,7 +151,7 @@ absl::Status Roster::Admit(Applicant& applicant, const site_message::Greeting& g
     return FailedPrecondition("the columns, the number of rows or the noise of ", greeting.name,
                               " have changed during this run");
   }
-  if (presence.connection) presence.connection->End(absl::AbortedError("the site dialled again"));
+  if (presence.connection) Dismiss(presence.connection, absl::AbortedError("it dialled again"));
   info.name = greeting.name;
   info.data = offer.data;
   info.adds_noise = offer.adds_noise;
@@ -152,13 +167,29 @@ absl::Status Roster::Admit(Applicant& applicant, const site_message::Greeting& g
   return absl::OkStatus();
 }
 
-void Roster::TurnAway(SiteConnection& connection, const absl::Status& reason) {
-  connection.End(reason);
+void Roster::TurnAway(const std::shared_ptr<SiteConnection>& connection,
+                      const absl::Status& reason) {
+  Dismiss(connection, reason);
   // The site will dial again and again.
   const std::string text(reason.message());
   if (logged_refusals_.Find(text)) return;
   logged_refusals_.Insert(text, true);
-  LogWarning("turned a site away: ", text, " [", connection.call().peer(), "]");
+  LogWarning("turned a site away: ", text, " [", connection->call().peer(), "]");
+}
+
+void Roster::Dismiss(std::shared_ptr<SiteConnection> connection, const absl::Status& reason) {
+  connection->End(reason);
+  ending_.push_back({std::move(connection), absl::Now() + kLongestEnding});
+}
+
+// A site that never reads would otherwise keep its stream, and all that is queued on it.
+void Roster::AbortLingeringStreams() {
+  std::erase_if(ending_, [](const EndingStream& stream) {
+    if (stream.connection->call().over().cancelled()) return true;
+    if (absl::Now() < stream.deadline) return false;
+    stream.connection->Abort();
+    return true;
+  });
 }
 
 void Roster::CheckCompleteness() {
@@ -218,6 +249,7 @@ void Roster::Close() {
   for (const Applicant& applicant : std::exchange(applicants_, {})) {
     applicant.connection->End(absl::UnavailableError("the coordinator is stopping"));
   }
+  ending_.clear();
   bool told_any = false;
   for (auto& [name, member] : members_) {
     if (!std::exchange(member.info.connected, false)) continue;

@@ -64,16 +64,23 @@ class Roster {
     std::optional<VerifiedCertificate> certificate;
   };
 
+  struct EndingStream {
+    std::shared_ptr<SiteConnection> connection;
+    absl::Time deadline;
+  };
+
   void Watch();
 
   // These need the lock.
   void CheckMembers();
   absl::StatusOr<bool> Consider(Applicant& applicant);
-  absl::Status CheckIdentity(Applicant& applicant, const std::string& name);
+  absl::Status CheckCaller(Applicant& applicant);
   absl::Status CheckRoom(const site_message::Greeting& greeting) const;
   absl::Status Admit(Applicant& applicant, const site_message::Greeting& greeting,
                      const site_message::Offer& offer);
-  void TurnAway(SiteConnection& connection, const absl::Status& reason);
+  void TurnAway(const std::shared_ptr<SiteConnection>& connection, const absl::Status& reason);
+  void Dismiss(std::shared_ptr<SiteConnection> connection, const absl::Status& reason);
+  void AbortLingeringStreams();
   void CheckCompleteness();
   int CountConnected() const;
 
@@ -84,6 +91,7 @@ class Roster {
 
   mutable std::mutex mutex_;  // Guards all that follows.
   std::vector<Applicant> applicants_;
+  std::vector<EndingStream> ending_;
   std::map<std::string, Member> members_;
   bool complete_ = false;  // From then on, no member is added or removed.
   std::optional<absl::Time> enough_since_;

@@ -119,7 +119,7 @@ absl::Status RosterCohort::Send(Site& site, Exchange& exchange,
 }
 
 absl::Status RosterCohort::LeaveOut(size_t site, std::string reason) {
-  sites_[site].left_out = std::move(reason);
+  sites_[site].left_out = FitForLog(reason);  // It may quote the site's answer.
   return CheckEnoughRemain(least_);
 }
 

@@ -148,9 +148,7 @@ void SiteConnection::End(const absl::Status& status) {
     if (outcome_) return;
     outcome_ = status;
   }
-  // The status would wait behind a large request, which a hostile site need never take.
-  constexpr size_t kShortBacklog = 2;
-  call_->backlog() <= kShortBacklog ? call_->End(status) : call_->Abort();
+  call_->End(status);
   changes_->Notify();
 }
 

@@ -48,8 +48,9 @@ class SiteConnection : public std::enable_shared_from_this<SiteConnection> {
   void CancelRequest();
   Progress TakeProgress();
 
-  // Ends the stream. The site is told the status, if it is still reading.
+  // Ends the stream. The status waits behind what the site has yet to take, and Abort does not.
   void End(const absl::Status& status);
+  void Abort() { call_->Abort(); }
 
   // Nothing while the stream lasts.
   std::optional<absl::Status> outcome() const;

@@ -54,6 +54,15 @@ absl::StatusOr<std::vector<std::string>> SiteOfEachClient(const Pass& pass,
 
 bool IsKeep(const Sink& sink) { return sink.kind == Sink::Kind::kKeep; }
 
+absl::Status CheckMembersAreWhole(const Pass& pass, const Participation& participation) {
+  if (participation.left_out.empty() || std::ranges::all_of(pass.sinks, &Sink::folds)) {
+    return absl::OkStatus();
+  }
+  const auto& [site, reason] = participation.left_out[0];
+  return Error(absl::StatusCode::kUnavailable, "a value at the clients needs every site, and ",
+               site, " was left out: ", reason);
+}
+
 }  // namespace
 
 SiteRunner::SiteRunner(std::shared_ptr<Roster> roster, std::shared_ptr<DirectCaller> caller)
@@ -135,7 +144,9 @@ absl::StatusOr<PassResult> SiteRunner::RunNow(Pass pass, const CancelToken& canc
   RosterCohort cohort(*roster_, names, cancel);
   MUSTER_ASSIGN_OR_RETURN(std::vector<SinkResult> ran,
                           RunPassAtSites(pass, cohort, options, *caller_, cancel));
-  Report(cohort.participation());
+  const Participation participation = cohort.participation();
+  MUSTER_RETURN_IF_ERROR(CheckMembersAreWhole(pass, participation));
+  Report(participation);
 
   PassResult result;
   auto next = ran.begin();

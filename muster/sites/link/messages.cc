@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "muster/base/status.h"
 #include "muster/base/support/escape.h"
 #include "muster/executors/support/passes/message_fields.h"
@@ -24,11 +25,6 @@ constexpr int64_t kMostRows = int64_t{1} << 48;
 bool HoldsOnlyTensors(const Value& value) {
   return value.is_tuple() ? std::ranges::all_of(value.elements(), HoldsOnlyTensors)
                           : value.is_tensor();
-}
-
-std::string FitForLog(std::string_view text) {
-  constexpr size_t kLongest = 2000;
-  return EscapeForOneLine(text.substr(0, kLongest));
 }
 
 class MessageWriter {
@@ -159,6 +155,11 @@ absl::StatusOr<SiteMessage> ReadMessage(Value encoded) {
 
 }  // namespace
 
+std::string FitForLog(std::string_view text) {
+  constexpr size_t kLongest = 2000;
+  return EscapeForOneLine(text.substr(0, kLongest));
+}
+
 absl::StatusOr<std::vector<Rope>> EncodeFrames(const SiteMessage& message) try {
   FieldWriter fields;
   fields.Number(kVersion);
@@ -178,6 +179,11 @@ absl::StatusOr<std::vector<Rope>> EncodeFrames(const SiteMessage& message) try {
 FrameReader::FrameReader(size_t max_bytes, ComputationCache* cache)
     : max_bytes_(max_bytes), cache_(cache), assembler_({.max_bytes = max_bytes, .cache = cache}) {}
 
+absl::Status FrameReader::TooLarge() const {
+  return ResourceExhausted("a message has more than ", max_bytes_,
+                           " bytes (a site's max-request, or a coordinator's max-answer)");
+}
+
 absl::StatusOr<std::optional<SiteMessage>> FrameReader::Add(const Received& frame) try {
   const auto read_frame = [&](Reader& in) {
     std::optional<Value> value;
@@ -196,12 +202,13 @@ absl::StatusOr<std::optional<SiteMessage>> FrameReader::Add(const Received& fram
     if (contents != 1) in.Refuse("a frame must have one value or one chunk");
     return value;
   };
-  MUSTER_ASSIGN_OR_RETURN(std::optional<Value> value, Decode(frame.pieces, read_frame));
+  absl::StatusOr<std::optional<Value>> decoded = Decode(frame.pieces, read_frame);
+  // The assembler's error names a worker's flag.
+  if (absl::EndsWith(decoded.status().message(), "(max-value)")) return TooLarge();
+  MUSTER_ASSIGN_OR_RETURN(std::optional<Value> value, std::move(decoded));
   if (!value) return std::nullopt;
   // A few bytes can stand for a large tensor that repeats one element.
-  if (value->MemorySize() > max_bytes_) {
-    return ResourceExhausted("a value may have at most ", max_bytes_, " bytes (max-value)");
-  }
+  if (value->MemorySize() > max_bytes_) return TooLarge();
   MUSTER_ASSIGN_OR_RETURN(SiteMessage message, ReadMessage(*std::move(value)));
   return message;
 } catch (...) {

@@ -82,6 +82,9 @@ using SiteMessage = std::variant<site_message::Greeting, site_message::Welcome, 
                                  site_message::Accepted, site_message::Keep, site_message::Request,
                                  site_message::Cancel, site_message::Waiting, site_message::Answer>;
 
+// The other end's text, cut short and with its control characters escaped.
+std::string FitForLog(std::string_view text);
+
 // As muster.v1.SiteFrame messages, which refer to its tensors. Fails with INVALID_ARGUMENT for an
 // answer that has more than tensors and tuples.
 absl::StatusOr<std::vector<Rope>> EncodeFrames(const SiteMessage& message);
@@ -97,6 +100,8 @@ class FrameReader {
   absl::StatusOr<std::optional<SiteMessage>> Add(const Received& frame);
 
  private:
+  absl::Status TooLarge() const;
+
   const size_t max_bytes_;
   ComputationCache* const cache_;
   Assembler assembler_;
