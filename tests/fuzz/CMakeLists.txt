@@ -1,6 +1,7 @@
 find_package(ZLIB REQUIRED)
 
-set(libraries muster::cluster muster::kernels muster::learning muster::service muster::serving)
+set(libraries muster::cluster muster::kernels muster::learning muster::service muster::serving
+              muster::sites)
 muster_test(fuzz ${libraries} ZLIB::ZLIB)
 target_sources(fuzz_test PRIVATE ../kernels/golden.cc)
 

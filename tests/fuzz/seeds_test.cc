@@ -106,6 +106,7 @@ Seeds MakeSeeds() {
   const std::string checkpoint = Read("tests/learning/format-1/round-000003.checkpoint");
   seeds["checkpoint"] = {checkpoint,
                          checkpoint.substr(checkpoint.find('\n', checkpoint.find('\n') + 1) + 1)};
+  seeds["site-frames"] = SiteSeeds();
   seeds["saved-value"] = {Read("tests/serialization/data/version_1.muster")};
   seeds["idx"] = {"\0\0\x0B\2\0\0\0\2\0\0\0\1\1\2\xFF\xFE"s};
   return seeds;

@@ -28,11 +28,12 @@ std::vector<FuzzTarget> FileTargets();
 FuzzTarget KernelTarget();
 FuzzTarget RpcTarget();
 FuzzTarget ClusterTarget();
+FuzzTarget SiteTarget();
 
 inline std::vector<FuzzTarget> AllFuzzTargets() {
   std::vector<FuzzTarget> all = ParserTargets();
   for (const FuzzTarget& target : FileTargets()) all.push_back(target);
-  all.insert(all.end(), {KernelTarget(), RpcTarget(), ClusterTarget()});
+  all.insert(all.end(), {KernelTarget(), RpcTarget(), ClusterTarget(), SiteTarget()});
   return all;
 }
 
@@ -43,6 +44,7 @@ void Expect(bool holds, std::string_view promise);
 std::string KernelInput(const GoldenCase& golden);
 std::vector<std::string> RpcSeeds();
 std::vector<std::string> ClusterSeeds();
+std::vector<std::string> SiteSeeds();
 
 // Inputs that ask the worker to dial `peer`: as a master, and as a task.
 std::vector<std::string> ClusterInputsThatName(const std::string& peer);
