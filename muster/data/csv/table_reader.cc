@@ -37,15 +37,21 @@ bool LookLikeDates(std::span<const double> numbers) {
 
 class CsvTableReader {
  public:
-  CsvTableReader(std::string_view text, CsvLayout layout, const TableOptions& options)
-      : text_(text), layout_(std::move(layout)), options_(options), statistics_(width()) {
+  CsvTableReader(std::string_view text, CsvLayout layout, const TableOptions& options,
+                 bool has_labels)
+      : text_(text),
+        layout_(std::move(layout)),
+        options_(options),
+        has_labels_(has_labels),
+        statistics_(width()) {
     for (size_t i = 0; i < width(); ++i) {
       names_.push_back(layout_.names[i].empty() ? Concat("column ", i + 1) : layout_.names[i]);
     }
   }
 
   absl::StatusOr<DataTable> Read() && {
-    MUSTER_ASSIGN_OR_RETURN(roles_, Roles::Assign(names_, options_, /*numbered=*/true));
+    const auto assign = has_labels_ ? Roles::Assign : Roles::AssignGiven;
+    MUSTER_ASSIGN_OR_RETURN(roles_, assign(names_, options_, /*numbered=*/true));
     if (layout_.title_end != 0) {
       Note("the text up to row ", layout_.title_end, " is taken for a title, and left out");
     }
@@ -157,7 +163,7 @@ class CsvTableReader {
       return absl::OkStatus();
     }));
     if (held_line != 0) {
-      MUSTER_RETURN_IF_ERROR(ChooseLabel(held_fields));
+      if (has_labels_) MUSTER_RETURN_IF_ERROR(ChooseLabel(held_fields));
       MUSTER_RETURN_IF_ERROR(CountLastRow(held_line, held_fields));
     }
     if (table_.lines.empty()) return InvalidArgument("it has no rows below its header");
@@ -167,8 +173,8 @@ class CsvTableReader {
   absl::Status CountLastRow(int64_t line, Fields fields) {
     if (options_.last_row == TableOptions::LastRow::kDrop) return absl::OkStatus();
     if (options_.last_row == TableOptions::LastRow::kKeep) return Count(line, fields);
-    const LastRowKind kind =
-        ClassifyLastRow(fields, statistics_, std::ssize(table_.lines), *roles_.label);
+    const LastRowKind kind = ClassifyLastRow(fields, statistics_, std::ssize(table_.lines),
+                                             roles_.label.value_or(width() - 1));
     if (kind == LastRowKind::kTotals) {
       Note("row ", line, " holds totals, and is left out");
       return absl::OkStatus();
@@ -316,6 +322,7 @@ class CsvTableReader {
   std::string_view text_;
   CsvLayout layout_;
   const TableOptions& options_;
+  bool has_labels_;
   std::vector<std::string> names_;  // None is empty.
   std::vector<ColumnStatistics> statistics_;
   Roles roles_;
@@ -324,7 +331,8 @@ class CsvTableReader {
 
 }  // namespace
 
-absl::StatusOr<DataTable> ParseCsvTable(std::string bytes, const TableOptions& options) {
+absl::StatusOr<DataTable> ParseCsvTable(std::string bytes, const TableOptions& options,
+                                        bool has_labels) {
   if (options.decimal_mark.value_or('.') != '.' && options.decimal_mark != ',') {
     return InvalidArgument("the decimal mark must be a point or a comma");
   }
@@ -342,7 +350,7 @@ absl::StatusOr<DataTable> ParseCsvTable(std::string bytes, const TableOptions& o
                            ", and for UTF-16 text --encoding utf-16le or utf-16be");
   }
   MUSTER_ASSIGN_OR_RETURN(CsvLayout layout, CsvLayout::Find(*text, options));
-  return CsvTableReader(*text, std::move(layout), options).Read();
+  return CsvTableReader(*text, std::move(layout), options, has_labels).Read();
 }
 
 }  // namespace muster::internal

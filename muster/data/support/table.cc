@@ -59,23 +59,25 @@ absl::StatusOr<DataTable> ReadTable(const std::string& path, const TableOptions&
   return Error(table.status().code(), Quote(path), ": ", table.status().message());
 }
 
-absl::StatusOr<DataTable> ParseTable(std::string bytes, const TableOptions& options) {
+absl::Status CheckFitsFormat(std::string_view bytes, const TableOptions& options) {
   if (options.match_case && options.merge_spellings) {
     return InvalidArgument("--match-case and --merge-spellings contradict each other");
   }
-  if (IsZipArchive(bytes)) {
-    if (options.encoding || options.header_row || options.last_row) {
-      return InvalidArgument(
-          "--encoding, --header-row and --last-row are for a CSV file, and "
-          "this is a ZIP archive");
-    }
-    MUSTER_ASSIGN_OR_RETURN(const auto arrays, DecodeNpz(std::exchange(bytes, {}), kMaxTableBytes));
-    return TableOfArrays(arrays, options);
+  if (IsZipArchive(bytes) && (options.encoding || options.header_row || options.last_row)) {
+    return InvalidArgument(
+        "--encoding, --header-row and --last-row are for a CSV file, and this is a ZIP archive");
   }
   if (bytes.starts_with("\x93NUMPY")) {
     return InvalidArgument("it holds one array; write numpy.savez(path, x=features, y=labels)");
   }
-  return ParseCsvTable(std::move(bytes), options);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<DataTable> ParseTable(std::string bytes, const TableOptions& options) {
+  MUSTER_RETURN_IF_ERROR(CheckFitsFormat(bytes, options));
+  if (!IsZipArchive(bytes)) return ParseCsvTable(std::move(bytes), options, /*has_labels=*/true);
+  MUSTER_ASSIGN_OR_RETURN(const auto arrays, DecodeNpz(std::exchange(bytes, {}), kMaxTableBytes));
+  return TableOfArrays(arrays, options);
 }
 
 }  // namespace muster::internal

@@ -50,13 +50,13 @@ struct DataColumn {
 };
 
 struct DataTable {
-  int64_t num_rows() const { return label.values.dim(0); }
+  int64_t num_rows() const { return (label.values.valid() ? label : features[0]).values.dim(0); }
 
   // As in "row 7, column 'age'".
   std::string Where(int64_t row, const DataColumn& column, int64_t position = 0) const;
 
   std::vector<DataColumn> features;
-  DataColumn label;
+  DataColumn label;  // Without values in an unlabelled table.
   std::optional<DataColumn> client;
   // Of each row in a CSV file. Empty for arrays.
   std::vector<int64_t> lines;
@@ -88,6 +88,14 @@ absl::StatusOr<DataTable> TableOfArrays(const std::vector<NpzEntry>& arrays,
 // Leaves out identifiers, checks the other columns, and gives the rows to use. It adds to the
 // notes.
 absl::StatusOr<std::vector<int64_t>> ScreenTable(DataTable& table, const TableOptions& options);
+
+// Plain SGD diverges on large inputs. To keep it stable at one learning rate whatever the table, we
+// bound each training value's distance from 0, and the sum of the variances of all the numbers.
+inline constexpr double kFurthestValue = 20;
+inline constexpr double kTotalVariance = 100;
+
+// The labels of classes as whole numbers, if they all are, and otherwise as texts.
+Tensor ClassLabels(const std::vector<std::string>& names);
 
 struct EncodedTable {
   Examples examples;

@@ -10,6 +10,7 @@
 #include "absl/strings/strip.h"
 #include "muster/base/status.h"
 #include "muster/data/support/npz.h"
+#include "muster/data/support/unlabelled_table.h"
 #include "muster/data/tables/cells.h"
 #include "muster/data/tables/column_checks.h"
 #include "muster/data/tables/columns.h"
@@ -38,14 +39,13 @@ bool IsUtf8(const std::string& text) {
   return error != U_INVALID_CHAR_FOUND;
 }
 
-// A whole number is spelt as in an array of integers.
+}  // namespace
+
 std::string SpellingOf(double number) {
   if (std::isnan(number)) return "";
   const bool whole = number == std::trunc(number) && std::abs(number) < 0x1p63;
   return whole ? Concat(static_cast<int64_t>(number)) : Concat(number);
 }
-
-}  // namespace
 
 std::vector<Arrays> PairUp(const std::vector<NpzEntry>& entries, std::string_view client_name) {
   std::vector<Arrays> pairs;

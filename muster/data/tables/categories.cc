@@ -6,6 +6,7 @@
 
 #include "absl/strings/ascii.h"
 #include "muster/base/status.h"
+#include "muster/data/support/unlabelled_table.h"
 #include "muster/data/tables/cells.h"
 #include "muster/data/tables/columns.h"
 
@@ -87,6 +88,12 @@ bool IsRoundedId(const std::string& spelling) {
 }
 
 }  // namespace
+
+std::string CategoryKey(std::string_view text) { return NormalForm(text, false).ByValue().text; }
+
+bool CategoryPrecedes(std::string_view first, std::string_view second) {
+  return std::pair(NormalForm(first, false), first) < std::pair(NormalForm(second, false), second);
+}
 
 void CategoryBuilder::Add(std::string_view text) {
   const auto [entry, is_new] =

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "muster/base/status.h"
+#include "muster/data/support/unlabelled_table.h"
 #include "muster/data/tables/cells.h"
 
 namespace muster::internal {
@@ -160,9 +161,6 @@ bool NamesTheRows(const DataColumn& column) {
 
 Verdict JudgeTexts(const DataTable& table, const DataColumn& column) {
   constexpr std::string_view kChoice = "name the column in --ignore-columns or --category-columns";
-  const auto [least, greatest] = std::ranges::minmax(column.values.values<int32_t>());
-  if (greatest == DataColumn::kNoCategory) return Verdict::LeaveOut("it has no values");
-  if (least == greatest) return Verdict::LeaveOut("all its values are the same");
   const int64_t count = std::ssize(*column.categories);
   const Verdict identifier = Verdict::LeaveOut(Concat(
       "it names the rows, with ", count, " different texts; --category-columns would keep it"));
@@ -177,6 +175,15 @@ Verdict JudgeTexts(const DataTable& table, const DataColumn& column) {
                                 " different texts in ", CountFilled(column), " rows, such as ",
                                 Quote(column.categories->back()),
                                 ", which is too many for categories; ", kChoice));
+}
+
+Verdict JudgeFeature(const DataTable& table, const DataColumn& column) {
+  if (column.declared) return {};
+  if (!column.categories) return JudgeNumbers(column);
+  const auto [least, greatest] = std::ranges::minmax(column.values.values<int32_t>());
+  if (greatest == DataColumn::kNoCategory) return Verdict::LeaveOut("it has no values");
+  if (least == greatest) return Verdict::LeaveOut("all its values are the same");
+  return JudgeTexts(table, column);
 }
 
 absl::Status NoClasses(std::string_view cause) {
@@ -253,15 +260,22 @@ bool IsIdentifierName(std::string_view name) {
   return Matches(name, kCamelCase) || Matches(Fold(name), kFolded);
 }
 
+std::optional<std::string> ReasonToLeaveOut(const DataTable& table, const DataColumn& column) {
+  if (column.ambiguity) {
+    return Concat(table.Where(column.ambiguity->row, column), ": ", column.ambiguity->cause);
+  }
+  if (column.declared) return std::nullopt;
+  Verdict verdict = column.categories ? JudgeTexts(table, column) : JudgeNumbers(column);
+  if (verdict.action == Verdict::Action::kKeep) return std::nullopt;
+  return std::move(verdict.reason);
+}
+
 absl::Status ScreenFeatures(DataTable& table) {
   std::vector<DataColumn> kept;
   std::string first_refusal;
   std::vector<std::string> also_refused;
   for (const DataColumn& column : table.features) {
-    Verdict verdict;
-    if (!column.declared) {
-      verdict = column.categories ? JudgeTexts(table, column) : JudgeNumbers(column);
-    }
+    Verdict verdict = JudgeFeature(table, column);
     if (verdict.action == Verdict::Action::kKeep) {
       kept.push_back(column);
     } else if (verdict.action == Verdict::Action::kLeaveOut) {

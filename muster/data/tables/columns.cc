@@ -53,8 +53,8 @@ bool IsUsualLabelName(std::string_view name) {
          name == "class";
 }
 
-absl::StatusOr<Roles> Roles::Assign(std::span<const std::string> names, const TableOptions& options,
-                                    bool numbered) {
+absl::StatusOr<Roles> Roles::AssignGiven(std::span<const std::string> names,
+                                         const TableOptions& options, bool numbered) {
   Roles roles{std::vector(names.size(), Role::kFeature), std::vector(names.size(), false),
               std::vector(names.size(), false)};
   const auto give = [&](const std::string& name, std::string_view flag, Role role) -> absl::Status {
@@ -89,6 +89,12 @@ absl::StatusOr<Roles> Roles::Assign(std::span<const std::string> names, const Ta
     }
     roles.as_numbers[column] = true;
   }
+  return roles;
+}
+
+absl::StatusOr<Roles> Roles::Assign(std::span<const std::string> names, const TableOptions& options,
+                                    bool numbered) {
+  MUSTER_ASSIGN_OR_RETURN(Roles roles, AssignGiven(names, options, numbered));
   if (roles.label) return roles;
 
   const auto is_free = [&](const std::string& name) {

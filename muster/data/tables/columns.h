@@ -24,6 +24,10 @@ struct Roles {
   static absl::StatusOr<Roles> Assign(std::span<const std::string> names,
                                       const TableOptions& options, bool numbered);
 
+  // The same, but only the options can make a column the labels.
+  static absl::StatusOr<Roles> AssignGiven(std::span<const std::string> names,
+                                           const TableOptions& options, bool numbered);
+
   // Makes the last column that is free for it, among those that `fits`, the labels.
   absl::Status TakeLastAsLabel(absl::FunctionRef<bool(size_t)> fits);
 
@@ -66,7 +70,11 @@ std::string ListNames(std::span<const std::string> names);
 // Whether a folded name is one that labels usually have, and data seldom.
 bool IsUsualLabelName(std::string_view name);
 
-// What ParseTable does with text.
-absl::StatusOr<DataTable> ParseCsvTable(std::string bytes, const TableOptions& options);
+// Fails for options that contradict each other or the file's format, and for a lone NumPy array.
+absl::Status CheckFitsFormat(std::string_view bytes, const TableOptions& options);
+
+// What ParseTable and ParseUnlabelledTable do with text.
+absl::StatusOr<DataTable> ParseCsvTable(std::string bytes, const TableOptions& options,
+                                        bool has_labels);
 
 }  // namespace muster::internal

@@ -13,11 +13,6 @@ namespace {
 
 using Rows = std::vector<int64_t>;
 
-// Plain SGD diverges on large inputs. To keep it stable at one learning rate whatever the table, we
-// bound each training value's distance from 0, and the sum of the variances of all the numbers.
-constexpr double kFurthestValue = 20;
-constexpr double kTotalVariance = 100;
-
 struct Scaling {
   float Apply(double value) const { return static_cast<float>((value - offset) / scale); }
 
@@ -198,7 +193,8 @@ class Encoder {
   std::vector<double> label_scales_;
 };
 
-// As whole numbers, if they all are.
+}  // namespace
+
 Tensor ClassLabels(const std::vector<std::string>& names) {
   std::vector<int64_t> numbers(names.size());
   for (size_t i = 0; i < names.size(); ++i) {
@@ -208,8 +204,6 @@ Tensor ClassLabels(const std::vector<std::string>& names) {
   }
   return Tensor::Vector<int64_t>(numbers);
 }
-
-}  // namespace
 
 absl::StatusOr<EncodedTable> EncodeTable(DataTable& table, const Rows& rows, Rows training_rows,
                                          const TableOptions& options) {
