@@ -161,6 +161,16 @@ bool internal::LooksLikeCheckpoint(const fs::path& path) {
   return ReadStartOfFile(path, kMagic.size()) == kMagic;
 }
 
+Value internal::AttachmentInCheckpoints(const fs::path& folder) {
+  for (const auto& [round, file] : ListCheckpoints(folder).value_or(NewestFirst())) {
+    const absl::StatusOr<StoredCheckpoint> stored = ReadCheckpoint(file);
+    if (!stored.ok() || !stored->checkpoint.state.is_tuple()) continue;
+    if (const Value* const attachment = stored->checkpoint.state.Find("attachment"))
+      return *attachment;
+  }
+  return {};
+}
+
 absl::StatusOr<internal::StoredCheckpoint> internal::ReadCheckpoint(const fs::path& path) {
   const NewestFirst in_folder = ListCheckpoints(path).value_or(NewestFirst());
   const fs::path file = in_folder.empty() ? path : in_folder.begin()->second;

@@ -21,7 +21,8 @@ struct ModelTensors {
   Value weights;  // Trained. Of any floating dtypes.
   // Changed by the steps themselves, as a batch normalisation's statistics are. After a round, a
   // floating one is the clients' mean. An integer or bool one is the greatest of the clients'
-  // values, so a count of batches advances by the steps of the busiest client.
+  // values, so a count of batches advances by the steps of the busiest client. On sites it
+  // is their mean, rounded.
   Value buffers;
   // Never changed: frozen and unused weights, and constants. All clients share one copy, which
   // reaches each worker once. They are in no checkpoint and in no round's hash.

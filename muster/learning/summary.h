@@ -34,7 +34,7 @@ struct RoundSummary {
   //
   //   loss         the mean over the cohort's examples while they trained; NaN if there were none
   //   dropped      how many clients' updates were not finite
-  //   absent       how many clients dropped out, by TrainerOptions::dropout_rate
+  //   absent       how many clients dropped out, by TrainerOptions::dropout_rate, or as lost sites
   //   bytes_down, bytes_up    what the round would send over a network, without frozen tensors
   //   clock, staleness        the simulated seconds so far, and the mean staleness; see Buffering
   //   rate_factor  what the schedule gave
@@ -47,6 +47,9 @@ struct RoundSummary {
 
   // Where the clients trained, as in "cpu" or "cuda:0". Empty if the executors do not say.
   std::string device = "cpu";
+
+  // On sites: those whose updates are in the round.
+  std::vector<std::string> sites;
 };
 
 }  // namespace muster

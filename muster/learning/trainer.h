@@ -21,6 +21,7 @@
 #include "muster/learning/model.h"
 #include "muster/learning/optimizer.h"
 #include "muster/learning/privacy_mechanism.h"
+#include "muster/learning/site_clients.h"
 #include "muster/learning/summary.h"
 
 namespace muster {
@@ -115,6 +116,11 @@ class Trainer {
   // CheckpointFolder does.
   static absl::StatusOr<Trainer> Create(Model model, std::vector<ClientData> clients,
                                         TrainerOptions options, Context context = DefaultContext());
+
+  // The same on sites, which test the model too unless the options have a test set. The trainer
+  // then uses its attachment itself. Fails with INVALID_ARGUMENT for options that need more of a
+  // site than its part in a sum: docs/sites.md lists them.
+  static absl::StatusOr<Trainer> Create(Model model, SiteClients sites, TrainerOptions options);
 
   Trainer(Trainer&&) noexcept;
   Trainer& operator=(Trainer&&) noexcept;

@@ -5,7 +5,9 @@
 #include "muster/base/status.h"
 #include "muster/base/support/log.h"
 #include "muster/executors/context.h"
+#include "muster/learning/run/run_options.h"
 #include "muster/learning/support/outputs.h"
+#include "muster/learning/support/training_on_sites.h"
 #include "muster/learning/support/weights_format.h"
 #include "muster/learning/trainer.h"
 #include "muster/learning/training/batch_fit.h"
@@ -39,12 +41,11 @@ struct Task {
   bool is_classifier = false;
 };
 
-absl::Status CheckOptions(const TrainingOptions& options, const ExecutorFactory* factory) {
+absl::Status CheckOptions(const TrainingOptions& options) {
   const auto at_least = [](std::string_view name, int64_t value, int64_t least) {
     return value >= least ? absl::OkStatus()
                           : InvalidArgument(name, " must be at least ", least, ", not ", value);
   };
-  if (factory == nullptr) return InvalidArgument("training needs an executor factory");
   const Population& population = options.population;
   MUSTER_RETURN_IF_ERROR(at_least("the number of clients", population.clients.value_or(1), 1));
   MUSTER_RETURN_IF_ERROR(at_least("the number of rounds", options.rounds, 1));
@@ -58,6 +59,24 @@ absl::Status CheckOptions(const TrainingOptions& options, const ExecutorFactory*
   files.AddOutput("--save", options.save, internal::WeightsFormat(options.save));
   files.AddOutputFolder("--checkpoint", options.checkpoint, internal::IsCheckpointName);
   return files.Check();
+}
+
+absl::Status CheckOptions(const TrainingOptions& options, const ExecutorFactory* factory) {
+  if (factory == nullptr) return InvalidArgument("training needs an executor factory");
+  return CheckOptions(options);
+}
+
+absl::Status CheckOptionsForSites(const TrainingOptions& options) {
+  MUSTER_RETURN_IF_ERROR(CheckOptions(options));
+  if (options.data_on_workers) return InvalidArgument("--data-on-workers does not apply to sites");
+  if (!options.schedule.empty()) MUSTER_RETURN_IF_ERROR(ParseSchedule(options.schedule).status());
+  return internal::CheckSuitsSites(
+      {.algorithm = options.algorithm,
+       .local = options.local,
+       .aggregator = options.aggregator,
+       .privacy = options.privacy,
+       .attack = options.attack,
+       .client_tests = std::vector<ClientData>(options.client_test_share > 0 ? 1 : 0)});
 }
 
 int64_t EpochsOf(const TrainingOptions& options, const RunData& data) {
@@ -107,7 +126,8 @@ CheckpointFolder::Settings SettingsOf(const TrainingOptions& options, const Task
 absl::StatusOr<TrainerOptions> TrainerOptionsOf(const TrainingOptions& options, const Task& task,
                                                 const RunData& data) {
   const internal::ClientColumns& columns = data.columns();
-  const int64_t cohort = options.cohort.value_or(std::min(kUsualCohort, data.num_clients()));
+  const int64_t cohort = options.cohort.value_or(
+      data.sites() ? data.num_clients() : std::min(kUsualCohort, data.num_clients()));
   if (cohort < 1 || cohort > data.num_clients())
     return SampleCohort(data.num_clients(), cohort, 0, 0).status();
   TrainerOptions all{.optimizer = OptimizerOf(options, task.is_classifier && columns.classes == 0),
@@ -164,6 +184,7 @@ void Update(RoundReport& report, const Trainer& trainer, int64_t rounds) {
   report.weights = trainer.tensors().weights;
   report.weights_hash = last.weights_hash ? *last.weights_hash : report.weights.ComputeDigest();
   report.figures = last.figures;
+  report.sites = last.sites;
   report.is_last = report.round == rounds || trainer.finished();
 }
 
@@ -204,8 +225,11 @@ absl::StatusOr<RoundReport> Run(Task task, RunData& data, const TrainingOptions&
                             LoadWeights(options.init, task.model, task.encoding));
   }
   MUSTER_ASSIGN_OR_RETURN(TrainerOptions all, TrainerOptionsOf(options, task, data));
-  MUSTER_ASSIGN_OR_RETURN(Trainer trainer, Trainer::Create(std::move(task.model), data.Clients(),
-                                                           std::move(all), context));
+  MUSTER_ASSIGN_OR_RETURN(
+      Trainer trainer,
+      data.sites()
+          ? Trainer::Create(std::move(task.model), *data.sites(), std::move(all))
+          : Trainer::Create(std::move(task.model), data.Clients(), std::move(all), context));
   MUSTER_ASSIGN_OR_RETURN(RoundReport last, RunRounds(trainer, data, options, context, on_round));
   if (options.save.empty()) return last;
   if (!options.local.empty()) {
@@ -242,6 +266,30 @@ absl::StatusOr<RoundReport> Train(const Model& model, const TrainingOptions& opt
                           FitModel(model, data.columns(), standardize));
   return Run({std::move(fitted.model), std::move(fitted.encoding)}, data, options,
              Context(std::move(factory)), on_round);
+}
+
+absl::StatusOr<RoundReport> internal::TrainOnSites(const Classifier& classifier,
+                                                   const TrainingOptions& options,
+                                                   AgreeWithSites agree, const OnRound& on_round) {
+  MUSTER_RETURN_IF_ERROR(CheckOptionsForSites(options));
+  MUSTER_ASSIGN_OR_RETURN(SiteClients sites, agree(nullptr));
+  const Context context(sites.factory);
+  RunData data = RunData::AtSites(options, std::move(sites));
+  MUSTER_ASSIGN_OR_RETURN(
+      Model model, ModelForData(classifier, data.columns(), options.population.seed, context));
+  return Run({std::move(model), data.columns().encoding, /*is_classifier=*/true}, data, options,
+             context, on_round);
+}
+
+absl::StatusOr<RoundReport> internal::TrainOnSites(const Model& model,
+                                                   const TrainingOptions& options,
+                                                   AgreeWithSites agree, const OnRound& on_round) {
+  MUSTER_RETURN_IF_ERROR(CheckOptionsForSites(options));
+  MUSTER_RETURN_IF_ERROR(model.Check());
+  MUSTER_ASSIGN_OR_RETURN(SiteClients sites, agree(&model.batch));
+  const Context context(sites.factory);
+  RunData data = RunData::AtSites(options, std::move(sites));
+  return Run({model, data.columns().encoding}, data, options, context, on_round);
 }
 
 }  // namespace muster

@@ -31,7 +31,7 @@ struct TrainingOptions {
   // fails if their data is from another split, or changes during the run or before a resume.
   bool data_on_workers = false;
 
-  // By default 10, or all the clients if they are fewer.
+  // By default 10, or all the clients if they are fewer or are sites.
   std::optional<int64_t> cohort;
   int64_t rounds = 30;
   // By default 1; for data other than IDX files, enough to give a client of average size five
@@ -81,6 +81,9 @@ struct TrainingOptions {
   // The share of its examples that each client sets aside, and is tested on. By default 0, or with
   // local layers 0.2.
   std::optional<double> client_test_share;
+
+  // Only for sites: the labels of the classes, in place of those that the sites name.
+  std::vector<std::string> classes;
 };
 
 // The figures of one round.
@@ -106,6 +109,7 @@ struct RoundReport {
   Figures figures;      // As in RoundSummary.
   // Whether the rounds are done, the target is reached, or the privacy budget is spent.
   bool is_last = false;
+  std::vector<std::string> sites;  // As in RoundSummary.
 };
 
 // Runs the rounds on stacks from `factory`, and blocks until they are done. Calls `on_round`, which

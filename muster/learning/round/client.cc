@@ -230,7 +230,7 @@ Type UpdateType(const RoundPlan& plan) {
 
 bool SendsWeights(const RoundPlan& plan) {
   return plan.aggregator == nullptr && !plan.hooks.send && !plan.hooks.server_step &&
-         !plan.hooks.buffering;
+         !plan.hooks.buffering && !plan.on_sites;
 }
 
 Expr Message(const Expr& own, const Expr& aggregated, const Expr& sums, const Expr& greatest,
@@ -272,15 +272,17 @@ Expr RunClient(const RoundPlan& plan, const ClientInputs& inputs) {
       plan, {update, *own.weight, inputs.model["aggregator"], inputs.state["aggregator"]});
 
   const bool has_aggregator = plan.aggregator != nullptr;
-  const Expr averaged = Tuple({{"update", has_aggregator ? Expr() : *own.update},
-                               {"buffers", has_aggregator ? Expr() : AtLeastFloat32(buffers)},
-                               {"mean", own.mean}});
   const Expr integers = Cast(layout.integer_buffers.Of(end["buffers"]), DType::kInt64);
+  std::vector<Field> means = {{"update", has_aggregator ? Expr() : *own.update},
+                              {"buffers", has_aggregator ? Expr() : AtLeastFloat32(buffers)},
+                              {"mean", own.mean}};
+  if (plan.on_sites && !plan.is_private) means.emplace_back("integers", Cast(integers, kFloat64));
+  const Expr averaged = Tuple(means);
   const Expr message =
       Message(Weighted(averaged, plan.is_private ? Float64(0) : *own.weight),
               Weighted(aggregated.value, aggregated.weight),
               Tuple({{"algorithm", own.sum}, {"aggregator", aggregated.sum}}),
-              plan.is_private ? Expr() : integers,
+              plan.is_private || plan.on_sites ? Expr() : integers,
               plan.is_private ? Expr() : TallyOf(plan, end, examples, own, *aggregated.bytes));
   const Expr state = Tuple({{"algorithm", *own.state},
                             {"aggregator", *aggregated.state},

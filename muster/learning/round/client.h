@@ -41,7 +41,7 @@ bool SendsWeights(const RoundPlan& plan);
 //   tally       float64[kTallySize]
 //
 // With an aggregator, `own` has no update and no buffers. Under privacy only the aggregator's sum
-// tells anything of the client.
+// tells anything of the client. On sites, the integer buffers are among the values of `own`.
 Expr Message(const Expr& own, const Expr& aggregated, const Expr& sums, const Expr& greatest,
              const Expr& tally);
 

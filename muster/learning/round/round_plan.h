@@ -30,6 +30,9 @@ struct RoundPlan {
 
   const Aggregator* aggregator = nullptr;  // Null for the weighted mean.
   bool is_private = false;
+  // The message is then a plain sum, and has how far the weights moved, since that is what a site
+  // can mask, and quantise with a small error.
+  bool on_sites = false;
   int64_t cohort = 0;  // AlgorithmTraits::cohort.
 };
 

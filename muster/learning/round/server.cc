@@ -141,7 +141,12 @@ Expr UpdateServer(const RoundPlan& plan, const Expr& state, const Expr& totals,
   const Expr weights = trained.Into(state["weights"], trained.Of(moved));
 
   Expr buffers = layout.floating_buffers.Into(state["buffers"], combined.buffers);
-  if (!plan.is_private) buffers = layout.integer_buffers.Into(buffers, totals["greatest"]);
+  if (!plan.is_private) {
+    const Expr integers = plan.on_sites
+                              ? MapLeaves(means["integers"], [](const Expr& x) { return Round(x); })
+                              : totals["greatest"];
+    buffers = layout.integer_buffers.Into(buffers, integers);
+  }
   const Expr algorithm =
       Conformed("the server's next state", step.state.value_or(state["algorithm"]),
                 state["algorithm"].type());

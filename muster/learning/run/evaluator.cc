@@ -148,6 +148,36 @@ absl::StatusOr<std::vector<Figures>> Evaluator::EvaluateEach(
   return each;
 }
 
+absl::Status Evaluator::PrepareForSites() {
+  const std::span<const Type> parts = add_up_.type()->parameter()->elements();
+  const Type parameter = Type::Tuple(
+      {Type::AtClients(Type::Tuple({parts[0], parts[1], parts[2]})), Type::AtClients(parts[3])});
+  const auto add_up = [&](const Expr& model, const Expr& batches) {
+    return Call(add_up_, Tuple({model[0], model[1], model[2], batches}));
+  };
+  MUSTER_ASSIGN_OR_RETURN(add_up_at_sites_, Build(parameter, [&](const Expr& both) {
+                            return FederatedSum(FederatedMap(both, add_up));
+                          }));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Figures> Evaluator::EvaluateAtSites(const ModelTensors& tensors,
+                                                   const SiteClients& sites,
+                                                   const InvokeOptions& options) const {
+  std::vector<Value> batches;
+  for (const SiteClients::Site& site : sites.sites) {
+    batches.emplace_back(Computation(sites.test(site.name, batch_size_), Type::Sequence(batch_)));
+  }
+  const Value model = Value::Tuple({tensors.weights, tensors.buffers, tensors.frozen});
+  MUSTER_ASSIGN_OR_RETURN(
+      const Value total,
+      context_.Invoke(*add_up_at_sites_,
+                      Value::Tuple({Value::AtAllClients(model), Value::AtClients(batches)}),
+                      options));
+  const std::span<const double> sums = total.member().tensor().values<double>();
+  return sums.back() > 0 ? Means({sums.begin(), sums.end()}) : Figures();
+}
+
 std::vector<std::string> Evaluator::SpreadNames() const {
   std::vector<std::string> names;
   for (const std::string& name : names_) {

@@ -12,7 +12,7 @@
 
 namespace muster::internal {
 
-// It runs at the server, so no test data goes to a pool's workers.
+// It runs at the server, so no test data goes to a pool's workers. Only sites test for themselves.
 class Evaluator {
  public:
   // The model must have `evaluate`.
@@ -33,6 +33,12 @@ class Evaluator {
       const std::function<absl::StatusOr<ModelTensors>(int64_t)>& tensors_of,
       std::span<const ClientData> clients, const InvokeOptions& options) const;
 
+  // The means over the test rows of all the sites, or no figures if they have none. Call the first
+  // once beforehand.
+  absl::Status PrepareForSites();
+  absl::StatusOr<Figures> EvaluateAtSites(const ModelTensors& tensors, const SiteClients& sites,
+                                          const InvokeOptions& options) const;
+
   // The names that Spread gives.
   std::vector<std::string> SpreadNames() const;
 
@@ -52,6 +58,7 @@ class Evaluator {
   Figures Means(const Sums& sums) const;
 
   Computation add_up_;
+  std::optional<Computation> add_up_at_sites_;
   Context context_;
   Type batch_;
   int64_t batch_size_ = 0;

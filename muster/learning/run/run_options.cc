@@ -108,6 +108,37 @@ absl::Status CheckOptions(const TrainerOptions& options, int64_t clients) {
   return CheckTests(options, clients);
 }
 
+absl::Status CheckSuitsSites(const TrainerOptions& options) {
+  const auto refuse = [](const std::string& what, std::string_view reason) {
+    return InvalidArgument(what, " cannot run on sites, because ", reason);
+  };
+  const auto* const built_in = std::get_if<Algorithm>(&options.algorithm);
+  MUSTER_ASSIGN_OR_RETURN(
+      const AlgorithmHooks hooks,
+      built_in != nullptr ? built_in->Hooks() : std::get<AlgorithmHooks>(options.algorithm));
+  if (hooks.client_state) {
+    return refuse(Quote(hooks.name),
+                  "it keeps a state for each client, which would leave the site");
+  }
+  if (hooks.buffering) return refuse(Quote(hooks.name), "its clients follow a simulated clock");
+  if (!options.local.empty()) {
+    return refuse("a model with local layers", "each site's own layers would leave it");
+  }
+  if (options.aggregator && options.aggregator->gathers()) {
+    return refuse("the aggregator " + Quote(options.aggregator->Describe()),
+                  "it needs each site's update, and sites give only their part in a sum");
+  }
+  if (options.privacy) {
+    return refuse("privacy that the driver adds",
+                  "they do not trust the driver; a site's own policy can clip and add noise");
+  }
+  if (options.attack) return refuse("an attack", "it is for simulations");
+  if (!options.client_tests.empty()) {
+    return refuse("a test of each client", "sites give only their part in a sum");
+  }
+  return absl::OkStatus();
+}
+
 double ExpectedCohort(const TrainerOptions& options, int64_t clients) {
   const auto* const share = std::get_if<double>(&options.cohort);
   return share != nullptr ? *share * static_cast<double>(clients)

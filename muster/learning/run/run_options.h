@@ -14,6 +14,10 @@ namespace muster::internal {
 // Those that RoundPlan does not check.
 absl::Status CheckOptions(const TrainerOptions& options, int64_t clients);
 
+// Fails for what needs more of a client than its part in a sum, or makes sense only in a
+// simulation.
+absl::Status CheckSuitsSites(const TrainerOptions& options);
+
 // The size of a cohort, before and after a share is rounded.
 double ExpectedCohort(const TrainerOptions& options, int64_t clients);
 int64_t CohortSize(const TrainerOptions& options, int64_t clients);

@@ -2,6 +2,8 @@
 //
 //   <weights,buffers,algorithm,aggregator,history,attachment,client_states,arrivals,privacy,version>
 //
+// The history of a run on sites has a fourth part, with the sites of each round.
+//
 // Version 1 has no such number. It is
 //
 //   <server,losses=float32[round],accuracies=float64[round],dropped=int64,digests=int64[client,2]>
@@ -15,6 +17,7 @@
 #include <cmath>
 #include <utility>
 
+#include "absl/strings/str_split.h"
 #include "muster/base/status.h"
 #include "muster/learning/round/trees.h"
 
@@ -37,7 +40,9 @@ Value EncodeHistory(const std::vector<RoundSummary>& history) {
   std::vector<int64_t> rounds;
   std::vector<int64_t> figures;
   std::vector<std::string> names;
+  std::vector<std::string> sites;
   for (const RoundSummary& summary : history) {
+    sites.push_back(Join(summary.sites, "\n"));
     const Digest hash = summary.weights_hash.value_or(Digest());
     rounds.insert(rounds.end(),
                   {std::bit_cast<int64_t>(summary.seconds), summary.weights_hash ? 1 : 0,
@@ -51,18 +56,29 @@ Value EncodeHistory(const std::vector<RoundSummary>& history) {
                       whole != nullptr ? *whole : std::bit_cast<int64_t>(figure.number())});
     }
   }
-  return Value::Tuple(
-      {Table(rounds, kRoundSize), Table(figures, kFigureSize), Tensor::Vector<std::string>(names)});
+  std::vector<Value> parts = {Table(rounds, kRoundSize), Table(figures, kFigureSize),
+                              Tensor::Vector<std::string>(names)};
+  if (!std::ranges::all_of(sites, &std::string::empty)) {
+    parts.emplace_back(Tensor::Vector<std::string>(sites));
+  }
+  return Value::Tuple(std::move(parts));
 }
 
 absl::StatusOr<std::vector<RoundSummary>> DecodeHistory(const Value& saved, int64_t rounds) {
-  MUSTER_RETURN_IF_ERROR(saved.CheckType(Type::Tuple(
-      {Type::Tensor(DType::kInt64, {rounds, kRoundSize}),
-       Type::Tensor(DType::kInt64, {-1, kFigureSize}), Type::Tensor(DType::kString, {-1})})));
+  std::vector<Type> types = {Type::Tensor(DType::kInt64, {rounds, kRoundSize}),
+                             Type::Tensor(DType::kInt64, {-1, kFigureSize}),
+                             Type::Tensor(DType::kString, {-1})};
+  const bool has_sites = saved.is_tuple() && saved.elements().size() > types.size();
+  if (has_sites) types.push_back(Type::Tensor(DType::kString, {rounds}));
+  MUSTER_RETURN_IF_ERROR(saved.CheckType(Type::Tuple(types)));
   std::vector<RoundSummary> history;
   for (int64_t round = 1; round <= rounds; ++round) {
     const int64_t* const row = saved[0].tensor().data<int64_t>() + (round - 1) * kRoundSize;
     history.push_back({round, std::bit_cast<double>(row[0])});
+    if (has_sites) {
+      const std::string& sites = saved[3].tensor().data<std::string>()[round - 1];
+      history.back().sites = absl::StrSplit(sites, '\n', absl::SkipEmpty());
+    }
     if (row[1] == 0) continue;
     history.back().weights_hash = {std::bit_cast<uint64_t>(row[2]),
                                    std::bit_cast<uint64_t>(row[3])};

@@ -46,6 +46,7 @@ absl::Status Trainer::Impl::Start(std::vector<ClientData> clients) {
       {TypeOf(first.weights), TypeOf(first.buffers), TypeOf(first.frozen), model_.batch});
   MUSTER_ASSIGN_OR_RETURN(RoundPlan plan, RoundPlan::Create(model_.step, parameter, options_));
   plan.aggregator = options_.aggregator.get();
+  plan.on_sites = sites_.has_value();
   plan.cohort = internal::CohortSize(options_, clients_.size());
   layout_ = plan.layout;
   for (const Optimizer::Group& group : plan.optimizer.optimizer().groups) {
@@ -64,6 +65,12 @@ absl::Status Trainer::Impl::Start(std::vector<ClientData> clients) {
   MUSTER_ASSIGN_OR_RETURN(round_, internal::CompiledRound::Create(plan, [&](const Type& sum) {
                             return privacy_->ReleasedType(sum);
                           }));
+  if (sites_ && round_->keeps) {
+    return InvalidArgument("the aggregator ", Quote(plan.aggregator->Describe()),
+                           " cannot run on sites, because it keeps a state for each client, which "
+                           "would leave the site");
+  }
+  if (sites_) attachment_ = sites_->agreement;
   MUSTER_RETURN_IF_ERROR(CheckTarget());
 
   MUSTER_ASSIGN_OR_RETURN(
@@ -94,6 +101,7 @@ absl::Status Trainer::Impl::SetEvaluation(std::optional<Computation> evaluate) {
       internal::Evaluator evaluator,
       internal::Evaluator::Create(model, options_.eval_batch_size.value_or(options_.batch_size),
                                   context_));
+  if (sites_ && sites_->test) MUSTER_RETURN_IF_ERROR(evaluator.PrepareForSites());
   MUSTER_RETURN_IF_ERROR(evaluator.Check(options_.test));
   MUSTER_RETURN_IF_ERROR(evaluator.Check(options_.client_tests));
   model_ = std::move(model);
@@ -169,7 +177,7 @@ absl::Status Trainer::Impl::CheckTarget() const {
   };
   add({privacy_ ? "epsilon" : "loss"});
   if (arrivals_) add({"clock"});
-  if (!options_.test.empty()) {
+  if (!options_.test.empty() || TestsAtSites()) {
     add({"test_loss"});
     add({evaluator_->names().begin() + 1, evaluator_->names().end()});
   }

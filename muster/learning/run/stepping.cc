@@ -77,6 +77,17 @@ void Append(Figures& figures, const Figures& more) {
   }
 }
 
+// Those that have had a part in a pass since their passes were counted.
+std::vector<std::string> SitesThatTookPart(const SiteClients& sites,
+                                           std::span<const int64_t> passes_before) {
+  const std::vector<int64_t> passes = sites.count_passes();
+  std::vector<std::string> names;
+  for (size_t i = 0; i < sites.sites.size(); ++i) {
+    if (passes[i] > passes_before[i]) names.push_back(sites.sites[i].name);
+  }
+  return names;
+}
+
 }  // namespace
 
 // The key is given, and so does not depend on the arguments: no client's data changes another's
@@ -192,6 +203,7 @@ absl::StatusOr<Trainer::Impl::Outcome> Trainer::Impl::Train(const RoundOptions& 
   MUSTER_ASSIGN_OR_RETURN(std::vector<Participant> cohort, ChooseCohort(options, model, outcome));
 
   const int64_t invited = std::ssize(cohort);
+  const std::vector<int64_t> passes = sites_ ? sites_->count_passes() : std::vector<int64_t>();
   if (options_.dropout_rate > 0) {
     const auto drops_out = [&](const Participant& participant) {
       const uint64_t bits = Draw(options_.seed, Stream::kDropouts, number, participant.client);
@@ -205,6 +217,10 @@ absl::StatusOr<Trainer::Impl::Outcome> Trainer::Impl::Train(const RoundOptions& 
       internal::TrainCohort({context_, *round_, clients_, *states_, options_.cohort_memory, model,
                              inputs, model_.tensors.frozen, invoke},
                             cohort));
+  if (sites_) {
+    outcome.sites = SitesThatTookPart(*sites_, passes);
+    Append(outcome.figures, {{"absent", invited - std::ssize(outcome.sites)}});
+  }
   MUSTER_RETURN_IF_ERROR(UpdateServer(std::move(result), invited, invoke, outcome));
   return outcome;
 }
@@ -227,6 +243,7 @@ absl::StatusOr<RoundSummary> Trainer::Impl::Step(const RoundOptions& options) {
   server_ = std::move(outcome->server);
   arrivals_ = std::move(outcome->arrivals);
   history_.push_back({number, time.count(), HashOf(server_), std::move(outcome->figures)});
+  history_.back().sites = std::move(outcome->sites);
 
   const bool scheduled = options_.eval_every > 0 && number % options_.eval_every == 0;
   const bool due = options.evaluate.value_or(scheduled || finished());
@@ -241,6 +258,13 @@ absl::Status Trainer::Impl::TestLastRound(const CancelToken& cancel) try {
   if (!options_.test.empty() && !FindFigure(figures, "test_loss")) {
     MUSTER_ASSIGN_OR_RETURN(Figures means, Evaluate(options_.test, cancel));
     means.front().name = "test_loss";
+    Append(figures, means);
+  }
+  if (TestsAtSites() && !FindFigure(figures, "test_loss")) {
+    MUSTER_ASSIGN_OR_RETURN(
+        Figures means, evaluator_->EvaluateAtSites(tensors(), *sites_,
+                                                   ForPart(InvokeFor(round(), cancel), kTests)));
+    if (!means.empty()) means.front().name = "test_loss";
     Append(figures, means);
   }
   if (!options_.client_tests.empty() && !FindFigure(figures, "client_loss_mean")) {

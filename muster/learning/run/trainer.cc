@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "muster/base/status.h"
+#include "muster/learning/run/run_options.h"
 #include "muster/learning/run/training_run.h"
 
 namespace muster {
@@ -23,6 +24,35 @@ auto Catching(Function function) -> decltype(function()) {
 absl::StatusOr<Trainer> Trainer::Create(Model model, std::vector<ClientData> clients,
                                         TrainerOptions options, Context context) {
   auto impl = std::make_unique<Impl>(std::move(model), std::move(options), std::move(context));
+  MUSTER_RETURN_IF_ERROR(Catching([&] { return impl->Start(std::move(clients)); }));
+  return Trainer(std::move(impl));
+}
+
+absl::StatusOr<Trainer> Trainer::Create(Model model, SiteClients sites, TrainerOptions options) {
+  MUSTER_RETURN_IF_ERROR(internal::CheckSuitsSites(options));
+  if (!sites.factory || !sites.train || !sites.count_passes) {
+    return InvalidArgument("the sites must come from AgreeOnBatches");
+  }
+  if (!model.batch.IsAssignableFrom(sites.batch)) {
+    return InvalidArgument("the sites agreed on batches of ", sites.batch, ", and the model takes ",
+                           model.batch);
+  }
+  std::vector<ClientData> clients;
+  std::vector<std::string> names;
+  for (const SiteClients::Site& site : sites.sites) {
+    const auto refer = std::bind_front(sites.train, site.name, options.batch_size);
+    clients.push_back({.reference = refer, .rows = site.rows, .name = site.name});
+    names.push_back(site.name);
+  }
+  const Value request(sites.train("", options.batch_size).uri);
+  options.checkpoint_settings.insert(
+      options.checkpoint_settings.begin(),
+      {{"sites", Join(names, ", ")}, {"columns-and-encoding", request.ComputeDigest().ToString()}});
+  options.privacy = sites.privacy;
+  if (!options.test.empty()) sites.test = nullptr;
+  Context context(sites.factory);
+  auto impl = std::make_unique<Impl>(std::move(model), std::move(options), std::move(context),
+                                     std::move(sites));
   MUSTER_RETURN_IF_ERROR(Catching([&] { return impl->Start(std::move(clients)); }));
   return Trainer(std::move(impl));
 }

@@ -15,8 +15,12 @@ namespace muster {
 
 class Trainer::Impl {
  public:
-  Impl(Model model, TrainerOptions options, Context context)
-      : model_(std::move(model)), options_(std::move(options)), context_(std::move(context)) {}
+  Impl(Model model, TrainerOptions options, Context context,
+       std::optional<SiteClients> sites = std::nullopt)
+      : model_(std::move(model)),
+        options_(std::move(options)),
+        context_(std::move(context)),
+        sites_(std::move(sites)) {}
 
   // In run/starting.cc.
   absl::Status Start(std::vector<ClientData> clients);
@@ -46,12 +50,14 @@ class Trainer::Impl {
     Value server;
     std::optional<internal::Arrivals> arrivals;
     Figures figures;
+    std::vector<std::string> sites;
   };
 
   absl::StatusOr<std::optional<Checkpoint>> OpenCheckpoints(const internal::RoundPlan& plan);
   absl::Status StartPrivacy(internal::RoundPlan& plan, const std::optional<Checkpoint>& saved);
   absl::Status Resume(const Checkpoint& saved);
   absl::Status CheckTarget() const;
+  bool TestsAtSites() const { return sites_ && sites_->test && evaluator_; }
 
   absl::StatusOr<Outcome> Train(const RoundOptions& options);
   absl::StatusOr<Value> RoundInputs(const RoundOptions& options, Figures& figures) const;
@@ -68,6 +74,7 @@ class Trainer::Impl {
   Model model_;
   const TrainerOptions options_;
   const Context context_;
+  const std::optional<SiteClients> sites_;
   internal::ClientBatches clients_;
   internal::Layout layout_;
   std::vector<double> learning_rates_;

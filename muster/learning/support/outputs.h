@@ -26,4 +26,8 @@ struct StoredCheckpoint {
 // Reads a checkpoint's file, or the newest in a folder, whatever its settings. It takes no lock.
 absl::StatusOr<StoredCheckpoint> ReadCheckpoint(const std::filesystem::path& path);
 
+// Trainer::attachment in the newest checkpoint of the folder that is whole, or the empty tuple. It
+// takes no lock.
+Value AttachmentInCheckpoints(const std::filesystem::path& folder);
+
 }  // namespace muster::internal

@@ -8,23 +8,11 @@
 #include "muster/builder/array.h"
 #include "muster/builder/build.h"
 #include "muster/builder/math.h"
-#include "muster/data/support/named_arrays.h"
 #include "muster/data/support/numbers.h"
+#include "muster/learning/support/batch_layout.h"
 
 namespace muster::internal {
 namespace {
-
-// The most channels of an image: red, green, blue and alpha.
-constexpr int64_t kMostChannels = 4;
-
-void AddColumns(const Type& type, std::string_view name, std::vector<BatchColumn>& columns) {
-  if (type.is_tensor()) {
-    columns.push_back({std::string(name), type.dtype(), type.shape().sizes().AxesFrom(1)});
-    return;
-  }
-  for (size_t i = 0; i < type.elements().size(); ++i)
-    AddColumns(type.elements()[i], type.names()[i], columns);
-}
 
 // How one tensor of the model's batch is made. The steps apply in this order.
 struct Conversion {
@@ -63,44 +51,12 @@ Expr MakeBatch(const Type& type, const Expr& stored, std::span<const Conversion>
   return Tuple(fields);
 }
 
-// The wanted row with all its sizes, if the stored one differs from it only by axes of size 1.
-std::optional<Shape> MatchAxes(const Shape& stored, const Shape& wanted) {
-  if (PartialShape(wanted).Accepts(stored)) return stored;
-  Shape matched = wanted;
-  auto next = stored.begin();
-  const auto is_long = [](int64_t size) { return size != 1; };
-  for (int64_t& size : matched) {
-    if (size == 1) continue;
-    next = std::find_if(next, stored.end(), is_long);
-    if (next == stored.end() || (size >= 0 && size != *next)) return std::nullopt;
-    size = *next++;
-  }
-  return std::none_of(next, stored.end(), is_long) ? std::optional(matched) : std::nullopt;
-}
-
-// `is_picture` says that the stored row is known to be [height,width,channel]. An array's may be
-// in either order, so it is moved only if it does not fit as it is.
 bool ChooseShape(const Shape& stored, const Shape& wanted, bool is_picture, Conversion& how) {
-  const bool could_move = stored.rank() == 3 && stored[2] > 1 && stored[2] <= kMostChannels;
-  const bool flattens = wanted.rank() == 1 && (wanted[0] < 0 || wanted[0] == stored.ElementCount());
-  std::optional<Shape> row = MatchAxes(stored, wanted);
-  if (could_move && (!row || is_picture)) {
-    const std::optional<Shape> moved = MatchAxes({stored[2], stored[0], stored[1]}, wanted);
-    how.moves_channels_first = moved || (flattens && is_picture);
-    if (moved) row = moved;
-  }
-  if (!row && flattens) row = Shape{*stored.ElementCount()};
-  if (!row && stored.rank() == 1 && wanted.ElementCount() == stored[0]) row = wanted;
+  how.moves_channels_first = MustMoveChannels(stored, wanted, is_picture);
+  const std::optional<Shape> row = FitRowShape(
+      how.moves_channels_first ? Shape{stored[2], stored[0], stored[1]} : stored, wanted);
   if (row) how.row = *row;
   return row.has_value();
-}
-
-// Whether a cast to an integer or a bool keeps the number.
-bool CanHold(DType dtype, double number) {
-  const int bits = dtype == DType::kBool ? 1 : 8 * static_cast<int>(ElementSize(dtype));
-  const double end = std::ldexp(1, IsSignedInteger(dtype) ? bits - 1 : bits);
-  return number == std::trunc(number) && number < end &&
-         number >= (IsSignedInteger(dtype) ? -end : 0);
 }
 
 // The first value that the model's dtype would change.
@@ -257,27 +213,6 @@ absl::StatusOr<Computation> Taking(const Type& stored, const Computation& functi
 }
 
 }  // namespace
-
-BatchLayout::BatchLayout(const Type& batch) : type(batch) {
-  AddColumns(batch, "", columns);
-  if (columns.size() != 2 || NamesLabels(columns[1].name)) return;
-  const auto is_single = [](const BatchColumn& column) { return column.row.ElementCount() == 1; };
-  labels_first = NamesLabels(columns[0].name) ||
-                 (is_single(columns[0]) && IsInteger(columns[0].dtype) && !is_single(columns[1]));
-}
-
-std::vector<std::string> BatchLayout::Names() const {
-  std::vector<std::string> names;
-  for (const BatchColumn& column : columns) names.push_back(column.name);
-  return names;
-}
-
-absl::Status BatchLayout::CheckTakesExamples() const {
-  if (columns.size() <= 2) return absl::OkStatus();
-  return InvalidArgument("the model's batch is ", type,
-                         ", and this data gives only inputs and labels; save an array "
-                         "for each of its tensors in an .npz file");
-}
 
 absl::StatusOr<FittedModel> FitModel(Model model, const ClientColumns& data, bool standardize) {
   const Fitter fitter(data, standardize);

@@ -1,41 +1,11 @@
 // Fits the data's columns to the batch type that a model states.
 #pragma once
 
-#include <cstddef>
-#include <string>
-#include <vector>
-
 #include "absl/status/statusor.h"
 #include "muster/learning/model.h"
 #include "muster/learning/training/client_columns.h"
 
 namespace muster::internal {
-
-// One tensor of a batch.
-struct BatchColumn {
-  std::string name;  // Its key in a dict, or empty.
-  DType dtype;
-  Shape row;  // Without the first axis. An unknown size is negative.
-};
-
-struct BatchLayout {
-  // The type must be one that Model::Check accepts.
-  explicit BatchLayout(const Type& batch);
-
-  std::vector<std::string> Names() const;
-
-  // Fails unless the batch is inputs and labels, or inputs alone. The two accessors are for such a
-  // batch, and the second gives null if it has no labels.
-  absl::Status CheckTakesExamples() const;
-  const BatchColumn& inputs() const { return columns[labels_first ? 1 : 0]; }
-  const BatchColumn* labels() const {
-    return columns.size() == 2 ? &columns[labels_first ? 0 : 1] : nullptr;
-  }
-
-  Type type;
-  std::vector<BatchColumn> columns;  // Depth first.
-  bool labels_first = false;
-};
 
 struct FittedModel {
   Model model;

@@ -12,7 +12,7 @@
 #include "muster/data/support/named_arrays.h"
 #include "muster/data/support/numbers.h"
 #include "muster/learning/internal/federate.h"
-#include "muster/learning/training/batch_fit.h"
+#include "muster/learning/support/batch_layout.h"
 
 namespace muster::internal {
 namespace {
@@ -21,22 +21,6 @@ namespace {
 constexpr double kLargeInput = 100;
 // A flat row of so many bytes may be a small image.
 constexpr int64_t kFewestPixels = 64;
-
-// What the model's input says of the images, where the user has not.
-ImageOptions ImagesFor(const Shape& row, ImageOptions options) {
-  const auto is_channels = [](int64_t size) { return size == 1 || size == 3; };
-  Shape sides;
-  if (row.rank() == 2) {
-    sides = row;
-    options.channels = options.channels.value_or(1);
-  } else if (row.rank() == 3 && (is_channels(row[0]) || is_channels(row[2]))) {
-    sides = is_channels(row[0]) ? row.AxesFrom(1) : row.Axes(0, 2);
-    options.channels = options.channels.value_or(is_channels(row[0]) ? row[0] : row[2]);
-  }
-  if (!options.size && sides.rank() == 2 && sides.ElementCount())
-    options.size = {sides[0], sides[1]};
-  return options;
-}
 
 // One more than the greatest label, if they all could number classes. Otherwise 0.
 int32_t CountClasses(const Tensor& labels) {

@@ -8,6 +8,7 @@
 #include "muster/data/support/table.h"
 #include "muster/learning/internal/data_digests.h"
 #include "muster/learning/internal/federate.h"
+#include "muster/learning/support/batch_layout.h"
 
 namespace muster::internal {
 namespace {
@@ -73,6 +74,24 @@ absl::StatusOr<RunData> RunData::Read(const TrainingOptions& options, const Type
   return RunData(options, std::move(held), share);
 }
 
+RunData RunData::AtSites(const TrainingOptions& options, SiteClients sites) {
+  const BatchLayout layout(sites.batch);
+  std::vector<Value> columns;
+  for (const BatchColumn& column : layout.columns) {
+    Shape shape = column.row.WithLeading(0);
+    std::ranges::replace(shape, PartialShape::kUnknown, 0);
+    columns.emplace_back(*Tensor::Allocate(column.dtype, shape));
+  }
+  DriverData held{{.test = Value::Tuple(std::move(columns), layout.Names()),
+                   .classes = sites.classes,
+                   .encoding = sites.encoding},
+                  std::ssize(sites.sites)};
+  for (const SiteClients::Site& site : sites.sites) held.rows += site.rows;
+  RunData data(options, std::move(held), 0);
+  data.sites_ = std::move(sites);
+  return data;
+}
+
 // A client's rows are in a random order, so it sets its last ones aside. It keeps at least one.
 int64_t RunData::TestRowsOf(int64_t client) const {
   const int64_t rows = columns().starts[client + 1] - columns().starts[client];
@@ -107,6 +126,7 @@ std::vector<ClientData> RunData::ClientTests() const {
 }
 
 CheckpointFolder::Settings RunData::Settings() const {
+  if (sites_) return {};  // The trainer compares what the sites are asked for.
   const Population population = WithClientColumn(options_.population).value_or(options_.population);
   const TableOptions& table = population.table;
   CheckpointFolder::Settings settings = {

@@ -17,6 +17,12 @@ class RunData {
   // `batch` is as for ReadColumns. The options must outlive the result.
   static absl::StatusOr<RunData> Read(const TrainingOptions& options, const Type* batch);
 
+  // The columns then have no rows.
+  static RunData AtSites(const TrainingOptions& options, SiteClients sites);
+
+  // Null unless the clients are sites.
+  const SiteClients* sites() const { return sites_ ? &*sites_ : nullptr; }
+
   const ClientColumns& columns() const { return held_.data; }
   int64_t num_clients() const { return held_.clients; }
   double rows_a_client() const {
@@ -44,6 +50,7 @@ class RunData {
   const TrainingOptions& options_;
   DriverData held_;  // With the training examples too, unless the workers hold them.
   double client_test_share_;
+  std::optional<SiteClients> sites_;
   std::string folder_;
   ClientDigests digests_;  // What each client's files must hold throughout the run.
 };
