@@ -54,8 +54,8 @@ struct SiteDataUse {
 // The site that a reference is for. Nothing if it is for no site. The result borrows the reference.
 std::optional<std::string_view> SiteOfReference(const Computation::Data& reference);
 
-// It resolves the references that muster/sites/site_columns.h makes, and no others. No error of its
-// methods holds a value, a row's number or a path. Safe on any thread.
+// It resolves the references of SiteReference and of muster/sites/site_training.h, and no others.
+// No error of its methods holds a value, a row's number or a path. Safe on any thread.
 class SiteData : public DataResolver {
  public:
   // Reads the file into memory, and logs what it left out. `least_rows` is the policy's. Its errors
@@ -71,9 +71,9 @@ class SiteData : public DataResolver {
                                               const std::optional<Type>& type) const = 0;
 
   // How many rows the reference gives, or describes. It is 0 or at least `least_rows`: a test set
-  // with fewer rows is given as an empty one, and so few training rows are an error. Its errors tell
-  // something of the rows, such as that a column has missing values, so call it only for an approved
-  // use. If it succeeds, so does Resolve. Blocks.
+  // with fewer rows is given as an empty one, and so few training rows are an error. Its errors
+  // tell something of the rows, such as that a column has missing values, so call it only for an
+  // approved use. If it succeeds, so does Resolve. Blocks.
   virtual absl::StatusOr<int64_t> CountRows(const Computation::Data& reference,
                                             const std::optional<Type>& type) const = 0;
 };

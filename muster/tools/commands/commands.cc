@@ -9,6 +9,8 @@ std::vector<NamedCommand> AllCommands() {
   all.push_back({"train", "Train a built-in model, or one from PyTorch, by federated learning",
                  Observed(MakeTrainCommand()),
                  "muster train --model softmax --clients 100 --cohort 10 --rounds 5"});
+  all.push_back({"stats", "Describe the columns of sites' own files, from aggregates",
+                 MakeStatsCommand(), "muster stats --accept localhost:7000 --sites 3"});
   all.push_back({"split", "Write a data set as one folder a worker", MakeSplitCommand(),
                  "muster split --clients 100 --workers 2 --out folders"});
   all.push_back({"worker", "Serve Muster's, TFF's and TensorFlow's drivers on one port",

@@ -8,6 +8,7 @@ namespace muster::internal {
 
 std::unique_ptr<Command> MakeOpsCommand();
 std::unique_ptr<Command> MakeSplitCommand();
+std::unique_ptr<Command> MakeStatsCommand();
 std::unique_ptr<Command> MakeTrainCommand();
 std::unique_ptr<Command> MakeWorkerCommand();
 std::unique_ptr<Command> MakeRunCommand();

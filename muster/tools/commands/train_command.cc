@@ -11,7 +11,10 @@
 #include "muster/learning/model_file.h"
 #include "muster/learning/support/outputs.h"
 #include "muster/learning/training.h"
+#include "muster/sites/site_training.h"
 #include "muster/tools/commands/commands.h"
+#include "muster/tools/flags/accept_flags.h"
+#include "muster/tools/flags/flag_values.h"
 #include "muster/tools/flags/limit_flags.h"
 #include "muster/tools/flags/pool_flags.h"
 #include "muster/tools/flags/population_flags.h"
@@ -88,27 +91,26 @@ class TrainCommand final : public Command {
          "Train on what `muster split` wrote; --data then needs only the test set"},
         {"--data-root", &local_.engine.data_root,
          "With --data-on-workers and no workers: the folder that holds the clients"}};
+    const std::vector<Flag> for_sites = {
+        {"--classes", &classes_,
+         "The labels, with commas between, if some are too rare for any site to name"}};
     return Joined({model, population_.Common(), common, algorithm_.Flags(), optimizer_.Flags(),
                    population_.ForReading(), privacy_.Flags(), experiment_.Flags(),
-                   Grouped("Where it runs", tls_.After(pool_.After(places))),
-                   Grouped("Limits", limits_.After({}))});
+                   Grouped("Where it runs", tls_.After(pool_.After(places))), accept_.Flags(),
+                   Grouped("Sites", for_sites), Grouped("Limits", limits_.After({}))});
   }
 
   absl::Status Run() override {
     MUSTER_RETURN_IF_ERROR(ApplyFlags());
     MUSTER_ASSIGN_OR_RETURN(const AnyModel model, FindModel(model_));
-    local_.data_resolver = MakeFileResolver(local_.engine.data_root);
-    MUSTER_ASSIGN_OR_RETURN(std::shared_ptr<ExecutorFactory> factory,
-                            pool_.MakeFactory(local_, tls_.Get()));
     const RoundDisplay display = json_ ? JsonDisplay() : HumanDisplay(options_.rounds);
     const auto on_round = [&](const RoundReport& report) {
       has_finished_a_round_ = true;
       display(report);
     };
-    const auto train = [&](const auto& chosen) {
-      return Train(chosen, options_, std::move(factory), on_round);
-    };
-    MUSTER_ASSIGN_OR_RETURN(const RoundReport last, std::visit(train, model));
+    MUSTER_ASSIGN_OR_RETURN(const RoundReport last, accept_.has_address()
+                                                        ? TrainOnSites(model, on_round)
+                                                        : Simulate(model, on_round));
     if (last.round < options_.rounds) {
       LogInfo("stopped after round ", last.round, " of ", options_.rounds, ReasonToStop(last));
     }
@@ -128,6 +130,31 @@ class TrainCommand final : public Command {
   bool IsPrivate() const override { return privacy_.any(); }
 
  private:
+  absl::StatusOr<RoundReport> Simulate(const AnyModel& model, const RoundDisplay& on_round) {
+    local_.data_resolver = MakeFileResolver(local_.engine.data_root);
+    MUSTER_ASSIGN_OR_RETURN(std::shared_ptr<ExecutorFactory> factory,
+                            pool_.MakeFactory(local_, tls_.Get()));
+    return std::visit(
+        [&](const auto& chosen) { return Train(chosen, options_, std::move(factory), on_round); },
+        model);
+  }
+
+  absl::StatusOr<RoundReport> TrainOnSites(const AnyModel& model, const RoundDisplay& on_round) {
+    Population& population = options_.population;
+    if (population.data != Population().data || population.clients ||
+        population.partition.kind != Partition::Kind::kIid || pool_.has_workers()) {
+      return InvalidArgument(
+          "each site is one client with its own data, so --accept does not go with --data, "
+          "--clients, --partition or --workers");
+    }
+    population.data.clear();
+    MUSTER_ASSIGN_OR_RETURN(const auto coordinator, accept_.Start(local_, tls_.Get()));
+    absl::StatusOr<RoundReport> last = std::visit(
+        [&](const auto& chosen) { return Train(chosen, options_, *coordinator, on_round); }, model);
+    if (last.ok()) LogParticipation(*coordinator);
+    return last;
+  }
+
   absl::Status ApplyFlags() {
     MUSTER_RETURN_IF_ERROR(limits_.Apply());
     MUSTER_ASSIGN_OR_RETURN(options_.population, population_.Get());
@@ -136,7 +163,13 @@ class TrainCommand final : public Command {
     MUSTER_RETURN_IF_ERROR(optimizer_.ApplyTo(options_));
     MUSTER_RETURN_IF_ERROR(privacy_.ApplyTo(options_));
     MUSTER_RETURN_IF_ERROR(experiment_.ApplyTo(options_));
-    if (tls_.Get() && !pool_.has_workers()) return InvalidArgument("the TLS flags need --workers");
+    MUSTER_RETURN_IF_ERROR(accept_.Check());
+    options_.classes = SplitList(classes_);
+    if (!classes_.empty() && !accept_.has_address())
+      return InvalidArgument("--classes needs --accept");
+    if (tls_.Get() && !pool_.has_workers() && !accept_.has_address()) {
+      return InvalidArgument("the TLS flags need --workers or --accept");
+    }
     options_.stop = stop_.token();
     return absl::OkStatus();
   }
@@ -167,7 +200,9 @@ class TrainCommand final : public Command {
   LocalOptions local_;
   LimitFlags limits_;
   PoolFlags pool_;
+  AcceptFlags accept_;
   TlsFlags tls_;
+  std::string classes_;
   bool json_ = false;
   CancelSource stop_;
   std::atomic<bool> has_finished_a_round_ = false;

@@ -74,8 +74,10 @@ std::string DescribeTests(const Figures& figures) {
   return text;
 }
 
-std::string DescribeTraining(const Figures& figures, int64_t dropped) {
+std::string DescribeTraining(const RoundReport& report, int64_t dropped) {
+  const Figures& figures = report.figures;
   std::string text;
+  if (!report.sites.empty()) text += Concat("  sites ", report.sites.size());
   if (const auto loss = FindFigure(figures, "loss")) text += "  loss " + Format("loss", *loss);
   if (dropped > 0) text += Concat("  dropped ", dropped);
   if (const std::string privacy = DescribePrivacy(figures); !privacy.empty())
@@ -118,7 +120,7 @@ class TerminalDisplay {
 
   std::string Bar(const RoundReport& report) const {
     std::string figures =
-        Concat(" round ", report.round, "/", rounds_, DescribeTraining(report.figures, dropped_));
+        Concat(" round ", report.round, "/", rounds_, DescribeTraining(report, dropped_));
     if (!points_.empty())
       figures += Concat("  ", curve_name_, " ", Format(curve_name_, points_.rbegin()->second));
     figures.resize(std::min<size_t>(figures.size(), Columns() - 1));
@@ -191,6 +193,7 @@ RoundDisplay JsonDisplay() {
                  figure.value);
     }
     if (line.contains("loss")) line["loss"] = JsonNumber(report.loss);
+    if (!report.sites.empty()) line["sites"] = report.sites;
     line["weights_hash"] = report.weights_hash.ToString();
     // Memory follows the size of the cohort, which a private run keeps secret.
     if (!line.contains("epsilon")) line["peak_rss_mib"] = JsonNumber(PeakResidentMiB());
@@ -202,8 +205,7 @@ RoundDisplay HumanDisplay(int64_t rounds) {
   if (isatty(STDOUT_FILENO) != 0) return TerminalDisplay(rounds);
   return [rounds](const RoundReport& report) {
     Print(absl::StrFormat("round %d/%d  %.3f s%s%s\n", report.round, rounds, report.seconds,
-                          DescribeTraining(report.figures, report.dropped),
-                          DescribeTests(report.figures)));
+                          DescribeTraining(report, report.dropped), DescribeTests(report.figures)));
   };
 }
 
