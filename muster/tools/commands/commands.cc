@@ -13,6 +13,10 @@ std::vector<NamedCommand> AllCommands() {
                  MakeStatsCommand(), "muster stats --accept localhost:7000 --sites 3"});
   all.push_back({"split", "Write a data set as one folder a worker", MakeSplitCommand(),
                  "muster split --clients 100 --workers 2 --out folders"});
+  all.push_back({"site", "Join a coordinator, and keep this site's data here", MakeSiteCommand(),
+                 "muster site --join localhost:7000 --name west --data west.csv"});
+  all.push_back({"certs", "Make, sign and revoke the certificates of a federation",
+                 MakeCertsCommand(), "muster certs request west"});
   all.push_back({"worker", "Serve Muster's, TFF's and TensorFlow's drivers on one port",
                  MakeWorkerCommand(), "muster worker --port 10000 --metrics-port 9464"});
   all.push_back({"status", "Print servers' version, uptime, sessions, load and memory",

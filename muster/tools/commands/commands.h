@@ -16,5 +16,7 @@ std::unique_ptr<Command> MakeServeCommand();
 std::unique_ptr<Command> MakeCallCommand();
 std::unique_ptr<Command> MakeInspectCommand();
 std::unique_ptr<Command> MakeStatusCommand();
+std::unique_ptr<Command> MakeSiteCommand();
+std::unique_ptr<Command> MakeCertsCommand();
 
 }  // namespace muster::internal
