@@ -58,9 +58,13 @@ absl::StatusOr<Library> OpenToolkitLibrary(std::string_view name, std::string_vi
   for (int version = major_version; version >= kOldestMajorVersion; --version) {
     const std::string file = Concat("lib", name, ".so.", version);
     const std::string folder = version == 12 ? std::string(wheel) : Concat("cu", version);
+    // Wheels come first. PyTorch, if it is imported later, gets whichever library has this name.
+    for (const fs::path& root : packages) {
+      const fs::path path = root / "nvidia" / folder / "lib" / file;
+      std::error_code ignored;
+      if (fs::exists(path, ignored)) candidates.push_back(path);
+    }
     candidates.push_back(file);
-    for (const fs::path& root : packages)
-      candidates.push_back(root / "nvidia" / folder / "lib" / file);
     candidates.push_back("/usr/local/cuda/lib64/" + file);
   }
   if (candidates.empty()) {

@@ -168,9 +168,9 @@ struct Cublas {
 // The driver, initialised. It comes with the GPU's kernel module. Fails with NOT_FOUND.
 const absl::StatusOr<Cuda>& LoadCuda();
 
-// The newest that a driver for this major version of CUDA can run. They are looked for where the
-// loader looks, in NVIDIA's wheels beside Muster's or in $VIRTUAL_ENV, and in /usr/local/cuda. Fail
-// with NOT_FOUND.
+// The newest that a driver for this major version of CUDA can run. They are looked for in NVIDIA's
+// wheels beside Muster's or in $VIRTUAL_ENV, then where the loader looks, and then in
+// /usr/local/cuda. Fail with NOT_FOUND.
 absl::StatusOr<Nvrtc> LoadNvrtc(int major_version);
 absl::StatusOr<Cublas> LoadCublas(int major_version);
 

@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "muster/base/status.h"
+#include "muster/base/support/log.h"
 #include "muster/gpu/drivers/cuda_compiler.h"
 #include "muster/gpu/drivers/cuda_context.h"
 
@@ -89,7 +90,17 @@ class CudaDriver final : public Driver {
       }
       std::shared_ptr<void>& graph = (*known)->graph;
       if (!graph) {
-        MUSTER_ASSIGN_OR_RETURN(graph, Capture(*commands, buffers));
+        // Another thread spoils a capture if it waits for the whole device, as PyTorch may. Nothing
+        // has run by then, and a fault of the commands themselves shows when they are queued.
+        absl::StatusOr<std::shared_ptr<void>> captured = Capture(*commands, buffers);
+        if (!captured.ok()) {
+          if (!std::exchange(warned_, true)) {
+            internal::LogWarning("a step runs without its CUDA graph: ",
+                                 captured.status().message());
+          }
+          return QueueAll(*commands, buffers);
+        }
+        graph = *std::move(captured);
       }
       return cuda_.Check(cuda_.cuGraphLaunch(static_cast<CUgraphExec>(graph.get()), stream_),
                          "launch a graph");
@@ -234,6 +245,7 @@ class CudaDriver final : public Driver {
   void* staging_ = nullptr;
   size_t staged_bytes_ = 0;
   uint64_t allocations_ = 0;
+  bool warned_ = false;
   internal::LruCache<Digest, std::shared_ptr<Recording>> recordings_{kMostRecordedCommands};
 };
 

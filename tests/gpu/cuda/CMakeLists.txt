@@ -13,7 +13,7 @@ foreach(name IN ITEMS libcuda.so.1 libnvrtc.so.12 libcublas.so.12)
 endforeach()
 add_test(NAME gpu_mock_cuda COMMAND gpu_test "[primitives],[compiler],[driver]")
 set_tests_properties(gpu_mock_cuda PROPERTIES DEPENDS gpu TIMEOUT 600
-                     ENVIRONMENT "MUSTER_TEST_DEVICE=cuda;LD_LIBRARY_PATH=${mocks}")
+                     ENVIRONMENT "MUSTER_TEST_DEVICE=cuda;LD_LIBRARY_PATH=${mocks};VIRTUAL_ENV=")
 
 find_package(CUDAToolkit 12 QUIET)
 if(NOT CUDAToolkit_FOUND)
@@ -33,6 +33,7 @@ set_target_properties(cuda_driver_with_headers PROPERTIES EXPORT_COMPILE_COMMAND
 add_executable(nvrtc_test nvrtc_test.cc)
 target_link_libraries(nvrtc_test PRIVATE muster_test_main muster::gpu)
 target_compile_definitions(nvrtc_test PRIVATE MUSTER_CUDA_MAJOR=${CUDAToolkit_VERSION_MAJOR})
+add_dependencies(nvrtc_test mock_cuda)
 add_test(NAME gpu_nvrtc COMMAND nvrtc_test)
 set_tests_properties(gpu_nvrtc PROPERTIES FIXTURES_REQUIRED gpu_kernels TIMEOUT 600
                      ENVIRONMENT "MUSTER_KEEP_KERNELS=${kept_kernels};LD_LIBRARY_PATH=${CUDAToolkit_LIBRARY_DIR}")

@@ -33,6 +33,7 @@ using Work = std::vector<std::function<void()>>;
 struct CUstream_st {
   Work queued;
   std::optional<Work> captured;
+  int captures = 0;
 };
 struct CUgraph_st {
   Work work;
@@ -258,7 +259,11 @@ CUresult cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode) {
 }
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
-  return Give(graph, new CUgraph_st{std::exchange(stream->captured, std::nullopt).value()});
+  Work work = std::exchange(stream->captured, std::nullopt).value();
+  // Now and then, as when another thread has waited for the whole device.
+  constexpr CUresult kCaptureInvalidated{901};
+  *graph = ++stream->captures % 8 == 0 ? nullptr : new CUgraph_st{std::move(work)};
+  return *graph == nullptr ? kCaptureInvalidated : CUDA_SUCCESS;
 }
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) {

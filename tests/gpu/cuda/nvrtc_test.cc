@@ -3,6 +3,7 @@
 
 #include "muster/base/scheduler.h"
 #include "muster/base/support/files/file_system.h"
+#include "muster/base/text.h"
 #include "muster/gpu/compiler/language.h"
 #include "muster/gpu/drivers/cuda_compiler.h"
 #include "tests/support/scratch_folder.h"
@@ -38,7 +39,7 @@ TEST_CASE("NVRTC gives PTX for a GPU that is newer than it, and refuses one that
   const std::string text = std::string(kPrelude) + "KERNEL(256) void run(int* x) { *x = THREAD; }";
   CHECK_THAT(Must(CompilerFor(990, "")->Compile(text)), Catch::Contains(".entry run"));
   CHECK_ERROR(CudaCompiler::Make(Must(LoadNvrtc(MUSTER_CUDA_MAJOR)), 20, ""), kNotFound, "sm_20");
-  CHECK_ERROR(CompilerFor(90, "")->Compile("auto x = unknown;"), kInternal, "unknown");
+  CHECK_ERROR(CompilerFor(90, "")->Compile("__device__ int x = unknown;"), kInternal, "unknown");
 }
 
 TEST_CASE("A second compiler finds a kernel on disk, unless it is for another GPU") {
@@ -55,6 +56,21 @@ TEST_CASE("A second compiler finds a kernel on disk, unless it is for another GP
 TEST_CASE("The toolkit's cuBLAS has each function that we call") {
   Must(LoadCublas(MUSTER_CUDA_MAJOR));
   CHECK_ERROR(LoadCublas(11), kNotFound, "12 or later");
+}
+
+TEST_CASE("NVRTC is found where its wheel puts it") {
+  using Layout = std::pair<int, std::string>;
+  const auto [major, folder] = GENERATE(Layout{12, "cuda_nvrtc"}, Layout{13, "cu13"});
+  const testing::ScratchFolder environment;
+  const std::string libraries =
+      environment / ("lib/python3.12/site-packages/nvidia/" + folder + "/lib");
+  Must(internal::MakeFolder(libraries));
+  std::filesystem::create_symlink(std::filesystem::absolute("libmock_cuda.so"),
+                                  Concat(libraries, "/libnvrtc.so.", major));
+  setenv("VIRTUAL_ENV", environment.path().c_str(), /*replace=*/1);
+  const Nvrtc found = Must(LoadNvrtc(major));
+  unsetenv("VIRTUAL_ENV");
+  CHECK(Must(CudaCompiler::Make(found, 90, ""))->version() == "NVRTC 0.0 for sm_90");
 }
 
 }  // namespace
