@@ -94,6 +94,20 @@ Value InTopK(const Call& c) {
          (higher < Cast(c[2], DType::kInt64));
 }
 
+// The CPU's binary search, so that the two agree even on rows that are not sorted.
+Value SearchSorted(const Call& c) {
+  Value first = c.Filled(0);
+  Value count = c.Filled(static_cast<double>(c[0].dim(1)));
+  for (int64_t longest = c[0].dim(1); longest > 0; longest /= 2) {
+    const Value half = count / 2;
+    const Value middle = Gather(c[0], first + half, 1);
+    const Value beyond = (count > 0) & (c.op() == "UpperBound" ? ~(c[1] < middle) : middle < c[1]);
+    first = Select(beyond, first + half + 1, first);
+    count = Select(beyond, count - half - 1, half);
+  }
+  return first;
+}
+
 Value Bucketize(const Call& c) {
   std::vector<float> boundaries;
   for (const Attr& boundary : c.Get<std::vector<Attr>>("boundaries")) {
@@ -124,12 +138,7 @@ Rules ReductionRules() {
       {"ArgMin", ArgExtreme<false>},
       {"TopKV2", TopK},
       {"InTopKV2", InTopK},
-      {"LowerBound",
-       [](const Call& c) { return Cast(Count(Expand(c[0], 1) < Expand(c[1], 2), 2), c.dtype()); }},
-      {"UpperBound",
-       [](const Call& c) {
-         return Cast(Count(~(Expand(c[1], 2) < Expand(c[0], 1)), 2), c.dtype());
-       }},
+      {"LowerBound UpperBound", SearchSorted},
       {"Bucketize", Bucketize},
   };
 }

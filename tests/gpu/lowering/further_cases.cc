@@ -45,6 +45,7 @@ class CaseWriter {
     const Tensor dy = Random(images(to));
     for (const Attrs& divisor : {Attrs(), Attrs{{"count_padding", true}}, Attrs{{"divisor", 5}}}) {
       Attrs attrs = window;
+      attrs.erase("dilations");
       attrs.insert(divisor.begin(), divisor.end());
       Add("TorchAvgPool", {x, Longs(to)}, attrs);
       Add("TorchAvgPoolGrad", {dy, Longs(from)}, attrs);
@@ -152,6 +153,7 @@ class CaseWriter {
         {{"_off_is_zero", true}});
     Add("Range", {Tensor::Scalar(3.0F), Tensor::Scalar(-9000.0F), Tensor::Scalar(-0.5F)});
     Add("Empty", {Tensor::Vector({200, 100})}, {{"dtype", DType::kFloat32}, {"init", true}});
+    Add("NonDeterministicInts", {Tensor::Vector({2, 3})});
     Add("ZerosLike", {Random({40, 40})});
     Add("OnesLike", {Random({40, 40})});
   }

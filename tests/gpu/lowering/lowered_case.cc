@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "muster/engine/support/resource_names.h"
 #include "muster/values/support/find_attr.h"
 #include "tests/support/status.h"
 
@@ -13,6 +14,15 @@ using internal::FindAttr;
 using internal::FlowNode;
 
 RandomKey Key() { return RandomKey::FromSeed(1); }
+
+// Handles of one name are of one variable.
+std::string NameOfVariable(const FlowNode& handle) {
+  const auto* const container = FindAttr<std::string>(handle, "container");
+  const auto* const shared = FindAttr<std::string>(handle, "shared_name");
+  if (shared == nullptr || shared->empty() || *shared == internal::kAnonymousName)
+    return handle.name;
+  return Concat(container == nullptr ? "" : *container, "/", *shared);
+}
 
 void MakeArgument(FlowNode& node, int index) {
   node.op = internal::kArgumentOp;
@@ -43,9 +53,7 @@ absl::StatusOr<LoweredCase> LoweredCase::Of(internal::Engine& engine, const Gold
         out.arguments.push_back(golden.inputs[feed]);
       }
     } else if (node.op == "VarHandleOp") {
-      const auto* const shared = FindAttr<std::string>(node, "shared_name");
-      const bool named = shared != nullptr && !shared->empty();
-      const auto [found, added] = variable_by_name.emplace(named ? *shared : node.name, next);
+      const auto [found, added] = variable_by_name.emplace(NameOfVariable(node), next);
       if (added) {
         MUSTER_ASSIGN_OR_RETURN(out.arguments.emplace_back(),
                                 Tensor::Zeros(*FindAttr<DType>(node, "dtype"), {}));

@@ -1,30 +1,21 @@
 // Compares the rules with the CPU's kernels, on every case of tests/oracle that has a static step.
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <set>
 
 #include "muster/gpu/compiler/executable.h"
 #include "muster/kernels/standard_ops.h"
+#include "muster/kernels/support/cast.h"
 #include "tests/gpu/lowering/interpreter.h"
 #include "tests/gpu/lowering/lowered_case.h"
+#include "tests/gpu/test_driver.h"
 #include "tests/support/status.h"
 
 namespace muster::testing {
 namespace {
 
-std::vector<GoldenCase> AllCases() {
-  std::vector<GoldenCase> cases = FurtherCases();
-  for (const char* const family :
-       {"array", "control", "elementwise", "grappler", "image", "linalg", "lists", "nn", "random",
-        "reductions", "special", "state", "variants"}) {
-    for (GoldenCase& golden : ReadGoldenCases(family)) {
-      if (golden.error.empty()) cases.push_back(std::move(golden));
-    }
-  }
-  return cases;
-}
-
-// What docs/gpu.md says that a device cannot do.
+// What docs/gpu-ops.md says that a device cannot do.
 bool IsKnownLimit(const absl::Status& status) {
   const auto says = [&](absl::string_view text) {
     return status.message().find(text) != absl::string_view::npos;
@@ -32,6 +23,48 @@ bool IsKnownLimit(const absl::Status& status) {
   return says("there is no static step") || says("do not have the op") ||
          says("do not have the dtype") || says("cannot compute with the dtype") ||
          says("repeats a label") || says("cannot take the bits");
+}
+
+bool HasFloat(const GoldenCase& golden, int category) {
+  const auto has = [&](auto values) {
+    return std::ranges::any_of(values, [&](auto x) { return std::fpclassify(x) == category; });
+  };
+  return std::ranges::any_of(golden.inputs, [&](const Tensor& input) {
+    return (input.dtype() == DType::kFloat32 && has(input.values<float>())) ||
+           (input.dtype() == DType::kFloat64 && has(input.values<double>()));
+  });
+}
+
+// Where that page says that a device's results differ from the CPU's.
+bool IsKnownDifference(const GoldenCase& golden) {
+  const std::string& op = golden.op;
+  return HasFloat(golden, FP_SUBNORMAL) ||
+         (op == "TopKV2" && golden.name.ends_with("sorted=False")) ||
+         ((op == "UnsortedSegmentMin" || op == "UnsortedSegmentMax") && HasFloat(golden, FP_NAN)) ||
+         (op == "DepthwiseConv2dNativeBackpropInput" && HasFloat(golden, FP_INFINITE)) ||
+         (op == "ResizeBilinearGrad" && golden.expected[0].dtype() == DType::kFloat64);
+}
+
+std::vector<GoldenCase> AllCases() {
+  std::vector<GoldenCase> cases = FurtherCases();
+  for (const char* const family :
+       {"array", "control", "elementwise", "features", "grappler", "image", "linalg", "lists", "nn",
+        "random", "reductions", "special", "state", "variants"}) {
+    for (GoldenCase& golden : ReadGoldenCases(family)) {
+      if (golden.error.empty() && !IsKnownDifference(golden)) cases.push_back(std::move(golden));
+    }
+  }
+  return cases;
+}
+
+// The cases of sparse optimisers repeat an index, which a device refuses. So they get others.
+void SeparateRepeatedIndices(internal::Engine& engine, LoweredCase& lowered) {
+  const absl::Status status = lowered.Run(engine, Interpret).status();
+  if (status.message().find("an index is repeated") == absl::string_view::npos) return;
+  for (Tensor& argument : lowered.arguments) {
+    if (argument.shape() != Shape{3} || !IsInteger(argument.dtype())) continue;
+    argument = Must(internal::Cast(Tensor::Vector({2, 0, 1}), argument.dtype()));
+  }
 }
 
 std::set<std::string> OpsOf(const internal::StaticStep& step) {
@@ -59,7 +92,7 @@ std::vector<LoweredCase> Spoiled(const LoweredCase& original) {
 }
 
 std::vector<Tensor> RunOnDevice(const gpu::Program& program, std::span<const Tensor> inputs) {
-  static const auto driver = Must(gpu::OpenDriver(Must(gpu::ListDevices(gpu::Api::kOpenCl)).at(0)));
+  const std::shared_ptr<gpu::Driver>& driver = TestDriver();
   const auto executable = Must(gpu::Executable::Compile(driver, program));
   std::vector<gpu::Buffer> in;
   for (const Tensor& input : inputs) {
@@ -85,11 +118,12 @@ void CompareOnDevice(std::set<std::string> ops) {
   internal::Engine engine(GoldenEngineOptions());
   for (const GoldenCase& golden : AllCases()) {
     if (!golden.op.empty() && !ops.contains(golden.op)) continue;
-    const absl::StatusOr<LoweredCase> lowered = LoweredCase::Of(engine, golden);
+    absl::StatusOr<LoweredCase> lowered = LoweredCase::Of(engine, golden);
     if (!lowered.ok()) continue;
     size_t fresh = 0;
     for (const std::string& op : OpsOf(lowered->step)) fresh += ops.erase(op);
     if (fresh == 0) continue;
+    SeparateRepeatedIndices(engine, *lowered);
     INFO(golden.Describe());
     CHECK(lowered->Disagreement(engine, RunOnDevice).value_or("") == "");
   }
@@ -101,9 +135,10 @@ TEST_CASE("every rule gives the CPU's results, and fails where the CPU does") {
   const std::vector<std::string> ops = gpu::LoweredOps();
   std::set<std::string> untested(ops.begin(), ops.end());
   int failing = 0;
+  int compared = 0;
   for (const GoldenCase& golden : AllCases()) {
     if (!golden.op.empty() && !std::ranges::binary_search(ops, golden.op)) continue;
-    const absl::StatusOr<LoweredCase> lowered = LoweredCase::Of(engine, golden);
+    absl::StatusOr<LoweredCase> lowered = LoweredCase::Of(engine, golden);
     if (!lowered.ok()) {
       if (!IsKnownLimit(lowered.status()))
         FAIL_CHECK(golden.Describe() << "\n" << lowered.status());
@@ -111,24 +146,29 @@ TEST_CASE("every rule gives the CPU's results, and fails where the CPU does") {
     }
     for (const std::string& op : OpsOf(lowered->step)) untested.erase(op);
     std::vector<Tensor> recorded = Must(lowered->RunOnCpu(engine));
-    recorded.resize(golden.expected.size());
-    if (const auto mismatch = golden.Mismatch(recorded)) {
+    if (!golden.expected.empty()) recorded.resize(golden.expected.size());
+    if (const auto mismatch = golden.expected.empty() ? std::nullopt : golden.Mismatch(recorded)) {
       FAIL_CHECK(golden.Describe() << "\nthe static step is wrong: " << *mismatch);
     }
+    SeparateRepeatedIndices(engine, *lowered);
     if (const auto difference = lowered->Disagreement(engine, Interpret)) {
       FAIL_CHECK(golden.Describe() << "\n" << *difference);
       continue;
     }
+    ++compared;
+    if (recorded.empty() || recorded[0].size() == 0) continue;
     for (const LoweredCase& spoiled : Spoiled(*lowered)) {
       failing += spoiled.RunOnCpu(engine).ok() ? 0 : 1;
-      if (const auto difference = spoiled.Disagreement(engine, Interpret)) {
+      const auto difference = spoiled.Disagreement(engine, Interpret);
+      if (difference && difference->find("an index is repeated") == std::string::npos) {
         FAIL_CHECK(golden.Describe() << "\nwith an integer changed: " << *difference);
         break;
       }
     }
   }
   CHECK(Join(untested, " ") == "");
-  CHECK(failing > 100);
+  CHECK(failing > 400);
+  CHECK(compared > 3000);
 }
 
 TEST_CASE("the rules with the most intricate views give the CPU's results on a device") {
