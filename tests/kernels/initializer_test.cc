@@ -1,6 +1,7 @@
 // The order in which a leaf's variables and tables get their first values.
 
 #include <algorithm>
+#include <memory>
 #include <random>
 #include <string>
 #include <utility>
@@ -101,6 +102,74 @@ TEST_CASE("a variable may start from another's value", "[initializer]") {
                                   {"start", "Identity", {"old"}}},
                                  {"^set_old"}),
                     3);
+  }
+}
+
+// Whether a call computes the first value of "a", which is 3, and what it gives as "result".
+std::pair<bool, int> RunAfterFirstValue(std::vector<Node> nodes,
+                                        std::vector<GraphFunction> functions = {}) {
+  bool computed = false;
+  auto ops = std::make_shared<OpTable>(*StandardOps());
+  ops->Add("FirstValue", "-> value", Kernel([&computed](KernelContext& context) {
+             computed = true;
+             context.SetOutput(0, Tensor::Scalar(3));
+             return absl::OkStatus();
+           }),
+           OpEffect::kRandom);
+  nodes.insert(nodes.end(), {Handle("a", "a"),
+                             Handle("alias", "a"),
+                             {"first", "FirstValue"},
+                             {"init", "AssignVariableOp", {"a", "first"}},
+                             Constant("five", Tensor::Scalar(5)),
+                             Constant("no", Tensor::Scalar(false))});
+  const Computation leaf(
+      Computation::Leaf{.graph = Graph(std::move(nodes), std::move(functions)),
+                        .result = {.kind = Binding::Kind::kTensor, .tensor = "result"},
+                        .initializer = "init"});
+  internal::Engine engine({.ops = ops});
+  const Value result = Must(engine.Call(leaf, std::nullopt, RandomKey::FromSeed(1), {}));
+  return {computed, result.tensor().scalar<int32_t>()};
+}
+
+TEST_CASE("a first value is computed only if something can read it", "[initializer]") {
+  const Node set = {"set", "AssignVariableOp", {"passed", "five"}};
+  const Node passed = {"passed", "Identity", {"a"}};
+  const Node after = {"after", "ReadVariableOp", {"alias", "^set"}};
+  SECTION("not if it is overwritten first") {
+    CHECK(RunAfterFirstValue({passed, set, after, {"result", "Identity", {"after"}}}) ==
+          std::pair(false, 5));
+  }
+  SECTION("if another handle reads it before") {
+    CHECK(RunAfterFirstValue({{"before", "ReadVariableOp", {"alias"}},
+                              {"passed", "Identity", {"a", "^before"}},
+                              set,
+                              after,
+                              {"result", "AddV2", {"before", "after"}}}) == std::pair(true, 8));
+  }
+  SECTION("if it is added to") {
+    CHECK(RunAfterFirstValue({{"set", "AssignAddVariableOp", {"a", "five"}},
+                              after,
+                              {"result", "Identity", {"after"}}}) == std::pair(true, 8));
+  }
+  SECTION("if it is overwritten on one branch only") {
+    CHECK(RunAfterFirstValue({passed,
+                              {"switch", "Switch", {"five", "no"}},
+                              {"set", "AssignVariableOp", {"passed", "switch:1"}},
+                              {"done", "Identity", {"five", "^set"}},
+                              {"merge", "Merge", {"switch:0", "done"}},
+                              {"result", "ReadVariableOp", {"a", "^merge"}}}) ==
+          std::pair(true, 3));
+  }
+  SECTION("if a function finds it by its name") {
+    const GraphFunction read{
+        .name = "read",
+        .results = {{"value", DType::kInt32, "node:value:0"}},
+        .nodes = {Handle("handle", "a"), {"node", "ReadVariableOp", {"handle:resource:0"}}},
+        .stateful = true};
+    const FunctionName name = {"read"};
+    const Attrs branches = {
+        {"then_branch", name}, {"else_branch", name}, {"Tout", std::vector{DType::kInt32}}};
+    CHECK(RunAfterFirstValue({{"result", "If", {"no"}, branches}}, {read}) == std::pair(true, 3));
   }
 }
 

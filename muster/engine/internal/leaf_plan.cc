@@ -4,6 +4,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "muster/engine/internal/compiler.h"
+#include "muster/engine/internal/dead_stores.h"
 #include "muster/engine/internal/import.h"
 #include "muster/engine/internal/initializer_order.h"
 #include "muster/engine/internal/unknown_ops.h"
@@ -121,13 +122,6 @@ absl::StatusOr<Value> Fetch(const Binding& binding, const Type* type, Tensor*& n
   return Value::Tuple(std::move(elements), types != nullptr ? type->names() : Names());
 }
 
-absl::StatusOr<std::shared_ptr<const Plan>> CompileInitializer(Compiler& compiler,
-                                                               const GraphCut& cut) {
-  MUSTER_ASSIGN_OR_RETURN(FlowGraph flow, ImportCut(compiler.graph(), cut, compiler.ops()));
-  MUSTER_RETURN_IF_ERROR(OrderInitializers(flow, compiler.ops()));
-  return compiler.LowerAndFinish(std::move(flow));
-}
-
 // A copy with reference counts of its own, so that threads do not contend for those of one type.
 Type WithOwnNames(const Type& type) {
   if (!type.is_tuple()) return type;
@@ -164,14 +158,9 @@ absl::StatusOr<std::shared_ptr<const LeafPlan>> LeafPlan::Compile(Engine& engine
   GraphCut cut{.fetches = BoundTensors(plan->result_)};
   if (plan->parameter_) cut.feeds = BoundTensors(*plan->parameter_);
   Compiler compiler(engine, graph);
-  if (!cut.fetches.empty()) {
-    if (!form->initializer.empty()) {
-      // Looked at together, so that one error names the unknown ops of both.
-      MUSTER_RETURN_IF_ERROR(
-          RefuseUnknownOps(graph, {cut.feeds, cut.fetches, {form->initializer}}, compiler.ops()));
-      MUSTER_ASSIGN_OR_RETURN(plan->initializer_,
-                              CompileInitializer(compiler, {cut.feeds, {}, {form->initializer}}));
-    }
+  if (!cut.fetches.empty() && !form->initializer.empty()) {
+    MUSTER_RETURN_IF_ERROR(plan->CompileWithInitializer(compiler, cut, form->initializer));
+  } else if (!cut.fetches.empty()) {
     MUSTER_ASSIGN_OR_RETURN(plan->main_, compiler.CompileCut(cut));
   } else if (form->initializer == kEffectsNode) {
     MUSTER_ASSIGN_OR_RETURN(plan->main_, compiler.CompileCut({cut.feeds, {}, {form->initializer}}));
@@ -182,6 +171,25 @@ absl::StatusOr<std::shared_ptr<const LeafPlan>> LeafPlan::Compile(Engine& engine
   }
   plan->memory_size_ = graph.MemorySize() + compiler.plan_bytes();
   return plan;
+}
+
+absl::Status LeafPlan::CompileWithInitializer(Compiler& compiler, const GraphCut& cut,
+                                              const std::string& target) {
+  const Graph& graph = compiler.graph();
+  const OpTable& ops = compiler.ops();
+  // Looked at together, so that one error names the unknown ops of both.
+  MUSTER_RETURN_IF_ERROR(RefuseUnknownOps(graph, {cut.feeds, cut.fetches, {target}}, ops));
+  MUSTER_ASSIGN_OR_RETURN(FlowGraph initializer, ImportCut(graph, {cut.feeds, {}, {target}}, ops));
+  MUSTER_RETURN_IF_ERROR(OrderInitializers(initializer, ops));
+  MUSTER_ASSIGN_OR_RETURN(initializer_, compiler.LowerAndFinish(initializer));
+  MUSTER_ASSIGN_OR_RETURN(FlowGraph main, ImportCut(graph, cut, ops));
+  MUSTER_RETURN_IF_ERROR(main.Tidy());
+  private_initializer_ = initializer_;
+  if (RemoveDeadStores(initializer, main, graph, ops)) {
+    MUSTER_ASSIGN_OR_RETURN(private_initializer_, compiler.LowerAndFinish(std::move(initializer)));
+  }
+  MUSTER_ASSIGN_OR_RETURN(main_, compiler.LowerAndFinish(std::move(main)));
+  return absl::OkStatus();
 }
 
 std::shared_ptr<const LeafPlan> LeafPlan::CopyForThread() const {
@@ -207,7 +215,8 @@ absl::StatusOr<Value> LeafPlan::Call(RunContext& run, std::optional<Value> argum
   }
   if (initializer_) {
     Tensors copies = feeds;
-    MUSTER_RETURN_IF_ERROR(initializer_->Run(run, copies, {}));
+    const Plan& initializer = run.site.shared != nullptr ? *initializer_ : *private_initializer_;
+    MUSTER_RETURN_IF_ERROR(initializer.Run(run, copies, {}));
   }
   Tensors fetched(main_ ? main_->num_results() : 0);
   if (main_) MUSTER_RETURN_IF_ERROR(main_->Run(run, feeds, fetched));

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <string>
 
 #include "muster/engine/internal/leaf_selection.h"
 #include "muster/engine/support/engine.h"
@@ -22,12 +23,17 @@ class LeafPlan {
   size_t MemorySize() const { return memory_size_; }
 
  private:
+  absl::Status CompileWithInitializer(Compiler& compiler, const GraphCut& cut,
+                                      const std::string& target);
+
   std::optional<Binding> parameter_;
   Binding result_;
   std::optional<Type> type_;
   std::optional<LeafSelection> selection_;
   std::shared_ptr<const Plan> initializer_;  // May be null.
-  std::shared_ptr<const Plan> main_;         // Null if there is nothing to run.
+  // The same without its dead stores, for a call whose variables no other call can see.
+  std::shared_ptr<const Plan> private_initializer_;
+  std::shared_ptr<const Plan> main_;  // Null if there is nothing to run.
   size_t memory_size_ = 0;
 };
 
