@@ -1,7 +1,6 @@
 #include "muster/kernels/numerics.h"
 
-#include <dnnl.h>
-
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <utility>
@@ -35,7 +34,6 @@ void AddMathSamples(Digester& digester) {
 std::string FingerprintOfCode() {
   Digester digester;
   digester.AddText(MUSTER_VERSION);
-  digester.AddNumber(dnnl_version()->major).AddNumber(dnnl_version()->minor);
   AddMathSamples<float>(digester);
   AddMathSamples<double>(digester);
   return digester.Finish().ToString().substr(0, 4);
@@ -44,8 +42,10 @@ std::string FingerprintOfCode() {
 }  // namespace
 
 const std::string& NumericsClass() {
-  static const auto* const name = new std::string(
-      Concat(internal::NameOf(internal::UsableInstructionSet()), "-", FingerprintOfCode()));
+  // The kernels for AVX-512 give the bits of those for AVX2.
+  const auto set = std::min(internal::UsableInstructionSet(), internal::InstructionSet::kAvx2);
+  static const auto* const name =
+      new std::string(Concat(internal::NameOf(set), "-", FingerprintOfCode()));
   return *name;
 }
 
@@ -56,6 +56,6 @@ bool IsPreferredNumerics(std::string_view a, std::string_view b) {
   return rank(a) > rank(b);
 }
 
-absl::Status CheckMaxIsa() { return internal::ApplyMaxIsa(); }
+absl::Status CheckMaxIsa() { return internal::ReadMaxIsa().status(); }
 
 }  // namespace muster

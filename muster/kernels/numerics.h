@@ -9,15 +9,15 @@
 namespace muster {
 
 // The numerics class of this process, such as "AVX2-1f0c". Processes of one class give the same
-// bits. The name has the instruction set that the kernels use, and then a fingerprint of Muster's
-// version and of the system's math libraries.
+// bits. The name has the instruction set, where AVX-512 counts as AVX2, and then a fingerprint of
+// Muster's version and of the system's math library.
 const std::string& NumericsClass();
 
 // A fixed order of classes, in which wider vector instructions come first.
 bool IsPreferredNumerics(std::string_view a, std::string_view b);
 
 // The environment variable MUSTER_MAX_ISA, which is AVX512, AVX2, AVX or SSE41, holds all kernels
-// to that instruction set. This fails if it has another value or could not be applied.
+// to that instruction set. This fails if it has another value.
 absl::Status CheckMaxIsa();
 
 }  // namespace muster

@@ -34,8 +34,10 @@ class Layers : public Network {
   std::string Rate() { return Input(Tensor::Scalar(0.25F)); }
   std::string Product() { return Op("MatMul", {Numbers({3, 5}), Numbers({5, 9})}); }
 
+  void SkipIntegers() { std::erase(dtypes_, DType::kInt32); }
+
   std::string Bias(const std::string& value, const std::string& bias, const char* format = "NHWC") {
-    std::erase(dtypes_, DType::kInt32);
+    SkipIntegers();
     return Op("BiasAdd", {value, bias}, {{"T", DType::kFloat32}, {"data_format", format}});
   }
 
@@ -122,6 +124,32 @@ TEST_CASE("a product that is added to a base gives the unfused result for any sh
     net.Check({net.Op(op, {step, w}, {{"N", 2}})}).IgnoreError();
     CHECK(net.CountRuns(kMatMulUpdateOp) == (op == "Sub" ? 0 : 1));
   }
+}
+
+TEST_CASE("the gradient of a filter is folded into its update", "[nn]") {
+  // Each takes another kernel: padded images, one tap at a time, few channels, and skipped zeros.
+  const auto [images, depth, density] =
+      GENERATE(table<Shape, int64_t, double>({{{2, 4, 4, 3}, 9, 1},
+                                              {{5, 1, 2, 48}, 33, 1},
+                                              {{9, 4, 4, 3}, 5, 1},
+                                              {{2, 4, 4, 16}, 9, 0.1}}));
+  std::mt19937 random(2);
+  Layers net;
+  net.SkipIntegers();
+  const Shape filter = {3, 3, images[3], depth};
+  const auto update = [&](const Shape& base, const Shape& dy) {
+    const std::string sizes = net.Op("Const", {}, {{"value", Tensor::Vector<int64_t>(filter)}});
+    const std::string gradient =
+        net.Op("Conv2DBackpropFilter",
+               {net.Numbers(images), sizes, net.Input(SmallNumbers(dy, random, density))},
+               {{"strides", Sizes{1, 1, 1, 1}}, {"padding", "SAME"}});
+    return net.Check({net.Op("Sub", {net.Numbers(base), net.Op("Mul", {net.Rate(), gradient})})});
+  };
+  const Shape dy = {images[0], images[1], images[2], depth};
+  Must(update(filter, dy));
+  CHECK(net.CountRuns(kMatMulUpdateOp) == 1);
+  Must(update({depth}, dy));
+  CHECK_ERROR(update(filter, {1, 1, 1, depth}), kInvalidArgument, "the gradient has shape");
 }
 
 TEST_CASE("an update waits for the other readers of its weights, and works in place", "[nn]") {

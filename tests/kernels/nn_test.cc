@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "muster/base/digest.h"
+#include "muster/kernels/numerics.h"
 #include "tests/kernels/network.h"
 #include "tests/support/status.h"
 
@@ -193,6 +195,18 @@ TEST_CASE("float32 convolutions and their gradients are right for any window", "
   for (const double density : {1.0, 0.1}) {
     CheckConvolution({"Conv2D", {3, 14, 14, 32}, {5, 5, 32, 72}, same, density}, random);
   }
+  // Many channels on small images, where most taps lie on padding.
+  for (const int64_t side : {1, 2, 3, 6}) {
+    for (const int64_t stride : {1, 2}) {
+      const Attrs attrs = {{"strides", Sizes{1, stride, stride, 1}},
+                           {"padding", "SAME"},
+                           {"dilations", Sizes{1, 1, pick({1, 2}), 1}}};
+      const int64_t groups = pick({1, 2});
+      CheckConvolution(
+          {"Conv2D", {pick({2, 25}), side, side, 50 * groups}, {3, pick({3, 4}), 50, 70}, attrs, 1},
+          random);
+    }
+  }
 }
 
 TEST_CASE("convolutions of many images with few channels are right for any window", "[nn]") {
@@ -234,7 +248,7 @@ TEST_CASE("a bias and its gradient are right for many pixels of few channels", "
   CHECK(std::ranges::equal(sums.values<float>(), expected));
 }
 
-TEST_CASE("products have the same bits on any number of threads", "[nn]") {
+TEST_CASE("products have the same bits on any number of threads, and with any vectors", "[nn]") {
   std::mt19937 random(3);
   Network net;
   const auto inexact = [&](const Shape& shape, double density = 1) {
@@ -257,8 +271,31 @@ TEST_CASE("products have the same bits on any number of threads", "[nn]") {
     fetches.push_back(
         net.Op("Conv2DBackpropFilter", {inexact(images), net.Input(SizesOf(filter)), dy}, same));
   }
-  const bool same_bits = Must(net.Run(fetches, {})) == Must(net.Run(fetches, {.threads = 3}));
+  const Shape few = {21, 12, 12, 6};
+  const Shape small = {5, 5, 6, 16};
+  const std::string dy = inexact({21, 12, 12, 16});
+  const std::string product =
+      net.Op("MatMul", {inexact({700, 90}), inexact({700, 130})}, {{"transpose_a", true}});
+  fetches.insert(
+      fetches.end(),
+      {net.Op("Conv2D", {inexact(few), inexact(small)}, same),
+       net.Op("Conv2DBackpropInput", {net.Input(SizesOf(few)), inexact(small), dy}, same),
+       net.Op("Conv2DBackpropFilter", {inexact(few), net.Input(SizesOf(small)), dy}, same),
+       net.Op("MatMul", {inexact({7, 333}), inexact({50, 333})}, {{"transpose_b", true}}),
+       net.Op("MatMul", {inexact({10, 300}, 0.3), inexact({300, 200})}),
+       net.Op("Sub",
+              {inexact({90, 130}), net.Op("Mul", {net.Input(Tensor::Scalar(0.3F)), product})})});
+  const std::vector<Tensor> results = Must(net.Run(fetches, {}));
+  const bool same_bits = results == Must(net.Run(fetches, {.threads = 3}));
   CHECK(same_bits);
+
+  // The suite runs with AVX-512, where the processor has it, and again with AVX2.
+  if (!NumericsClass().starts_with("AVX2-")) return;
+  Digester digester;
+  for (const Tensor& result : results) {
+    digester.AddText({reinterpret_cast<const char*>(result.bytes()), result.byte_size()});
+  }
+  CHECK(digester.Finish().ToString().substr(0, 16) == "ccb2f8c988d3a5c1");
 }
 
 TEST_CASE("windows that cannot be had are refused by name", "[nn]") {

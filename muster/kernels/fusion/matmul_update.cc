@@ -1,69 +1,107 @@
+#include <array>
 #include <cmath>
 #include <optional>
 #include <string>
 #include <utility>
+#include <variant>
+#include <vector>
 
 #include "muster/engine/support/kernel_access.h"
 #include "muster/engine/support/variable.h"
 #include "muster/kernels/fusion/network_fusion.h"
 #include "muster/kernels/math/elementwise.h"
 #include "muster/kernels/nn/compute_type.h"
+#include "muster/kernels/nn/convolution_options.h"
 #include "muster/kernels/products/matmul.h"
 #include "muster/kernels/support/arguments.h"
 
 namespace muster::internal {
 namespace {
 
-// `base ± rate * MatMul(a, b)`, from a node's attributes and inputs.
+// The attributes of a Conv2DBackpropFilter node, and its own kernel.
+struct FilterGradient {
+  ConvolutionOptions options;
+  Tensor shape;
+  Kernel kernel;
+};
+
+// The sizes of a product that can be added to a base in one sweep.
+using SweepSizes = std::variant<MatMulSizes, Convolution>;
+
+// `base ± rate * product`, from a node's attributes and inputs.
 class Update {
  public:
-  Update(NodeInfo& node, int rate_input)
-      : options_{node.Get("transpose_a", false), node.Get("transpose_b", false)},
-        subtract_(node.Get("subtract", false)),
-        broadcasts_(node.Get("broadcasts", false)),
-        rate_input_(rate_input) {}
+  static absl::StatusOr<Update> Read(NodeInfo& node, int rate_input,
+                                     const KernelFactory& make_filter_gradient) {
+    Update update(node, rate_input);
+    if (Tensor shape = node.Get(kFilterShapeAttr, Tensor()); shape.valid()) {
+      MUSTER_ASSIGN_OR_RETURN(const ConvolutionOptions options, ConvolutionOptions::Read(node));
+      MUSTER_ASSIGN_OR_RETURN(Kernel kernel, make_filter_gradient(node));
+      update.filter_ = {options, std::move(shape), std::move(kernel)};
+    }
+    return update;
+  }
 
   // Whether all is float32, the rate is a scalar, and `base` has the product's shape or is one row
-  // of it. Then the result is made in one sweep, and only cancellation can stop that.
-  std::optional<MatMulSizes> FindSweep(const KernelContext& context, const Tensor& base) const {
+  // of it. Then the result is made in one sweep, and only cancellation or a lack of memory can stop
+  // that.
+  std::optional<SweepSizes> FindSweep(const KernelContext& context, const Tensor& base) const {
+    const Tensor& a = context.input(0);
+    const Tensor& b = context.input(1);
     const Tensor* const rate = Rate(context);
-    if (!IsFloat(context.input(0), 2) || !IsFloat(context.input(1), 2) ||
-        (rate != nullptr && !IsFloat(*rate, 0)) ||
-        !(IsFloat(base, 2) || (broadcasts_ && IsFloat(base, 1)))) {
-      return std::nullopt;
-    }
-    const auto sizes = MeasureMatMul(context.input(0), context.input(1), options_);
-    if (!sizes.ok() || base.shape().back() != sizes->columns ||
-        (base.rank() == 2 && base.dim(0) != sizes->rows)) {
-      return std::nullopt;
-    }
     // An infinite rate would turn each part of a sum into NaN or infinity on its own.
-    if (rate != nullptr && !std::isfinite(rate->scalar<float>())) return std::nullopt;
+    if (!IsFloat(a) || !IsFloat(b) || !IsFloat(base) ||
+        (rate != nullptr &&
+         (!IsFloat(*rate) || rate->rank() != 0 || !std::isfinite(rate->scalar<float>())))) {
+      return std::nullopt;
+    }
+    if (filter_) {
+      const absl::StatusOr<Shape> shape = ReadShape(filter_->shape, "filter_sizes");
+      if (!shape.ok() || *shape != base.shape() || a.size() == 0 || b.size() == 0)
+        return std::nullopt;
+      const absl::StatusOr<Convolution> sizes = filter_->options.Measure(a.shape(), *shape, b);
+      if (!sizes.ok()) return std::nullopt;
+      return *sizes;
+    }
+    const auto sizes = MeasureMatMul(a, b, options_);
+    if (!sizes.ok() || (base.shape() != Shape{sizes->rows, sizes->columns} &&
+                        !(broadcasts_ && base.shape() == Shape{sizes->columns}))) {
+      return std::nullopt;
+    }
     return *sizes;
   }
 
   // Works in place if `base` is unique().
-  absl::StatusOr<Tensor> Sweep(const KernelContext& context, MatMulSizes sizes, Tensor base) const {
+  absl::StatusOr<Tensor> Sweep(const KernelContext& context, const SweepSizes& sizes,
+                               Tensor base) const {
+    const auto* const matrices = std::get_if<MatMulSizes>(&sizes);
     const bool is_row = base.rank() == 1;
     const bool in_place = !is_row && base.unique();
     Tensor fresh;
     if (!in_place) {
-      MUSTER_ASSIGN_OR_RETURN(fresh, Tensor::Allocate(base.dtype(), {sizes.rows, sizes.columns}));
+      MUSTER_ASSIGN_OR_RETURN(
+          fresh, Tensor::Allocate(base.dtype(), is_row ? Shape{matrices->rows, matrices->columns}
+                                                       : base.shape()));
     }
     Tensor& out = in_place ? base : fresh;
-    Gemm<float> gemm = MakeGemm(sizes, options_, context.input(0).data<float>(),
-                                context.input(1).data<float>(), out.mutable_data<float>());
+    const float* const a = context.input(0).data<float>();
+    const float* const b = context.input(1).data<float>();
     const float rate = Rate(context) != nullptr ? Rate(context)->scalar<float>() : 1;
-    gemm.epilogue = {subtract_ ? -rate : rate, base.data<float>(), is_row};
-    MUSTER_RETURN_IF_ERROR(Multiply(RunOf(context), gemm));
+    const Epilogue<float> epilogue = {subtract_ ? -rate : rate, base.data<float>(), is_row};
+    if (matrices != nullptr) {
+      Gemm<float> gemm = MakeGemm(*matrices, options_, a, b, out.mutable_data<float>());
+      gemm.epilogue = epilogue;
+      MUSTER_RETURN_IF_ERROR(Multiply(RunOf(context), gemm));
+    } else {
+      MUSTER_RETURN_IF_ERROR(ConvolutionKernels<float>::FilterGradient(
+          RunOf(context), std::get<Convolution>(sizes), a, b, epilogue, out.mutable_data<float>()));
+    }
     return std::move(out);
   }
 
   // The rest do as the separate nodes would.
   absl::StatusOr<Tensor> Product(const KernelContext& context) const {
-    MUSTER_RETURN_IF_ERROR(MeasureMatMul(context.input(0), context.input(1), options_).status());
-    MUSTER_ASSIGN_OR_RETURN(
-        Tensor product, BatchMatMul(RunOf(context), context.input(0), context.input(1), options_));
+    MUSTER_ASSIGN_OR_RETURN(Tensor product, BareProduct(context));
     if (Rate(context) == nullptr) return product;
     return Apply(*FindBinaryOp("Mul"), std::move(product), *Rate(context));
   }
@@ -85,11 +123,29 @@ class Update {
   }
 
  private:
-  static bool IsFloat(const Tensor& tensor, int rank) {
-    return tensor.dtype() == DType::kFloat32 && tensor.rank() == rank;
+  Update(NodeInfo& node, int rate_input)
+      : options_{node.Get("transpose_a", false), node.Get("transpose_b", false)},
+        subtract_(node.Get("subtract", false)),
+        broadcasts_(node.Get("broadcasts", false)),
+        rate_input_(rate_input) {}
+
+  static bool IsFloat(const Tensor& tensor) { return tensor.dtype() == DType::kFloat32; }
+
+  absl::StatusOr<Tensor> BareProduct(const KernelContext& context) const {
+    const Tensor& a = context.input(0);
+    const Tensor& b = context.input(1);
+    if (filter_) {
+      MUSTER_ASSIGN_OR_RETURN(
+          std::vector<Tensor> outputs,
+          RunKernel(filter_->kernel, std::array{a, filter_->shape, b}, 1, RunOf(context)));
+      return std::move(outputs[0]);
+    }
+    MUSTER_RETURN_IF_ERROR(MeasureMatMul(a, b, options_).status());
+    return BatchMatMul(RunOf(context), a, b, options_);
   }
 
   MatMulOptions options_;
+  std::optional<FilterGradient> filter_;  // If the product is not a MatMul.
   bool subtract_;
   bool broadcasts_;
   int rate_input_;
@@ -100,14 +156,14 @@ absl::Status Mismatch(const Variable& variable, const Tensor& value) {
                          ", but the value is ", value.TypeString());
 }
 
-Kernel MakeUpdate(NodeInfo& node) {
-  return [update = Update(node, kUpdateBase + 1)](KernelContext& context) {
+Kernel MakeUpdate(NodeInfo& /*node*/, Update update) {
+  return [update = std::move(update)](KernelContext& context) {
     return SetResult(context, update.Run(context, context.TakeInput(kUpdateBase)));
   };
 }
 
-Kernel MakeAssign(NodeInfo& node) {
-  return [update = Update(node, kUpdateBase + 2),
+Kernel MakeAssign(NodeInfo& node, Update update) {
+  return [update = std::move(update),
           keep_shape = node.Get("validate_shape", false)](KernelContext& context) -> absl::Status {
     const Tensor& handle = context.input(kUpdateBase + 1);
     auto* const variable = handle.object<Variable>();
@@ -115,7 +171,7 @@ Kernel MakeAssign(NodeInfo& node) {
     Tensor base = context.TakeInput(kUpdateBase);
     Tensor& value = variable->value;
     // The base is usually a read of this variable, which must let go for it to be unique().
-    if (value.dtype() == base.dtype() && value.shape() == base.shape() && base.rank() == 2 &&
+    if (value.dtype() == base.dtype() && value.shape() == base.shape() && base.rank() > 1 &&
         update.FindSweep(context, base)) {
       value = Tensor();
     }
@@ -129,8 +185,8 @@ Kernel MakeAssign(NodeInfo& node) {
   };
 }
 
-Kernel MakeAccumulate(NodeInfo& node) {
-  return [update = Update(node, kUpdateBase + 1),
+Kernel MakeAccumulate(NodeInfo& node, Update update) {
+  return [update = std::move(update),
           descent = node.Get("descent", false)](KernelContext& context) -> absl::Status {
     MUSTER_ASSIGN_OR_RETURN(Variable* const variable,
                             InitializedVariable(context.input(kUpdateBase)));
@@ -155,11 +211,19 @@ Kernel MakeAccumulate(NodeInfo& node) {
 }  // namespace
 
 void AddMatMulUpdateOps(OpTable& ops) {
-  ops.Add(std::string(kMatMulUpdateOp), "a, b, base, rate* -> result", MakeUpdate);
-  ops.Add(std::string(kMatMulAssignOp), "a, b, base, resource, rate* ->", MakeAssign,
-          OpEffect::kStateful);
-  ops.Add(std::string(kMatMulAccumulateOp), "a, b, resource, rate* ->", MakeAccumulate,
-          OpEffect::kStateful);
+  const auto factory = [&](Kernel (*make)(NodeInfo&, Update), int rate_input) -> KernelFactory {
+    return [make, rate_input, make_filter_gradient = ops.Find("Conv2DBackpropFilter")->factory](
+               NodeInfo& node) -> absl::StatusOr<Kernel> {
+      MUSTER_ASSIGN_OR_RETURN(Update update, Update::Read(node, rate_input, make_filter_gradient));
+      return make(node, std::move(update));
+    };
+  };
+  ops.Add(std::string(kMatMulUpdateOp), "a, b, base, rate* -> result",
+          factory(MakeUpdate, kUpdateBase + 1));
+  ops.Add(std::string(kMatMulAssignOp), "a, b, base, resource, rate* ->",
+          factory(MakeAssign, kUpdateBase + 2), OpEffect::kStateful);
+  ops.Add(std::string(kMatMulAccumulateOp), "a, b, resource, rate* ->",
+          factory(MakeAccumulate, kUpdateBase + 1), OpEffect::kStateful);
 }
 
 }  // namespace muster::internal

@@ -15,6 +15,7 @@ namespace muster::internal {
 namespace {
 
 constexpr std::string_view kPlainAttr = "_plain";
+constexpr std::string_view kFilterGradientOp = "Conv2DBackpropFilter";
 
 // Whether the attribute has this value, or is absent and so may have it.
 template <typename T>
@@ -32,9 +33,9 @@ std::optional<bool> FlagOf(const FlowNode& node, std::string_view attr) {
   return std::nullopt;
 }
 
-// `rate * MatMul(a, b)`, or the product alone.
+// `rate * product`, or the product alone. That is a MatMul, or the gradient of a filter.
 struct ScaledProduct {
-  int matmul;
+  int product;
   std::optional<int> multiply;
   std::optional<Port> rate;
 };
@@ -150,14 +151,21 @@ class NetworkFuser {
     if (is_torch) node.attrs[std::string(kThroughReluAttr)] = true;
   }
 
+  std::optional<int> SoleProduct(const FlowNode& reader, int input) const {
+    const std::optional<int> gradient = SoleSource(reader, input, kFilterGradientOp);
+    if (!gradient) return SoleSource(reader, input, "MatMul");
+    const FlowNode& shape = nodes_[nodes_[*gradient].inputs[1].node];
+    return shape.constant() != nullptr && shape.after.empty() ? gradient : std::nullopt;
+  }
+
   std::optional<ScaledProduct> FindProduct(const FlowNode& reader, int input) const {
-    if (const std::optional<int> matmul = SoleSource(reader, input, "MatMul")) {
-      return ScaledProduct{*matmul};
+    if (const std::optional<int> product = SoleProduct(reader, input)) {
+      return ScaledProduct{*product};
     }
     const std::optional<int> multiply = SoleSource(reader, input, "Mul");
     for (int side = 0; multiply && side < 2; ++side) {
-      if (const std::optional<int> matmul = SoleSource(nodes_[*multiply], side, "MatMul")) {
-        return ScaledProduct{*matmul, multiply, nodes_[*multiply].inputs[1 - side]};
+      if (const std::optional<int> product = SoleProduct(nodes_[*multiply], side)) {
+        return ScaledProduct{*product, multiply, nodes_[*multiply].inputs[1 - side]};
       }
     }
     return std::nullopt;
@@ -166,7 +174,11 @@ class NetworkFuser {
   void BecomeUpdate(FlowNode& node, std::string_view op, const ScaledProduct& product, Port base,
                     bool subtract) const {
     if (product.multiply) Absorb(node, *product.multiply);
-    TakeOver(node, product.matmul, op);
+    TakeOver(node, product.product, op);
+    if (nodes_[product.product].op == kFilterGradientOp) {
+      node.attrs[std::string(kFilterShapeAttr)] = *nodes_[node.inputs[1].node].constant();
+      node.inputs.erase(node.inputs.begin() + 1);
+    }
     node.attrs["subtract"] = subtract;
     node.inputs.push_back(base);
     if (product.rate) node.inputs.push_back(*product.rate);
@@ -202,8 +214,8 @@ class NetworkFuser {
   }
 
   void FuseDescent(FlowNode& node) const {
-    if (const std::optional<int> matmul = SoleSource(node, 2, "MatMul")) {
-      BecomeUpdate(node, kMatMulAccumulateOp, {.matmul = *matmul, .rate = node.inputs[1]},
+    if (const std::optional<int> product = SoleProduct(node, 2)) {
+      BecomeUpdate(node, kMatMulAccumulateOp, {.product = *product, .rate = node.inputs[1]},
                    node.inputs[0], true);
       node.attrs["descent"] = true;
     }
@@ -217,8 +229,10 @@ class NetworkFuser {
 
 absl::Status KeepProductsPlain(FlowGraph& graph) {
   for (FlowNode& node : graph.nodes) {
-    if (node.op.ends_with("MatMul") || node.op.ends_with("Conv2D"))
+    if (node.op.ends_with("MatMul") || node.op.ends_with("Conv2D") ||
+        node.op == kFilterGradientOp) {
       node.attrs.emplace(kPlainAttr, true);
+    }
   }
   return absl::OkStatus();
 }

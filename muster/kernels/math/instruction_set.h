@@ -1,11 +1,11 @@
-// The one choice of instruction set that Muster's own kernels and oneDNN share.
+// The one choice of instruction set that all kernels share.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 #include <string_view>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 
 namespace muster::internal {
 
@@ -16,11 +16,10 @@ enum class InstructionSet : uint8_t { kOther, kSse41, kAvx, kAvx2, kAvx512 };
 std::string_view NameOf(InstructionSet set);
 std::optional<InstructionSet> FindInstructionSet(std::string_view name);
 
-// Passes MUSTER_MAX_ISA on to oneDNN, once. Later calls give the same status.
-absl::Status ApplyMaxIsa();
+// The widest that MUSTER_MAX_ISA allows. Fails with INVALID_ARGUMENT for a name that is not known.
+absl::StatusOr<InstructionSet> ReadMaxIsa();
 
-// The widest that the processor has and MUSTER_MAX_ISA allows. Call it before any use of oneDNN,
-// which fixes its own choice at the first.
+// The widest that the processor has and MUSTER_MAX_ISA allows. The first call fixes it.
 InstructionSet UsableInstructionSet();
 
 }  // namespace muster::internal

@@ -16,7 +16,7 @@ namespace muster::internal {
 
 enum class VectorWidth : uint8_t { kBaseline, kAvx2, kAvx512 };
 
-// That of UsableInstructionSet(), which oneDNN shares.
+// That of UsableInstructionSet().
 VectorWidth UsableVectorWidth();
 
 template <auto kFunction>

@@ -34,22 +34,19 @@ Kernel Widening(Arithmetic arithmetic, std::vector<int> inputs, Kernel kernel, i
 // The indices of all of a node's inputs.
 std::vector<int> AllInputs(const NodeInfo& node);
 
-#ifdef __x86_64__
 template <typename Loops>
-[[gnu::target("avx2"), gnu::flatten]] void RunWithAvx2(const Loops& loops) {
+void RunLoops(const Loops& loops) {
   loops();
 }
-#endif
 
-// Runs loops over elements of type T. For float, they are compiled for AVX2 too.
+// Runs loops over elements of type T. For float, they are compiled for each vector width.
 template <typename T, typename Loops>
 void RunVectorized(const Loops& loops) {
-#ifdef __x86_64__
   if constexpr (std::is_same_v<T, float>) {
-    if (UsableVectorWidth() != VectorWidth::kBaseline) return RunWithAvx2(loops);
+    Widest<&RunLoops<Loops>>()(loops);
+  } else {
+    loops();
   }
-#endif
-  loops();
 }
 
 }  // namespace muster::internal

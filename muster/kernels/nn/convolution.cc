@@ -6,10 +6,10 @@
 #include <utility>
 #include <vector>
 
+#include "muster/kernels/nn/compute_type.h"
 #include "muster/kernels/nn/few_channels.h"
 #include "muster/kernels/nn/gather.h"
 #include "muster/kernels/nn/sparse_gradient.h"
-#include "muster/kernels/products/transpose.h"
 
 namespace muster::internal {
 namespace {
@@ -23,19 +23,19 @@ struct Region {
 
 std::vector<DepthRun> MakeDepth(const Gather& g, const Band& down, const Band& across) {
   const int64_t length = g.source_channels / g.groups;
-  const int64_t tap_size = length * g.target_channels;
-  const int64_t first_tap = down.first_tap * g.columns.taps + across.first_tap;
-  const int64_t taps_down = g.rows.tap_step() * g.columns.taps;
+  const int64_t taps_down = g.rows.tap_step();
   const int64_t taps_across = g.columns.tap_step();
   const int64_t pixels_down = g.rows.source_step() * g.columns.sources;
   const int64_t pixels_across = g.columns.source_step();
   std::vector<DepthRun> depth;
   for (int64_t y = 0; y < down.taps; ++y) {
     for (int64_t x = 0; x < across.taps; ++x) {
-      const DepthRun run = {(y * pixels_down + x * pixels_across) * g.source_channels,
-                            (first_tap + y * taps_down + x * taps_across) * tap_size, length};
+      const DepthRun run = {
+          (y * pixels_down + x * pixels_across) * g.source_channels,
+          g.OffsetOfTap(down.first_tap + y * taps_down, across.first_tap + x * taps_across),
+          length};
       if (!depth.empty() && depth.back().a + depth.back().length == run.a &&
-          depth.back().b + depth.back().length * g.target_channels == run.b) {
+          depth.back().b + depth.back().length * g.source_step == run.b) {
         depth.back().length += length;
       } else {
         depth.push_back(run);
@@ -80,13 +80,15 @@ absl::Status GatherRegions(const RunContext& run, const Gather& g, const T* sour
                               .a = source,
                               .a_rows = {.table = region.sources.data()},
                               .b = filter,
-                              .b_step = g.target_channels,
+                              .b_step = g.source_step,
+                              .b_column_step = g.target_step,
                               .c = target,
                               .c_rows = {.table = region.targets.data()},
                               .epilogue = epilogue};
       const int64_t width = g.target_channels / g.groups;
       for (int64_t group = 0; group < g.groups; ++group) {
         products.push_back(all.Columns(group * width, width));
+        products.back().b = filter + group * g.group_step;
         products.back().a += group * (g.source_channels / g.groups);
       }
       waiting += g.groups + region.depth.size();
@@ -111,19 +113,124 @@ absl::Status RunGather(const RunContext& run, const Convolution& c, const Gather
   return GatherRegions(run, gather, source, filter, epilogue, target);
 }
 
-// The filter of the convolution that goes the other way: [height, width, depth / groups, channels].
-template <typename T>
-void ReverseFilter(const Convolution& c, const T* filter, T* reversed) {
-  const int64_t taps = c.rows.taps * c.columns.taps;
-  const int64_t tap_size = c.group_channels() * c.depth;
-  for (int64_t tap = 0; tap < taps; ++tap) {
-    for (int64_t group = 0; group < c.groups; ++group) {
-      TransposeMatrix(c.group_channels(), c.group_depth(),
-                      filter + tap * tap_size + group * c.group_depth(), {c.depth},
-                      reversed + (taps - 1 - tap) * tap_size + group * c.group_channels(),
-                      {c.channels});
+// The taps along an axis that lie on the image at the same positions of the output.
+struct TapRange {
+  int64_t first_tap;
+  int64_t taps;
+  int64_t first_output;
+  int64_t outputs;
+};
+
+std::vector<TapRange> FindTapRanges(const WindowAxis& axis) {
+  std::vector<TapRange> ranges;
+  for (int64_t tap = 0; tap < axis.taps; ++tap) {
+    const auto outputs_before = [&](int64_t input) {
+      const int64_t distance = std::max<int64_t>(input + axis.padding - tap * axis.dilation, 0);
+      return std::min(DivideRoundingUp(distance, axis.stride), axis.output);
+    };
+    const int64_t outputs = outputs_before(axis.input) - outputs_before(0);
+    const int64_t first = outputs > 0 ? outputs_before(0) : 0;
+    if (ranges.empty() || ranges.back().first_output != first || ranges.back().outputs != outputs) {
+      ranges.push_back({tap, 0, first, outputs});
+    }
+    ++ranges.back().taps;
+  }
+  return ranges;
+}
+
+// The part of the filter's gradient where a range of taps down crosses a range of taps across. Each
+// of its rows is one tap of one channel, and sums over the output pixels at which those taps lie on
+// the image.
+struct FilterPart {
+  FilterPart(const Convolution& c, TapRange down, TapRange across) {
+    const int64_t row_size = c.columns.input * c.channels;
+    const int64_t image_size = c.rows.input * row_size;
+    const int64_t output_size = c.rows.output * c.columns.output * c.depth;
+    for (int64_t y = 0; y < down.taps; ++y) {
+      for (int64_t x = 0; x < across.taps; ++x) {
+        const int64_t source = y * c.rows.dilation * row_size + x * c.columns.dilation * c.channels;
+        const int64_t tap = (down.first_tap + y) * c.columns.taps + across.first_tap + x;
+        for (int64_t i = 0; i < c.group_channels(); ++i) {
+          sources.push_back(down.outputs * across.outputs > 0 ? source + i : 0);
+          targets.push_back((tap * c.group_channels() + i) * c.depth);
+        }
+      }
+    }
+    const auto run_from = [&](int64_t image, int64_t y, int64_t x, int64_t length) {
+      const int64_t top = c.rows.Start(down.first_output + y) + down.first_tap * c.rows.dilation;
+      const int64_t left =
+          c.columns.Start(across.first_output + x) + across.first_tap * c.columns.dilation;
+      const int64_t pixel = (down.first_output + y) * c.columns.output + across.first_output + x;
+      return DepthRun{image * image_size + top * row_size + left * c.channels,
+                      image * output_size + pixel * c.depth, length};
+    };
+    // Short runs are slow, so on narrow images a run goes through the batch.
+    constexpr int64_t kShortRun = 4;
+    const bool through_batch = across.outputs <= std::min(kShortRun, c.batch);
+    x_step = through_batch ? image_size : c.columns.stride * c.channels;
+    dy_step = through_batch ? output_size : c.depth;
+    for (int64_t i = 0; i < (through_batch ? across.outputs : c.batch); ++i) {
+      for (int64_t y = 0; y < down.outputs; ++y) {
+        depth.push_back(through_batch ? run_from(0, y, i, c.batch)
+                                      : run_from(i, y, 0, across.outputs));
+      }
     }
   }
+
+  std::vector<int64_t> sources;
+  std::vector<int64_t> targets;
+  std::vector<DepthRun> depth;
+  int64_t x_step;
+  int64_t dy_step;
+};
+
+template <typename T>
+absl::Status SumFilterParts(const RunContext& run, const Convolution& c, const T* x, const T* dy,
+                            const Epilogue<T>& epilogue, T* dfilter) {
+  const std::vector<TapRange> column_ranges = FindTapRanges(c.columns);
+  for (const TapRange down : FindTapRanges(c.rows)) {
+    for (const TapRange across : column_ranges) {
+      // These taps meet only padding, so an update in place has nothing to add to them.
+      if (down.outputs * across.outputs == 0 && epilogue.addend == dfilter) continue;
+      const FilterPart part(c, down, across);
+      const Product<T> all = {.rows = std::ssize(part.targets),
+                              .depth = part.depth,
+                              .a = x,
+                              .a_rows = {.table = part.sources.data()},
+                              .a_step = part.x_step,
+                              .b = dy,
+                              .b_step = part.dy_step,
+                              .c = dfilter,
+                              .c_rows = {.table = part.targets.data()},
+                              .epilogue = epilogue};
+      std::vector<Product<T>> products;
+      for (int64_t group = 0; group < c.groups; ++group) {
+        products.push_back(all.Columns(group * c.group_depth(), c.group_depth()));
+        products.back().a += group * c.group_channels();
+      }
+      MUSTER_RETURN_IF_ERROR(Multiply<T>(run, products));
+      MUSTER_RETURN_IF_ERROR(run.cancel.status());
+    }
+  }
+  return absl::OkStatus();
+}
+
+using BareGradient = absl::Status (*)(const RunContext&, const Convolution&, const float*,
+                                      const float*, float*);
+
+// For a kernel that has no epilogue of its own.
+absl::Status RunWithEpilogue(BareGradient kernel, const RunContext& run, const Convolution& c,
+                             const float* x, const float* dy, const Epilogue<float>& epilogue,
+                             float* dfilter) {
+  if (epilogue.addend == nullptr) return kernel(run, c, x, dy, dfilter);
+  MUSTER_ASSIGN_OR_RETURN(Tensor sums, Tensor::Allocate(DType::kFloat32, c.FilterShape()));
+  MUSTER_RETURN_IF_ERROR(kernel(run, c, x, dy, sums.mutable_data<float>()));
+  RunVectorized<float>([epilogue, dfilter, values = sums.values<float>()] {
+    MUSTER_INDEPENDENT_ITERATIONS
+    for (size_t i = 0; i < values.size(); ++i)
+      dfilter[i] = epilogue.addend[i] + epilogue.scale * values[i];
+  });
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -131,10 +238,7 @@ void ReverseFilter(const Convolution& c, const T* filter, T* reversed) {
 template <typename T>
 absl::Status ConvolutionKernels<T>::Forward(const RunContext& run, const Convolution& c, const T* x,
                                             const T* filter, const Epilogue<T>& epilogue, T* y) {
-  const Gather gather = {
-      c.batch, GatherAxis::Forward(c.rows), GatherAxis::Forward(c.columns), c.channels, c.depth,
-      c.groups};
-  return RunGather(run, c, gather, x, filter, epilogue, y);
+  return RunGather(run, c, Gather::Forward(c), x, filter, epilogue, y);
 }
 
 template <typename T>
@@ -145,56 +249,34 @@ absl::Status ConvolutionKernels<T>::InputGradient(const RunContext& run, const C
       return SparseInputGradient(run, c, filter, dy, dx);
     }
   }
-  MUSTER_ASSIGN_OR_RETURN(Tensor reversed, Tensor::Allocate(kDTypeOf<T>, c.FilterShape()));
-  ReverseFilter(c, filter, reversed.mutable_data<T>());
-  const Gather gather = {
-      c.batch, GatherAxis::Backward(c.rows), GatherAxis::Backward(c.columns), c.depth, c.channels,
-      c.groups};
-  return RunGather(run, c, gather, dy, reversed.data<T>(), {}, dx);
+  return RunGather(run, c, Gather::Backward(c), dy, filter, {}, dx);
 }
 
-// Each row of the filter is one tap of one channel, and its sum runs over all output pixels.
 template <typename T>
 absl::Status ConvolutionKernels<T>::FilterGradient(const RunContext& run, const Convolution& c,
-                                                   const T* x, const T* dy, T* dfilter) {
+                                                   const T* x, const T* dy,
+                                                   const Epilogue<T>& epilogue, T* dfilter) {
   if constexpr (std::is_same_v<T, float>) {
     if (ShouldSkipZeros(c, std::span(x, *c.InputShape().ElementCount()), dy)) {
-      return SparseFilterGradient(run, c, x, dy, dfilter);
+      return RunWithEpilogue(SparseFilterGradient, run, c, x, dy, epilogue, dfilter);
     }
-    if (HasFewChannels(c, c.depth)) return FilterGradientOfFewChannels(run, c, x, dy, dfilter);
+    if (HasFewChannels(c, c.depth)) {
+      return RunWithEpilogue(FilterGradientOfFewChannels, run, c, x, dy, epilogue, dfilter);
+    }
+  }
+  // A single tap of few channels makes too few rows for a product. On padded images all taps lie
+  // in one range, and are one product.
+  constexpr int64_t kFewestRows = 48;
+  if (!c.ReadsPadding() || (c.group_channels() >= kFewestRows && !c.multiplies_padding)) {
+    return SumFilterParts(run, c, x, dy, epilogue, dfilter);
   }
   MUSTER_ASSIGN_OR_RETURN(const Tensor padded, c.Pad(x));
-  const int64_t height = padded.dim(1);
-  const int64_t row_size = padded.dim(2) * c.channels;
-  std::vector<int64_t> taps;
-  for (int64_t y = 0; y < c.rows.taps; ++y) {
-    for (int64_t t = 0; t < c.columns.taps; ++t) {
-      const int64_t first = y * c.rows.dilation * row_size + t * c.columns.dilation * c.channels;
-      for (int64_t i = 0; i < c.group_channels(); ++i) taps.push_back(first + i);
-    }
+  Convolution inside = c;
+  for (WindowAxis* const axis : {&inside.rows, &inside.columns}) {
+    axis->input = axis->Extent();
+    axis->padding = 0;
   }
-  std::vector<DepthRun> pixels;
-  for (int64_t image = 0; image < c.batch; ++image) {
-    for (int64_t y = 0; y < c.rows.output; ++y) {
-      pixels.push_back({(image * height + y * c.rows.stride) * row_size,
-                        (image * c.rows.output + y) * c.columns.output * c.depth,
-                        c.columns.output});
-    }
-  }
-  std::vector<Product<T>> products;
-  for (int64_t group = 0; group < c.groups; ++group) {
-    products.push_back({.rows = std::ssize(taps),
-                        .columns = c.group_depth(),
-                        .depth = pixels,
-                        .a = padded.data<T>() + group * c.group_channels(),
-                        .a_rows = {.table = taps.data()},
-                        .a_step = c.columns.stride * c.channels,
-                        .b = dy + group * c.group_depth(),
-                        .b_step = c.depth,
-                        .c = dfilter + group * c.group_depth(),
-                        .c_rows = {c.depth}});
-  }
-  return Multiply<T>(run, products);
+  return SumFilterParts(run, inside, padded.data<T>(), dy, epilogue, dfilter);
 }
 
 template struct ConvolutionKernels<float>;

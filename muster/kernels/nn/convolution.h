@@ -16,12 +16,19 @@ namespace muster::internal {
 struct Convolution : Window {
   int64_t depth;  // The channels of the output.
   int64_t groups;
+  // Whether the padding counts as zeros that must be multiplied. See padding_products.h.
+  bool multiplies_padding = false;
 
   int64_t group_channels() const { return channels / groups; }
   int64_t group_depth() const { return depth / groups; }
   Shape FilterShape() const { return {rows.taps, columns.taps, group_channels(), depth}; }
   double CountOperations() const {
     return CountTaps() * static_cast<double>(group_channels() * depth);
+  }
+
+  bool ReadsPadding() const {
+    return rows.padding > 0 || columns.padding > 0 || rows.Extent() > rows.input ||
+           columns.Extent() > columns.input;
   }
 
   // The part of the padded images that the windows cover.
@@ -62,8 +69,9 @@ struct ConvolutionKernels {
                               const T* filter, const Epilogue<T>& epilogue, T* y);
   static absl::Status InputGradient(const RunContext& run, const Convolution& c, const T* filter,
                                     const T* dy, T* dx);
+  // The epilogue's addend, if there is one, has the filter's shape. It has no ReLU.
   static absl::Status FilterGradient(const RunContext& run, const Convolution& c, const T* x,
-                                     const T* dy, T* dfilter);
+                                     const T* dy, const Epilogue<T>& epilogue, T* dfilter);
 };
 
 // The same for kWideFloats, where each input channel is a group of its own.

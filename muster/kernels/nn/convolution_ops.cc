@@ -4,7 +4,7 @@
 
 #include "muster/engine/support/kernel_access.h"
 #include "muster/kernels/nn/compute_type.h"
-#include "muster/kernels/nn/convolution.h"
+#include "muster/kernels/nn/convolution_options.h"
 #include "muster/kernels/nn/nn_ops.h"
 #include "muster/kernels/nn/padding_products.h"
 #include "muster/kernels/products/fused_tail.h"
@@ -12,54 +12,6 @@
 
 namespace muster::internal {
 namespace {
-
-struct ConvolutionOptions {
-  WindowOptions window;
-  ImageSizes strides;
-  // The filter is then [height, width, channels, outputs of each channel].
-  bool depthwise;
-  bool multiplies_padding;
-
-  static absl::StatusOr<ConvolutionOptions> Read(NodeInfo& node) {
-    MUSTER_ASSIGN_OR_RETURN(const WindowOptions window, WindowOptions::Read(node));
-    MUSTER_ASSIGN_OR_RETURN(const ImageSizes strides,
-                            ToImageSizes(node.Get<std::vector<int64_t>>("strides"), "the strides"));
-    if (const auto format = node.Get<std::string>("filter_format", "HWIO"); format != "HWIO") {
-      return Unimplemented("the filter_format must be HWIO, but is ", Quote(format));
-    }
-    const DType dtype = node.Get("T", DType::kFloat32);
-    return ConvolutionOptions{window, strides, node.op().starts_with("Depthwise"),
-                              dtype == DType::kFloat16 || dtype == DType::kFloat64};
-  }
-
-  Arithmetic arithmetic() const { return depthwise ? Arithmetic::kFloats : Arithmetic::kSums; }
-
-  absl::StatusOr<Convolution> Measure(const Shape& input, const Shape& filter) const {
-    if (filter.rank() != 4) {
-      return InvalidArgument("the filter must have rank 4, but has shape ", filter);
-    }
-    MUSTER_ASSIGN_OR_RETURN(const Window w, window.Over(input, filter[0], filter[1], strides));
-    if (depthwise && filter[2] == w.channels) {
-      return Convolution{w, filter[2] * filter[3], std::max<int64_t>(w.channels, 1)};
-    }
-    const int64_t groups =
-        filter[2] > 0 && w.channels % filter[2] == 0 ? w.channels / filter[2] : 0;
-    if (depthwise || groups == 0 || filter[3] % groups != 0) {
-      return InvalidArgument("a filter of shape ", filter, " does not fit the channels of images ",
-                             "of shape ", input);
-    }
-    return Convolution{w, filter[3], groups};
-  }
-
-  // Checks the gradient of the output too.
-  absl::StatusOr<Convolution> Measure(const Shape& input, const Shape& filter,
-                                      const Tensor& gradient) const {
-    MUSTER_ASSIGN_OR_RETURN(const Convolution c, Measure(input, filter));
-    if (gradient.shape() == c.OutputShape(c.depth)) return c;
-    return InvalidArgument("the gradient has shape ", gradient.shape(), ", but the output has ",
-                           c.OutputShape(c.depth));
-  }
-};
 
 absl::Status Forward(KernelContext& context, const ConvolutionOptions& options,
                      const FusedTail& tail) {
@@ -110,16 +62,21 @@ absl::Status Backward(KernelContext& context, const ConvolutionOptions& options,
     return SetResult(context, Tensor::Zeros(dy.dtype(), std::move(shape)));
   }
   MUSTER_ASSIGN_OR_RETURN(Tensor out, Tensor::Allocate(dy.dtype(), std::move(shape)));
-  const auto run = [&]<template <typename> class Kernels, typename T>(Kernels<T> /*kernels*/) {
-    const auto kernel = of_input ? Kernels<T>::InputGradient : Kernels<T>::FilterGradient;
-    return kernel(RunOf(context), c, other.data<T>(), dy.data<T>(), out.mutable_data<T>());
-  };
-  MUSTER_RETURN_IF_ERROR(options.depthwise
-                             ? Dispatch(kWideFloats, dy.dtype(),
-                                        [&]<typename T>() { return run(DepthwiseKernels<T>()); })
-                             : Dispatch(kConvolutionTypes, dy.dtype(), [&]<typename T>() {
-                                 return run(ConvolutionKernels<T>());
-                               }));
+  const RunContext& run = RunOf(context);
+  if (options.depthwise) {
+    MUSTER_RETURN_IF_ERROR(Dispatch(kWideFloats, dy.dtype(), [&]<typename T>() {
+      const auto kernel =
+          of_input ? DepthwiseKernels<T>::InputGradient : DepthwiseKernels<T>::FilterGradient;
+      return kernel(run, c, other.data<T>(), dy.data<T>(), out.mutable_data<T>());
+    }));
+  } else {
+    MUSTER_RETURN_IF_ERROR(Dispatch(kConvolutionTypes, dy.dtype(), [&]<typename T>() {
+      using Kernels = ConvolutionKernels<T>;
+      T* const result = out.mutable_data<T>();
+      if (of_input) return Kernels::InputGradient(run, c, other.data<T>(), dy.data<T>(), result);
+      return Kernels::FilterGradient(run, c, other.data<T>(), dy.data<T>(), {}, result);
+    }));
+  }
   if (options.multiplies_padding && options.depthwise) {
     MUSTER_RETURN_IF_ERROR(AddPaddingProducts(RunOf(context), c, of_input ? other : dy,
                                               of_input ? TermPart::kInput : TermPart::kTap, out));

@@ -75,8 +75,7 @@ void ListTaps(const Gather& g, const Band& down, const Band& across, const Group
   depth.clear();
   for (int64_t y = 0; y < down.taps; ++y) {
     for (int64_t x = 0; x < across.taps; ++x) {
-      const int64_t tap = (down.first_tap + y * taps_down) * g.columns.taps + across.first_tap + x;
-      depth.push_back({tap * g.source_channels * g.target_channels,
+      depth.push_back({g.OffsetOfTap(down.first_tap + y * taps_down, across.first_tap + x),
                        y * source_down + x * g.columns.dilation * images, g.source_channels});
     }
   }
@@ -88,8 +87,7 @@ void SumFilterGradient(const Convolution& c, const CancelToken& cancel, int64_t 
   const int64_t x_row = c.columns.input * c.channels;
   const GroupRow in(images, c.columns.input, c.channels, c.columns.Extent());
   const auto padded = Scratch<float>(c.rows.Extent() * in.size());
-  if (c.rows.padding > 0 || c.rows.Extent() > c.rows.input ||
-      c.columns.Extent() > c.columns.input) {
+  if (c.ReadsPadding()) {
     std::fill_n(padded.get(), c.rows.Extent() * in.size(), 0.0F);
   }
   for (int64_t y = 0; y < std::min(c.rows.input, c.rows.Extent() - c.rows.padding); ++y) {
@@ -174,8 +172,8 @@ absl::Status GatherFewChannels(const RunContext& run, const Gather& g, const flo
     }
     const Product<float> row = {.rows = g.target_channels,
                                 .a = filter,
-                                .a_rows = {1},
-                                .a_step = g.target_channels,
+                                .a_rows = {g.target_step},
+                                .a_step = g.source_step,
                                 .b_step = in.channel_size(),
                                 .c = sums.get(),
                                 .c_rows = {out.channel_size()},
@@ -194,7 +192,7 @@ absl::Status GatherFewChannels(const RunContext& run, const Gather& g, const flo
           part.depth = depths[s];
           part.b = sources.get() + y.first_source * in.size() + across.first.first_source * images;
           part.c += across.first.target * images;
-          BestVectorKernels()->multiply(part);
+          BestVectorKernels()->multiply(part, nullptr);
         }
         out.Write(sums.get(), target + first * target_image + y.target * target_row, target_image);
       }

@@ -28,4 +28,33 @@ std::vector<Band> GatherAxis::FindBands() const {
   return bands;
 }
 
+Gather Gather::Forward(const Convolution& c) {
+  return {.batch = c.batch,
+          .rows = GatherAxis::Forward(c.rows),
+          .columns = GatherAxis::Forward(c.columns),
+          .source_channels = c.channels,
+          .target_channels = c.depth,
+          .groups = c.groups,
+          .first_tap = 0,
+          .tap_size = c.group_channels() * c.depth,
+          .group_step = c.group_depth(),
+          .source_step = c.depth,
+          .target_step = 1};
+}
+
+Gather Gather::Backward(const Convolution& c) {
+  const int64_t tap_size = c.group_channels() * c.depth;
+  return {.batch = c.batch,
+          .rows = GatherAxis::Backward(c.rows),
+          .columns = GatherAxis::Backward(c.columns),
+          .source_channels = c.depth,
+          .target_channels = c.channels,
+          .groups = c.groups,
+          .first_tap = (c.rows.taps * c.columns.taps - 1) * tap_size,
+          .tap_size = -tap_size,
+          .group_step = c.group_depth(),
+          .source_step = 1,
+          .target_step = c.depth};
+}
+
 }  // namespace muster::internal

@@ -6,7 +6,7 @@
 #include <numeric>
 #include <vector>
 
-#include "muster/kernels/nn/window.h"
+#include "muster/kernels/nn/convolution.h"
 
 namespace muster::internal {
 
@@ -44,14 +44,28 @@ struct GatherAxis {
   std::vector<Band> FindBands() const;
 };
 
-// The filter is [rows.taps, columns.taps, source_channels / groups, target_channels].
 struct Gather {
+  static Gather Forward(const Convolution& c);
+  static Gather Backward(const Convolution& c);
+
   int64_t batch;
   GatherAxis rows;
   GatherAxis columns;
   int64_t source_channels;
   int64_t target_channels;
   int64_t groups;
+
+  // Where the filter has the factor for a tap, a channel of the source and one of the target. The
+  // channels count from the start of their group.
+  int64_t first_tap;
+  int64_t tap_size;  // Negative if the taps are reversed.
+  int64_t group_step;
+  int64_t source_step;
+  int64_t target_step;
+
+  int64_t OffsetOfTap(int64_t down, int64_t across) const {
+    return first_tap + (down * columns.taps + across) * tap_size;
+  }
 };
 
 }  // namespace muster::internal

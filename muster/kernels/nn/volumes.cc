@@ -172,7 +172,7 @@ struct Stacked {
     MUSTER_ASSIGN_OR_RETURN(Tensor weights,
                             Tensor::Allocate(dy.dtype(), {f[1], f[2], f[0], f[3], f[4]}));
     MUSTER_RETURN_IF_ERROR(ConvolutionKernels<T>::FilterGradient(
-        run, images, stack.data<T>(), dy.data<T>(), weights.mutable_data<T>()));
+        run, images, stack.data<T>(), dy.data<T>(), {}, weights.mutable_data<T>()));
     MUSTER_ASSIGN_OR_RETURN(dfilter, Transpose(weights, std::array<int64_t, kRank>{2, 0, 1, 3, 4}));
     return absl::OkStatus();
   }

@@ -22,7 +22,7 @@ struct Gemm {
   Epilogue<T> epilogue;
 };
 
-// Large float32 products go to oneDNN, and all others to Multiply or to dot products. The choice
+// Thin float32 products have ways of their own, and all others go to Multiply. The choice
 // depends on the shapes, the zeros and RunSite::separate_rows alone. T is one of kSumTypes.
 template <typename T>
 absl::Status Multiply(const RunContext& run, const Gemm<T>& gemm);

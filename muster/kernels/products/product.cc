@@ -6,43 +6,89 @@
 #include <type_traits>
 #include <vector>
 
+#include "muster/kernels/products/scratch.h"
+#include "muster/kernels/products/transpose.h"
 #include "muster/kernels/products/vector_kernels.h"
 
 namespace muster::internal {
 namespace {
 
-// The floats of `b` that are worked on at a time, so that they stay in the first-level cache.
-constexpr int64_t kBlockFloats = 5120;
-// Fewer rows do not repay a copy of `b`. They sweep wide blocks of it where it lies, which stay in
-// the second-level cache. A wide strip uses whole cache lines even there, and so gains less.
-int64_t RowsWorthPacking(const VectorKernels& kernels) { return 32 + kernels.strip_width; }
+// A product is cut into blocks by these figures and its shape, and never by the width of the
+// vectors or the size of a cache. Where a scaled sum is cut decides how it rounds.
+
+// A `b` of this many floats stays in the first-level cache, so it is read where it lies.
+constexpr int64_t kSmallFactor = 5120;
+// Fewer rows or terms do not repay a copy of `b`. They sweep wide blocks of it where it lies.
+constexpr int64_t kRowsWorthPacking = 32;
 constexpr int64_t kWidestBlock = 512;
 constexpr int64_t kDepthOfWideBlock = 64;
+// Otherwise it is copied one panel at a time, which is a strip wide and at most this deep.
+constexpr int64_t kDepthOfPanel = 256;
 
-template <typename T>
-void MultiplyPlainly(const Product<T>& p) {
-  std::vector<T> sums(p.columns);
-  for (int64_t i = 0; i < p.rows; ++i) {
-    std::ranges::fill(sums, T());
-    for (const DepthRun& run : p.depth) {
-      for (int64_t k = 0; k < run.length; ++k) {
-        const T factor = p.a[p.a_rows[i] + run.a + k * p.a_step];
-        const T* const b = p.b + run.b + k * p.b_step;
-        for (int64_t j = 0; j < p.columns; ++j) sums[j] += factor * b[j];
-      }
+// Adds up `count` columns of one row. With a constant count, the sums stay in registers.
+template <typename T, size_t kMost, typename Count>
+void MultiplyColumnsPlainly(const Product<T>& p, int64_t row, int64_t column, Count columns) {
+  const int64_t count = columns;
+  std::array<T, kMost> sums{};
+  for (const DepthRun& run : p.depth) {
+    for (int64_t k = 0; k < run.length; ++k) {
+      const T factor = p.a[p.a_rows[row] + run.a + k * p.a_step];
+      const T* const b = p.b + run.b + k * p.b_step + column;
+#pragma GCC unroll 32
+      for (int64_t j = 0; j < count; ++j) sums[j] += factor * b[j];
     }
-    const T* const addend = p.AddendRow(i);
-    T* const c = p.c + p.c_rows[i];
-    for (int64_t j = 0; j < p.columns; ++j) {
-      if constexpr (std::is_same_v<T, float>) {
-        const float value = sums[j] * p.epilogue.scale + (addend != nullptr ? addend[j] : 0);
-        c[j] = p.epilogue.relu && value < 0 ? 0 : value;
-      } else {
-        c[j] = addend != nullptr ? sums[j] + addend[j] : sums[j];
-      }
+  }
+  const T* const addend = p.AddendRow(row);
+  T* const c = p.c + p.c_rows[row] + column;
+  for (int64_t j = 0; j < count; ++j) {
+    if constexpr (std::is_same_v<T, float>) {
+      const float value = sums[j] * p.epilogue.scale + (addend != nullptr ? addend[column + j] : 0);
+      c[j] = p.epilogue.relu && value < 0 ? 0 : value;
+    } else {
+      c[j] = addend != nullptr ? sums[j] + addend[column + j] : sums[j];
     }
   }
 }
+
+template <typename T>
+constexpr int64_t kPlainStrip = 128 / sizeof(T);
+
+template <typename T>
+void MultiplyPlainly(const Product<T>& p) {
+  constexpr int64_t kWidth = kPlainStrip<T>;
+  for (int64_t i = 0; i < p.rows; ++i) {
+    int64_t j = 0;
+    for (; j + kWidth <= p.columns; j += kWidth) {
+      MultiplyColumnsPlainly<T, kWidth>(p, i, j, std::integral_constant<int64_t, kWidth>());
+    }
+    if (j < p.columns) MultiplyColumnsPlainly<T, kWidth>(p, i, j, p.columns - j);
+  }
+}
+
+// The innermost loops: the vector kernels where they apply, and otherwise plain ones.
+template <typename T>
+struct Loops {
+  static Loops Best() {
+    if constexpr (std::is_same_v<T, float>) {
+      if (const VectorKernels* const kernels = BestVectorKernels()) {
+        return {kernels->strip_width, kernels->multiply, kernels->copy_strip};
+      }
+    }
+    return {};
+  }
+
+  int64_t strip_width = kPlainStrip<T>;
+  void (*multiply)(const Product<T>&, const Product<T>*) =
+      [](const Product<T>& product, const Product<T>* /*next*/) { MultiplyPlainly(product); };
+  void (*copy_strip)(int64_t, int64_t, const T*, int64_t,
+                     T*) = [](int64_t rows, int64_t columns, const T* from, int64_t stride, T* to) {
+    for (int64_t i = 0; i < rows; ++i) {
+      std::copy_n(from + i * stride, columns, to + i * kPlainStrip<T>);
+    }
+  };
+};
+
+constexpr int kMostDepthRuns = 32;
 
 // Cuts a sum into blocks of bounded depth.
 class DepthBlocks {
@@ -52,13 +98,14 @@ class DepthBlocks {
 
   bool done() const { return runs_.empty(); }
 
-  // The result lasts until the next call.
+  // The result lasts until the next call but one.
   std::span<const DepthRun> Next(int64_t limit) {
+    std::array<DepthRun, kMostDepthRuns>& block = blocks_[calls_++ % 2];
     size_t count = 0;
-    while (!done() && limit > 0 && count < block_.size()) {
+    while (!done() && limit > 0 && count < block.size()) {
       const DepthRun& run = runs_.front();
       const int64_t length = std::min(limit, run.length - taken_);
-      block_[count++] = {run.a + taken_ * a_step_, run.b + taken_ * b_step_, length};
+      block[count++] = {run.a + taken_ * a_step_, run.b + taken_ * b_step_, length};
       limit -= length;
       taken_ += length;
       if (taken_ == run.length) {
@@ -66,7 +113,7 @@ class DepthBlocks {
         taken_ = 0;
       }
     }
-    return {block_.data(), count};
+    return {block.data(), count};
   }
 
  private:
@@ -74,46 +121,74 @@ class DepthBlocks {
   int64_t a_step_;
   int64_t b_step_;
   int64_t taken_ = 0;  // Of the first run.
-  std::array<DepthRun, kMostDepthRuns> block_;
+  size_t calls_ = 0;
+  std::array<std::array<DepthRun, kMostDepthRuns>, 2> blocks_;
 };
 
-void MultiplyInBlocks(const VectorKernels& kernels, const Product<float>& whole) {
-  const int64_t terms = std::max<int64_t>(whole.CountTerms(), 1);
-  if (terms * whole.columns <= kBlockFloats) return kernels.multiply(whole);
-
-  const bool pack = whole.rows >= RowsWorthPacking(kernels) && terms > kShallow &&
-                    whole.b_step > kernels.strip_width;
-  const int64_t width = pack ? kernels.strip_width : std::min(whole.columns, kWidestBlock);
-  const int64_t deepest = std::max(kBlockFloats / width, pack ? 1 : kDepthOfWideBlock);
-  const int64_t block_depth = DivideRoundingUp(terms, DivideRoundingUp(terms, deepest));
-
-  Product<float> block = whole;
-  for (DepthBlocks blocks(whole.depth, whole.a_step, whole.b_step); !blocks.done();) {
-    block.depth = blocks.Next(block_depth);
-    block.epilogue.relu = whole.epilogue.relu && blocks.done();
-    for (int64_t j = 0; j < whole.columns; j += width) {
-      const Product<float> part = block.Columns(j, std::min(width, whole.columns - j));
-      if (pack) {
-        alignas(64) std::array<float, kBlockFloats> packed;
-        kernels.pack_and_multiply(part, packed.data());
-      } else {
-        kernels.multiply(part);
-      }
+// Copies a part of `b` that is one strip wide to `panel`, unless it lies in order already, and
+// multiplies.
+template <typename T>
+void PackAndMultiply(const Loops<T>& loops, Product<T> p, T* panel, const Product<T>* next) {
+  if (p.b_column_step == 1 && p.b_step <= loops.strip_width) return loops.multiply(p, next);
+  std::array<DepthRun, kMostDepthRuns> runs;
+  T* to = panel;
+  for (size_t r = 0; r < p.depth.size(); ++r) {
+    const DepthRun& run = p.depth[r];
+    runs[r] = {run.a, to - panel, run.length};
+    if (p.b_column_step == 1) {
+      loops.copy_strip(run.length, p.columns, p.b + run.b, p.b_step, to);
+    } else {
+      TransposeMatrix(p.columns, run.length, p.b + run.b, {p.b_column_step}, to,
+                      {loops.strip_width});
     }
-    block.epilogue.addend = block.c;
-    block.epilogue.addend_is_row = false;
+    to += run.length * loops.strip_width;
   }
+  p.depth = {runs.data(), p.depth.size()};
+  p.b = panel;
+  p.b_step = loops.strip_width;
+  p.b_column_step = 1;
+  loops.multiply(p, next);
 }
 
 template <typename T>
-void MultiplyTile(const Product<T>& product) {
-  if (product.rows == 0 || product.columns == 0) return;
-  if constexpr (std::is_same_v<T, float>) {
-    if (const VectorKernels* kernels = BestVectorKernels()) {
-      return MultiplyInBlocks(*kernels, product);
-    }
+void MultiplyTile(const Product<T>& whole) {
+  if (whole.rows == 0 || whole.columns == 0) return;
+  const Loops<T> loops = Loops<T>::Best();
+  const int64_t terms = whole.CountTerms();
+  const bool transposed = whole.b_column_step != 1;
+  if (terms == 0 || (terms * whole.columns <= kSmallFactor && !transposed)) {
+    return loops.multiply(whole, nullptr);
   }
-  MultiplyPlainly(product);
+
+  const bool pack = transposed || (whole.rows >= kRowsWorthPacking && terms > kDepthOfWideBlock);
+  const int64_t width = pack ? loops.strip_width : std::min(whole.columns, kWidestBlock);
+  const int64_t deepest = pack ? kDepthOfPanel : std::max(kSmallFactor / width, kDepthOfWideBlock);
+  const int64_t block_depth = DivideRoundingUp(terms, DivideRoundingUp(terms, deepest));
+  const auto panel = pack ? Scratch<T>(block_depth * width) : nullptr;
+  const auto part_of = [&](const Product<T>& block, int64_t column) {
+    return block.Columns(column, std::min(width, whole.columns - column));
+  };
+
+  DepthBlocks blocks(whole.depth, whole.a_step, whole.b_step);
+  Product<T> block = whole;
+  block.depth = blocks.Next(block_depth);
+  while (!block.depth.empty()) {
+    Product<T> below = whole;
+    below.depth = blocks.Next(block_depth);
+    below.epilogue.addend = whole.c;
+    below.epilogue.addend_is_row = false;
+    if (!below.depth.empty()) block.epilogue.relu = false;
+    for (int64_t j = 0; j < whole.columns; j += width) {
+      if (pack) {
+        const Product<T> next =
+            j + width < whole.columns ? part_of(block, j + width) : part_of(below, 0);
+        PackAndMultiply(loops, part_of(block, j), panel.get(), &next);
+      } else {
+        loops.multiply(part_of(block, j), nullptr);
+      }
+    }
+    block = below;
+  }
 }
 
 struct Tile {
@@ -130,7 +205,7 @@ void AddTiles(size_t product, int64_t rows, int64_t columns, int64_t terms,
     return DivideRoundingUp(share, multiple) * multiple;
   };
   const int64_t outputs = kTileOperations / std::max<int64_t>(terms, 1);
-  const int64_t height = even_share(rows, std::max<int64_t>(outputs / columns, 240), 6);
+  const int64_t height = even_share(rows, std::max<int64_t>(outputs / columns, 384), 6);
   const int64_t width = even_share(columns, std::max<int64_t>(outputs / height, 256), 64);
   for (int64_t i = 0; i < rows; i += height) {
     for (int64_t j = 0; j < columns; j += width) {

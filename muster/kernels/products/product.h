@@ -35,7 +35,8 @@ struct Epilogue {
 };
 
 // c[c_rows[i] + j] = the sum, over each run of `depth` and each k below its length, of
-//                    a[a_rows[i] + run.a + k * a_step] * b[run.b + k * b_step + j]
+//                    a[a_rows[i] + run.a + k * a_step] * b[run.b + k * b_step + j * b_column_step]
+// One of the two steps of `b` is 1.
 template <typename T>
 struct Product {
   int64_t rows = 0;
@@ -46,6 +47,7 @@ struct Product {
   int64_t a_step = 1;
   const T* b = nullptr;
   int64_t b_step = 0;
+  int64_t b_column_step = 1;
   T* c = nullptr;
   RowOffsets c_rows;
   Epilogue<T> epilogue;
@@ -81,7 +83,7 @@ struct Product {
   Product Columns(int64_t first, int64_t count) const {
     Product part = *this;
     part.columns = count;
-    part.b += first;
+    part.b += first * b_column_step;
     part.c += first;
     if (epilogue.addend != nullptr) part.epilogue.addend += first;
     return part;

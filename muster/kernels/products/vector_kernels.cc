@@ -91,8 +91,11 @@ HWY_INLINE void StartSums(const Epilogue<float>& epilogue, const TileRows<kRows>
                           int64_t column, Strip<kVectors> strip, Vector (&sums)[kRows][kVectors]) {
   if (epilogue.addend != nullptr && epilogue.scale == 1) {
     MUSTER_FOR_TILE(i, v) sums[i][v] = strip.Load(rows.addend[i] + column, v);
-  } else {
-    MUSTER_FOR_TILE(i, v) sums[i][v] = hn::Zero(kFloats);
+    return;
+  }
+  MUSTER_FOR_TILE(i, v) sums[i][v] = hn::Zero(kFloats);
+  if (epilogue.scale != 1) {
+    MUSTER_FOR_TILE(i, v) __builtin_prefetch(rows.addend[i] + column + v * kLanes);
   }
 }
 
@@ -141,9 +144,11 @@ HWY_INLINE void AddFourTerms(const TileRows<kRows>& rows, int64_t a, const float
   }
 }
 
+// The sums and factors fill nearly all registers. Inlined in a loop, the compiler would keep that
+// loop's values in some of them, and move factors through memory instead.
 template <int kRows, int kVectors>
-HWY_INLINE void MultiplyTile(const Product<float>& p, const TileRows<kRows>& rows, int64_t column,
-                             Strip<kVectors> strip) {
+HWY_NOINLINE void MultiplyTile(const Product<float>& p, const TileRows<kRows>& rows, int64_t column,
+                               Strip<kVectors> strip) {
   Vector sums[kRows][kVectors];
   StartSums(p.epilogue, rows, column, strip, sums);
   const int64_t a_step = p.a_step;
@@ -158,14 +163,16 @@ HWY_INLINE void MultiplyTile(const Product<float>& p, const TileRows<kRows>& row
       }
     }
     for (; left > 0; --left, a += a_step, b += b_step) {
-      // The processor does not foresee the next strips, since `b` is read across its rows.
-      MUSTER_UNROLL for (int64_t j = 0; j < kVectors * kLanes; j += kFloatsOfLine) {
-        __builtin_prefetch(b + kLookAhead + j);
+      // The processor does not foresee the next strips, if `b` is read across its rows.
+      if (b_step > kStripWidth) {
+        MUSTER_UNROLL for (int64_t j = 0; j < kVectors * kLanes; j += kFloatsOfLine) {
+          __builtin_prefetch(b + kLookAhead + j);
+        }
       }
       AddTerm([&](int i) { return rows.a[i][a]; }, b, strip, sums);
     }
   }
-  StoreSums(p.epilogue, rows, column, strip, sums);
+  StoreSums(Opaque(&p)->epilogue, *Opaque(&rows), column, strip, sums);
 }
 
 // Calls tile(strip) for a strip of `width` columns, which are at most kVectors vectors' worth.
@@ -248,37 +255,57 @@ int64_t UpdateShallowly(const Product<float>& p) {
                              : UpdateInTiles<kTileRows, kTileVectors>(p);
 }
 
-void MultiplyBlock(const Product<float>& p) {
+// Prefetches a product's `b` in equal shares. Its rows are short and far apart, so the processor
+// would not foresee them, and too many requests at once would stall it.
+class Prefetcher {
+ public:
+  Prefetcher(const Product<float>* p, int64_t shares) : p_(p) {
+    if (p == nullptr) return;
+    runs_ = p->depth;
+    share_ = DivideRoundingUp(p->CountTerms() * p->columns, shares);
+  }
+
+  void FetchShare() {
+    for (int64_t left = share_; left > 0 && !runs_.empty();) {
+      const DepthRun& run = runs_.front();
+      const bool transposed = p_->b_column_step != 1;
+      const float* const row = p_->b + run.b + row_ * (transposed ? p_->b_column_step : p_->b_step);
+      const int64_t length = transposed ? run.length : p_->columns;
+      for (int64_t j = 0; j < length; j += kFloatsOfLine) __builtin_prefetch(row + j, 0, 2);
+      left -= length;
+      if (++row_ < (transposed ? p_->columns : run.length)) continue;
+      runs_ = runs_.subspan(1);
+      row_ = 0;
+    }
+  }
+
+ private:
+  const Product<float>* p_;
+  std::span<const DepthRun> runs_;
+  int64_t share_ = 0;  // In floats.
+  int64_t row_ = 0;    // Of the first run, as it lies in memory.
+};
+
+void MultiplyBlock(const Product<float>& p, const Product<float>* next) {
   const bool tall =
       p.columns <= kTallTileVectors * kLanes || (kTallTileVectors > 1 && p.rows <= kTallTileRows);
+  const int most = tall ? kTallTileRows : kTileRows;
+  Prefetcher prefetcher(next, DivideRoundingUp(p.rows, most));
   for (int64_t row = IsShallowUpdate(p) ? UpdateShallowly(p) : 0; row < p.rows;) {
-    const int height = NextHeight(p.rows - row, tall ? kTallTileRows : kTileRows);
+    const int height = NextHeight(p.rows - row, most);
+    prefetcher.FetchShare();
     MultiplyRows<kTallTileRows>(p, row, height);
     row += height;
   }
 }
 
-void PackAndMultiplyBlock(const Product<float>& p, float* packed) {
-  const int64_t columns = p.columns;
-  const int64_t b_step = p.b_step;
-  std::array<DepthRun, kMostDepthRuns> runs;
-  float* next = packed;
-  for (size_t r = 0; r < p.depth.size(); ++r) {
-    const DepthRun& run = p.depth[r];
-    runs[r] = {run.a, next - packed, run.length};
-    const float* b = p.b + run.b;
-    for (int64_t left = run.length; left > 0; --left, b += b_step, next += kStripWidth) {
-      MUSTER_UNROLL for (int64_t j = 0; j < kStripWidth; j += kLanes) {
-        const Strip<1> rest{std::clamp<int64_t>(columns - j, 0, kLanes)};
-        hn::Store(rest.Load(b + j, 0), kFloats, next + j);
-      }
+void CopyStrip(int64_t rows, int64_t columns, const float* from, int64_t stride, float* to) {
+  for (; rows > 0; --rows, from += stride, to += kStripWidth) {
+    MUSTER_UNROLL for (int64_t j = 0; j < kStripWidth; j += kLanes) {
+      const Strip<1> rest{std::clamp<int64_t>(columns - j, 0, kLanes)};
+      hn::Store(rest.Load(from + j, 0), kFloats, to + j);
     }
   }
-  Product<float> near = p;
-  near.depth = {runs.data(), p.depth.size()};
-  near.b = packed;
-  near.b_step = kStripWidth;
-  MultiplyBlock(near);
 }
 
 constexpr int kDotRows = kRegisters == 32 ? 6 : 3;
@@ -378,13 +405,15 @@ void DotRows(const RowDots& dots) {
 
 constexpr int kSparseVectors = 13;
 
-// Calls tile(first column, strip) for as few strips as will do, of about equal width.
+// Calls tile(first column, strip) for as few strips as will do, of about equal width. The
+// last comes first, so that where rows overlap, an element still gets their sums in the rows'
+// order.
 template <typename Tile>
 HWY_INLINE void ForEachWideStrip(int64_t columns, Tile tile) {
   const int64_t vectors = DivideRoundingUp(columns, kLanes);
   const int64_t width =
       DivideRoundingUp(vectors, DivideRoundingUp(vectors, kSparseVectors)) * kLanes;
-  for (int64_t column = 0; column < columns; column += width) {
+  for (int64_t column = (columns - 1) / width * width; column >= 0; column -= width) {
     WithStrip<kSparseVectors>(std::min(width, columns - column),
                               [&](auto strip) { tile(column, strip); });
   }
@@ -497,48 +526,73 @@ int64_t MaskColumns(const float* matrix, int64_t rows, int64_t columns, int64_t 
   return count;
 }
 
-// A vector of four floats from each of the rows 0, 4, 8 and so on.
-template <typename D>
-HWY_INLINE hn::Vec<D> LoadBlocks(D tag, const float* const* rows, int64_t column) {
-  if constexpr (hn::MaxLanes(D()) == 4) {
-    return hn::LoadU(tag, rows[0] + column);
-  } else {
-    const hn::Half<D> half;
-    return hn::Combine(tag, LoadBlocks(half, rows + hn::MaxLanes(half), column),
-                       LoadBlocks(half, rows, column));
+// Transposes a square with a row in each vector: first the squares of four within it, and then the
+// places of those.
+template <typename D, int kSide>
+HWY_INLINE void TransposeSquare(D tag, hn::Vec<D> (&v)[kSide]) {
+  MUSTER_UNROLL for (int i = 0; i < kSide; i += 4) {
+    const auto even_low = hn::InterleaveLower(tag, v[i], v[i + 2]);
+    const auto even_high = hn::InterleaveUpper(tag, v[i], v[i + 2]);
+    const auto odd_low = hn::InterleaveLower(tag, v[i + 1], v[i + 3]);
+    const auto odd_high = hn::InterleaveUpper(tag, v[i + 1], v[i + 3]);
+    v[i] = hn::InterleaveLower(tag, even_low, odd_low);
+    v[i + 1] = hn::InterleaveUpper(tag, even_low, odd_low);
+    v[i + 2] = hn::InterleaveLower(tag, even_high, odd_high);
+    v[i + 3] = hn::InterleaveUpper(tag, even_high, odd_high);
   }
-}
-
-// Takes a vector's worth of rows and four columns at a time. The last ones overlap those before.
-template <typename D>
-void Transpose(int64_t rows, int64_t columns, const float* from, RowOffsets from_rows, float* to,
-               RowOffsets to_rows) {
-  constexpr D kTag;
-  constexpr int64_t kHeight = hn::MaxLanes(kTag);
-  if constexpr (kHeight > 4) {
-    if (rows < kHeight) return Transpose<hn::Half<D>>(rows, columns, from, from_rows, to, to_rows);
+  if constexpr (kSide == 16) {
+    MUSTER_UNROLL for (int i = 0; i < kSide; ++i) {
+      if ((i & 4) != 0) continue;
+      const auto above = v[i];
+      v[i] = hn::OddEvenBlocks(hn::SwapAdjacentBlocks(v[i + 4]), above);
+      v[i + 4] = hn::OddEvenBlocks(v[i + 4], hn::SwapAdjacentBlocks(above));
+    }
   }
-  for (int64_t row = 0; row < rows; row += kHeight) {
-    const int64_t i = std::min(row, rows - kHeight);
-    const float* sources[kHeight];
-    MUSTER_UNROLL for (int k = 0; k < kHeight; ++k) sources[k] = from + from_rows[i + k];
-    for (int64_t column = 0; column < columns; column += 4) {
-      const int64_t j = std::min(column, columns - 4);
-      hn::Vec<D> v[4];
-      MUSTER_UNROLL for (int k = 0; k < 4; ++k) v[k] = LoadBlocks(kTag, sources + k, j);
-      const auto even_low = hn::InterleaveLower(kTag, v[0], v[2]);
-      const auto even_high = hn::InterleaveUpper(kTag, v[0], v[2]);
-      const auto odd_low = hn::InterleaveLower(kTag, v[1], v[3]);
-      const auto odd_high = hn::InterleaveUpper(kTag, v[1], v[3]);
-      hn::StoreU(hn::InterleaveLower(kTag, even_low, odd_low), kTag, to + to_rows[j] + i);
-      hn::StoreU(hn::InterleaveUpper(kTag, even_low, odd_low), kTag, to + to_rows[j + 1] + i);
-      hn::StoreU(hn::InterleaveLower(kTag, even_high, odd_high), kTag, to + to_rows[j + 2] + i);
-      hn::StoreU(hn::InterleaveUpper(kTag, even_high, odd_high), kTag, to + to_rows[j + 3] + i);
+  if constexpr (kSide >= 8) {
+    MUSTER_UNROLL for (int i = 0; i < kSide / 2; ++i) {
+      const auto above = v[i];
+      v[i] = hn::ConcatLowerLower(tag, v[i + kSide / 2], above);
+      v[i + kSide / 2] = hn::ConcatUpperUpper(tag, v[i + kSide / 2], above);
     }
   }
 }
 
-constexpr VectorKernels kKernels = {kStripWidth, MultiplyBlock, PackAndMultiplyBlock,
+// Takes the largest squares that fit. The last ones overlap those before them.
+template <typename D>
+void Transpose(int64_t rows, int64_t columns, const float* from, RowOffsets from_rows, float* to,
+               RowOffsets to_rows) {
+  constexpr D kTag;
+  constexpr int kSide = hn::MaxLanes(kTag);
+  if constexpr (kSide > 4) {
+    if (std::min(rows, columns) < kSide) {
+      return Transpose<hn::Half<D>>(rows, columns, from, from_rows, to, to_rows);
+    }
+  }
+  const auto for_each_row = [](RowOffsets offsets, int64_t first, auto* start,
+                               auto visit) MUSTER_INLINED {
+    if (offsets.table != nullptr) {
+      MUSTER_UNROLL for (int k = 0; k < kSide; ++k) visit(k, start + offsets.table[first + k]);
+    } else {
+      start += first * offsets.stride;
+      MUSTER_UNROLL for (int k = 0; k < kSide; ++k, start = Opaque(start + offsets.stride))
+          visit(k, start);
+    }
+  };
+  for (int64_t row = 0; row < rows; row += kSide) {
+    const int64_t i = std::min(row, rows - kSide);
+    for (int64_t column = 0; column < columns; column += kSide) {
+      const int64_t j = std::min(column, columns - kSide);
+      hn::Vec<D> v[kSide];
+      for_each_row(from_rows, i, from + j,
+                   [&](int k, const float* at) MUSTER_INLINED { v[k] = hn::LoadU(kTag, at); });
+      TransposeSquare(kTag, v);
+      for_each_row(to_rows, j, to + i,
+                   [&](int k, float* at) MUSTER_INLINED { hn::StoreU(v[k], kTag, at); });
+    }
+  }
+}
+
+constexpr VectorKernels kKernels = {kStripWidth, MultiplyBlock, CopyStrip,
                                     DotRows,     AddSparse,     MultiplyMasked,
                                     MaskRows,    MaskColumns,   Transpose<Floats>};
 
@@ -555,19 +609,13 @@ HWY_AFTER_NAMESPACE();
 namespace muster::internal {
 
 const VectorKernels* BestVectorKernels() {
-  static const VectorKernels* const best = []() -> const VectorKernels* {
-    [[maybe_unused]] const auto usable = [](int64_t target, VectorWidth width) {
-      return UsableVectorWidth() >= width && (hwy::SupportedTargets() & target) != 0;
-    };
 #if HWY_TARGETS & HWY_AVX3
-    if (usable(HWY_AVX3, VectorWidth::kAvx512)) return &N_AVX3::kKernels;
+  if (UsableVectorWidth() == VectorWidth::kAvx512) return &N_AVX3::kKernels;
 #endif
 #if HWY_TARGETS & HWY_AVX2
-    if (usable(HWY_AVX2, VectorWidth::kAvx2)) return &N_AVX2::kKernels;
+  if (UsableVectorWidth() >= VectorWidth::kAvx2) return &N_AVX2::kKernels;
 #endif
-    return nullptr;
-  }();
-  return best;
+  return nullptr;
 }
 
 }  // namespace muster::internal

@@ -56,18 +56,17 @@ struct MaskedProduct {
   float* c = nullptr;
 };
 
-inline constexpr int kMostDepthRuns = 32;
-
 struct VectorKernels {
   // The columns that are computed together.
   int64_t strip_width;
 
-  // One sweep over the output, for a product whose `b` fits the cache.
-  void (*multiply)(const Product<float>& product);
+  // One sweep over the output, for a product whose `b` fits the cache and is not transposed.
+  // Meanwhile it brings the `b` of `next`, if that is not null, into the second-level cache.
+  void (*multiply)(const Product<float>& product, const Product<float>* next);
 
-  // The same, for at most one strip and kMostDepthRuns runs. It first copies `b` to `packed`, which
-  // is aligned to a cache line and has room for a strip of each term.
-  void (*pack_and_multiply)(const Product<float>& product, float* packed);
+  // Copies rows of at most one strip, which lie `stride` apart, to whole strips. `to` is aligned to
+  // a cache line.
+  void (*copy_strip)(int64_t rows, int64_t columns, const float* from, int64_t stride, float* to);
 
   void (*dot_rows)(const RowDots& dots);
   void (*add_sparse)(const SparseProduct& product);

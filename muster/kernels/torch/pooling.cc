@@ -40,6 +40,8 @@ void FindGreatestOfRun(const WindowRun run, const T* x, int64_t channels, Found 
   using Values = typename Lanes::Values;
   using Pixels = typename Lanes::Pixels;
   constexpr int64_t kWidth = sizeof(Values) / sizeof(T);
+  // The processor does not foresee reads that take turns among short rows.
+  constexpr int64_t kLookAhead = 1024;
   const std::span<const int32_t> offsets = run.first.offsets;
   for (int64_t group = 0; group < channels; group += kWidth) {
     const int64_t c = std::min(group, channels - kWidth);
@@ -52,6 +54,7 @@ void FindGreatestOfRun(const WindowRun run, const T* x, int64_t channels, Found 
       for (size_t tap = 1; tap < offsets.size(); ++tap) {
         Values next;
         std::memcpy(&next, window + offsets[tap] * channels, sizeof(next));
+        __builtin_prefetch(window + offsets[tap] * channels + kLookAhead);
         const auto wins = (next > value) | (next != next);  // NOLINT(misc-redundant-expression)
         value = wins ? next : value;
         offset = wins ? Pixels() + offsets[tap] : offset;

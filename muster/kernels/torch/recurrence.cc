@@ -12,7 +12,7 @@
 
 #include "muster/engine/support/kernel_access.h"
 #include "muster/kernels/nn/compute_type.h"
-#include "muster/kernels/products/gemm.h"
+#include "muster/kernels/products/packed_matrix.h"
 #include "muster/kernels/support/arguments.h"
 #include "muster/kernels/torch/recurrent_cells.h"
 #include "muster/kernels/torch/torch_ops.h"
@@ -99,15 +99,6 @@ T* RowOf(Tensor& matrix, int64_t row) {
   return matrix.mutable_data<T>() + row * matrix.dim(1);
 }
 
-// out = rows * matrix + the epilogue's addend.
-template <typename T>
-absl::Status MultiplyRows(const KernelContext& context, int64_t count, const T* rows,
-                          const Tensor& matrix, T* out, Epilogue<T> epilogue = {}) {
-  MUSTER_RETURN_IF_ERROR(context.CheckCancelled());
-  return Multiply(RunOf(context), Gemm<T>{count, matrix.dim(1), matrix.dim(0), rows, false,
-                                          matrix.data<T>(), false, out, epilogue});
-}
-
 template <typename Cell, typename T>
 absl::Status Forward(KernelContext& context, bool reverse) {
   MUSTER_ASSIGN_OR_RETURN(const Sizes s, Sizes::Of<Cell>(context));
@@ -130,12 +121,15 @@ absl::Status Forward(KernelContext& context, bool reverse) {
   auto& [outputs, previous, saved, products, unprojected] = tensors;
   Tensor hidden = TakeWritable(context, kHidden);
   Tensor cell = TakeWritable(context, kCell);
+  PackedMatrix<T> by_weights(weights, std::ssize(steps));
+  PackedMatrix<T> by_projection(projection, std::ssize(steps));
 
   for (const TimeStep step : steps) {
+    MUSTER_RETURN_IF_ERROR(context.CheckCancelled());
     std::copy_n(hidden.data<T>(), step.rows * s.width, RowOf<T>(previous, step.first_row));
-    MUSTER_RETURN_IF_ERROR(MultiplyRows<T>(context, step.rows, hidden.data<T>(), weights,
-                                           RowOf<T>(products, 0),
-                                           {.addend = bias.data<T>(), .addend_is_row = true}));
+    MUSTER_RETURN_IF_ERROR(by_weights.Multiply(RunOf(context), step.rows, hidden.data<T>(),
+                                               RowOf<T>(products, 0),
+                                               {.addend = bias.data<T>(), .addend_is_row = true}));
     for (int64_t i = 0; i < step.rows; ++i) {
       const int64_t row = step.first_row + i;
       const CellStep<T> arrays = {s.units,
@@ -147,8 +141,8 @@ absl::Status Forward(KernelContext& context, bool reverse) {
       RunVectorized<T>([arrays] { Cell::Forward(arrays); });
     }
     if (s.projects) {
-      MUSTER_RETURN_IF_ERROR(MultiplyRows(context, step.rows, unprojected.template data<T>(),
-                                          projection, RowOf<T>(hidden, 0)));
+      MUSTER_RETURN_IF_ERROR(by_projection.Multiply(
+          RunOf(context), step.rows, unprojected.template data<T>(), RowOf<T>(hidden, 0)));
     }
     std::copy_n(hidden.data<T>(), step.rows * s.width, RowOf<T>(outputs, step.first_row));
   }
@@ -183,14 +177,17 @@ absl::Status Backward(KernelContext& context, bool reverse) {
   Tensor dstates = TakeWritable(context, kRows);
   Tensor dhidden = TakeWritable(context, kHidden);
   Tensor dcell = TakeWritable(context, kCell);
+  PackedMatrix<T> by_weights(weights, std::ssize(steps));
+  PackedMatrix<T> by_projection(projection, std::ssize(steps));
 
   T* const carried = RowOf<T>(dhidden, 0);
   for (const TimeStep step : steps) {
+    MUSTER_RETURN_IF_ERROR(context.CheckCancelled());
     T* const dstate = RowOf<T>(dstates, step.first_row);
     for (int64_t j = 0; j < step.rows * s.width; ++j) carried[j] = dstate[j] += carried[j];
     if (s.projects) {
       MUSTER_RETURN_IF_ERROR(
-          MultiplyRows<T>(context, step.rows, carried, projection, RowOf<T>(dunprojected, 0)));
+          by_projection.Multiply(RunOf(context), step.rows, carried, RowOf<T>(dunprojected, 0)));
     }
     for (int64_t i = 0; i < step.rows; ++i) {
       const int64_t row = step.first_row + i;
@@ -202,9 +199,9 @@ absl::Status Backward(KernelContext& context, bool reverse) {
                                        saved.data<T>() + row * s.saved};
       RunVectorized<T>([arrays] { Cell::Backward(arrays); });
     }
-    MUSTER_RETURN_IF_ERROR(MultiplyRows<T>(context, step.rows, RowOf<T>(dproducts, step.first_row),
-                                           weights, carried,
-                                           {.addend = Cell::kKeepsHidden ? carried : nullptr}));
+    MUSTER_RETURN_IF_ERROR(by_weights.Multiply(RunOf(context), step.rows,
+                                               RowOf<T>(dproducts, step.first_row), carried,
+                                               {.addend = Cell::kKeepsHidden ? carried : nullptr}));
   }
   context.SetOutput(0, dinputs);
   context.SetOutput(1, std::move(dhidden));
