@@ -8,7 +8,7 @@ PYTEST := PYTHONDONTWRITEBYTECODE=1 MUSTER=$(CURDIR)/build/muster
 TFF_PYTHON := PYTHONPYCACHEPREFIX=$(CACHE)/bytecode MUSTER=$(CURDIR)/build/muster scripts/loopback_only.sh $(CACHE)/tff/bin/python
 WITH_PACKAGE := PYTHONPYCACHEPREFIX=$(CACHE)/bytecode PYTHONPATH=$(CURDIR)/python MUSTER=$(CURDIR)/build/muster
 
-.PHONY: run build module wheel deb test test-tff test-torch test-torch-quick test-tff-quick record-tff test-system test-asan test-tsan soak fuzz bench bench-peers bench-python bench-torch bench-published bench-tff lint clean configure configure-module build-all build-asan dev-tools tff torch
+.PHONY: run build module wheel deb test test-tff test-torch test-torch-quick test-tff-quick record-tff test-system test-asan test-tsan soak fuzz bench bench-peers bench-papers bench-python bench-torch bench-published bench-tff lint clean configure configure-module build-all build-asan dev-tools tff torch
 
 run: build
 	build/muster train $(ARGS)
@@ -91,6 +91,12 @@ bench-peers: build
 	scripts/install_packages.sh iproute2
 	@scripts/install_python.sh $(CACHE)/bench benchmarks/requirements.txt /dev/null
 	$(CACHE)/bench/bin/python -B benchmarks/compare_peers.py $(ARGS)
+	$(if $(ARGS),,$(MAKE) bench-papers)
+
+# The literature's models through `muster.torch`, beside hand-written PyTorch.
+bench-papers: build module torch
+	$(BUILD) --target peak_benchmark
+	$(WITH_PACKAGE) $(CACHE)/torch/bin/python benchmarks/compare_papers.py $(ARGS)
 
 # An unchanged TFF program, under `python -m muster.tff` and as it is.
 bench-python: build module
@@ -129,7 +135,7 @@ build-all: configure-module
 	$(BUILD)
 
 build-asan: configure
-	@scripts/install_packages.sh clang-19 libclang-rt-19-dev libomp-19-dev llvm-19
+	@scripts/install_packages.sh clang-19 libclang-rt-19-dev llvm-19
 	@test -f build-asan/build.ninja || cmake --preset asan
 	cmake --build --preset asan --parallel $(JOBS)
 

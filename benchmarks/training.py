@@ -37,7 +37,7 @@ class Figures:
 def run_muster(workload: str, rounds: int, *flags: str, cohort: int | None = None, avx2: bool = False) -> Figures:
     command = [str(MUSTER), "train", *WORKLOADS[workload], f"--cohort={cohort or COHORTS[workload]}"]
     command += [f"--rounds={rounds}", "--eval-every=0", "--json", *flags]
-    environment = os.environ | ({"ONEDNN_MAX_CPU_ISA": "AVX2"} if avx2 else {})
+    environment = os.environ | ({"MUSTER_MAX_ISA": "AVX2"} if avx2 else {})
     start = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
         reports = [(time.perf_counter() - start, json.loads(line)) for line in process.stdout or []]

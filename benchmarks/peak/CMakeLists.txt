@@ -1,0 +1,1 @@
+add_executable(peak_benchmark peak_benchmark.cc)
