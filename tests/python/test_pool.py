@@ -238,6 +238,16 @@ def test_a_mixed_pool_gives_the_bits_of_a_local_run(data, workers, local_hash, n
         assert train(data, listed(pool))[:2] == (0, narrow_hash)
 
 
+@pytest.mark.usefixtures("narrow_hash")
+def test_avx2_and_avx512_are_one_class(data, workers, local_hash):
+    with held_to("AVX2"):
+        held = workers()
+    for pool in [held], [held, workers()]:
+        status, weights_hash, log = train(data, listed(pool))
+        assert (status, weights_hash) == (0, local_hash), log
+        assert "numerics class" not in log
+
+
 def test_the_class_does_not_depend_on_which_worker_answers_first(data, workers, narrow_hash):
     """The driver's class is neither worker's, so the wider of theirs is chosen."""
     with held_to("SSE41"):

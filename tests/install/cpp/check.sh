@@ -23,7 +23,7 @@ mv "$scratch/first" "$prefix"
 headers=$(cd "$prefix/include" && find . -type f ! -name '*.proto' | sort)
 diff <(cd "$checkout" && printf './%s\n' muster/*/*.h | sort) - <<<"$headers" ||
   fail "the installed headers are not the public ones"
-! grep -rE '#include *.(grpc|google/protobuf|boost|Eigen|dnnl|oneapi)' "$prefix/include" ||
+! grep -rE '#include *.(grpc|google/protobuf|boost|Eigen)' "$prefix/include" ||
   fail "a public header shows a library that is not in the API"
 (cd "$scratch" && xargs -P "$(nproc)" -I{} "${CXX:-c++}" -std=c++20 -Wall -Wextra -Werror -fsyntax-only \
   -I"$prefix/include" -include {} -x c++ /dev/null <<<"$headers") || fail "a header does not compile on its own"
@@ -40,7 +40,7 @@ ours=$("$scratch/user/build/train" | tail -n 1)
 (cd "$scratch" && cpack --config "$build/CPackConfig.cmake" -B "$scratch/deb" >/dev/null)
 package=$(echo "$scratch"/deb/muster_*.deb)
 depends=$(dpkg-deb --field "$package" Depends)
-for needed in 'libdnnl[0-9]' 'libgrpc++[0-9]' libabsl-dev libgrpc++-dev; do
+for needed in 'libhwy[0-9]' 'libgrpc++[0-9]' libabsl-dev libgrpc++-dev; do
   grep -q "$needed" <<<"$depends" || fail "the Debian package does not ask for $needed: $depends"
 done
 dpkg-deb --extract "$package" "$scratch/unpacked"
