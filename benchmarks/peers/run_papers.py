@@ -84,7 +84,7 @@ if __name__ == "__main__":  # These are globals so that forked workers inherit t
             report["weights_hash"] = hashlib.sha256(weights).hexdigest()
         else:
             if len(work.shape) == 3:
-                local.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+                local.to(memory_format=torch.channels_last)
                 clients = [(x.contiguous(memory_format=torch.channels_last), y) for x, y in clients]
             server = [weight.detach().clone().share_memory_() for weight in trainable(local)]
             totals = [[weight.clone().share_memory_() for weight in server] for _ in range(CORES)]
