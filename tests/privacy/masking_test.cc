@@ -39,7 +39,7 @@ absl::StatusOr<int64_t> SumWith(const std::vector<Exit>& exits) {
   const auto sent = ask(kBeforeShares, [&](int i) { return sites[i].ShareKeys(sum.roster()); });
   MUSTER_ASSIGN_OR_RETURN(const auto routed, sum.RouteShares(sent));
   for (const auto& [i, term] :
-       ask(kBeforeTerms, [&](int i) { return sites[i].Mask(routed.at(i)); })) {
+       ask(kBeforeTerms, [&](int i) { return sites[i].MaskTerms(routed.at(i)); })) {
     Must(sum.AddMasked(i, term));
   }
   MUSTER_ASSIGN_OR_RETURN(const SiteSet survivors, sum.Survivors());
@@ -82,10 +82,16 @@ TEST_CASE("A sum in which a mask is left is an error, and never a number") {
   const Tensor term = Tensor::Scalar(5);
   Tensor words = Must(encoding.Encode({&term, 1}, {{}, 3}));
   const SecretKey seed = SecretKey::FromSeed(1, 2);
-  Must(ApplyMask(seed, MaskSign::kAdd, words.mutable_values<uint64_t>()));
+  Must(AddMasks({{seed}}, words.mutable_values<uint64_t>()));
   CHECK_ERROR(encoding.Decode(words.values<uint64_t>(), {{}, 3}, 1), kDataLoss, "did not cancel");
-  Must(ApplyMask(seed, MaskSign::kSubtract, words.mutable_values<uint64_t>()));
+  Must(AddMasks({{seed, true}}, words.mutable_values<uint64_t>()));
   CHECK(Must(Must(encoding.Decode(words.values<uint64_t>(), {{}, 3}, 1))[0]) == term);
+}
+
+TEST_CASE("A carry passes through any number of words") {
+  std::vector<uint64_t> sum = {~0UL, ~0UL, ~0UL - 1, 5, ~0UL};
+  AddInteger(std::vector<uint64_t>{1, 0, 1, ~0UL, 0}, sum);
+  CHECK(sum == std::vector<uint64_t>{0, 0, 0, 5, 0});
 }
 
 TEST_CASE("Just the sets of shares that reach the threshold give the secret") {

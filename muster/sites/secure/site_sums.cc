@@ -112,7 +112,7 @@ absl::StatusOr<Value> SiteSums::Continue(const SiteRequest& request) {
   }
   if (request.kind == kMaskRequest) {
     MUSTER_ASSIGN_OR_RETURN(const Texts shares, DecodeMessage<Texts>(request.body));
-    return Encoded(sum_->Mask(shares));
+    return Encoded(sum_->MaskTerms(shares));
   }
   const std::string& subject = sum_->advertisement().subject;
   if (request.kind == kSignRequest) {

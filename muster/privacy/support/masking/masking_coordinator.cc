@@ -81,20 +81,22 @@ absl::StatusOr<std::vector<absl::StatusOr<Tensor>>> MaskingCoordinator::Unmask(
     for (const auto& [owner, share] : answer.shares) shares[owner][holder] = share;
   }
 
-  const std::span<uint64_t> words = sum_.mutable_values<uint64_t>();
+  std::vector<Mask> masks;
   const std::string view = ViewOf(roster_, sharers_);
   for (const int owner : sharers_) {
     const SecretKey secret = RecoverSecret(shares[owner]);
     if (survivors_.contains(owner)) {
-      MUSTER_RETURN_IF_ERROR(ApplyMask(secret, MaskSign::kSubtract, words));
+      masks.push_back({secret, /*negative=*/true});
       continue;
     }
-    // The survivors' masks with a site that dropped out cancel once its side of each is applied.
+    // The survivors' masks with a site that dropped out cancel once its side of each is added.
     for (const int peer : survivors_) {
-      MUSTER_RETURN_IF_ERROR(ApplyPairwiseMask(secret, owner, peer, roster_, view, words));
+      MUSTER_ASSIGN_OR_RETURN(masks.emplace_back(),
+                              PairwiseMask(secret, owner, peer, roster_, view));
     }
   }
-  return encoding_.Decode(words, scale, survivors_.size());
+  MUSTER_RETURN_IF_ERROR(AddMasks(masks, sum_.mutable_values<uint64_t>()));
+  return encoding_.Decode(sum_.values<uint64_t>(), scale, survivors_.size());
 }
 
 }  // namespace muster::internal

@@ -21,7 +21,7 @@ class MaskingCoordinator {
   // For MaskingSite::ShareKeys.
   const MaskingRoster& roster() const { return roster_; }
 
-  // From each sender's messages by recipient, to what each recipient's MaskingSite::Mask takes.
+  // From each sender's messages by recipient, to what each recipient's MaskTerms takes.
   absl::StatusOr<BySite<BySite<std::string>>> RouteShares(BySite<BySite<std::string>> sent);
 
   // Adds a site's masked terms to the sum. It keeps nothing else of them.

@@ -138,19 +138,20 @@ absl::Status MaskingSite::Receive(int sender, std::string_view message) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Tensor> MaskingSite::Mask(const BySite<std::string>& messages) {
+absl::StatusOr<Tensor> MaskingSite::MaskTerms(const BySite<std::string>& messages) {
   MUSTER_RETURN_IF_ERROR(Enter(Stage::kMask));
   for (const auto& [sender, message] : messages) MUSTER_RETURN_IF_ERROR(Receive(sender, message));
   MUSTER_RETURN_IF_ERROR(CheckEnough(held_.size(), LeastTermsOf(roster_), "sent shares"));
 
   const Scale scale = {exponents_, static_cast<int>(held_.size())};
   MUSTER_ASSIGN_OR_RETURN(Tensor masked, encoding_.Encode(std::exchange(terms_, {}), scale));
-  const std::span<uint64_t> words = masked.mutable_values<uint64_t>();
-  MUSTER_RETURN_IF_ERROR(ApplyMask(seed_, MaskSign::kAdd, words));
+  std::vector<Mask> masks = {{seed_}};
   const std::string view = ViewOf(roster_, SitesIn(held_));
   for (const auto& [peer, message] : messages) {
-    MUSTER_RETURN_IF_ERROR(ApplyPairwiseMask(mask_secret_, position_, peer, roster_, view, words));
+    MUSTER_ASSIGN_OR_RETURN(masks.emplace_back(),
+                            PairwiseMask(mask_secret_, position_, peer, roster_, view));
   }
+  MUSTER_RETURN_IF_ERROR(AddMasks(masks, masked.mutable_values<uint64_t>()));
   stage_ = Stage::kSignSurvivors;
   return masked;
 }

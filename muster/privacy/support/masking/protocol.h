@@ -72,15 +72,17 @@ std::string ViewOf(const MaskingRoster& roster, const SiteSet& sharers);
 // Arithmetic on integers of many words, the least significant first. A last carry is dropped.
 void AddInteger(std::span<const uint64_t> term, std::span<uint64_t> sum);
 
-enum class MaskSign : uint8_t { kAdd, kSubtract };
+// The integer that is a seed's stream of AES-256-CTR, or its negative.
+struct Mask {
+  SecretKey seed;
+  bool negative = false;
+};
 
-// The mask is the seed's stream of AES-256-CTR.
-absl::Status ApplyMask(const SecretKey& seed, MaskSign sign, std::span<uint64_t> words);
+// The mask between `site`, whose secret mask key is given, and `peer`, as `site` adds it. That of
+// the peer is its negative.
+absl::StatusOr<Mask> PairwiseMask(const SecretKey& secret, int site, int peer,
+                                  const MaskingRoster& roster, std::string_view view);
 
-// Applies the mask between `site`, whose secret mask key is given, and `peer`, as `site` does: the
-// earlier of the two in the roster adds it, and the later subtracts it.
-absl::Status ApplyPairwiseMask(const SecretKey& secret, int site, int peer,
-                               const MaskingRoster& roster, std::string_view view,
-                               std::span<uint64_t> words);
+absl::Status AddMasks(const std::vector<Mask>& masks, std::span<uint64_t> words);
 
 }  // namespace muster::internal
