@@ -1,1 +1,2 @@
 muster_test(sites muster::sites)
+add_subdirectory(secure)
