@@ -1,4 +1,4 @@
-"""`muster site`, `muster certs` and `muster run --accept` as processes, and the administrator's guide as it is written."""
+"""`muster site`, `muster certs` and `muster run --accept`, and the administrator's guide as it is written."""
 
 import contextlib
 import os
@@ -65,7 +65,7 @@ def says(process, text):
 
 
 def write_doses(name, dose):
-    Path(f"{name}.csv").write_text("dose,outcome\n" + "".join(f"{dose + i % 2 * 0.5},{'ab'[i % 2]}\n" for i in range(100)))
+    Path(f"{name}.csv").write_text("dose,outcome\n" + f"{dose},a\n{dose + 0.5},b\n" * 50)
 
 
 def save_scaled_total():

@@ -6,6 +6,7 @@
 
 #include "muster/base/support/files/file_system.h"
 #include "muster/sites/certificates.h"
+#include "muster/sites/site/coordinator_connection.h"
 #include "tests/sites/federation.h"
 #include "tests/support/eventually.h"
 
@@ -134,6 +135,27 @@ TEST_CASE("the coordinator checks the name too") {
   CheckComesToSay(site, "onnect");
   federation.Listen({.address = address, .tls = tls, .sites = 1});
   CheckComesToSay(site, "calls itself west, but its certificate is for 'east'");
+}
+
+TEST_CASE("one certificate cannot hold many streams open without joining") {
+  const TestAuthority authority;
+  const Federation federation({.tls = authority.ForCoordinator(), .sites = 1});
+  internal::ConnectOptions dial{.connect_timeout = absl::Minutes(1), .keepalive = absl::Minutes(1)};
+  dial.address = Must(internal::Address::Parse(federation.coordinator->address()));
+  dial.tls = Must(internal::LoadMutualTls(authority.Certify("west"), dial.address));
+
+  using internal::CoordinatorConnection;
+  std::vector<std::shared_ptr<CoordinatorConnection>> streams;
+  for (int i = 0; i < 3; ++i) {
+    const auto stream = Must(CoordinatorConnection::Dial(dial, {"west"}, 1 << 20, {}));
+    REQUIRE(Eventually([&] {
+      return stream->outcome() || stream->stage() == CoordinatorConnection::Stage::kWelcomed;
+    }));
+    streams.push_back(stream);
+  }
+  CHECK_FALSE(streams[1]->outcome());
+  REQUIRE(streams[2]->outcome());
+  CHECK_ERROR(streams[2]->outcome()->status, kResourceExhausted, "too many connections");
 }
 
 TEST_CASE("a site without a certificate of the authority cannot join, and is told why") {

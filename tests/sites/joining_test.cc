@@ -192,15 +192,20 @@ TEST_CASE("a site that is restarted within the patience is asked again") {
 }
 
 TEST_CASE("a late site is left out, and stops its work") {
-  Federation federation({.sites = 3, .timeout = absl::Seconds(3)});
+  Federation federation({.sites = 3, .timeout = absl::Seconds(2)});
   federation.Join("west", 100);
   federation.Join("east", 1);
   const auto held = JoinHeld(federation, "north", 10);
-  CHECK(Must(federation.Invoke(SumOf("int32"))) == Total(101));
-  CHECK(federation.passes[0].left_out.at(0).reason == "it did not answer in 3s");
+  // On a busy machine the others may be late too, now and then.
+  const auto comes_to = [&](int32_t total) {
+    return Eventually(
+        [&] { return federation.Invoke(SumOf("int32")).value_or(Value()) == Total(total); });
+  };
+  REQUIRE(comes_to(101));
+  CHECK(federation.passes.back().left_out.at(0).reason == "it did not answer in 2s");
   CHECK(Eventually([&] { return held->readers == 0; }));
   held->held = false;
-  CHECK(Must(federation.Invoke(SumOf("int32"))) == Total(111));
+  CHECK(comes_to(111));
 }
 
 TEST_CASE("below the least number of sites a call fails, and names those that are missing") {

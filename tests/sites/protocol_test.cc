@@ -1,5 +1,6 @@
 // What each end does when the other sends what it should not. The test plays that other end.
 
+#include <future>
 #include <thread>
 
 #include "muster/builder/builder.h"
@@ -29,13 +30,15 @@ Rope FrameOf(internal::FieldWriter fields) {
   return Must(internal::Encode([&](internal::Writer& out) { out.Bytes(1, value); }));
 }
 
+internal::ConnectOptions DialOptions(const std::string& address) {
+  return {Must(internal::Address::Parse(address)), {}, absl::Minutes(1), absl::Minutes(1)};
+}
+
 // A site that does only what the test tells it to.
 class FakeSite {
  public:
   explicit FakeSite(const std::string& address, const std::string& name = "fake")
-      : connection_(Must(CoordinatorConnection::Dial(
-            {Must(internal::Address::Parse(address)), {}, absl::Minutes(1), absl::Minutes(1)},
-            {name}, 1 << 30, {}))) {}
+      : connection_(Must(CoordinatorConnection::Dial(DialOptions(address), {name}, 1 << 30, {}))) {}
   ~FakeSite() { connection_->Hangup(); }
 
   CoordinatorConnection* operator->() const { return connection_.get(); }
@@ -157,6 +160,30 @@ TEST_CASE("a site that waits for its owner has longer, but not for ever") {
   }
   CHECK_ERROR(std::move(sum).Wait(), kUnavailable, "did not approve");
   CHECK(absl::Now() - start >= absl::Milliseconds(2300));
+}
+
+TEST_CASE("a site that has stopped reading is sent no further request") {
+  const RawCoordinator coordinator({.sites = 1, .timeout = absl::Milliseconds(200)});
+  // It sends its offer when it is welcomed, and reads nothing after that.
+  std::promise<internal::ClientCall*> call;
+  const auto on_welcome = [started = call.get_future().share(),
+                           welcomed = false](const internal::Received&) mutable {
+    if (std::exchange(welcomed, true)) return;
+    started.get()->PauseReading();
+    started.get()->Send(internal::EncodeFrames(Offer{{kInt32, 100}}).value());
+  };
+  const auto stream =
+      internal::Connection::Make(DialOptions(coordinator.address()))
+          ->Start(Concat(internal::kSiteService, "/", internal::kJoinMethod),
+                  Must(internal::EncodeFrames(Greeting{"deaf"})),
+                  internal::Connection::Requests::kMoreFollow, absl::InfiniteFuture(),
+                  {on_welcome, [](const internal::ClientCall::Outcome&) {}});
+  call.set_value(stream.get());
+
+  const internal::SiteRequest large{"any", Tensor::Vector<int64_t>(std::vector<int64_t>(4 << 20))};
+  CHECK_ERROR(coordinator.Ask("deaf", large), kUnavailable, "did not answer");
+  CHECK_ERROR(coordinator.Ask("deaf", large), kUnavailable, "does not read its requests");
+  stream->Cancel();
 }
 
 TEST_CASE("a resident value crosses a connection once") {

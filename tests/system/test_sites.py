@@ -27,7 +27,7 @@ def test_six_sites_that_only_dial_out_train_as_well_as_the_pooled_data(tmp_path)
     for site in range(1, 7):
         age, dose, weight = random.normal((45 + 2 * site, 5, 75), (12, 2, 10), (3000, 3)).round(2).T
         ill = (age - 52) / 12 + (dose - 5) / 2 - (weight - 75) / 20 + random.normal(0, 0.2, 3000) > 0
-        rows = list(zip(age, dose, weight, np.where(ill, "ill", "well")))
+        rows = list(zip(age, dose, weight, np.where(ill, "ill", "well"), strict=True))
         write_table(tmp_path / f"site{site}.csv", rows, random.permutation(4))
         pooled += rows
     write_table(tmp_path / "pooled.csv", pooled)
