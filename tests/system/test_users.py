@@ -141,3 +141,16 @@ def test_a_wildcard_opens_the_family_that_was_named(folder, listen, families):
         finally:
             worker.terminate()
     assert {name for name, table in tables.items() if len(table.splitlines()) > 1} == families
+
+
+def test_a_coordinator_without_tls_turns_away_the_site_of_another_user(folder):
+    (folder / "doses.csv").write_text("dose,age\n" + "1.5,30\n2.5,40\n" * 20)
+    command = ["./muster", *RUN[:2], "--accept=localhost:0", "--sites=1", "--timeout=60"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, **as_user(OWNER, folder)) as coordinator:
+        address = coordinator.stderr.readline().split()[-1]
+        command = ["./muster", "site", f"--join={address}", "--name=west", "--data=doses.csv", "--state=west"]
+        with subprocess.Popen(command, stderr=subprocess.DEVNULL, **as_user(STRANGER, folder)) as site:
+            verdict = coordinator.stderr.readline()
+            site.kill()
+        coordinator.kill()
+    assert "admits only sites that its own user runs" in verdict

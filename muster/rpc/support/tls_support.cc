@@ -2,7 +2,6 @@
 
 #include <openssl/crypto.h>
 #include <openssl/err.h>
-#include <openssl/pem.h>
 #include <openssl/ssl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -17,6 +16,7 @@
 
 #include "muster/base/status.h"
 #include "muster/base/support/log.h"
+#include "muster/rpc/support/x509.h"
 
 namespace muster::internal {
 namespace {
@@ -28,34 +28,12 @@ namespace {
 
 constexpr absl::Duration kProbeTimeout = absl::Milliseconds(400);
 
-template <typename T, auto kFree>
-using Owned = std::unique_ptr<T, decltype([](T* object) { kFree(object); })>;
-using Bio = Owned<BIO, BIO_free>;
-using Certificate = Owned<X509, X509_free>;
-using Key = Owned<EVP_PKEY, EVP_PKEY_free>;
-using TlsContext = Owned<SSL_CTX, SSL_CTX_free>;
-using TlsConnection = Owned<SSL, SSL_free>;
-
-Bio Source(const std::string& text) {
-  return Bio(BIO_new_mem_buf(text.data(), static_cast<int>(text.size())));
-}
-
-std::vector<Certificate> ParseCertificates(const std::string& pem) {
-  const Bio source = Source(pem);
-  std::vector<Certificate> all;
-  while (X509* const one = PEM_read_bio_X509(source.get(), nullptr, nullptr, nullptr)) {
-    all.emplace_back(one);
-  }
-  ERR_clear_error();
-  return all;
-}
-
-Key ParseKey(const std::string& pem) {
-  std::string no_password;  // Without one, OpenSSL would ask on the terminal.
-  Key key(PEM_read_bio_PrivateKey(Source(pem).get(), nullptr, nullptr, no_password.data()));
-  ERR_clear_error();
-  return key;
-}
+using x509::Certificate;
+using x509::Key;
+using x509::ParseCertificates;
+using x509::ParseKey;
+using TlsContext = x509::Owned<SSL_CTX, SSL_CTX_free>;
+using TlsConnection = x509::Owned<SSL, SSL_free>;
 
 absl::StatusOr<std::string> ReadPem(const std::string& path) {
   constexpr std::streamsize kMostBytes = 1 << 20;

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
-#include "muster/sites/link/x509.h"
+#include "muster/rpc/support/x509.h"
 
 namespace muster::internal::x509 {
 

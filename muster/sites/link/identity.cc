@@ -6,7 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/time/clock.h"
 #include "muster/base/status.h"
-#include "muster/sites/link/x509.h"
+#include "muster/rpc/support/x509.h"
 
 namespace muster::internal {
 

@@ -12,8 +12,8 @@
 
 #include "muster/base/status.h"
 #include "muster/base/support/files/file_system.h"
+#include "muster/rpc/support/x509.h"
 #include "muster/sites/link/identity.h"
-#include "muster/sites/link/x509.h"
 
 namespace muster::internal {
 namespace {

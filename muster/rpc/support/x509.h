@@ -33,6 +33,9 @@ Certificate ParseCertificate(std::string_view pem);
 Key ParseKey(std::string_view pem);
 Request ParseRequest(std::string_view pem);
 
+// Those before the first that is damaged.
+std::vector<Certificate> ParseCertificates(std::string_view pem);
+
 // All that the text has. Fails with INVALID_ARGUMENT if one is damaged.
 absl::StatusOr<std::vector<RevocationList>> ParseRevocationLists(std::string_view pem);
 

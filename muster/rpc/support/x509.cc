@@ -1,10 +1,11 @@
-#include "muster/sites/link/x509.h"
+#include "muster/rpc/support/x509.h"
 
 #include <openssl/err.h>
 
 #include <algorithm>
 #include <ctime>
 #include <limits>
+#include <utility>
 
 #include "muster/base/status.h"
 
@@ -34,6 +35,15 @@ Key ParseKey(std::string_view pem) { return ReadNext<Key>(Source(pem), PEM_read_
 
 Request ParseRequest(std::string_view pem) {
   return ReadNext<Request>(Source(pem), PEM_read_bio_X509_REQ);
+}
+
+std::vector<Certificate> ParseCertificates(std::string_view pem) {
+  const Bio source = Source(pem);
+  std::vector<Certificate> all;
+  while (Certificate one = ReadNext<Certificate>(source, PEM_read_bio_X509)) {
+    all.push_back(std::move(one));
+  }
+  return all;
 }
 
 absl::StatusOr<std::vector<RevocationList>> ParseRevocationLists(std::string_view pem) {
