@@ -160,17 +160,18 @@ def proxy_to(port):
         server.shutdown()
 
 
-@pytest.mark.parametrize("told", [True, False])
-def test_a_site_uses_the_proxy_only_if_it_is_told_to(start, port, told):
+@pytest.mark.parametrize(("told", "exempt"), [(True, ""), (False, ""), (True, "localhost")])
+def test_a_site_uses_the_proxy_only_if_it_is_told_to(start, port, told, exempt):
     certify(start, "west")
     write_doses("west", 1)
     with proxy_to(port) as (url, requests):
         flags = f"--data west.csv --approve-all --once {TLS.format('west')} {'--use-proxy' if told else ''}"
-        site = start(f"env https_proxy={url} muster site --join localhost:{port} {flags}")
+        site = start(f"env https_proxy={url} no_proxy={exempt} muster site --join localhost:{port} {flags}")
         run = start(f"{save_scaled_total()} --accept localhost:{port} --sites west {TLS.format('hub')}")
         assert "250" in finished(run).splitlines()
         finished(site)
-    assert {line.split(" HTTP")[0] for line in requests} == ({f"CONNECT localhost:{port}"} if told else set())
+    expected = {f"CONNECT localhost:{port}"} if told and not exempt else set()
+    assert {line.split(" HTTP")[0] for line in requests} == expected
 
 
 @pytest.mark.parametrize(

@@ -127,6 +127,28 @@ TEST_CASE("a site whose answer does not fit is left out, and a stale answer is i
   CHECK_THAT(federation.passes.at(0).left_out.at(0).reason, Catch::Contains("does not fit"));
 }
 
+TEST_CASE("without references, each site gets only its own member, in the order of the names") {
+  const Federation federation({.sites = 2});
+  const FakeSite west(federation.coordinator->address(), "west");
+  const FakeSite east(federation.coordinator->address(), "east");
+  west.Join();
+  east.Join();
+  const Computation number = Must(Build("{int32}@CLIENTS", [](const Expr& x) {
+    const auto append = [](const Expr& digits, const Expr& digit) { return 10 * digits + digit; };
+    return FederatedAggregate(x, 0, append, append, [](const Expr& digits) { return digits; });
+  }));
+  const Context context(federation.coordinator->factory());
+  CHECK_ERROR(context.Invoke(number, Value::AtClients({1})), kInvalidArgument, "2 sites");
+  Pending<Value> folded = context.InvokeAsync(number, Value::AtClients({1, 2}));
+  for (const auto& [site, member] : {std::pair(&west, 2), std::pair(&east, 1)}) {
+    const CoordinatorConnection::Task task = site->AwaitTask();
+    const Value given = Must(internal::ReadPassRequest(task.request)).steps.at(0).operands.at(0);
+    CHECK(given == Value::Tuple({member}));
+    Must((*site)->Send(Answer{task.id, Value::Tuple({given})}));
+  }
+  CHECK(Must(std::move(folded).Wait()) == Value::AtServer(12));
+}
+
 TEST_CASE("members cannot be collected without every site") {
   const Federation federation({.sites = 2, .min_sites = 1, .patience = {}});
   const FakeSite west(federation.coordinator->address(), "west");
