@@ -47,8 +47,8 @@ ColumnSummary FromMoments(std::string name, const Moments& moments) {
                        .in_mean = std::min(moments.count, moments.filled)};
   if (moments.count > 0) column.mean = moments.Mean();
   if (moments.count > 1) {
-    column.deviation =
-        std::sqrt(moments.SquaredDeviations() / static_cast<double>(moments.count - 1));
+    const auto count = static_cast<double>(moments.count);
+    column.deviation = moments.Deviation() * std::sqrt(count / (count - 1));
   }
   return column;
 }
@@ -106,7 +106,7 @@ absl::StatusOr<SiteStatistics> ComputeStatistics(Coordinator& coordinator,
   for (const SharedColumn& column : shared.columns) {
     (column.is_text() ? named : measured).push_back(&column);
   }
-  const internal::SitePoll poll(coordinator, sites, options.cancel);
+  internal::SitePoll poll(coordinator, sites, options.cancel);
   MUSTER_ASSIGN_OR_RETURN(internal::FederationSummary summary, Summarize(poll, named, measured));
 
   SiteStatistics statistics;
@@ -141,6 +141,10 @@ absl::StatusOr<SiteStatistics> ComputeStatistics(Coordinator& coordinator,
     if (!wanted.categories.empty() || !wanted.edges.empty()) request.columns.push_back(wanted);
   }
   MUSTER_ASSIGN_OR_RETURN(const Tensor counts, poll.AddUp(request, size));
+  if (!poll.absent().empty()) {
+    return Error(absl::StatusCode::kUnavailable, "the site ", Quote(*poll.absent().begin()),
+                 " did not answer every question, so the figures would cover different rows");
+  }
   FillCounts(counts.values<int64_t>(), statistics.columns);
   return statistics;
 }

@@ -63,7 +63,8 @@ struct SiteStatistics {
 };
 
 // Waits for the federation, and blocks until all the sites have answered. Fails with
-// INVALID_ARGUMENT, naming the site and the column, if their columns do not match.
+// INVALID_ARGUMENT, naming the site and the column, if their columns do not match; and with
+// UNAVAILABLE if a site is late or lost.
 absl::StatusOr<SiteStatistics> ComputeStatistics(Coordinator& coordinator,
                                                  const StatisticsOptions& options = {});
 

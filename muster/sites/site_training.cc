@@ -217,7 +217,7 @@ absl::StatusOr<SiteClients> AgreeOnBatches(Coordinator& coordinator, const Batch
   MUSTER_ASSIGN_OR_RETURN(const internal::SharedColumns shared, MatchColumns(sites, options.table));
   MUSTER_ASSIGN_OR_RETURN(const Type wanted, WantedBatch(shared, options));
   MUSTER_ASSIGN_OR_RETURN(const auto plans, PlanBatch(wanted, shared, options.table));
-  const internal::SitePoll poll(coordinator, sites, options.cancel);
+  internal::SitePoll poll(coordinator, sites, options.cancel);
   MUSTER_ASSIGN_OR_RETURN(const internal::AgreedEncoding agreed,
                           AgreeOnEncoding(poll, plans, options, saved.summary));
 

@@ -274,13 +274,14 @@ absl::StatusOr<CsvLayout> FindHeader(const Sample& sample, std::string_view know
 
 }  // namespace
 
-absl::StatusOr<CsvLayout> CsvLayout::Find(std::string_view text, const TableOptions& options) {
+absl::StatusOr<CsvLayout> CsvLayout::Find(std::string_view text, const TableOptions& options,
+                                          bool has_labels) {
   const int64_t header_row = options.header_row.value_or(0);
   const Sample sample = BestSample(text, header_row);
   if (header_row != 0 && (sample.records.empty() || sample.records[0].start.line != header_row)) {
     return InvalidArgument("line ", header_row, " holds no header, so --header-row is wrong");
   }
-  if (sample.width < 2) {
+  if (sample.width < (has_labels ? 2 : 1)) {
     MUSTER_RETURN_IF_ERROR(sample.first_fault);
     if (sample.records.empty()) return InvalidArgument("it is empty");
     return InvalidArgument("row ", sample.records.back().start.line,

@@ -60,7 +60,8 @@ class CsvReader {
 
 struct CsvLayout {
   // Judges by the first 200 records. Fails if they leave in doubt which row is the header.
-  static absl::StatusOr<CsvLayout> Find(std::string_view text, const TableOptions& options);
+  static absl::StatusOr<CsvLayout> Find(std::string_view text, const TableOptions& options,
+                                        bool has_labels);
 
   char separator = ',';
   // One for each column, and all empty if there is no header.

@@ -349,7 +349,7 @@ absl::StatusOr<DataTable> ParseCsvTable(std::string bytes, const TableOptions& o
     return InvalidArgument("it is ", kOtherFormats,
                            ", and for UTF-16 text --encoding utf-16le or utf-16be");
   }
-  MUSTER_ASSIGN_OR_RETURN(CsvLayout layout, CsvLayout::Find(*text, options));
+  MUSTER_ASSIGN_OR_RETURN(CsvLayout layout, CsvLayout::Find(*text, options, has_labels));
   return CsvTableReader(*text, std::move(layout), options, has_labels).Read();
 }
 

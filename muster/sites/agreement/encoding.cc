@@ -45,7 +45,7 @@ class Encoder {
         for_classifier_(options.form == BatchOptions::Form::kClassifier),
         standardizes_(options.table.standardize.value_or(for_classifier_)) {}
 
-  absl::StatusOr<AgreedEncoding> Agree(const SitePoll& poll, const Value& earlier) && {
+  absl::StatusOr<AgreedEncoding> Agree(SitePoll& poll, const Value& earlier) && {
     std::vector<const SharedColumn*> named;
     std::vector<const SharedColumn*> measured;
     double numbers = 0;
@@ -121,7 +121,7 @@ class Encoder {
   bool HoldsPixels(const TensorPlan& plan, const SharedColumn& column) {
     if (!MayBePixels(plan, column)) return false;
     const auto is_bright = [](const Moments& moments) {
-      return moments.squares.value() > kDarkestImages * kDarkestImages * moments.count;
+      return moments.count > 0 && std::hypot(moments.Mean(), moments.Deviation()) > kDarkestImages;
     };
     return column.name == kPixelsColumn ||
            std::ranges::any_of(summary_.moments[column.name], is_bright);
@@ -258,10 +258,8 @@ class Encoder {
     for (int64_t i = 0; i < CountMoments(column.row); ++i) {
       const bool is_known = !all.empty() && all[i].count > 0;
       const double mean = is_known ? all[i].Mean() : 0;
-      const double variance =
-          is_known ? all[i].SquaredDeviations() / static_cast<double>(all[i].count) : 0;
-      const double scale =
-          variance > 0 ? std::sqrt(variance) * (plan.is_label ? 1 : narrowing_) : 1;
+      const double deviation = is_known ? all[i].Deviation() : 0;
+      const double scale = deviation > 0 ? deviation * (plan.is_label ? 1 : narrowing_) : 1;
       if (Fills(plan))
         request.fills.push_back(IsFloating(plan.wanted.dtype) ? mean : std::round(mean));
       if (Standardizes(plan)) {
@@ -292,8 +290,7 @@ class Encoder {
 
 }  // namespace
 
-absl::StatusOr<AgreedEncoding> AgreeOnEncoding(const SitePoll& poll,
-                                               std::span<const TensorPlan> plans,
+absl::StatusOr<AgreedEncoding> AgreeOnEncoding(SitePoll& poll, std::span<const TensorPlan> plans,
                                                const BatchOptions& options, const Value& earlier) {
   return Encoder(plans, options).Agree(poll, earlier);
 }

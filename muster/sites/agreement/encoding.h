@@ -20,8 +20,7 @@ struct AgreedEncoding {
 };
 
 // Asks the sites for what the plans need, which may be nothing. `earlier` is as for Summarize.
-absl::StatusOr<AgreedEncoding> AgreeOnEncoding(const SitePoll& poll,
-                                               std::span<const TensorPlan> plans,
+absl::StatusOr<AgreedEncoding> AgreeOnEncoding(SitePoll& poll, std::span<const TensorPlan> plans,
                                                const BatchOptions& options, const Value& earlier);
 
 }  // namespace muster::internal

@@ -7,6 +7,7 @@
 #include "muster/builder/build.h"
 #include "muster/builder/federated.h"
 #include "muster/data/support/unlabelled_table.h"
+#include "muster/executors/context.h"
 
 namespace muster::internal {
 namespace {
@@ -56,34 +57,64 @@ Value SitePoll::Refer(const DataRequest& request, const Type& type) const {
   return Value::AtClients(std::move(members), type);
 }
 
-absl::StatusOr<Tensor> SitePoll::AddUp(const DataRequest& request, int64_t size) const {
+absl::StatusOr<Value> SitePoll::Ask(const Computation& computation, Value references) {
+  std::map<std::string, int64_t> missed;
+  for (const SiteInfo& site : coordinator_.sites()) missed[site.name] = site.passes_missed;
+  absl::StatusOr<Value> answer =
+      Context(coordinator_.factory())
+          .Invoke(computation, std::move(references), {.cancel = cancel_});
+  for (const SiteInfo& site : coordinator_.sites()) {
+    if (site.passes_missed > missed[site.name]) absent_.insert(site.name);
+  }
+  return answer;
+}
+
+absl::StatusOr<Tensor> SitePoll::AddUp(const DataRequest& request, int64_t size) {
   if (size == 0) return Tensor::Zeros(DType::kInt64, {0});
   const Type type = Type::Tensor(DType::kInt64, {size});
   MUSTER_ASSIGN_OR_RETURN(const Computation sum, Build(Type::AtClients(type), [](const Expr& each) {
                             return FederatedSum(each);
                           }));
-  MUSTER_ASSIGN_OR_RETURN(const Value total,
-                          context_.Invoke(sum, Refer(request, type), {.cancel = cancel_}));
+  MUSTER_ASSIGN_OR_RETURN(const Value total, Ask(sum, Refer(request, type)));
   MUSTER_RETURN_IF_ERROR(total.member().CheckType(type));
   return total.member().tensor();
 }
 
-absl::StatusOr<Value> SitePoll::Collect(const DataRequest& request, const Type& type) const {
-  if (request.columns.empty()) return Value::Tuple(std::vector<Value>(sites_.size()));
+absl::StatusOr<Value> SitePoll::CollectNames(const DataRequest& request) {
+  const Value none = Tensor::Vector<std::string>({});
+  std::vector<Value> answers(sites_.size(),
+                             Value::Tuple(std::vector(request.columns.size(), none)));
+  if (request.columns.empty()) return Value::Tuple(std::move(answers));
+  const Type type = TypeOfNames(request);
   MUSTER_ASSIGN_OR_RETURN(const Computation same,
                           Build(Type::AtClients(type), [](const Expr& each) { return each; }));
-  MUSTER_ASSIGN_OR_RETURN(Value each,
-                          context_.Invoke(same, Refer(request, type), {.cancel = cancel_}));
-  return Value::Tuple(std::move(each).TakeParts());
+  const Value all = Refer(request, type);
+  // A value at the clients cannot lack a member, so those who answered are asked again on their
+  // own.
+  while (true) {
+    std::vector<size_t> asked;
+    std::vector<Value> references;
+    for (size_t i = 0; i < sites_.size(); ++i) {
+      if (absent_.contains(sites_[i].name)) continue;
+      asked.push_back(i);
+      references.push_back(all.members()[i]);
+    }
+    const size_t were_absent = absent_.size();
+    const absl::StatusOr<Value> each = Ask(same, Value::AtClients(std::move(references), type));
+    if (!each.ok() && absent_.size() > were_absent && absent_.size() < sites_.size()) continue;
+    MUSTER_RETURN_IF_ERROR(each.status());
+    for (size_t i = 0; i < asked.size(); ++i) answers[asked[i]] = each->members()[i];
+    return Value::Tuple(std::move(answers));
+  }
 }
 
-absl::StatusOr<FederationSummary> Summarize(const SitePoll& poll,
+absl::StatusOr<FederationSummary> Summarize(SitePoll& poll,
                                             std::span<const SharedColumn* const> named,
                                             std::span<const SharedColumn* const> measured,
                                             const Value& earlier) {
   const DataRequest for_names = RequestFor(DataRequest::Kind::kNames, named);
   const DataRequest for_moments = RequestFor(DataRequest::Kind::kMoments, measured);
-  const Type names = Type::Tuple(std::vector(named.size(), Type::Tensor(DType::kString, {-1})));
+  const Type names = TypeOfNames(for_names);
   int64_t size = 0;
   for (const SharedColumn* column : measured) size += Moments::kSize * CountMoments(column->row);
   if (size > kMostTotals) {
@@ -94,7 +125,7 @@ absl::StatusOr<FederationSummary> Summarize(const SitePoll& poll,
   FederationSummary summary{.record = earlier};
   const Value questions(EncodeRequest(for_names) + EncodeRequest(for_moments));
   if (!earlier.is_tuple() || earlier.elements().empty() || earlier[0] != questions) {
-    MUSTER_ASSIGN_OR_RETURN(const Value each, poll.Collect(for_names, names));
+    MUSTER_ASSIGN_OR_RETURN(const Value each, poll.CollectNames(for_names));
     MUSTER_ASSIGN_OR_RETURN(const Tensor totals, poll.AddUp(for_moments, size));
     summary.record = Value::Tuple({questions, each, totals});
   }

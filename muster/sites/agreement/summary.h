@@ -2,37 +2,44 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "muster/executors/context.h"
 #include "muster/sites/agreement/columns.h"
 #include "muster/sites/data/summaries.h"
 
 namespace muster::internal {
 
-// The sites of one federation, to which each question goes. It borrows them. Its methods block.
+// The sites of one federation, to which each question goes. It borrows them and the coordinator.
+// Its methods block, and leave out a site that is late or lost.
 class SitePoll {
  public:
   SitePoll(const Coordinator& coordinator, std::span<const NamedSite> sites, CancelToken cancel)
-      : context_(coordinator.factory()), sites_(sites), cancel_(std::move(cancel)) {}
+      : coordinator_(coordinator), sites_(sites), cancel_(std::move(cancel)) {}
 
   // A value at the clients, with a reference of this type to each site.
   Value Refer(const DataRequest& request, const Type& type) const;
 
   // The sum over the sites of int64[size].
-  absl::StatusOr<Tensor> AddUp(const DataRequest& request, int64_t size) const;
+  absl::StatusOr<Tensor> AddUp(const DataRequest& request, int64_t size);
 
-  // Each site's answer, in a tuple.
-  absl::StatusOr<Value> Collect(const DataRequest& request, const Type& type) const;
+  // For each site, a tuple with the names of each column. A site that is left out has no names.
+  absl::StatusOr<Value> CollectNames(const DataRequest& request);
+
+  // Those that were left out of any question so far.
+  const std::set<std::string>& absent() const { return absent_; }
 
   std::span<const NamedSite> sites() const { return sites_; }
 
  private:
-  Context context_;
+  absl::StatusOr<Value> Ask(const Computation& computation, Value references);
+
+  const Coordinator& coordinator_;
   std::span<const NamedSite> sites_;
   CancelToken cancel_;
+  std::set<std::string> absent_;
 };
 
 struct Categories {
@@ -51,7 +58,7 @@ struct FederationSummary {
 
 // Learns the categories of some columns, and the moments of others. If `earlier` is the record of
 // the same questions, it asks nothing.
-absl::StatusOr<FederationSummary> Summarize(const SitePoll& poll,
+absl::StatusOr<FederationSummary> Summarize(SitePoll& poll,
                                             std::span<const SharedColumn* const> named,
                                             std::span<const SharedColumn* const> measured,
                                             const Value& earlier = {});

@@ -145,8 +145,8 @@ absl::StatusOr<PassResult> SiteRunner::RunNow(Pass pass, const CancelToken& canc
   MUSTER_ASSIGN_OR_RETURN(std::vector<SinkResult> ran,
                           RunPassAtSites(pass, cohort, options, *caller_, cancel));
   const Participation participation = cohort.participation();
-  MUSTER_RETURN_IF_ERROR(CheckMembersAreWhole(pass, participation));
   Report(participation);
+  MUSTER_RETURN_IF_ERROR(CheckMembersAreWhole(pass, participation));
 
   PassResult result;
   auto next = ran.begin();

@@ -72,6 +72,19 @@ absl::Status CheckNumbers(const DataTable& table, const DataColumn& column) {
   return absl::OkStatus();
 }
 
+// The driver is told only that a column has missing values, so the owner is told where.
+void WarnOfMissingValues(const DataTable& table, const DataColumn& column,
+                         const std::string& path) {
+  const Numbers values(column.values);
+  for (int64_t at = 0; at < column.values.size(); ++at) {
+    if (column.categories ? values[at] != DataColumn::kNoCategory : !std::isnan(values[at]))
+      continue;
+    LogWarning(Quote(path), ": ", table.Where(at / column.width(), column, at % column.width()),
+               " is the column's first missing value");
+    return;
+  }
+}
+
 absl::StatusOr<DataTable> ReadColumns(const std::string& path, const TableOptions& given) {
   TableOptions options = given;
   options.label_column.clear();
@@ -87,6 +100,7 @@ absl::StatusOr<DataTable> ReadColumns(const std::string& path, const TableOption
                              ", and sites match columns by name; see --ignore-columns");
     }
     MUSTER_RETURN_IF_ERROR(InFile(CheckNumbers(*table, column), path));
+    WarnOfMissingValues(*table, column, path);
   }
   for (const std::string& note : table->notes) LogWarning(Quote(path), ": ", note);
   return table;

@@ -15,7 +15,7 @@ namespace muster::internal {
 
 inline constexpr const char* kPixelsColumn = "pixels";
 
-// Sums of the squares of such numbers fit in an ExactSum.
+// Sums of the squares of such numbers fit in Moments.
 inline constexpr double kLargestSiteNumber = 1e27;
 
 struct SiteTable {

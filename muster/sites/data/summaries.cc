@@ -13,9 +13,6 @@ namespace {
 using Kind = DataRequest::Kind;
 using Counts = std::vector<int64_t>;
 
-constexpr int kDigitBits = 32;
-constexpr int kLowestExponent = -160;
-
 bool IsFew(int64_t rows, int64_t least) { return rows > 0 && rows < least; }
 
 Shape RowShape(const DataColumn& column) { return column.values.shape().AxesFrom(1); }
@@ -53,14 +50,12 @@ void AddUp(const Values& values, int64_t size, Moments& moments) {
     sum += values[i];
     ++moments.count;
   }
-  // Summing the squares themselves would lose the variance of numbers that lie far from zero.
   const long double mean = sum / static_cast<long double>(moments.count);
   long double deviations = 0;
   for (int64_t i = 0; i < size; ++i) {
     if (!std::isnan(values[i])) deviations += (values[i] - mean) * (values[i] - mean);
   }
-  moments.sum = ExactSum::Of(sum);
-  moments.squares = ExactSum::Of(deviations + mean * sum);
+  moments.SetSums(sum, deviations);
 }
 
 Moments MomentsAt(const DataColumn& column, int64_t position, int64_t least) {
@@ -90,9 +85,7 @@ void AppendMoments(const DataColumn& column, int64_t least, Counts& totals) {
   for (int64_t position = 0; position < CountMoments(row); ++position) {
     const Moments moments =
         row.rank() > 1 ? MomentsOfImages(column, least) : MomentsAt(column, position, least);
-    totals.insert(totals.end(), {moments.filled, moments.count});
-    totals.insert(totals.end(), moments.sum.digits.begin(), moments.sum.digits.end());
-    totals.insert(totals.end(), moments.squares.digits.begin(), moments.squares.digits.end());
+    moments.AppendTo(totals);
   }
 }
 
@@ -181,42 +174,6 @@ absl::StatusOr<int64_t> SizeOfSummary(Kind kind, const ColumnRequest& request,
 
 }  // namespace
 
-ExactSum ExactSum::Of(long double number) {
-  ExactSum sum;
-  for (int i = kDigits - 1; i >= 0; --i) {
-    const int exponent = kLowestExponent + i * kDigitBits;
-    const long double digit = std::trunc(std::ldexp(number, -exponent));
-    sum.digits[i] = static_cast<int64_t>(digit);
-    number -= std::ldexp(digit, exponent);
-  }
-  return sum;
-}
-
-long double ExactSum::value() const {
-  long double number = 0;
-  for (int i = kDigits - 1; i >= 0; --i) {
-    number += std::ldexp(static_cast<long double>(digits[i]), kLowestExponent + i * kDigitBits);
-  }
-  return number;
-}
-
-Moments Moments::From(std::span<const int64_t> numbers) {
-  Moments moments{numbers[0], numbers[1]};
-  std::ranges::copy(numbers.subspan(2, ExactSum::kDigits), moments.sum.digits.begin());
-  std::ranges::copy(numbers.subspan(2 + ExactSum::kDigits, ExactSum::kDigits),
-                    moments.squares.digits.begin());
-  return moments;
-}
-
-double Moments::Mean() const { return static_cast<double>(sum.value() / count); }
-
-double Moments::SquaredDeviations() const {
-  // Below this share of the squares, the difference is their rounding error.
-  constexpr long double kResolution = 0x1p-58L;
-  const long double deviations = squares.value() - sum.value() * sum.value() / count;
-  return deviations > kResolution * squares.value() ? static_cast<double>(deviations) : 0;
-}
-
 absl::StatusOr<Type> TypeOfSummary(const SiteTable& table, const DataRequest& request) {
   std::set<const DataColumn*> seen;
   int64_t size = 0;
@@ -233,7 +190,7 @@ absl::StatusOr<Type> TypeOfSummary(const SiteTable& table, const DataRequest& re
     return InvalidArgument("a summary may have ", kMostTotals, " numbers, and not ", size);
   }
   if (request.kind != Kind::kNames) return Type::Tensor(DType::kInt64, {size});
-  return Type::Tuple(std::vector(request.columns.size(), Type::Tensor(DType::kString, {-1})));
+  return TypeOfNames(request);
 }
 
 Value Summarize(const SiteTable& table, const DataRequest& request, int64_t least_rows) {

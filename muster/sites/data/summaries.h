@@ -2,10 +2,9 @@
 // or is withheld. All are of the training file's rows, whichever of them are held out for tests.
 #pragma once
 
-#include <array>
 #include <cstdint>
-#include <span>
 
+#include "muster/sites/data/moments.h"
 #include "muster/sites/data/request.h"
 #include "muster/sites/data/site_table.h"
 
@@ -13,33 +12,14 @@ namespace muster::internal {
 
 inline constexpr int64_t kMostTotals = int64_t{1} << 24;  // In one answer.
 
-// A real number as 32-bit digits, from 2^-160 up. Digits are added as integers, so a sum over the
-// sites is exact, masked or not, and needs no agreement on its range.
-struct ExactSum {
-  static constexpr int kDigits = 12;
-  static ExactSum Of(long double number);
-  long double value() const;
-
-  std::array<int64_t, kDigits> digits{};
-};
-
-// Of one position in the rows of a column of numbers. Images have one for all their positions.
-struct Moments {
-  static constexpr int64_t kSize = 2 + 2 * ExactSum::kDigits;  // As int64 numbers.
-  static Moments From(std::span<const int64_t> numbers);
-
-  double Mean() const;
-  double SquaredDeviations() const;  // Their sum.
-
-  int64_t filled = 0;  // The rows that have a value.
-  int64_t count = 0;   // The values in the two sums. 0 if they are withheld.
-  ExactSum sum;
-  ExactSum squares;
-};
-
-// How many Moments a column has whose rows have this shape.
+// How many Moments a column has whose rows have this shape. Images have one for all their
+// positions.
 inline int64_t CountMoments(const Shape& row) {
   return row.rank() > 1 ? 1 : row.ElementCount().value_or(0);
+}
+
+inline Type TypeOfNames(const DataRequest& request) {
+  return Type::Tuple(std::vector(request.columns.size(), Type::Tensor(DType::kString, {-1})));
 }
 
 // The type of the answer, or an error if the request does not fit the table. It looks at no row.

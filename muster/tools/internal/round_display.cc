@@ -78,6 +78,9 @@ std::string DescribeTraining(const RoundReport& report, int64_t dropped) {
   const Figures& figures = report.figures;
   std::string text;
   if (!report.sites.empty()) text += Concat("  sites ", report.sites.size());
+  if (!report.sites.empty() && FindFigure(figures, "absent") > 0) {
+    text += Concat(" (", Join(report.sites, ", "), ")");
+  }
   if (const auto loss = FindFigure(figures, "loss")) text += "  loss " + Format("loss", *loss);
   if (dropped > 0) text += Concat("  dropped ", dropped);
   if (const std::string privacy = DescribePrivacy(figures); !privacy.empty())
