@@ -31,6 +31,7 @@ from muster._functions import Client, Function
 from muster._options import Options, Tls
 from muster._runtime import Runtime
 from muster._server import Server
+from muster._sites import Sites
 
 CLIENTS = Placement.CLIENTS
 SERVER = Placement.SERVER
@@ -47,6 +48,7 @@ __all__ = [
     "Placement",
     "Runtime",
     "Server",
+    "Sites",
     "Tls",
     "Type",
     "TypeMismatch",

@@ -890,6 +890,42 @@ def privacy_epsilon(noise_multiplier: float, rate: float, rounds: int, delta: fl
 
 def privacy_noise_multiplier(epsilon: float, rate: float, rounds: int, delta: float) -> float: ...
 
+class SiteColumns:
+    """Stands for columns that stay at the sites."""
+
+class SiteClients:
+    """What the sites have agreed on, for a trainer."""
+
+    @property
+    def batch(self) -> Type: ...
+
+    @property
+    def names(self) -> list[str]: ...
+
+    @property
+    def encoding(self) -> dict: ...
+
+class Sites:
+    """What `muster.Sites` wraps."""
+
+    def __init__(self, address: str, count: int, names: Sequence[str], secure: bool, tls: object | None, min_sites: int | None, timeout: float | None, patience: float | None, approval_timeout: float | None) -> None: ...
+
+    @property
+    def runtime(self) -> Any: ...
+
+    @property
+    def address(self) -> str: ...
+
+    def wait(self) -> dict: ...
+
+    def data(self, member: object, columns: Sequence[str], drop_missing: bool) -> SiteColumns: ...
+
+    def statistics(self, columns: Sequence[str], table: TableOptions, bins: int) -> dict: ...
+
+    def agree(self, batch: object | None, table: TableOptions, classes: Sequence[str], tests: bool, checkpoint: object | None) -> SiteClients: ...
+
+    def close(self) -> None: ...
+
 class Model:
     """
     A model for a trainer: arrays by name, and computations on them.
@@ -908,7 +944,7 @@ class Model:
 class Trainer:
     """What `muster._training.Trainer` wraps."""
 
-    def __init__(self, model: Model, clients: list, options: dict, runtime: object | None) -> None: ...
+    def __init__(self, model: Model, clients: object, options: dict, runtime: object | None) -> None: ...
 
     def step(self, clients: Sequence[int] | None, learning_rates: Sequence[float], evaluate: bool | None) -> dict: ...
 

@@ -15,6 +15,7 @@ from muster import _core, algorithms
 
 if TYPE_CHECKING:
     from muster._runtime import Runtime
+    from muster._sites import Sites
 
 # A test set that is not in memory is read so many batches at a time.
 _TEST_BATCHES = 64
@@ -76,7 +77,7 @@ class Trainer:
     def __init__(
         self,
         model: _core.Model,
-        clients: Clients,
+        clients: Clients | _core.SiteClients,
         *,
         optimizer: Optimizer,
         batch_size: int,
@@ -101,10 +102,12 @@ class Trainer:
         checkpoint: str | os.PathLike[str] | None = None,
         state_memory: int | None = None,
         cohort_memory: int | None = None,
-        runtime: Runtime | None = None,
+        runtime: Runtime | Sites | None = None,
     ) -> None:
         self._callbacks: list[_Callback] = []
         self._keys = list(clients) if isinstance(clients, Mapping) else None
+        if isinstance(clients, _core.SiteClients):
+            self._keys = clients.names
         self._positions = {key: position for position, key in enumerate(self._keys or ())}
         self._test_batch = eval_batch_size or batch_size
         options = {
@@ -133,7 +136,7 @@ class Trainer:
             "state_memory": state_memory,
             "cohort_memory": cohort_memory,
         }
-        entries = self._entries(clients, self._keep)
+        entries = clients if isinstance(clients, _core.SiteClients) else self._entries(clients, self._keep)
         # A notebook's cell that is run again makes its new trainer while the old one still exists.
         folder = os.path.realpath(checkpoint) if checkpoint else ""
         earlier = _holders.get(folder)
@@ -303,7 +306,7 @@ def _is_interactive() -> bool:
 
 def _headlines(summary: Mapping[str, Any]) -> dict[str, float]:
     """The figures for a progress bar: the losses, the metrics, and the privacy that is spent."""
-    names = [name for name in summary if name != "weights_hash"]
+    names = [name for name in summary if name not in ("weights_hash", "sites")]
     tested = names[names.index("test_loss") :] if "test_loss" in summary else []
     metrics = [name for name in tested if not name.startswith("client_")]
     means = [name for name in names if name.startswith("client_") and name.endswith("_mean")]

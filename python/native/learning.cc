@@ -53,6 +53,7 @@ nb::dict ToDict(const RoundSummary& summary) {
   dict["seconds"] = summary.seconds;
   ToDict(summary.figures, dict);
   if (summary.weights_hash) dict["weights_hash"] = summary.weights_hash->ToString();
+  if (!summary.sites.empty()) dict["sites"] = summary.sites;
   return dict;
 }
 
@@ -66,15 +67,19 @@ void AddArrays(const Value& flat, nb::dict& arrays) {
 // makes sure that no other is under way.
 class PythonTrainer {
  public:
-  PythonTrainer(const Model& model, const nb::list& clients, const nb::dict& options,
-                nb::handle runtime)
+  // `clients` is a list for ToClientData, or SiteClients.
+  PythonTrainer(const Model& model, nb::handle clients, const nb::dict& options, nb::handle runtime)
       : runtime_(RuntimeOf(runtime)), context_(runtime_->factory()) {
-    std::vector<ClientData> data = ToClientData(clients, model.batch);
+    const SiteClients* const sites =
+        nb::isinstance<SiteClients>(clients) ? nb::cast<const SiteClients*>(clients) : nullptr;
+    std::vector<ClientData> data;
+    if (sites == nullptr) data = ToClientData(clients, model.batch);
     TrainerOptions all = ToTrainerOptions(options, model);
     RunInterruptibly(
         [&](const CancelToken&) {
           absl::StatusOr<Trainer> made =
-              Trainer::Create(model, std::move(data), std::move(all), context_);
+              sites != nullptr ? Trainer::Create(model, *sites, std::move(all))
+                               : Trainer::Create(model, std::move(data), std::move(all), context_);
           if (!made.ok()) return made.status();
           round_ = made->round();
           trainer_ = DestroyedWithoutGil(std::make_shared<Trainer>(*std::move(made)));
@@ -194,7 +199,7 @@ void BindLearning(nb::module_& module) {
       .def_ro("batch", &Model::batch);
 
   nb::class_<PythonTrainer>(module, "Trainer", "What `muster._training.Trainer` wraps.")
-      .def(nb::init<const Model&, const nb::list&, const nb::dict&, nb::handle>(), "model"_a,
+      .def(nb::init<const Model&, nb::handle, const nb::dict&, nb::handle>(), "model"_a,
            "clients"_a, "options"_a, "runtime"_a.none())
       .def("step", &PythonTrainer::Step, "clients"_a.none(), "learning_rates"_a,
            "evaluate"_a.none())

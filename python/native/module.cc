@@ -28,6 +28,7 @@ void BindTff(nanobind::module_& module);
 void BindData(nanobind::module_& module);
 void BindAggregators(nanobind::module_& module);
 void BindPrivacy(nanobind::module_& module);
+void BindSites(nanobind::module_& module);
 void BindLearning(nanobind::module_& module);
 void BindServer(nanobind::module_& module);
 
@@ -64,6 +65,7 @@ NB_MODULE(_core, module) {
   BindData(module);
   BindAggregators(module);
   BindPrivacy(module);
+  BindSites(module);
   BindLearning(module);
   BindServer(module);
 }

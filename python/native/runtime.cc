@@ -120,6 +120,7 @@ Runtime::Runtime(RuntimeOptions options)
 }
 
 std::shared_ptr<ExecutorFactory> Runtime::MakeFactory(const RuntimeOptions& options) {
+  if (options.factory) return DestroyedWithoutGil(options.factory);
   const auto make = [&] {
     const WithoutGil unlocked;
     if (!options.address.empty()) return MakeRemoteExecutorFactory(options.address, options.remote);

@@ -28,6 +28,8 @@ struct RuntimeOptions {
   LocalOptions local;
   FaultOptions faults;
   std::optional<uint64_t> seed;
+
+  std::shared_ptr<ExecutorFactory> factory;  // If not null, it runs everything.
 };
 
 // Bound as `_core.Runtime`, which `muster.Runtime` wraps. Its methods need the GIL, and raise.

@@ -61,6 +61,11 @@ class Reader {
   explicit Reader(const ToValueOptions& options) : options_(options) {}
 
   absl::StatusOr<Value> Read(nb::handle object, const Type& type, const Place& place) {
+    if (type.is_federated() && nb::isinstance<ClientValue>(object)) {
+      const Value& value = nb::cast<const ClientValue&>(object).value;
+      const absl::Status fits = value.CheckType(type);
+      return fits.ok() ? absl::StatusOr<Value>(value) : Misfit(place, type, fits.message());
+    }
     if (type.is_tensor()) return ReadTensor(object, type, place);
     if (type.is_tuple()) return ReadTuple(object, type, place);
     if (type.is_federated()) return ReadFederated(object, type, place);

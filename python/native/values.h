@@ -29,6 +29,11 @@ struct ToValueOptions {
   bool copy = false;
 };
 
+// A value at the clients that Python only passes on, such as references to the sites' columns.
+struct ClientValue {
+  Value value;
+};
+
 // The object as a value of this type. Fails with INVALID_ARGUMENT, naming the part at fault.
 absl::StatusOr<Value> ToValue(nb::handle object, const Type& type,
                               const ToValueOptions& options = {});

@@ -10,7 +10,8 @@ from typing import Any
 import torch
 
 from muster import _training, algorithms
-from muster.torch import _optimizers
+from muster._sites import Sites
+from muster.torch import _optimizers, _sites
 from muster.torch._data import Batches, Examples, Layout, seeded
 from muster.torch._mirror import Mirror
 from muster.torch._model import Model, check_module
@@ -35,7 +36,8 @@ class Trainer:
     """Trains a model a round at a time. After each `step`, the model holds the server's weights.
 
     clients: A list, or a mapping by name. Each is a tuple or dict of tensors or arrays with a row for each example, or
-        a Dataset. A batch has the same structure.
+        a Dataset. A batch has the same structure. Or `muster.Sites`, which may also be the `test`.
+    example: For sites, a batch in the form that the loss takes. By default it is like `test`, or like their files.
     loss: `loss(model, batch)` gives the mean loss of a batch.
     optimizer: A torch.optim SGD, Adam, AdamW, RMSprop or Adagrad over the parameters to train. Each client starts it
         afresh. Its rates are read at each step.
@@ -60,6 +62,7 @@ class Trainer:
         metrics: Mapping[str, Loss] | None = None,
         schedule: Any = None,
         eager: bool = False,
+        example: Any = None,
         **options: Any,
     ) -> None:
         # Tracing takes a while, so what is quick to check comes first.
@@ -77,7 +80,19 @@ class Trainer:
         self._seed, self._metrics = options.get("seed", 0), dict(metrics or {})
 
         self._layout = Layout()
-        training = self._read_clients(clients)
+        on_sites, tests_at_sites = isinstance(clients, Sites), test is clients
+        if on_sites:
+            if eager or options.get("runtime") is not None:
+                raise ValueError(
+                    "sites run the steps themselves and have no Python, so `eager` and `runtime` do not apply"
+                )
+            options["runtime"], test = clients, None if tests_at_sites else test
+            like, largest = test if example is None else example, max(batch_size, self._batch_size)
+            agreed, training = _sites.agree(clients, self._layout, like, largest, tests_at_sites, options)
+        elif example is not None or isinstance(test, Sites):
+            raise ValueError("an `example`, and sites as the `test`, are for clients that are those sites")
+        else:
+            training = self._read_clients(clients)
         if not any(examples.rows for examples in _values(training)):
             raise ValueError("no client has an example")
         test = None if test is None else self._layout.examples(test, "the test set")
@@ -87,12 +102,14 @@ class Trainer:
         batches = Batches(self._layout, _values(training), batch_size)
         # The hooks of a user's algorithm see the weights, and expect PyTorch's shapes.
         has_hooks = not isinstance(options.get("algorithm") or algorithms.FedAvg(), algorithms._BuiltIn)
-        self._model = Model(model, loss, trained, batches, eager=eager, keep_axes=has_hooks)
+        self._model = Model(model, loss, trained, batches, eager=eager, open_ended=on_sites, keep_axes=has_hooks)
         self._evaluation: Program | None = None
         self._tests = [*([test] if test else []), *_values(client_tests or [])]
+        if on_sites and tests_at_sites:
+            self._tests += training
         self._core = _training.Trainer(
             self._model.native(self._new_evaluation([])),
-            _each(self._for_core, training),
+            agreed if on_sites else _each(self._for_core, training),
             optimizer=self._settings,
             batch_size=batch_size,
             schedule=schedule,
