@@ -18,6 +18,7 @@
 #include "muster/service/server.h"
 #include "muster/serving/client.h"
 #include "muster/serving/server.h"
+#include "muster/sites/site_training.h"
 #include "tests/support/scratch_folder.h"
 #include "tests/support/status.h"
 
@@ -137,6 +138,10 @@ TEST_CASE("The trainer's example learns its line") {
 
 [[maybe_unused]] void TrainAModel() {
 #include "training_1.inc"
+}
+
+[[maybe_unused]] void TrainOnSites() {
+#include "sites_1.inc"
 }
 
 }  // namespace
