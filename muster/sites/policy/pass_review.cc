@@ -1,7 +1,7 @@
 #include "muster/sites/policy/pass_review.h"
 
 #include <algorithm>
-#include <set>
+#include <optional>
 #include <string_view>
 #include <utility>
 
@@ -63,7 +63,7 @@ class Reviewer {
     for (const ClientStep& step : pass_.steps) MUSTER_RETURN_IF_ERROR(AddStep(step));
     for (const Sink& sink : pass_.sinks) MUSTER_RETURN_IF_ERROR(AddSink(sink));
     review_.only_statistics = HandsOverOnlyStatistics();
-    review_.digest = review_.only_statistics ? DigestOfSubjects(secure) : transcript_.Finish();
+    review_.digest = review_.only_statistics ? DigestOfStatistic(secure) : transcript_.Finish();
     return std::move(review_);
   }
 
@@ -105,6 +105,14 @@ class Reviewer {
     transcript_.Add("data", static_cast<int>(use.kind), use.subject,
                     reference.type() ? reference.type()->ToString() : "");
     if (UseOf(reference) != nullptr) return absl::OkStatus();
+    if (use.kind != SiteDataUse::Kind::kRows) {
+      // Two histograms with nearly the same edges would show the rows between those, and would look
+      // to the owner like one.
+      if (statistic_.value_or(use.subject) != use.subject) {
+        return InvalidArgument("it asks for several of the site's statistics at once");
+      }
+      statistic_ = use.subject;
+    }
     if (review_.references.size() == kMostReferences) {
       return InvalidArgument("it has more than ", kMostReferences, " references to data");
     }
@@ -170,18 +178,16 @@ class Reviewer {
            std::ranges::all_of(pass_.sinks, is_plain);
   }
 
-  std::string DigestOfSubjects(bool secure) const {
-    std::set<std::string_view> subjects;
-    for (const auto& reference : review_.references) subjects.insert(reference.use.subject);
+  std::string DigestOfStatistic(bool secure) const {
     Transcript transcript;
-    transcript.Add("statistics", secure);
-    for (const std::string_view subject : subjects) transcript.Add(subject);
+    transcript.Add("statistic", secure, *statistic_);
     return transcript.Finish();
   }
 
   const Pass& pass_;
   const SiteData& data_;
   Transcript transcript_;
+  std::optional<std::string> statistic_;  // The subject of the references to totals and names.
   PassReview review_;
 };
 

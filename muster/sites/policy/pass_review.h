@@ -25,7 +25,7 @@ struct PassReview {
   std::string digest;
 
   // Whether the pass only hands over statistics that the site computes itself. The digest then
-  // covers just their subjects, so one approval serves all the passes that ask for those.
+  // covers just their subject, so one approval serves all the passes that ask for that.
   bool only_statistics = false;
 
   std::vector<Reference> references;  // Each once.
