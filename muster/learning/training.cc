@@ -203,6 +203,12 @@ absl::StatusOr<RoundReport> RunRounds(Trainer& trainer, RunData& data,
   };
   absl::Status status = data.IdentifyWorkersData(context, interruption.token(), trainer);
   if (status.ok()) status = trainer.Run(options.rounds, report_round, interruption.token());
+  // Rounds that a site's privacy budget has paid for cannot be run again, so their model is kept.
+  if (data.sites() && data.sites()->privacy && absl::IsResourceExhausted(status) &&
+      trainer.round() > 0) {
+    internal::LogWarning("the run ends after round ", trainer.round(), ": ", status.message());
+    status = absl::OkStatus();
+  }
   // After a request to stop, any failure counts as its effect: Ctrl-C also ends the workers that
   // were started from the same terminal.
   if (!status.ok() && !(options.stop.cancelled() && trainer.round() > 0)) return status;

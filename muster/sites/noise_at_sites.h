@@ -11,7 +11,8 @@ namespace muster {
 // mechanism it sends only its update, without a weight, a loss or a count. Every site is in every
 // round, and the server takes the sum of the updates over the number of sites.
 //
-// It adds no noise and keeps no account itself. A site whose budget is spent fails the round.
+// It adds no noise and keeps no account itself. A site whose budget is spent fails the round with
+// RESOURCE_EXHAUSTED.
 std::shared_ptr<const PrivacyMechanism> MakeNoiseAtSites();
 
 }  // namespace muster

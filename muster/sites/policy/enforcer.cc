@@ -127,7 +127,10 @@ absl::StatusOr<Admission> PolicyEnforcer::Admit(const Request& request, Pass& pa
   Admission admission = Prepare(request, pass, *review, policy_);
   // The owner is not asked about a pass that would be refused anyway.
   if (const absl::Status met = CheckDemands(pass, *review, admission); !met.ok()) {
-    return refuse(admission.digest, met);
+    const absl::Status refusal = refuse(admission.digest, met);
+    // A trainer ends its run with the model that it has, if the code says that a budget is spent.
+    const bool is_spent = absl::IsResourceExhausted(met) && absl::IsPermissionDenied(refusal);
+    return is_spent ? absl::ResourceExhaustedError(refusal.message()) : refusal;
   }
   MUSTER_ASSIGN_OR_RETURN(std::string approver, ObtainApproval(request, *review, admission));
   // Whether this fails depends on the rows, so it comes after the approval.
@@ -160,8 +163,8 @@ absl::Status PolicyEnforcer::CheckDemands(const Pass& pass, const PassReview& re
     return InvalidArgument("the site adds noise, which TFF's secure sums cannot carry");
   }
   if (!ledger_->exhausted()) return absl::OkStatus();
-  return InvalidArgument("the site's privacy budget of epsilon ", policy_.noise->epsilon,
-                         " is spent");
+  return ResourceExhausted("the site's privacy budget of epsilon ", policy_.noise->epsilon,
+                           " is spent");
 }
 
 absl::StatusOr<int64_t> PolicyEnforcer::CountRows(const PassReview& review) const {

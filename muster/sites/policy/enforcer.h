@@ -66,8 +66,9 @@ class PolicyEnforcer {
     CancelToken cancel;
   };
 
-  // Fails with PERMISSION_DENIED and the reason if the policy forbids the pass. It turns off what
-  // else a pass can ask of a worker, such as remembering members and measuring them.
+  // Fails with PERMISSION_DENIED and the reason if the policy forbids the pass, or with
+  // RESOURCE_EXHAUSTED if only the privacy budget does. It turns off what else a pass can ask of a
+  // worker, such as remembering members and measuring them.
   absl::StatusOr<Admission> Admit(const Request& request, Pass& pass);
 
   // What may leave in place of the value of each sink, or of the error that the pass gave.
