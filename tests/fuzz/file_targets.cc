@@ -14,6 +14,11 @@
 #include "muster/learning/checkpoint.h"
 #include "muster/learning/internal/federate.h"
 #include "muster/serialization/file.h"
+#include "muster/serialization/wire.h"
+#include "muster/sites/policy/audit_log.h"
+#include "muster/sites/policy/noise.h"
+#include "muster/sites/policy/request_store.h"
+#include "muster/sites/policy/sha256.h"
 #include "tests/fuzz/targets.h"
 
 namespace muster::testing {
@@ -109,6 +114,38 @@ absl::Status FuzzSavedValue(std::string_view input, absl::Duration /*patience*/)
   return LoadValue(Write("value", {input})).status();
 }
 
+absl::Status FuzzPolicy(std::string_view input, absl::Duration /*patience*/) {
+  MUSTER_ASSIGN_OR_RETURN(const SitePolicy policy, SitePolicy::Parse(input));
+  Expect(policy.min_rows >= 1 && !policy.approve_all, "no file turns the rules off");
+  return absl::OkStatus();
+}
+
+// The input is a whole log, or a last line without its hash.
+absl::Status FuzzAuditLog(std::string_view input, absl::Duration /*patience*/) {
+  const std::string seal =
+      input.ends_with('\n') ? "" : Concat(R"(,"hash":")", internal::Sha256Hex(input), "\"}\n");
+  Write("audit.jsonl", {input, seal});
+  Write("audit.head", {input, seal});
+  const internal::AuditLog log(Folder());
+  const absl::Status verified = log.Verify().status();
+  const absl::Status appended = log.Append({.decision = "refused", .reason = std::string(input)});
+  Expect(!verified.ok() || (appended.ok() && log.Verify().ok()), "no text breaks a sound log");
+  return verified;
+}
+
+// The input is the message in a request's file, or in the privacy ledger.
+absl::Status FuzzSiteState(std::string_view input, absl::Duration /*patience*/) {
+  MUSTER_ASSIGN_OR_RETURN(const Value value, ParseValue(input));
+  const internal::RequestStore requests(Folder());
+  MUSTER_RETURN_IF_ERROR(requests.Create());
+  MUSTER_RETURN_IF_ERROR(SaveValue(Folder() / "requests" / std::string(64, '0'), value));
+  if (requests.List().ok()) return absl::OkStatus();
+  MUSTER_RETURN_IF_ERROR(SaveValue(Folder() / "privacy", value));
+  MUSTER_ASSIGN_OR_RETURN(const auto ledger, internal::PrivacyLedger::Open(Folder(), {}));
+  Expect(ledger.epsilon() >= 0, "no ledger adds to the budget");
+  return absl::OkStatus();
+}
+
 absl::Status FuzzIdx(std::string_view input, absl::Duration /*patience*/) {
   const std::string path = Write("idx", {input});
   ReadIdx(path, std::vector<int64_t>{1, 0}).IgnoreError();
@@ -187,6 +224,9 @@ std::vector<FuzzTarget> FileTargets() {
           {"tensor-bundle", FuzzTensorBundle},
           {"checkpoint", FuzzCheckpoint},
           {"saved-value", FuzzSavedValue},
+          {"policy", FuzzPolicy},
+          {"audit-log", FuzzAuditLog},
+          {"site-state", FuzzSiteState},
           {"idx", FuzzIdx},
           {"npy", FuzzNpy},
           {"safetensors", FuzzSafetensors},

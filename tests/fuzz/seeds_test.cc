@@ -94,11 +94,26 @@ void AddTables(Seeds& seeds) {
   }
 }
 
+void AddSiteFiles(Seeds& seeds) {
+  const std::string digest(64, '0');
+  seeds["policy"] = {
+      Concat("min_rows = 25\napproved = ['", digest, "']\nerror_details = true\n"),
+      "secure_aggregation = true\n[privacy]\nclip = 1\nnoise_multiplier = 8.0\nepsilon = 8e0\n"};
+  const std::string log = Read("tests/sites/state-1/audit.jsonl");
+  seeds["audit-log"] = {log, log.substr(0, log.find(",\"hash\""))};
+  const int64_t version = 1;
+  const Tensor words = Tensor::Vector<std::string>({"It reads."});
+  seeds["site-state"] = {
+      Must(SerializeValue(Value::Tuple({version, digest, "pending", "hub", "noon", words}))),
+      Must(SerializeValue(Value::Tuple({version, 0.25})))};
+}
+
 Seeds MakeSeeds() {
   Seeds seeds;
   AddMessages(seeds);
   AddGraphs(seeds);
   AddTables(seeds);
+  AddSiteFiles(seeds);
   for (const char* name : {"records", "records.gz", "records.z"})
     seeds["tfrecord"].push_back(Read(fs::path("tests/oracle/data") / name));
   seeds["tensor-bundle"] = {Read("tests/oracle/data/bundles/dtypes.index") +
