@@ -84,6 +84,7 @@ TEST_CASE("a mistake in a policy is an error, and never a weaker policy") {
 TEST_CASE("an error of a policy's file names it") {
   const ScratchFolder folder;
   CHECK_ERROR(SitePolicy::Read(folder / "west.toml"), kNotFound, "west.toml");
+  CHECK_ERROR(SitePolicy::Read(WriteBytes(folder / "west.toml", "\n")), kInvalidArgument, "empty");
   CHECK_ERROR(SitePolicy::Read(WriteBytes(folder / "west.toml", "x = 1")), kInvalidArgument,
               "west.toml", "line 1");
 }

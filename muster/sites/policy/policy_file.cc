@@ -121,6 +121,10 @@ absl::StatusOr<toml::table> ParseToml(std::string_view text) try {
 
 absl::StatusOr<SitePolicy> SitePolicy::Read(const std::string& path) {
   MUSTER_ASSIGN_OR_RETURN(const std::string text, internal::ReadWholeFile(path));
+  // A copy that failed would otherwise drop all that the policy demands.
+  if (absl::StripAsciiWhitespace(text).empty()) {
+    return InvalidArgument("the policy ", Quote(path), " is empty; for the defaults, give none");
+  }
   absl::StatusOr<SitePolicy> policy = Parse(text);
   MUSTER_RETURN_IF_ERROR(Annotate(policy.status(), Quote(path)));
   return policy;
