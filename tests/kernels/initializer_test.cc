@@ -106,8 +106,8 @@ TEST_CASE("a variable may start from another's value", "[initializer]") {
 }
 
 // Whether a call computes the first value of "a", which is 3, and what it gives as "result".
-std::pair<bool, int> RunAfterFirstValue(std::vector<Node> nodes,
-                                        std::vector<GraphFunction> functions = {}) {
+absl::StatusOr<std::pair<bool, int>> RunAfterFirstValue(std::vector<Node> nodes,
+                                                        std::vector<GraphFunction> functions = {}) {
   bool computed = false;
   auto ops = std::make_shared<OpTable>(*StandardOps());
   ops->Add("FirstValue", "-> value", Kernel([&computed](KernelContext& context) {
@@ -116,19 +116,21 @@ std::pair<bool, int> RunAfterFirstValue(std::vector<Node> nodes,
              return absl::OkStatus();
            }),
            OpEffect::kRandom);
-  nodes.insert(nodes.end(), {Handle("a", "a"),
-                             Handle("alias", "a"),
-                             {"first", "FirstValue"},
-                             {"init", "AssignVariableOp", {"a", "first"}},
-                             Constant("five", Tensor::Scalar(5)),
-                             Constant("no", Tensor::Scalar(false))});
+  nodes.insert(nodes.end(),
+               {{"a", "VarHandleOp", {}, {{"shared_name", "a"}, {"shape", PartialShape(Shape{})}}},
+                Handle("alias", "a"),
+                {"first", "FirstValue"},
+                {"init", "AssignVariableOp", {"a", "first"}},
+                Constant("five", Tensor::Scalar(5)),
+                Constant("no", Tensor::Scalar(false))});
   const Computation leaf(
       Computation::Leaf{.graph = Graph(std::move(nodes), std::move(functions)),
                         .result = {.kind = Binding::Kind::kTensor, .tensor = "result"},
                         .initializer = "init"});
   internal::Engine engine({.ops = ops});
-  const Value result = Must(engine.Call(leaf, std::nullopt, RandomKey::FromSeed(1), {}));
-  return {computed, result.tensor().scalar<int32_t>()};
+  MUSTER_ASSIGN_OR_RETURN(const Value result,
+                          engine.Call(leaf, std::nullopt, RandomKey::FromSeed(1), {}));
+  return std::pair(computed, result.tensor().scalar<int32_t>());
 }
 
 TEST_CASE("a first value is computed only if something can read it", "[initializer]") {
@@ -136,28 +138,40 @@ TEST_CASE("a first value is computed only if something can read it", "[initializ
   const Node passed = {"passed", "Identity", {"a"}};
   const Node after = {"after", "ReadVariableOp", {"alias", "^set"}};
   SECTION("not if it is overwritten first") {
-    CHECK(RunAfterFirstValue({passed, set, after, {"result", "Identity", {"after"}}}) ==
+    CHECK(Must(RunAfterFirstValue({passed, set, after, {"result", "Identity", {"after"}}})) ==
           std::pair(false, 5));
   }
+  SECTION("nor for a check of its shape, which is still made") {
+    const auto assign = [&](const Tensor& value) {
+      return RunAfterFirstValue(
+          {Constant("value", value),
+           {"set", "AssignVariableOp", {"a", "value"}, {{"validate_shape", true}}},
+           after,
+           {"result", "Identity", {"after"}}});
+    };
+    CHECK(Must(assign(Tensor::Scalar(7))) == std::pair(false, 7));
+    CHECK_ERROR(assign(Tensor::Vector<int32_t>({7, 8})), kInvalidArgument, "shape");
+  }
   SECTION("if another handle reads it before") {
-    CHECK(RunAfterFirstValue({{"before", "ReadVariableOp", {"alias"}},
-                              {"passed", "Identity", {"a", "^before"}},
-                              set,
-                              after,
-                              {"result", "AddV2", {"before", "after"}}}) == std::pair(true, 8));
+    CHECK(Must(RunAfterFirstValue({{"before", "ReadVariableOp", {"alias"}},
+                                   {"passed", "Identity", {"a", "^before"}},
+                                   set,
+                                   after,
+                                   {"result", "AddV2", {"before", "after"}}})) ==
+          std::pair(true, 8));
   }
   SECTION("if it is added to") {
-    CHECK(RunAfterFirstValue({{"set", "AssignAddVariableOp", {"a", "five"}},
-                              after,
-                              {"result", "Identity", {"after"}}}) == std::pair(true, 8));
+    CHECK(Must(RunAfterFirstValue({{"set", "AssignAddVariableOp", {"a", "five"}},
+                                   after,
+                                   {"result", "Identity", {"after"}}})) == std::pair(true, 8));
   }
   SECTION("if it is overwritten on one branch only") {
-    CHECK(RunAfterFirstValue({passed,
-                              {"switch", "Switch", {"five", "no"}},
-                              {"set", "AssignVariableOp", {"passed", "switch:1"}},
-                              {"done", "Identity", {"five", "^set"}},
-                              {"merge", "Merge", {"switch:0", "done"}},
-                              {"result", "ReadVariableOp", {"a", "^merge"}}}) ==
+    CHECK(Must(RunAfterFirstValue({passed,
+                                   {"switch", "Switch", {"five", "no"}},
+                                   {"set", "AssignVariableOp", {"passed", "switch:1"}},
+                                   {"done", "Identity", {"five", "^set"}},
+                                   {"merge", "Merge", {"switch:0", "done"}},
+                                   {"result", "ReadVariableOp", {"a", "^merge"}}})) ==
           std::pair(true, 3));
   }
   SECTION("if a function finds it by its name") {
@@ -169,7 +183,8 @@ TEST_CASE("a first value is computed only if something can read it", "[initializ
     const FunctionName name = {"read"};
     const Attrs branches = {
         {"then_branch", name}, {"else_branch", name}, {"Tout", std::vector{DType::kInt32}}};
-    CHECK(RunAfterFirstValue({{"result", "If", {"no"}, branches}}, {read}) == std::pair(true, 3));
+    CHECK(Must(RunAfterFirstValue({{"result", "If", {"no"}, branches}}, {read})) ==
+          std::pair(true, 3));
   }
 }
 

@@ -17,6 +17,7 @@ namespace {
 
 constexpr std::string_view kHandleOp = "VarHandleOp";
 constexpr std::string_view kAssignOp = "AssignVariableOp";
+constexpr std::string_view kCheckOp = "EnsureShape";
 constexpr int kNone = -1;
 
 // Each node of `main` gets a bit for each variable that is looked at, so their number is bounded.
@@ -31,24 +32,35 @@ class Variables {
       const auto* const value = FindAttr<std::string>(handle, attr);
       return value != nullptr ? *value : std::string();
     };
-    const std::string name =
-        text("shared_name").empty() ? Concat("@", handle.name) : Concat("=", text("shared_name"));
+    const std::string shared = text("shared_name");
+    const std::string name = shared.empty() ? Concat("@", handle.name) : Concat("=", shared);
     const auto [found, added] = numbers_.try_emplace(name, numbers_.size());
-    if (added) containers_.push_back(text("container"));
-    if (containers_[found->second] != text("container") || text("shared_name") == kAnonymousName)
+    if (added) {
+      const auto* const shape = FindAttr<PartialShape>(handle, "shape");
+      declared_.push_back(
+          {text("container"), shape != nullptr ? *shape : PartialShape::UnknownRank()});
+    }
+    if (declared_[found->second].container != text("container") || shared == kAnonymousName) {
       ambiguous_ = true;
+    }
     return found->second;
   }
 
   size_t size() const { return numbers_.size(); }
+  const PartialShape& ShapeOf(int variable) const { return declared_[variable].shape; }
 
   // Whether equal numbers may stand for different variables: a handle is anonymous, or one name is
   // in two containers.
   bool IsAmbiguous() const { return ambiguous_; }
 
  private:
+  struct Declaration {
+    std::string container;
+    PartialShape shape;
+  };
+
   std::map<std::string, int> numbers_;
-  std::vector<std::string> containers_;
+  std::vector<Declaration> declared_;
   bool ambiguous_ = false;
 };
 
@@ -73,10 +85,11 @@ void ForEachUse(const FlowGraph& graph, Variables& variables,
   }
 }
 
-// Whether the node replaces the value of the variable in this input, without a look at the old one.
-bool Overwrites(const FlowNode& node, int input) {
-  const bool* const keeps_shape = FindAttr<bool>(node, "validate_shape");
-  return node.op == kAssignOp && input == 0 && (keeps_shape == nullptr || !*keeps_shape);
+bool IsAssignment(const FlowNode& node, int input) { return node.op == kAssignOp && input == 0; }
+
+bool ChecksShape(const FlowNode& assignment) {
+  const bool* const checks = FindAttr<bool>(assignment, "validate_shape");
+  return checks != nullptr && *checks;
 }
 
 // For each node, whether leaving it out would change nothing but its own outputs.
@@ -99,7 +112,7 @@ std::vector<int> FindLoneStores(const FlowGraph& graph, Variables& variables, co
   std::map<int, int> stores;
   ForEachUse(graph, variables, [&](int index, int input, int variable) {
     const FlowNode& node = graph.nodes[index];
-    const bool is_store = Overwrites(node, input) && removable[node.inputs[1].node];
+    const bool is_store = IsAssignment(node, input) && removable[node.inputs[1].node];
     const auto [found, is_first] = stores.emplace(variable, index);
     if (!is_first || !is_store) found->second = kNone;
   });
@@ -110,13 +123,19 @@ std::vector<int> FindLoneStores(const FlowGraph& graph, Variables& variables, co
   return by_variable;
 }
 
-// The variables that some node may use while they still have the value from before the graph.
-VariableSet FindExposed(const FlowGraph& graph, Variables& variables) {
+// What may happen to the values that the variables have from before the graph.
+struct FirstUses {
+  VariableSet read;
+  // The assignments that only compare shapes with such a value, and their variables.
+  std::vector<std::pair<int, int>> shape_checks;
+};
+
+FirstUses FindFirstUses(const FlowGraph& graph, Variables& variables) {
   std::multimap<int, std::pair<int, int>> uses;  // From a node to an input and its variable.
   ForEachUse(graph, variables, [&](int index, int input, int variable) {
     if (variable < kMostVariables) uses.insert({index, {input, variable}});
   });
-  VariableSet exposed;
+  FirstUses first;
   std::vector<VariableSet> assigned(graph.nodes.size());  // For certain, once the node has run.
   for (int index = 0; index < std::ssize(graph.nodes); ++index) {
     const FlowNode& node = graph.nodes[index];
@@ -133,41 +152,58 @@ VariableSet FindExposed(const FlowGraph& graph, Variables& variables) {
     }
     for (auto [use, end] = uses.equal_range(index); use != end; ++use) {
       const auto [input, variable] = use->second;
-      if (!before[variable] && !Overwrites(node, input)) exposed.set(variable);
+      if (before[variable]) continue;
       before.set(variable);
+      if (IsAssignment(node, input) && !ChecksShape(node)) continue;
+      if (IsAssignment(node, input) && variables.ShapeOf(variable).fully_known()) {
+        first.shape_checks.emplace_back(index, variable);
+      } else {
+        first.read.set(variable);
+      }
     }
   }
-  return exposed;
+  return first;
 }
 
 }  // namespace
 
-bool RemoveDeadStores(FlowGraph& initializer, const FlowGraph& main, const Graph& source,
+bool RemoveDeadStores(FlowGraph& initializer, FlowGraph& main, const Graph& source,
                       const OpTable& ops) {
   // A function that makes a handle itself could reach any variable by its name.
   const auto makes_handle = [](const GraphFunction& function) {
     return std::ranges::find(function.nodes, kHandleOp, &Node::op) != function.nodes.end();
   };
-  if (ops.IsReplaced(kHandleOp) || ops.IsReplaced(kAssignOp) ||
-      std::ranges::any_of(source.functions(), makes_handle)) {
+  if (ops.IsReplaced(kHandleOp) || ops.IsReplaced(kAssignOp) || ops.IsReplaced(kCheckOp) ||
+      ops.Find(kCheckOp) == nullptr || std::ranges::any_of(source.functions(), makes_handle)) {
     return false;
   }
   Variables variables;
   const std::vector<int> stores = FindLoneStores(initializer, variables, ops);
   if (stores.empty()) return false;
-  const VariableSet exposed = FindExposed(main, variables);
+  const FirstUses first = FindFirstUses(main, variables);
   if (variables.IsAmbiguous()) return false;
 
-  bool removed = false;
+  VariableSet removed;
   for (size_t variable = 0; variable < stores.size(); ++variable) {
-    if (stores[variable] == kNone || exposed[variable]) continue;
+    if (stores[variable] == kNone || first.read[variable]) continue;
     FlowNode& store = initializer.nodes[stores[variable]];
     store.op = "NoOp";
     store.attrs.clear();
     store.inputs.clear();
-    removed = true;
+    removed.set(variable);
   }
-  return removed;
+  for (const auto& [assignment, variable] : first.shape_checks) {
+    if (!removed[variable]) continue;
+    const int check = main.Add({.name = main.nodes[assignment].name,
+                                .op = std::string(kCheckOp),
+                                .attrs = {{"shape", variables.ShapeOf(variable)}},
+                                .inputs = {main.nodes[assignment].inputs[1]}});
+    main.nodes[assignment].inputs[1] = {check};
+    // So that the check is skipped with the assignment, on a branch that is not taken.
+    main.nodes[check].after = main.nodes[assignment].after;
+    main.nodes[check].after.push_back(main.nodes[assignment].inputs[0].node);
+  }
+  return removed.any();
 }
 
 }  // namespace muster::internal
