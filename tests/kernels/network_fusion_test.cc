@@ -138,7 +138,7 @@ TEST_CASE("the gradient of a filter is folded into its update", "[nn]") {
   net.SkipIntegers();
   const Shape filter = {3, 3, images[3], depth};
   const auto update = [&](const Shape& base, const Shape& dy) {
-    const std::string sizes = net.Op("Const", {}, {{"value", Tensor::Vector<int64_t>(filter)}});
+    const std::string sizes = net.Input(Tensor::Vector<int64_t>(filter));
     const std::string gradient =
         net.Op("Conv2DBackpropFilter",
                {net.Numbers(images), sizes, net.Input(SmallNumbers(dy, random, density))},

@@ -21,7 +21,6 @@ namespace {
 // The attributes of a Conv2DBackpropFilter node, and its own kernel.
 struct FilterGradient {
   ConvolutionOptions options;
-  Tensor shape;
   Kernel kernel;
 };
 
@@ -34,10 +33,10 @@ class Update {
   static absl::StatusOr<Update> Read(NodeInfo& node, int rate_input,
                                      const KernelFactory& make_filter_gradient) {
     Update update(node, rate_input);
-    if (Tensor shape = node.Get(kFilterShapeAttr, Tensor()); shape.valid()) {
+    if (node.Get(kOfFilterAttr, false)) {
       MUSTER_ASSIGN_OR_RETURN(const ConvolutionOptions options, ConvolutionOptions::Read(node));
       MUSTER_ASSIGN_OR_RETURN(Kernel kernel, make_filter_gradient(node));
-      update.filter_ = {options, std::move(shape), std::move(kernel)};
+      update.filter_ = {options, std::move(kernel)};
     }
     return update;
   }
@@ -56,7 +55,7 @@ class Update {
       return std::nullopt;
     }
     if (filter_) {
-      const absl::StatusOr<Shape> shape = ReadShape(filter_->shape, "filter_sizes");
+      const absl::StatusOr<Shape> shape = ReadShape(FilterShape(context), "filter_sizes");
       if (!shape.ok() || *shape != base.shape() || a.size() == 0 || b.size() == 0)
         return std::nullopt;
       const absl::StatusOr<Convolution> sizes = filter_->options.Measure(a.shape(), *shape, b);
@@ -119,7 +118,8 @@ class Update {
 
   // Null if there is none.
   const Tensor* Rate(const KernelContext& context) const {
-    return context.num_inputs() > rate_input_ ? &context.input(rate_input_) : nullptr;
+    return context.num_inputs() - (filter_ ? 1 : 0) > rate_input_ ? &context.input(rate_input_)
+                                                                  : nullptr;
   }
 
  private:
@@ -129,6 +129,9 @@ class Update {
         broadcasts_(node.Get("broadcasts", false)),
         rate_input_(rate_input) {}
 
+  static const Tensor& FilterShape(const KernelContext& context) {
+    return context.input(context.num_inputs() - 1);
+  }
   static bool IsFloat(const Tensor& tensor) { return tensor.dtype() == DType::kFloat32; }
 
   absl::StatusOr<Tensor> BareProduct(const KernelContext& context) const {
@@ -137,7 +140,7 @@ class Update {
     if (filter_) {
       MUSTER_ASSIGN_OR_RETURN(
           std::vector<Tensor> outputs,
-          RunKernel(filter_->kernel, std::array{a, filter_->shape, b}, 1, RunOf(context)));
+          RunKernel(filter_->kernel, std::array{a, FilterShape(context), b}, 1, RunOf(context)));
       return std::move(outputs[0]);
     }
     MUSTER_RETURN_IF_ERROR(MeasureMatMul(a, b, options_).status());

@@ -153,9 +153,7 @@ class NetworkFuser {
 
   std::optional<int> SoleProduct(const FlowNode& reader, int input) const {
     const std::optional<int> gradient = SoleSource(reader, input, kFilterGradientOp);
-    if (!gradient) return SoleSource(reader, input, "MatMul");
-    const FlowNode& shape = nodes_[nodes_[*gradient].inputs[1].node];
-    return shape.constant() != nullptr && shape.after.empty() ? gradient : std::nullopt;
+    return gradient ? gradient : SoleSource(reader, input, "MatMul");
   }
 
   std::optional<ScaledProduct> FindProduct(const FlowNode& reader, int input) const {
@@ -175,13 +173,13 @@ class NetworkFuser {
                     bool subtract) const {
     if (product.multiply) Absorb(node, *product.multiply);
     TakeOver(node, product.product, op);
-    if (nodes_[product.product].op == kFilterGradientOp) {
-      node.attrs[std::string(kFilterShapeAttr)] = *nodes_[node.inputs[1].node].constant();
-      node.inputs.erase(node.inputs.begin() + 1);
-    }
     node.attrs["subtract"] = subtract;
     node.inputs.push_back(base);
     if (product.rate) node.inputs.push_back(*product.rate);
+    if (nodes_[product.product].op == kFilterGradientOp) {
+      node.attrs[std::string(kOfFilterAttr)] = true;
+      std::rotate(node.inputs.begin() + 1, node.inputs.begin() + 2, node.inputs.end());
+    }
   }
 
   void FuseUpdate(FlowNode& node) const {

@@ -10,9 +10,10 @@ namespace muster::internal {
 
 // These three add `rate * MatMul(a, b)` to a base, or subtract it if the attribute "subtract" is
 // set. They have the MatMul's attributes, and their last input is the rate, if there is one.
-// With the attribute kFilterShapeAttr, the product is instead Conv2DBackpropFilter of the images
-// `a` and the gradient `b`, and they have that node's attributes.
-inline constexpr std::string_view kFilterShapeAttr = "filter_shape";
+// With the attribute kOfFilterAttr, the product is instead Conv2DBackpropFilter of the images `a`
+// and the gradient `b`. They then have that node's attributes, and the filter's shape as one more
+// input at the end.
+inline constexpr std::string_view kOfFilterAttr = "of_filter";
 inline constexpr int kUpdateBase = 2;  // The index of the input after `a` and `b`.
 // "a, b, base, rate* -> result". The shapes must be the same unless "broadcasts" is set.
 inline constexpr std::string_view kMatMulUpdateOp = "_MusterMatMulUpdate";

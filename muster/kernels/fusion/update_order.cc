@@ -94,7 +94,7 @@ class UpdateSorter {
   }
 
   void Release(Port storage) {
-    constexpr int kMostInputs = 5;  // Of an update.
+    constexpr int kMostInputs = 6;  // Of an update.
     const auto found = waiting_.find(storage);
     if (--holders_[storage] > kMostInputs || found == waiting_.end()) return;
     for (const int update : found->second) {
