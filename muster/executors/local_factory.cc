@@ -31,9 +31,11 @@ std::shared_ptr<PassRunner> StackInTree(std::shared_ptr<PassRunner> runner, int6
 
 absl::StatusOr<std::shared_ptr<ExecutorFactory>> MakeLocalExecutorFactory(LocalOptions options) {
   MUSTER_ASSIGN_OR_RETURN(const auto parts, internal::StackParts::Make(options));
+  // A tree would only cut the groups of a device short.
   return parts.MakeFactory(
-      [parts, fanout = options.max_fanout,
-       leaf = internal::MakeLocalRunner(parts.clients, parts.federating)](int64_t num_clients) {
+      [parts, fanout = options.engine.device ? std::nullopt : options.max_fanout,
+       leaf = internal::MakeLocalRunner(parts.clients, parts.federating, options.engine.device)](
+          int64_t num_clients) {
         return fanout ? StackInTree(leaf, num_clients, *fanout, parts) : leaf;
       });
 }

@@ -7,6 +7,7 @@
 
 #include "muster/base/digest.h"
 #include "muster/base/text.h"
+#include "muster/engine/support/accelerator.h"
 #include "muster/kernels/math/instruction_set.h"
 
 namespace muster {
@@ -48,6 +49,13 @@ const std::string& NumericsClass() {
       new std::string(Concat(internal::NameOf(set), "-", FingerprintOfCode()));
   return *name;
 }
+
+std::string NumericsClass(const Accelerator* device) {
+  if (device == nullptr) return NumericsClass();
+  return Concat(NumericsClass(), "+", device->settings().numerics);
+}
+
+bool IsNumericsOfDevice(std::string_view name) { return name.find('+') != std::string_view::npos; }
 
 bool IsPreferredNumerics(std::string_view a, std::string_view b) {
   const auto rank = [](std::string_view name) {

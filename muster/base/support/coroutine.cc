@@ -8,6 +8,7 @@
 #include "absl/base/config.h"
 #include "muster/base/scheduler.h"
 #include "muster/base/support/system/memory_limit.h"
+#include "muster/base/support/turns.h"
 
 #ifdef ABSL_HAVE_ADDRESS_SANITIZER
 #include <sanitizer/asan_interface.h>
@@ -120,6 +121,7 @@ class SanitizerNotes {
 };
 
 thread_local Coroutine* current = nullptr;
+constinit thread_local int depth_on_stack = 0;
 
 }  // namespace
 
@@ -134,10 +136,12 @@ class Coroutine {
   void Resume() {
     Coroutine* const outer = std::exchange(current, this);
     const bool outer_refusable = RefusableMemory::Exchange(refusable_);
+    std::swap(depth_, depth_on_stack);
     notes_.Entering(stack_);
     if (!self_) self_ = MakeFiber();
     self_ = std::move(self_).resume();
     notes_.Left();
+    std::swap(depth_, depth_on_stack);
     refusable_ = RefusableMemory::Exchange(outer_refusable);
     current = outer;
     if (self_) {
@@ -148,6 +152,9 @@ class Coroutine {
       delete this;
     }
   }
+
+  // If so, only its Turns may resume it.
+  bool takes_turns() const { return scheduler_ == nullptr; }
 
   void ResumeOnScheduler() {
     // The copy keeps the scheduler alive if the coroutine ends before Post returns.
@@ -179,8 +186,9 @@ class Coroutine {
   absl::AnyInvocable<void()> after_suspending_;
   SanitizerNotes notes_;
   bool refusable_ = false;
-  fiber self_;  // Set while it is suspended.
-  fiber host_;  // Set while it runs.
+  int depth_ = 0;  // Its own while it is suspended, and its host's while it runs.
+  fiber self_;     // Set while it is suspended.
+  fiber host_;     // Set while it runs.
 };
 
 absl::Status StartCoroutine(std::shared_ptr<Scheduler> scheduler, absl::AnyInvocable<void()> task) {
@@ -189,9 +197,29 @@ absl::Status StartCoroutine(std::shared_ptr<Scheduler> scheduler, absl::AnyInvoc
   return absl::OkStatus();
 }
 
+absl::Status Turns::Start(absl::AnyInvocable<void()> task) {
+  in_task_ = true;
+  absl::Status status = StartCoroutine(nullptr, std::move(task));
+  in_task_ = false;
+  return status;
+}
+
+void Turns::Yield() {
+  yielded_.push_back(current);
+  current->Suspend([] {});
+}
+
+void Turns::ResumeAll() {
+  in_task_ = true;
+  for (Coroutine* const coroutine : std::exchange(yielded_, {})) coroutine->Resume();
+  in_task_ = false;
+}
+
+int& DepthOnThisStack() { return depth_on_stack; }
+
 void Wakeup::Sleep() {
   Coroutine* const coroutine = current;
-  if (coroutine == nullptr) {
+  if (coroutine == nullptr || coroutine->takes_turns()) {
     std::unique_lock lock(mutex_);
     was_woken_.wait(lock, [this] { return woken_; });
     return;

@@ -43,8 +43,11 @@ absl::StatusOr<std::shared_ptr<const Plan>> Compiler::Finish(FlowGraph graph) {
                            " levels (max-call-depth)");
   }
   MUSTER_RETURN_IF_ERROR(RaiseAndSimplify(graph));
-  for (const Rewrite& optimize : RewritesOf(ops()).optimizations) {
-    MUSTER_RETURN_IF_ERROR(optimize(graph));
+  // A device knows none of the CPU's fused ops, and fuses in its own way.
+  if (!engine_.options().device) {
+    for (const Rewrite& optimize : RewritesOf(ops()).optimizations) {
+      MUSTER_RETURN_IF_ERROR(optimize(graph));
+    }
   }
   RevealReplacedOps(graph);
   MUSTER_RETURN_IF_ERROR(graph.Tidy());

@@ -8,8 +8,10 @@
 #include "muster/engine/internal/import.h"
 #include "muster/engine/internal/initializer_order.h"
 #include "muster/engine/internal/unknown_ops.h"
+#include "muster/engine/support/accelerator.h"
 #include "muster/engine/support/dataset.h"
 #include "muster/engine/support/leaf_binding.h"
+#include "muster/engine/support/offload.h"
 #include "muster/values/support/components.h"
 #include "muster/values/support/own_count.h"
 
@@ -62,11 +64,19 @@ absl::Status CheckSequence(const Value& value, const Type& type) {
   return InvalidArgument("expected a value of type ", type, ", but got ", *given, "*");
 }
 
+absl::Status CheckTensor(const Value& value, const Type& type) {
+  const DeviceTensor* const elsewhere = AsDeviceTensor(value.tensor());
+  if (elsewhere == nullptr) return value.CheckType(type);
+  const Type given = Type::Tensor(elsewhere->spec.dtype, elsewhere->spec.shape);
+  if (type.IsAssignableFrom(given)) return absl::OkStatus();
+  return InvalidArgument("expected a value of type ", type, ", but got ", given);
+}
+
 absl::Status Feed(const Value& value, const Binding& binding, const Type* type, RunContext& run,
                   Tensors& feeds) {
   if (binding.kind == Binding::Kind::kTensor) {
     if (!value.is_tensor()) return Mismatch(value, type, "a tensor");
-    if (type != nullptr) MUSTER_RETURN_IF_ERROR(value.CheckType(*type));
+    if (type != nullptr) MUSTER_RETURN_IF_ERROR(CheckTensor(value, *type));
     feeds.push_back(value.tensor());
   } else if (binding.kind == Binding::Kind::kSequence) {
     if (!value.is_sequence()) return Mismatch(value, type, "a sequence");
@@ -92,7 +102,7 @@ absl::Status Feed(const Value& value, const Binding& binding, const Type* type, 
 
 absl::StatusOr<Value> Fetch(const Binding& binding, const Type* type, Tensor*& next) {
   if (binding.kind == Binding::Kind::kTensor) {
-    if (ElementSize(next->dtype()) == 0) {
+    if (ElementSize(next->dtype()) == 0 && AsDeviceTensor(*next) == nullptr) {
       return InvalidArgument("a ", next->dtype(), " tensor cannot leave its graph");
     }
     return Value(std::move(*next++));
@@ -213,6 +223,7 @@ absl::StatusOr<Value> LeafPlan::Call(RunContext& run, std::optional<Value> argum
         Feed(*argument, *parameter_, type_ ? type_->parameter() : nullptr, run, feeds));
     argument.reset();  // So that the feeds may be unique().
   }
+  const OffloadScope offload(run);
   if (initializer_) {
     Tensors copies = feeds;
     const Plan& initializer = run.site.shared != nullptr ? *initializer_ : *private_initializer_;
@@ -220,6 +231,7 @@ absl::StatusOr<Value> LeafPlan::Call(RunContext& run, std::optional<Value> argum
   }
   Tensors fetched(main_ ? main_->num_results() : 0);
   if (main_) MUSTER_RETURN_IF_ERROR(main_->Run(run, feeds, fetched));
+  MUSTER_RETURN_IF_ERROR(offload.Finish(fetched));
   Tensor* next = fetched.data();
   return Fetch(result_, type_ ? &type_->result() : nullptr, next);
 }

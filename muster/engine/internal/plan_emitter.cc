@@ -4,6 +4,7 @@
 
 #include "muster/engine/internal/compiler.h"
 #include "muster/engine/internal/specialization.h"
+#include "muster/engine/offload/offloading_kernel.h"
 #include "muster/engine/support/plan.h"
 #include "muster/engine/support/structural_ops.h"
 
@@ -148,6 +149,10 @@ class PlanEmitter {
     Plan::Instruction instruction{.outputs_optional = MayOmitOutputs(node.op),
                                   .stateful = !traits.pure()};
     MUSTER_ASSIGN_OR_RETURN(instruction.kernel, compiler_.MakeKernel(node));
+    if (compiler_.engine().options().device) {
+      instruction.kernel =
+          MakeOffloadingKernel(std::move(instruction.kernel), graph_, index, compiler_);
+    }
     instruction.inputs = EmitOperands(index);
     if (instruction.stateful) {
       instruction.name_hash = HashOfNodeName(node.name);

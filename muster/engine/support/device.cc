@@ -1,6 +1,7 @@
 #include "muster/engine/support/device.h"
 
 #include "muster/engine/support/engine.h"
+#include "muster/engine/support/offload.h"
 
 namespace muster::internal {
 
@@ -12,7 +13,9 @@ absl::StatusOr<std::vector<Tensor>> RunDeviceCall(Engine& engine, DeviceCall cal
   run.depth = call.depth;
   run.node = call.function.digest().low;  // Nodes of different functions may have one name.
   std::vector<Tensor> results(plan->num_results());
+  const OffloadScope offload(run);
   MUSTER_RETURN_IF_ERROR(plan->Run(run, call.arguments, results));
+  MUSTER_RETURN_IF_ERROR(offload.Finish(results));
   return results;
 }
 

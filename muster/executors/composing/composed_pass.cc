@@ -1,6 +1,7 @@
 #include "muster/executors/composing/composed_pass.h"
 
 #include <algorithm>
+#include <bit>
 #include <list>
 #include <utility>
 
@@ -20,6 +21,7 @@
 #include "muster/executors/composing/range_trace.h"
 #include "muster/executors/composing/stall_clock.h"
 #include "muster/executors/internal/calls.h"
+#include "muster/executors/internal/stack_parts.h"
 #include "muster/executors/support/pool_errors.h"
 #include "muster/kernels/numerics.h"
 
@@ -290,7 +292,8 @@ class ComposedPass : public std::enable_shared_from_this<ComposedPass> {
   // A block counts as heavy from a sixteenth of one child's part of the data. If a lighter one
   // starts last, it delays the pass by less than that.
   void FindHeavyBlocks() {
-    if (settings_.in_process || combiner_->folds_in_order()) return;
+    if (settings_.in_process || combiner_->folds_in_order() || IsNumericsOfDevice(view_.numerics()))
+      return;
     for (ClientGroup& group : groups_) {
       const int64_t holders = CountHolders(group);
       if (holders > 1) group.FindHeavyBlocks(pass_, 1 / (16 * static_cast<double>(holders)));
@@ -392,6 +395,11 @@ class ComposedPass : public std::enable_shared_from_this<ComposedPass> {
     const int64_t holders = CountHolders(group);
     if (settings_.in_process)
       return std::max<int64_t>(group.total_blocks() / holders, CountThreads());
+    // A device is fastest with many clients at once, and its groups must not follow from timing.
+    if (IsNumericsOfDevice(view_.numerics())) {
+      const int64_t share = CountBlocks(group.total_blocks(), std::max<int64_t>(holders, 1));
+      return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(share)));
+    }
     return holders <= 1 ? group.waiting_blocks() : group.waiting_blocks() / (2 * holders);
   }
 
@@ -473,6 +481,7 @@ class ComposedPass : public std::enable_shared_from_this<ComposedPass> {
       NameWorkerInErrors(result, child);
     }
     aggregated_ += result.report.aggregated;
+    AddDeviceUse(result.report.device_use, device_use_);
     inputs_.Merge(result.report.inputs, settings_.in_process ? "" : child.name());
     combiner_->Add(range.group, range.assignment.subtree, std::move(result));
   }
@@ -526,8 +535,9 @@ class ComposedPass : public std::enable_shared_from_this<ComposedPass> {
   void FinishWith(std::vector<SinkResult> sinks) {
     if (settings_.observer) settings_.observer->OnAggregateAtWorkers(aggregated_);
     const int64_t id = settings_.in_process ? 0 : pool_->id();
-    Finish(PassResult{std::move(sinks), CountThreads(),
-                      RangeReport{view_.numerics(), id, aggregated_, std::move(inputs_)}});
+    Finish(PassResult{
+        std::move(sinks), CountThreads(),
+        RangeReport{view_.numerics(), id, aggregated_, std::move(inputs_), device_use_}});
   }
 
   void Finish(absl::StatusOr<PassResult> result) {
@@ -580,6 +590,7 @@ class ComposedPass : public std::enable_shared_from_this<ComposedPass> {
   int64_t skipped_ = 0;                          // Clients that were left out.
   bool lost_worker_ = false;
   TrafficObserver::Size aggregated_;
+  DeviceUse device_use_;
 };
 
 Pending<PassResult> ComposedPass::Start() {

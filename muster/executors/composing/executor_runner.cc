@@ -12,7 +12,7 @@
 #include "muster/executors/passes/query_codec.h"
 #include "muster/executors/support/passes/pass_codec.h"
 #include "muster/executors/support/pool_errors.h"
-#include "muster/executors/support/resident.h"
+#include "muster/values/support/resident.h"
 
 namespace muster::internal {
 namespace {

@@ -1,6 +1,7 @@
 #include <utility>
 
 #include "muster/engine/support/engine.h"
+#include "muster/engine/support/offload.h"
 #include "muster/executors/eager/builtins.h"
 #include "muster/executors/eager/local_inputs.h"
 #include "muster/executors/eager/sequence_intrinsics.h"
@@ -36,6 +37,9 @@ class EagerCaller final : public DirectCaller {
     if (function.is_computation() && function.computation().As<Computation::Leaf>() != nullptr) {
       return engine_.Call(function.computation(), std::move(argument), key, cancel);
     }
+    // Only leaves can take tensors that are on a device.
+    if (argument && engine_.options().device) MUSTER_RETURN_IF_ERROR(BringToHost(*argument));
+    const OutsideLockstep outside;
     const std::string_view uri = IntrinsicUri(function);
     if (uri == kBindUri) {
       MUSTER_ASSIGN_OR_RETURN(const std::vector<Value> parts, Unpack(std::move(argument), 2, uri));
@@ -51,7 +55,7 @@ class EagerCaller final : public DirectCaller {
     if (uri == kIdentifyUri && argument) {
       return Identify(*argument, resolver_.get(), engine_.options().data_root, cancel);
     }
-    if (uri == kNumericsUri) return Value(Tensor::Scalar(std::string(NumericsClass())));
+    if (uri == kNumericsUri) return Value(NumericsClass(engine_.options().device.get()));
     if (IsSecureSumPart(uri)) return CallSecureSumPart(function.computation(), std::move(argument));
     if (IsSequenceIntrinsic(uri)) {
       RunContext run(engine_, cancel, key);

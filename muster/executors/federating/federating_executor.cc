@@ -31,8 +31,8 @@ class WaitingCaller final : public DirectCaller {
 absl::StatusOr<WorkerInfo> DescribeThisWorker(const ClientRuntime& runtime, WorkerQuery query,
                                               const CancelToken& cancel) {
   WorkerInfo info;
-  WorkerInfo::Workers& self = info.by_numerics[NumericsClass()];
-  self.threads = runtime.options.scheduler->threads();
+  WorkerInfo::Workers& self = info.by_numerics[NumericsClass(runtime.device.get())];
+  self.threads = runtime.threads();
   if (!query.locate.elements().empty()) {
     MUSTER_ASSIGN_OR_RETURN(const Value held,
                             runtime.caller->Call(IntrinsicValue(kLocateUri),
@@ -46,9 +46,12 @@ absl::StatusOr<WorkerInfo> DescribeThisWorker(const ClientRuntime& runtime, Work
 
 class LocalRunner final : public PassRunner {
  public:
-  LocalRunner(std::shared_ptr<Executor> clients, FederatingOptions options)
+  LocalRunner(std::shared_ptr<Executor> clients, FederatingOptions options,
+              std::shared_ptr<Accelerator> device)
       : clients_(std::move(clients)) {
-    ClientRuntime runtime{.caller = clients_->direct_caller(), .options = std::move(options)};
+    ClientRuntime runtime{.caller = clients_->direct_caller(),
+                          .options = std::move(options),
+                          .device = std::move(device)};
     if (!runtime.caller) {
       runtime.caller = std::make_shared<WaitingCaller>(clients_);
       runtime.calls_block = true;
@@ -90,8 +93,9 @@ class LocalRunner final : public PassRunner {
 }  // namespace
 
 std::shared_ptr<PassRunner> MakeLocalRunner(std::shared_ptr<Executor> clients,
-                                            FederatingOptions options) {
-  return std::make_shared<LocalRunner>(std::move(clients), std::move(options));
+                                            FederatingOptions options,
+                                            std::shared_ptr<Accelerator> device) {
+  return std::make_shared<LocalRunner>(std::move(clients), std::move(options), std::move(device));
 }
 
 }  // namespace internal

@@ -7,8 +7,11 @@
 #include <utility>
 
 #include "muster/base/status.h"
+#include "muster/base/support/coroutine.h"
 #include "muster/base/support/counters.h"
 #include "muster/base/support/timeline.h"
+#include "muster/engine/support/accelerator.h"
+#include "muster/engine/support/offload.h"
 #include "muster/executors/call_origin.h"
 #include "muster/executors/eager/local_inputs.h"
 #include "muster/executors/federating/data_loader.h"
@@ -46,6 +49,8 @@ bool ResolvesWhileRunning(const Pass& pass) {
 // finds the buffer full ends. Tasks are added again as the buffer drains. A task whose next
 // client's data is not loaded yet gives up its thread, and the loader posts it again. The last task
 // to end finishes the pass.
+//
+// With a device there is one task, on the device's thread, and each batch is a group in lockstep.
 class LocalPass : public std::enable_shared_from_this<LocalPass> {
  public:
   LocalPass(std::shared_ptr<const ClientRuntime> runtime, Pass pass, CancelToken cancel)
@@ -97,7 +102,7 @@ class LocalPass : public std::enable_shared_from_this<LocalPass> {
   };
   using TaskIterator = std::list<Task>::iterator;
 
-  int64_t max_tasks() const { return runtime_->options.scheduler->threads(); }
+  int64_t max_tasks() const { return runtime_->threads(); }
 
   // Two buffered members for each thread keep the threads busy behind a slow client. Without a
   // bound, all the other clients' members could pile up behind it.
@@ -118,7 +123,9 @@ class LocalPass : public std::enable_shared_from_this<LocalPass> {
 
   void Post(TaskIterator task) {
     auto run = [self = shared_from_this(), task] { self->RunTask(task); };
-    if (may_block_) {
+    if (runtime_->device) {
+      runtime_->device->thread().Post(std::move(run));
+    } else if (may_block_) {
       runtime_->options.scheduler->PostBlocking(std::move(run));
     } else {
       runtime_->options.scheduler->Post(std::move(run));
@@ -154,6 +161,10 @@ class LocalPass : public std::enable_shared_from_this<LocalPass> {
   bool RunBatch(TaskIterator task) try {
     const UsedInputs::Scope recording(pass_.delegation.identifies_inputs ? &task->inputs : nullptr);
     task->block_states.resize(pass_.sinks.size(), Value());
+    if (runtime_->device) {
+      RunGroup(*task);
+      return true;
+    }
     for (; task->next_offset < task->end_offset && !task->stop.token().cancelled();
          ++task->next_offset) {
       const int64_t offset = task->next_offset;
@@ -165,19 +176,76 @@ class LocalPass : public std::enable_shared_from_this<LocalPass> {
       const ClientSpan span(pass_.timeline.get(), pass_.range.ClientAt(offset));
       counters.clients_run.Add();
       steps_.Run(offset, std::move(given), task->members, task->stop.token());
-      for (size_t sink = 0; sink < pass_.sinks.size(); ++sink) Deliver(*task, sink, offset);
+      for (size_t sink = 0; sink < pass_.sinks.size(); ++sink) {
+        Deliver(*task, task->members, sink, offset);
+      }
     }
     return true;
   } catch (...) {
-    for (size_t sink = 0; sink < pass_.sinks.size(); ++sink) {
-      Fail(sink, task->first_offset, StatusFromCurrentException());
-    }
+    FailAll(task->first_offset, StatusFromCurrentException());
     return true;
   }
 
-  void Deliver(Task& task, size_t index, int64_t offset) {
+  // Only the first client's work shows how many fit on the device, so the task claims them here.
+  void RunGroup(Task& task) {
+    const int64_t first = task.first_offset;
+    const int64_t waiting = std::min(pass_.range.count - first, Lockstep::kLargestGroup);
+    // The clients interleave, so each would restore another's origin, and a span would hold them
+    // all.
+    const ScopedCallOrigin origin({});
+    const ClientSpan span(pass_.timeline.get(), pass_.range.ClientAt(first));
+    // The inputs that are read are noted only on this thread.
+    Lockstep lockstep(*runtime_->device, /*parallel_reads=*/!pass_.delegation.identifies_inputs);
+    std::vector<StepRunner::Members> members(waiting);
+    absl::Status failure;
+    const absl::StatusOr<int64_t> count = lockstep.RunClients(waiting, [&](int64_t i) {
+      failure.Update(RunInGroup(first + i, members[i], task.stop.token()));
+    });
+    failure.Update(count.status());
+    if (!failure.ok()) return FailAll(first, failure);
+
+    // The calls that fold are only recorded, so the device runs each level of the tree at once.
+    for (int64_t i = 0; i < *count; ++i) {
+      for (size_t sink = 0; sink < pass_.sinks.size(); ++sink) {
+        Deliver(task, members[i], sink, first + i);
+      }
+    }
+    lockstep.Flush();
+    counters.clients_run.Add(*count);
+    const std::lock_guard lock(mutex_);
+    next_offset_ = first + *count;
+    device_use_.device_steps += lockstep.device_steps();
+    device_use_.cpu_steps += lockstep.cpu_steps();
+  }
+
+  // The device's thread has nothing else to do, so it may wait for the loader.
+  absl::Status RunInGroup(int64_t offset, StepRunner::Members& members,
+                          const CancelToken& cancel) try {
+    std::optional<GivenMembers> given;
+    while (loader_ && !given) {
+      const auto loaded = std::make_shared<Wakeup>();
+      given = loader_->Take(offset, [loaded] { loaded->Wake(); });
+      if (!given) loaded->Sleep();
+    }
+    steps_.Run(offset, std::move(given), members, cancel);
+    return absl::OkStatus();
+  } catch (...) {
+    return StatusFromCurrentException();
+  }
+
+  // Only the calls that fold can take a member that is on a device.
+  absl::StatusOr<Value> TakeMember(StepRunner::Members& members, const Sink& sink) const {
+    absl::StatusOr<Value> member = members.Take(sink.step);
+    if (!runtime_->device || !member.ok()) return member;
+    if (!sink.folds() || runtime_->options.observer || pass_.delegation.measures_traffic) {
+      MUSTER_RETURN_IF_ERROR(BringToHost(*member));
+    }
+    return member;
+  }
+
+  void Deliver(Task& task, StepRunner::Members& members, size_t index, int64_t offset) {
     const Sink& sink = pass_.sinks[index];
-    absl::StatusOr<Value> member = task.members.Take(sink.step);
+    absl::StatusOr<Value> member = TakeMember(members, sink);
     if (!member.ok()) {
       task.block_states[index] = member.status();  // The rest of its block need not be folded.
       return Fail(index, offset, member.status());
@@ -290,6 +358,10 @@ class LocalPass : public std::enable_shared_from_this<LocalPass> {
     if (loader_) loader_->StopAbove(last_client);
   }
 
+  void FailAll(int64_t offset, const absl::Status& status) {
+    for (size_t sink = 0; sink < pass_.sinks.size(); ++sink) Fail(sink, offset, status);
+  }
+
   // No task is left, so nothing else touches the state.
   void Finish(std::unique_lock<std::mutex> lock) {
     lock.unlock();
@@ -300,15 +372,20 @@ class LocalPass : public std::enable_shared_from_this<LocalPass> {
       FinishSink(sink, last_client_,
                  sink.kind == Sink::Kind::kTree ? fold.tree.TakeRoot() : fold.ordered.TakeState(),
                  fold.members.Take(), results_[index]);
+      if (!runtime_->device || results_[index].failed()) continue;
+      const absl::Status fetched = BringToHost(*results_[index].value);
+      if (!fetched.ok()) results_[index].Fail(pass_.range.ClientAt(0), fetched);
     }
     promise_.Set(MakeResult());
   }
 
   absl::StatusOr<PassResult> MakeResult() {
     PassResult result{std::move(results_), max_tasks()};
+    result.report.device_use = device_use_;
     const bool is_probe = pass_.sinks.empty();
     if (!is_probe && !pass_.delegation.has_parent()) return result;
-    result.report = {.numerics = NumericsClass(), .aggregated = aggregated_};
+    result.report.numerics = NumericsClass(runtime_->device.get());
+    result.report.aggregated = aggregated_;
     if (!pass_.delegation.identifies_inputs) return result;
 
     // The pool has compared the references among the given members before the pass, if several
@@ -340,6 +417,7 @@ class LocalPass : public std::enable_shared_from_this<LocalPass> {
   size_t kept_bytes_ = 0;
   TrafficObserver::Size aggregated_;  // This and the next are summed from the tasks that ended.
   UsedInputs inputs_;
+  DeviceUse device_use_{runtime_->device ? runtime_->device->settings().name : "cpu"};
 };
 
 }  // namespace

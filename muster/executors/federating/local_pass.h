@@ -15,9 +15,13 @@ struct ClientRuntime {
   absl::StatusOr<InputVersions> Identify(std::vector<Value> inputs,
                                          const CancelToken& cancel) const;
 
+  // How many parts of a pass it runs at once. A device takes one group of clients at a time.
+  int threads() const { return device ? 1 : options.scheduler->threads(); }
+
   std::shared_ptr<DirectCaller> caller;
   bool calls_block = false;  // If so, the clients run on the blocking pool.
   FederatingOptions options;
+  std::shared_ptr<Accelerator> device;  // If not null, the clients run on it in groups.
   std::shared_ptr<MemberCache> cache = std::make_shared<MemberCache>(kMemberCacheBytes);
 };
 

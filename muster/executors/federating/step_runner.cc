@@ -4,6 +4,7 @@
 
 #include "muster/base/limits.h"
 #include "muster/base/status.h"
+#include "muster/engine/support/offload.h"
 #include "muster/executors/call_origin.h"
 #include "muster/executors/eager/builtins.h"
 #include "muster/executors/internal/tuples.h"
@@ -97,7 +98,7 @@ std::vector<bool> StepRunner::TakeFromCache(int64_t client, Members& members) {
 
 void StepRunner::AddToCache(const ClientStep& step, int64_t client,
                             const absl::StatusOr<Value>& member) {
-  if (step.cache_id == Digest() || !member.ok()) return;
+  if (step.cache_id == Digest() || !member.ok() || HasDeviceTensor(*member)) return;
   constexpr size_t kBytesOfEntry = 256;
   const size_t bytes = member->MemorySize() + kBytesOfEntry;
   if (bytes <= kMemberCacheBytes / 4) cache_.Insert({step.cache_id, client}, *member, bytes);
@@ -129,7 +130,9 @@ absl::StatusOr<Value> StepRunner::RunStep(int index, int64_t offset, Members& me
                           step.key.Derive(id.tensor().scalar<int64_t>()), cancel);
     }
     case ClientStep::Kind::kSelect: {
-      MUSTER_ASSIGN_OR_RETURN(const Value keys, members.Take(step.inputs[0]));
+      MUSTER_ASSIGN_OR_RETURN(Value keys, members.Take(step.inputs[0]));
+      MUSTER_RETURN_IF_ERROR(BringToHost(keys));
+      const OutsideLockstep outside;  // A sequence holds its slices in host memory.
       return Select(index, keys, cancel);
     }
     case ClientStep::Kind::kZip:

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <string>
 
 #include "muster/executors/factory.h"
 #include "muster/executors/layers.h"
@@ -24,6 +25,10 @@ struct StackParts {
   std::shared_ptr<Executor> clients;
   FederatingOptions federating;  // Without the number of clients.
   std::optional<int64_t> fixed_clients;
+  std::string device_name;
 };
+
+// Adds the steps of a later pass, or of another range of one.
+void AddDeviceUse(const DeviceUse& more, DeviceUse& total);
 
 }  // namespace muster::internal

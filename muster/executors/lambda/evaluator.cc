@@ -11,6 +11,7 @@
 #include "muster/base/support/mix.h"
 #include "muster/base/support/overloaded.h"
 #include "muster/base/support/ownership.h"
+#include "muster/base/support/turns.h"
 #include "muster/executors/eager/builtins.h"
 #include "muster/executors/internal/computation_traits.h"
 #include "muster/executors/internal/tuples.h"
@@ -202,9 +203,8 @@ TermPointer Evaluator::Select(TermPointer source, const Selector& selector) {
 }
 
 TermPointer Evaluator::Evaluate(const Computation& computation, Scope& scope) {
-  // The depth is counted for the thread, since a sequence intrinsic starts another evaluator on the
-  // same stack.
-  thread_local int depth = 0;
+  // The depth is counted for the stack, since a sequence intrinsic starts another evaluator on it.
+  int& depth = DepthOnThisStack();
   if (cancel_ != nullptr && cancel_->cancelled()) return Failure(cancel_->status());
   if (depth >= kMaxDepth) {
     steps_ = kMaxSteps;  // The call has failed, so its other expressions stop at once.
@@ -214,7 +214,7 @@ TermPointer Evaluator::Evaluate(const Computation& computation, Scope& scope) {
     return Failure(ResourceExhausted("a call expands to more than ", kMaxSteps, " expressions"));
   }
   ++depth;
-  const auto leave = absl::MakeCleanup([] { --depth; });
+  const auto leave = absl::MakeCleanup([] { --DepthOnThisStack(); });
   return EvaluateForm(computation, scope);
 }
 

@@ -5,6 +5,7 @@
 
 #include "absl/container/fixed_array.h"
 #include "muster/engine/support/kernel_access.h"
+#include "muster/engine/support/offload.h"
 #include "muster/engine/support/plan.h"
 #include "muster/kernels/control/control_ops.h"
 #include "muster/kernels/support/arguments.h"
@@ -71,6 +72,7 @@ absl::Status RunWhile(const Plan& condition, const Plan& body, bool lowered,
     std::ranges::copy(state, tested.begin());
     Tensor verdict;
     MUSTER_RETURN_IF_ERROR(condition.Run(RunOf(context), tested, {&verdict, 1}));
+    MUSTER_RETURN_IF_ERROR(BringToHost(verdict));
     MUSTER_ASSIGN_OR_RETURN(const bool again, IsTrue(verdict, lowered));
     if (!again) break;
     MUSTER_RETURN_IF_ERROR(body.Run(RunOf(context), state, state));

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "muster/engine/support/kernel_access.h"
+#include "muster/engine/support/offload.h"
 #include "muster/engine/support/seeded_streams.h"
 #include "muster/kernels/data/data_ops.h"
 #include "muster/kernels/data/declared_outputs.h"
@@ -33,10 +34,34 @@ absl::Status Reduce(RunContext& run, Iterator& input, const StageFunction& funct
   }
 }
 
+// Whether the stage's elements are the very batches of a shuffle of rows.
+bool GivesShuffledRows(const Stage& stage) {
+  if (stage.node() == nullptr) return false;
+  if (stage.node()->op != "RepeatDataset") return stage.node()->op == "TorchShuffleDataset";
+  return GivesShuffledRows(*stage.inputs()[0].object<Stage>());
+}
+
+absl::Status ReduceOnDevice(RunContext& run, const Stage& input, const StageFunction& function,
+                            LoopSteps& body, std::vector<Tensor>& state) {
+  const std::unique_ptr<Iterator> pass = input.IterateToEnd();
+  ClientLoop loop{.run = run,
+                  .body = body,
+                  .plan = *function.plan,
+                  .node = function.node,
+                  .input = *pass,
+                  .input_shuffles = GivesShuffledRows(input),
+                  .state = std::move(state),
+                  .captured = function.captured};
+  absl::Status status = RunOnDevice(loop);
+  state = std::move(loop.state);
+  return status;
+}
+
 absl::StatusOr<Kernel> LoadReduce(NodeInfo& node) {
   const int state_size = CountTypes(node, "Tstate");
   MUSTER_ASSIGN_OR_RETURN(const auto function,
                           UnboundFunction::Load(node, "f", "Targuments", 1 + state_size));
+  const std::shared_ptr<LoopSteps> body = MakeLoopSteps(node, node.Get<FunctionName>("f").name);
   return [=, outputs = DeclaredOutputs(node)](KernelContext& context) {
     MUSTER_ASSIGN_OR_RETURN(const StagePtr input, ReadStage(context.input(0)));
     const StageFunction step = function.Bind(context);
@@ -48,8 +73,11 @@ absl::StatusOr<Kernel> LoadReduce(NodeInfo& node) {
     state.reserve(step.plan->num_arguments());
     for (int i = 0; i < state_size; ++i) state.push_back(context.TakeInput(1 + i));
     input->Rewind();
-    const absl::Status status = Reduce(RunOf(context), *input->IterateToEnd(), step, state);
-    FinishDroppedGenerators(RunOf(context));
+    RunContext& run = RunOf(context);
+    const absl::Status status = body && OffloadsLoops(run)
+                                    ? ReduceOnDevice(run, *input, step, *body, state)
+                                    : Reduce(run, *input->IterateToEnd(), step, state);
+    FinishDroppedGenerators(run);
     MUSTER_RETURN_IF_ERROR(status);
     return outputs.Set(context, std::move(state));
   };

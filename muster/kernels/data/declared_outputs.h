@@ -4,6 +4,8 @@
 #include <vector>
 
 #include "muster/engine/kernel.h"
+#include "muster/engine/support/accelerator.h"
+#include "muster/types/type.h"
 
 namespace muster::internal {
 
@@ -24,11 +26,11 @@ class DeclaredOutputs {
       return InvalidArgument("expected ", dtypes_.size(), " components, but got ", tensors.size());
     }
     for (size_t i = 0; i < tensors.size(); ++i) {
+      const auto [dtype, shape] = SpecOf(tensors[i]);
       // A variant's shape is inside its object.
-      const bool fits = dtypes_[i] == DType::kVariant || shapes_[i].Accepts(tensors[i].shape());
-      if (fits && tensors[i].dtype() == dtypes_[i]) continue;
+      if (dtype == dtypes_[i] && (dtype == DType::kVariant || shapes_[i].Accepts(shape))) continue;
       return InvalidArgument("expected component ", i, " to be ", dtypes_[i], shapes_[i],
-                             ", but got ", tensors[i].TypeString());
+                             ", but got ", Type::Tensor(dtype, shape));
     }
     return absl::OkStatus();
   }

@@ -6,7 +6,9 @@
 #include <utility>
 #include <vector>
 
+#include "muster/engine/support/accelerator.h"
 #include "muster/engine/support/kernel_access.h"
+#include "muster/engine/support/offload.h"
 #include "muster/kernels/data/data_ops.h"
 #include "muster/kernels/data/stage.h"
 #include "muster/kernels/random/philox.h"
@@ -92,27 +94,46 @@ struct ShuffledBatchPass {
   int64_t size;
   std::vector<Element> batches;
   std::vector<Row> undealt;
+  std::vector<Row> dealt;  // Those of the latest batch.
 
   absl::StatusOr<bool> Next(RunContext& run, Element& element) {
+    const bool may_point = TakeRequestForRows(run);
     if (!input.ended()) MUSTER_RETURN_IF_ERROR(ReadAll(run));
     const int64_t count = std::min(size, std::ssize(undealt));
     if (count == 0) return false;
+    dealt.clear();
+    while (std::ssize(dealt) < count) {
+      dealt.push_back(std::exchange(undealt[stream.NextWord() % undealt.size()], undealt.back()));
+      undealt.pop_back();
+    }
     element.resize(batches[0].size());
     for (size_t i = 0; i < element.size(); ++i) {
-      Shape shape = batches[0][i].shape();
-      shape[0] = count;
-      MUSTER_ASSIGN_OR_RETURN(element[i],
-                              Tensor::Allocate(batches[0][i].dtype(), std::move(shape)));
-    }
-    for (int64_t dealt = 0; dealt < count; ++dealt) {
-      const Row row = std::exchange(undealt[stream.NextWord() % undealt.size()], undealt.back());
-      undealt.pop_back();
-      for (size_t i = 0; i < element.size(); ++i) {
-        const int64_t length = element[i].size() / count;
-        CopyElements(batches[row.batch][i], row.index * length, length, element[i], dealt * length);
-      }
+      MUSTER_ASSIGN_OR_RETURN(element[i], DealtRowsOf(i, may_point));
     }
     return true;
+  }
+
+  // For a GPU it only says where the rows are, unless they are about as short as their addresses.
+  absl::StatusOr<Tensor> DealtRowsOf(size_t component, bool may_point) const {
+    constexpr size_t kShortestPointedTo = 64;
+    TensorSpec spec = TensorSpec::Of(batches[0][component]);
+    const int64_t length = spec.shape.AxesFrom(1).ElementCount().value_or(0);
+    const size_t row_bytes = length * ElementSize(spec.dtype);
+    spec.shape[0] = std::ssize(dealt);
+    if (may_point && IsPlain(spec.dtype) && row_bytes >= kShortestPointedTo) {
+      auto scattered = std::make_shared<DeviceTensor>();
+      scattered->spec = std::move(spec);
+      for (const Row row : dealt) {
+        scattered->rows.push_back(batches[row.batch][component].bytes() + row.index * row_bytes);
+      }
+      return Tensor::Variant(std::move(scattered));
+    }
+    MUSTER_ASSIGN_OR_RETURN(Tensor out, Tensor::Allocate(spec.dtype, std::move(spec.shape)));
+    for (int64_t i = 0; i < std::ssize(dealt); ++i) {
+      const Row row = dealt[i];
+      CopyElements(batches[row.batch][component], row.index * length, length, out, i * length);
+    }
+    return out;
   }
 
   absl::Status ReadAll(RunContext& run) {

@@ -4,6 +4,7 @@
 #include <string>
 #include <utility>
 
+#include "muster/engine/support/accelerator.h"
 #include "muster/engine/support/kernel_access.h"
 #include "muster/engine/support/variable.h"
 #include "muster/kernels/array/gather.h"
@@ -33,7 +34,8 @@ absl::StatusOr<Kernel> MakeHandle(NodeInfo& node) {
       return variable;
     };
     MUSTER_ASSIGN_OR_RETURN(auto variable, name.FindOrCreate<Variable>(RunOf(context), make));
-    if (dtype != DType::kInvalid && variable->value.valid() && variable->value.dtype() != dtype) {
+    if (dtype != DType::kInvalid && variable->value.valid() &&
+        SpecOf(variable->value).dtype != dtype) {
       return InvalidArgument("the variable ", Quote(variable->name), " exists as ",
                              variable->value.TypeString(), ", not ", dtype);
     }

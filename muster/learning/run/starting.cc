@@ -7,12 +7,12 @@
 #include <utility>
 
 #include "muster/base/status.h"
-#include "muster/executors/support/resident.h"
 #include "muster/learning/round/client.h"
 #include "muster/learning/round/trees.h"
 #include "muster/learning/run/run_options.h"
 #include "muster/learning/run/saved_run.h"
 #include "muster/learning/run/training_run.h"
+#include "muster/values/support/resident.h"
 
 namespace muster {
 namespace {
@@ -81,6 +81,9 @@ absl::Status Trainer::Impl::Start(std::vector<ClientData> clients) {
   states_.emplace(states[1], options_.checkpoint, options_.state_memory);
   std::vector<Value> lasting = clients_.in_memory();
   lasting.insert(lasting.end(), {first.frozen, states_->first()});
+  for (const auto* const tests : {&options_.test, &options_.client_tests}) {
+    for (const ClientData& part : *tests) lasting.push_back(part.columns);
+  }
   resident_ = internal::MakeResident(std::move(lasting));
   if (!saved) return absl::OkStatus();
   const absl::Status resumed = Resume(*saved);

@@ -73,7 +73,7 @@ ProcessStatus ReadStatus(Reader& in) {
 ProcessStatus ReadProcessStatus(const Server::Stats& server, const EngineOptions& engine) {
   const Scheduler& scheduler = *(engine.scheduler ? engine.scheduler : Scheduler::Default());
   return {.version = MUSTER_VERSION,
-          .numerics = NumericsClass(),
+          .numerics = NumericsClass(engine.device.get()),
           .uptime_seconds = std::chrono::duration<double>(Clock::now() - process_start).count(),
           .draining = Draining().cancelled(),
           .sessions = server.sessions,

@@ -7,9 +7,9 @@
 #include <optional>
 #include <string>
 
-#include "muster/executors/support/resident.h"
 #include "muster/sites/link/change_signal.h"
 #include "muster/sites/link/messages.h"
+#include "muster/values/support/resident.h"
 
 namespace muster::internal {
 

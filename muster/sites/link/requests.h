@@ -16,7 +16,7 @@ struct SiteRequest {
   std::string kind;  // A site refuses any that it does not know.
   Value body;
 
-  // Further values. Those that are resident (executors/support/resident.h) cross a connection once.
+  // Further values. Those that are resident (values/support/resident.h) cross a connection once.
   std::vector<Value> shared;
 };
 

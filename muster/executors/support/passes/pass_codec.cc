@@ -16,6 +16,7 @@
 
 // Each message starts with its sender's time. The receiver catches up with it, so that a client's
 // clock never runs backwards when its work moves to another machine.
+#include "muster/kernels/numerics.h"
 
 namespace muster::internal {
 namespace {
@@ -271,6 +272,11 @@ Value EncodePassResult(PassResult result, const Timeline* timeline) {
   out.Number(result.report.aggregated.elements);
   out.Number(result.report.aggregated.bytes);
   WriteVersions(out, result.report.inputs);
+  if (IsNumericsOfDevice(result.report.numerics)) {
+    out.Text(result.report.device_use.device);
+    out.Number(result.report.device_use.device_steps);
+    out.Number(result.report.device_use.cpu_steps);
+  }
   if (timeline != nullptr) WriteTimeline(out, *timeline);
   return std::move(out).Finish();
 }
@@ -293,7 +299,12 @@ absl::StatusOr<PassResult> DecodePassResult(Value encoded, const std::vector<Sin
       .numerics = std::string(in.Text()),
       .coordinator = in.Number(),
       .aggregated = {in.NumberUpTo(kLargestPeerCount), in.NumberUpTo(kLargestPeerCount)},
-      .inputs = ReadVersions(in)};
+      .inputs = ReadVersions(in),
+      .device_use = {"cpu"}};
+  if (IsNumericsOfDevice(result.report.numerics)) {
+    result.report.device_use = {std::string(in.Text()), in.NumberUpTo(kLargestPeerCount),
+                                in.NumberUpTo(kLargestPeerCount)};
+  }
   if (timeline != nullptr) {
     const Timeline::Contents contents = ReadTimeline(in, timeline->start());
     if (in.valid()) timeline->Add(contents);

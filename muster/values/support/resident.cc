@@ -1,10 +1,9 @@
-#include "muster/executors/support/resident.h"
+#include "muster/values/support/resident.h"
 
 #include <algorithm>
 #include <mutex>
+#include <set>
 #include <utility>
-
-#include "absl/container/flat_hash_set.h"
 
 namespace muster::internal {
 namespace {
@@ -17,7 +16,7 @@ using Place = std::pair<const std::byte*, size_t>;
 
 struct Owner {
   std::vector<Value> values;  // While they are held, nothing else can lie in their places.
-  absl::flat_hash_set<Place> places;
+  std::set<Place> places;
 };
 
 struct Owners {
@@ -107,6 +106,17 @@ std::optional<ResidentKey> FindResident(const Value& value) {
     Digester digester;
     Outline(value, digester);
     return ResidentKey{owner, digester.Finish()};
+  }
+  return std::nullopt;
+}
+
+std::optional<ResidentTensor> FindResidentAround(std::span<const std::byte> elements) {
+  for (const std::shared_ptr<const Owner>& owner : LiveOwners()) {
+    auto next = owner->places.upper_bound({elements.data(), SIZE_MAX});
+    if (next == owner->places.begin()) continue;
+    const auto [start, size] = *--next;
+    const auto before = static_cast<size_t>(elements.data() - start);
+    if (before + elements.size() <= size) return ResidentTensor{owner, {start, size}};
   }
   return std::nullopt;
 }

@@ -1,8 +1,10 @@
-// Values that a pool's workers keep from one pass to the next, such as a model's frozen weights.
+// Values that a pool's workers, or a GPU, keep from one pass to the next, such as a model's frozen
+// weights.
 #pragma once
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "muster/base/digest.h"
@@ -23,5 +25,13 @@ struct ResidentKey {
 
 // Nothing unless the value has large tensors, and one owner has declared them all.
 std::optional<ResidentKey> FindResident(const Value& value);
+
+struct ResidentTensor {
+  std::shared_ptr<const void> owner;
+  std::span<const std::byte> bytes;
+};
+
+// A declared tensor of which these elements are a part, if there is one.
+std::optional<ResidentTensor> FindResidentAround(std::span<const std::byte> elements);
 
 }  // namespace muster::internal
