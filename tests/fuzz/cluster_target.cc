@@ -163,7 +163,7 @@ std::string JoinAsTask(const Switchboard& board, const std::string& third_addres
   const inner::Hello hello{
       "session", 0, 1, {{"a", 0, "localhost:1"}, {"a", 1, "localhost:2"}, {"b", 0, third_address}}};
   const inner::Segment segment{
-      .cpu = 1,
+      .device = 1,
       .graph = Graph({{.name = "out", .op = "Identity", .inputs = {"in"}}}),
       .cut = {{"in"}, {"out"}},
       .inputs = {1},

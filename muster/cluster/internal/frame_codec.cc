@@ -52,8 +52,10 @@ class FrameWriter {
   }
 
   void operator()(const Census& census) {
-    out_.Message(Proto::kCensusFieldNumber,
-                 [&] { out_.PackedNumbers(Proto::Census::kCpusFieldNumber, census.cpus); });
+    out_.Message(Proto::kCensusFieldNumber, [&] {
+      out_.PackedNumbers(Proto::Census::kCpusFieldNumber, census.cpus);
+      out_.PackedNumbers(Proto::Census::kMembersWithGpuFieldNumber, census.members_with_gpu);
+    });
   }
 
   void operator()(const Registration& registration) {
@@ -95,7 +97,7 @@ class FrameWriter {
   void operator()(const FunctionCall& call) {
     using P = Proto::Call;
     out_.Message(Proto::kCallFieldNumber, [&] {
-      out_.Number(P::kCpuFieldNumber, call.cpu);
+      out_.Number(P::kDeviceFieldNumber, call.device);
       out_.Number(P::kDigestHighFieldNumber, call.digest.high);
       out_.Number(P::kDigestLowFieldNumber, call.digest.low);
       if (call.function) {
@@ -128,6 +130,7 @@ class FrameWriter {
       for (const Tensor& result : answer.results) WriteTensor(P::kResultFieldNumber, result);
       out_.Number(P::kCpusFieldNumber, answer.cpus);
       Flag(P::kNeedsFunctionFieldNumber, answer.needs_function);
+      Flag(P::kHasGpuFieldNumber, answer.has_gpu);
     });
   }
 
@@ -147,7 +150,7 @@ class FrameWriter {
 
   void WriteSegment(const Segment& segment) {
     using P = Proto::Register;
-    out_.Number(P::Segment::kCpuFieldNumber, segment.cpu);
+    out_.Number(P::Segment::kDeviceFieldNumber, segment.device);
     out_.Message(P::Segment::kGraphFieldNumber, [&] { WriteGraph(out_, segment.graph); });
     for (size_t i = 0; i < segment.inputs.size(); ++i) {
       out_.Message(P::Segment::kInputFieldNumber, [&] {
@@ -240,7 +243,11 @@ class FrameReader {
         return ReadHello();
       case Proto::kCensusFieldNumber: {
         Census census;
-        in_.Each(Proto::Census::kCpusFieldNumber, [&] { in_.AppendVarints(census.cpus); });
+        for (const int field : in_.Fields()) {
+          if (field == Proto::Census::kCpusFieldNumber) in_.AppendVarints(census.cpus);
+          if (field == Proto::Census::kMembersWithGpuFieldNumber)
+            in_.AppendVarints(census.members_with_gpu);
+        }
         return census;
       }
       case Proto::kRegistrationFieldNumber:
@@ -311,7 +318,7 @@ class FrameReader {
   void ReadSegment(Segment& segment) {
     using P = Proto::Register::Segment;
     for (const int field : in_.Fields()) {
-      if (field == P::kCpuFieldNumber) segment.cpu = Int();
+      if (field == P::kDeviceFieldNumber) segment.device = Int();
       if (field == P::kGraphFieldNumber) segment.graph = ReadGraph(in_);
       if (field == P::kTargetFieldNumber) segment.cut.targets.push_back(in_.Text());
       if (field == P::kInputFieldNumber) {
@@ -375,7 +382,7 @@ class FrameReader {
     using P = Proto::Call;
     FunctionCall call;
     for (const int field : in_.Fields()) {
-      if (field == P::kCpuFieldNumber) call.cpu = Int();
+      if (field == P::kDeviceFieldNumber) call.device = Int();
       if (field == P::kDigestHighFieldNumber) call.digest.high = in_.Unsigned();
       if (field == P::kDigestLowFieldNumber) call.digest.low = in_.Unsigned();
       if (field == P::kFunctionFieldNumber) call.function = ReadGraph(in_);
@@ -403,6 +410,7 @@ class FrameReader {
       if (field == P::kResultFieldNumber) answer.results.push_back(ReadTensor());
       if (field == P::kCpusFieldNumber) answer.cpus = Int();
       if (field == P::kNeedsFunctionFieldNumber) answer.needs_function = in_.Bool();
+      if (field == P::kHasGpuFieldNumber) answer.has_gpu = in_.Bool();
     }
     return answer;
   }

@@ -26,10 +26,6 @@ struct Hello {
   bool for_another_user = false;
 };
 
-struct Census {
-  std::vector<int64_t> cpus;
-};
-
 struct Registration {
   uint64_t program = 0;
   Part part;
@@ -64,7 +60,7 @@ struct AbortStep {
 };
 
 struct FunctionCall {
-  int cpu = 0;
+  int device = 0;  // Among those of the task that is called.
   Digest digest;
   std::optional<Graph> function;
   std::vector<Tensor> arguments;
@@ -92,6 +88,7 @@ struct Answer {
   std::vector<Tensor> results;
   int cpus = 0;
   bool needs_function = false;
+  bool has_gpu = false;
 };
 
 struct Frame {

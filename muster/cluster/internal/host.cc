@@ -25,6 +25,11 @@ absl::Status CheckOwnPlace(const WorkerOptions& options) {
                          options.task, " in a job ", Quote(options.job));
 }
 
+EngineOptions WithoutDevice(EngineOptions options) {
+  options.device = nullptr;
+  return options;
+}
+
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<Host>> Host::Create(WorkerOptions options, Link::Dialler dialler) {
@@ -53,20 +58,22 @@ Host::Host(WorkerOptions options, PeerPolicy peers, Link::Dialler dialler)
     : options_(std::move(options)),
       peers_(std::move(peers)),
       dialler_(dialler),
-      engine_(options_.devices.engine),
-      shared_states_(options_.devices.cpu_devices),
+      cpu_(WithoutDevice(options_.devices.engine)),
+      gpu_(options_.devices.engine),
+      shared_states_(options_.devices.cpu_devices + (options_.devices.engine.device ? 1 : 0)),
       functions_(kFunctionCacheBytes) {
   for (std::shared_ptr<SharedState>& state : shared_states_)
     state = std::make_shared<SharedState>();
 }
 
-Engine& Host::forwarding_engine() {
-  std::call_once(forwarding_once_, [this] {
-    EngineOptions options = engine_.options();
+Engine& Host::forwarding_engine(int device) {
+  Engines& engines = EnginesOf(device);
+  std::call_once(engines.forwarding_once, [&] {
+    EngineOptions options = engines.plain.options();
     options.ops = MakeForwardingOps(*options.ops);
-    forwarding_engine_ = std::make_unique<Engine>(std::move(options));
+    engines.forwarding = std::make_unique<Engine>(std::move(options));
   });
-  return *forwarding_engine_;
+  return *engines.forwarding;
 }
 
 RandomKey Host::NextSessionKey() {

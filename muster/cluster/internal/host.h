@@ -35,15 +35,21 @@ class Host {
   const WorkerOptions& options() const { return options_; }
   const PeerPolicy& peers() const { return peers_; }
   Link::Dialler dialler() const { return dialler_; }
-  const std::shared_ptr<Scheduler>& scheduler() const { return engine_.options().scheduler; }
+  const std::shared_ptr<Scheduler>& scheduler() const { return cpu_.plain.options().scheduler; }
+  const OpTable& ops() const { return *cpu_.plain.options().ops; }
 
-  Engine& engine() { return engine_; }
+  // Its CPUs, and then its GPU if it has one.
+  int num_devices() const { return static_cast<int>(shared_states_.size()); }
+
+  Engine& engine(int device) { return EnginesOf(device).plain; }
 
   // For plans that are given foreign handles.
-  Engine& forwarding_engine();
+  Engine& forwarding_engine(int device);
 
   // The state of the sessions that are not isolated.
-  const std::shared_ptr<SharedState>& shared_state(int cpu) const { return shared_states_[cpu]; }
+  const std::shared_ptr<SharedState>& shared_state(int device) const {
+    return shared_states_[device];
+  }
 
   // The functions that other tasks have called, by the digest that their callers use.
   LruCache<Digest, Graph>& functions() { return functions_; }
@@ -74,12 +80,21 @@ class Host {
   }
 
  private:
+  struct Engines {
+    explicit Engines(EngineOptions options) : plain(std::move(options)) {}
+
+    Engine plain;
+    std::once_flag forwarding_once;
+    std::unique_ptr<Engine> forwarding;
+  };
+
+  Engines& EnginesOf(int device) { return device < options_.devices.cpu_devices ? cpu_ : gpu_; }
+
   const WorkerOptions options_;
   const PeerPolicy peers_;
   const Link::Dialler dialler_;
-  Engine engine_;
-  std::once_flag forwarding_once_;
-  std::unique_ptr<Engine> forwarding_engine_;
+  Engines cpu_;
+  Engines gpu_;
   std::vector<std::shared_ptr<SharedState>> shared_states_;
   LruCache<Digest, Graph> functions_;
   std::atomic<uint64_t> sessions_made_ = 0;

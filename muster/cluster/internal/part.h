@@ -32,8 +32,8 @@ struct Segment {
     bool leaves_device = false;
   };
 
-  int cpu = 0;
-  Graph graph;  // Inlined and lowered.
+  int device = 0;  // Among those of its task.
+  Graph graph;     // Inlined and lowered.
   GraphCut cut;
   std::vector<Wire> inputs;     // One for each of the cut's feeds.
   std::vector<Output> outputs;  // One for each of its fetches.

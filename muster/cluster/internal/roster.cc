@@ -4,11 +4,19 @@
 
 namespace muster::cluster::internal {
 
-Roster::Roster(const std::vector<Member>& members, const std::vector<int>& cpus) {
+DeviceName NameOfDevice(const Member& member, int number, int64_t cpus) {
+  DeviceName name = DeviceName::Cpu(member.job, member.task, number < cpus ? number : 0);
+  if (number >= cpus) name.type = "GPU";
+  return name;
+}
+
+Roster::Roster(const std::vector<Member>& members, const Census& census) {
   for (int member = 0; member < std::ssize(members); ++member) {
-    for (int cpu = 0; cpu < cpus[member]; ++cpu) {
-      const DeviceName name = DeviceName::Cpu(members[member].job, members[member].task, cpu);
-      devices_.push_back({name, name.ToString(), member, cpu});
+    const int64_t cpus = census.cpus[member];
+    const bool has_gpu = std::ranges::count(census.members_with_gpu, member) > 0;
+    for (int number = 0; number < cpus + (has_gpu ? 1 : 0); ++number) {
+      const DeviceName name = NameOfDevice(members[member], number, cpus);
+      devices_.push_back({name, name.ToString(), member, number});
     }
   }
 }

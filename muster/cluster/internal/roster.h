@@ -25,6 +25,15 @@ struct Member {
   std::string address;
 };
 
+// Asks a task for its devices, if it is empty, or else gives it every member's.
+struct Census {
+  std::vector<int64_t> cpus;
+  std::vector<int64_t> members_with_gpu;
+};
+
+// The full name of one of a member's devices. The one after its last CPU is its GPU.
+DeviceName NameOfDevice(const Member& member, int number, int64_t cpus);
+
 // Numbers the devices of a session, member by member. Immutable.
 class Roster {
  public:
@@ -32,11 +41,11 @@ class Roster {
     DeviceName name;
     std::string full_name;
     int member = 0;
-    int cpu = 0;
+    int number = 0;  // Among its member's devices, of which the CPUs come first.
   };
 
-  // `cpus` has a count for each member.
-  Roster(const std::vector<Member>& members, const std::vector<int>& cpus);
+  // The census has a count of CPUs for each member, and names those that have a GPU.
+  Roster(const std::vector<Member>& members, const Census& census);
 
   const std::vector<Entry>& devices() const { return devices_; }
   const Entry& operator[](int device) const { return devices_[device]; }

@@ -73,7 +73,10 @@ absl::Status Master::Gather(const std::string& target, bool for_another_user) {
   MUSTER_ASSIGN_OR_RETURN(task_, Task::Create(host_, std::move(place), std::move(observer)));
   MUSTER_ASSIGN_OR_RETURN(const std::vector<Answer> counts, AskAll(Census()));
   Census census;
-  for (const Answer& count : counts) census.cpus.push_back(count.cpus);
+  for (const Answer& count : counts) {
+    if (count.has_gpu) census.members_with_gpu.push_back(std::ssize(census.cpus));
+    census.cpus.push_back(count.cpus);
+  }
   MUSTER_RETURN_IF_ERROR(AskAll(census).status());
   MUSTER_ASSIGN_OR_RETURN(roster_, task_->roster());
   return absl::OkStatus();
@@ -97,7 +100,7 @@ absl::StatusOr<std::vector<Answer>> Master::AskAll(const Frame::Body& question,
 }
 
 PlacementRules Master::rules() const {
-  return {*roster_, *host_->engine().options().ops, options_.allow_soft_placement};
+  return {*roster_, host_->ops(), options_.allow_soft_placement};
 }
 
 absl::StatusOr<std::shared_ptr<const PlacedGraph>> Master::graph() {

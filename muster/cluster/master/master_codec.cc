@@ -334,7 +334,7 @@ void WriteDevices(Writer& out, const DeviceList& devices) {
     for (const std::string& name : names) {
       out.Message(field, [&] {
         out.Text(Proto::Device::kNameFieldNumber, name);
-        out.Text(Proto::Device::kTypeFieldNumber, "CPU");
+        out.Text(Proto::Device::kTypeFieldNumber, name.ends_with("/device:GPU:0") ? "GPU" : "CPU");
         out.Number(Proto::Device::kMemoryLimitFieldNumber, kNominalMemory);
         // A device never starts afresh within a session. A double is written as a fixed64 is.
         out.Double(Proto::Device::kIncarnationFieldNumber,

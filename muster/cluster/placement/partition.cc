@@ -228,7 +228,7 @@ class SegmentWriter {
     if (segment.outputs.empty() && segment.cut.targets.empty()) return;
     if (segment.inputs.empty()) ReadFromDriver(kStartWire, group);
     const Roster::Entry& device = DeviceOf(group);
-    segment.cpu = device.cpu;
+    segment.device = device.number;
     std::vector<GraphFunction> library = LibraryFor(draft.nodes, graph);
     segment.graph = Graph(std::move(draft.nodes), std::move(library), graph.producer());
 

@@ -236,7 +236,8 @@ int Nearest(const Devices& allowed, int caller, const Roster& roster) {
   const auto distance = [&](int device) {
     const DeviceName& a = roster[device].name;
     const DeviceName& b = roster[caller].name;
-    return (a.job != b.job ? 4 : 0) + (a.task != b.task ? 2 : 0) + (a.index != b.index ? 1 : 0);
+    return (a.job != b.job ? 8 : 0) + (a.task != b.task ? 4 : 0) + (a.type != b.type ? 2 : 0) +
+           (a.index != b.index ? 1 : 0);
   };
   return *std::ranges::min_element(allowed, {}, distance);
 }

@@ -7,6 +7,7 @@
 #include "muster/cluster/placement/op_traits.h"
 #include "muster/cluster/task/forwarding.h"
 #include "muster/engine/support/graph_loader.h"
+#include "muster/engine/support/offload.h"
 
 namespace muster::cluster::internal {
 namespace {
@@ -42,17 +43,19 @@ LoadedSegment::LoadedSegment(Segment segment, bool has_branches, size_t first_ar
     : segment_(std::move(segment)), has_branches_(has_branches), first_argument_(first_argument) {}
 
 absl::Status LoadedSegment::Compile(Host& host) {
-  if (segment_.cpu < 0 || segment_.cpu >= host.options().devices.cpu_devices ||
-      segment_.inputs.empty()) {
+  if (segment_.device < 0 || segment_.device >= host.num_devices() || segment_.inputs.empty()) {
     return InvalidArgument("a segment needs an input, and one of this worker's devices");
   }
-  const OpTable& ops = *host.engine().options().ops;
+  const OpTable& ops = host.ops();
   const std::vector<Node>& nodes = segment_.graph.nodes();
-  brief_ = std::ranges::all_of(nodes, [&](const Node& node) { return IsBrief(node.op, ops); }) &&
+  Engine& engine = host.engine(segment_.device);
+  // A GPU may keep a thread waiting for the work of others.
+  brief_ = !engine.options().device &&
+           std::ranges::all_of(nodes, [&](const Node& node) { return IsBrief(node.op, ops); }) &&
            HasSteadySizes(nodes, ops);
   always_forwards_ =
       std::ranges::any_of(nodes, [](const Node& node) { return node.attrs.contains(kHomeAttr); });
-  MUSTER_ASSIGN_OR_RETURN(plan_, MakePlan(host.engine()));
+  MUSTER_ASSIGN_OR_RETURN(plan_, MakePlan(engine));
   return absl::OkStatus();
 }
 
@@ -85,14 +88,19 @@ absl::Status LoadedSegment::Run(Host& host, RunSite site, const CancelToken& can
   if (!has_branches_ && !std::ranges::all_of(arguments, &Tensor::valid)) {
     return InvalidArgument("a tensor is missing from a step that has no branches");
   }
+  const auto run_plan = [&](const Plan& plan, Engine& engine) {
+    RunContext run(engine, cancel, key, site);
+    const ::muster::internal::OffloadScope offload(run);
+    MUSTER_RETURN_IF_ERROR(plan.Run(run, arguments, results));
+    return offload.Finish(results);
+  };
   if (!always_forwards_ && !HasForeignHandle(arguments)) {
-    RunContext run(host.engine(), cancel, key, site);
-    return plan_->Run(run, arguments, results);
+    return run_plan(*plan_, host.engine(segment_.device));
   }
-  std::call_once(forwarding_once_, [&] { forwarding_plan_ = MakePlan(host.forwarding_engine()); });
+  Engine& engine = host.forwarding_engine(segment_.device);
+  std::call_once(forwarding_once_, [&] { forwarding_plan_ = MakePlan(engine); });
   MUSTER_RETURN_IF_ERROR(forwarding_plan_.status());
-  RunContext run(host.forwarding_engine(), cancel, key, site);
-  return (*forwarding_plan_)->Run(run, arguments, results);
+  return run_plan(**forwarding_plan_, engine);
 }
 
 absl::StatusOr<std::shared_ptr<const LoadedPart>> LoadedPart::Load(Part part, Host& host) {

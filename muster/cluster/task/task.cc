@@ -26,10 +26,10 @@ absl::StatusOr<std::shared_ptr<Task>> Task::Create(std::shared_ptr<Host> host, H
   }
   const auto task = std::make_shared<Task>(host, std::move(observer));
   const Member& member = place.members[place.to];
-  for (int cpu = 0; cpu < host->options().devices.cpu_devices; ++cpu) {
+  for (int number = 0; number < host->num_devices(); ++number) {
     task->devices_.emplace_back(
-        *task, DeviceName::Cpu(member.job, member.task, cpu),
-        place.isolated ? std::make_shared<SharedState>() : host->shared_state(cpu));
+        *task, NameOfDevice(member, number, host->options().devices.cpu_devices),
+        place.isolated ? std::make_shared<SharedState>() : host->shared_state(number));
   }
   const std::weak_ptr weak = task;
   task->mesh_ = std::make_shared<Mesh>(std::move(host), std::move(place),
@@ -98,21 +98,23 @@ void Task::Respond(int member, uint64_t request, Pending<Answer> answer) {
 }
 
 Pending<Answer> Task::Count(const Census& census) {
-  const int own = static_cast<int>(devices_.size());
-  if (census.cpus.empty()) return Answer{.cpus = own};
+  const int own = host_->options().devices.cpu_devices;
+  const Answer answer{.cpus = own, .has_gpu = host_->num_devices() > own};
+  if (census.cpus.empty()) return answer;
   const auto possible = [](int64_t cpus) { return cpus >= 1 && cpus <= kMaxCpuDevices; };
   if (census.cpus.size() != mesh_->members().size() || census.cpus[mesh_->self()] != own ||
-      !std::ranges::all_of(census.cpus, possible)) {
+      !std::ranges::all_of(census.cpus, possible) ||
+      census.members_with_gpu.size() > census.cpus.size() ||
+      std::ranges::count(census.members_with_gpu, mesh_->self()) > (answer.has_gpu ? 1 : 0)) {
     return InvalidArgument("the counts of devices do not fit the session");
   }
   if (std::reduce(census.cpus.begin(), census.cpus.end()) > kMostDevices) {
     return ResourceExhausted("a session may have at most ", kMostDevices, " devices");
   }
-  auto roster = std::make_shared<const Roster>(
-      mesh_->members(), std::vector<int>(census.cpus.begin(), census.cpus.end()));
+  auto roster = std::make_shared<const Roster>(mesh_->members(), census);
   const std::lock_guard lock(mutex_);
   roster_ = std::move(roster);
-  return Answer{.cpus = own};
+  return answer;
 }
 
 Pending<Answer> Task::Register(Registration registration) {
@@ -141,8 +143,8 @@ Pending<Answer> Task::Reset(ResetState reset) {
 }
 
 Pending<Answer> Task::Serve(int from, uint64_t request, FunctionCall call) {
-  if (call.cpu < 0 || call.cpu >= std::ssize(devices_)) {
-    return InvalidArgument("the task has no CPU ", call.cpu);
+  if (call.device < 0 || call.device >= std::ssize(devices_)) {
+    return InvalidArgument("the task has no device ", call.device);
   }
   // Under the session's name, so that no session can choose what another one runs.
   const Digest key = Digester().AddText(mesh_->session()).AddDigest(call.digest).Finish();
@@ -159,7 +161,7 @@ Pending<Answer> Task::Serve(int from, uint64_t request, FunctionCall call) {
   }
   Promise<Answer> promise;
   Pending<Answer> answer = promise.pending();
-  TaskDevice& device = devices_[call.cpu];
+  TaskDevice& device = devices_[call.device];
   device.Serve(std::move(call), cancel.token())
       .OnReady([self = shared_from_this(), from, request,
                 promise = std::move(promise)](absl::StatusOr<Answer> given) mutable {

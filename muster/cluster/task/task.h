@@ -40,7 +40,7 @@ class Task : public std::enable_shared_from_this<Task> {
 
   Host& host() const { return *host_; }
   Mesh& mesh() const { return *mesh_; }
-  TaskDevice& device(int cpu) { return devices_[cpu]; }
+  TaskDevice& device(int number) { return devices_[number]; }
 
   // Fails until the master has counted the devices.
   absl::StatusOr<std::shared_ptr<const Roster>> roster();

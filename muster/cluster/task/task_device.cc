@@ -48,11 +48,11 @@ Pending<std::vector<Tensor>> TaskDevice::Call(const DeviceName& target, DeviceCa
   const Roster::Entry& device = (*roster)[matching.front()];
 
   for (Tensor& argument : call.arguments) handles_->Export(argument);
-  FunctionCall sent{device.cpu,    call.function.digest(),
+  FunctionCall sent{device.number, call.function.digest(),
                     call.function, std::move(call.arguments),
                     call.key,      call.depth};
   Pending<Answer> answer = device.member == task->mesh().self()
-                               ? task->device(device.cpu).Serve(std::move(sent), cancel)
+                               ? task->device(device.number).Serve(std::move(sent), cancel)
                                : AskForCall(task, device.member, std::move(sent), cancel);
   return std::move(answer).Then([this, task](Answer given) -> absl::StatusOr<std::vector<Tensor>> {
     for (Tensor& result : given.results) MUSTER_RETURN_IF_ERROR(handles_->Import(result));
@@ -69,7 +69,8 @@ Pending<Answer> TaskDevice::Serve(FunctionCall call, const CancelToken& cancel) 
       if (!argument.valid()) return InvalidArgument("an argument of a call is missing");
       MUSTER_RETURN_IF_ERROR(handles_->Import(argument));
     }
-    Engine& engine = HasForeignHandle(call.arguments) ? host.forwarding_engine() : host.engine();
+    Engine& engine = HasForeignHandle(call.arguments) ? host.forwarding_engine(call.device)
+                                                      : host.engine(call.device);
     Answer answer;
     MUSTER_ASSIGN_OR_RETURN(
         answer.results,

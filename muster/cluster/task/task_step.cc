@@ -66,7 +66,7 @@ void TaskStep::Deliver(Wires wires, Outgoing outgoing) {
 }
 
 absl::Status TaskStep::Import(size_t segment) {
-  HandleTable& handles = task_->device(part_->segments[segment].segment().cpu).handles();
+  HandleTable& handles = task_->device(part_->segments[segment].segment().device).handles();
   for (Tensor& argument : ArgumentsOf(segment)) MUSTER_RETURN_IF_ERROR(handles.Import(argument));
   return absl::OkStatus();
 }
@@ -75,7 +75,7 @@ absl::Status TaskStep::Import(size_t segment) {
 bool TaskStep::CanRunHere(size_t segment) {
   const LoadedSegment& loaded = part_->segments[segment];
   return loaded.IsQuick(ArgumentsOf(segment)) &&
-         std::unique_lock(task_->device(loaded.segment().cpu).state().mutex, std::try_to_lock);
+         std::unique_lock(task_->device(loaded.segment().device).state().mutex, std::try_to_lock);
 }
 
 void TaskStep::Advance(Ready ready, Outgoing outgoing) {
@@ -113,7 +113,7 @@ void TaskStep::Start(size_t segment) {
 absl::Status TaskStep::Run(size_t segment, Ready& ready, Outgoing& outgoing) try {
   const LoadedSegment& loaded = part_->segments[segment];
   const std::vector<Segment::Output>& outputs = loaded.segment().outputs;
-  TaskDevice& device = task_->device(loaded.segment().cpu);
+  TaskDevice& device = task_->device(loaded.segment().device);
   const std::span<Tensor> arguments = ArgumentsOf(segment);
   const bool had_all = std::ranges::all_of(arguments, &Tensor::valid);
   const size_t argument_bytes = BytesOf(arguments);
