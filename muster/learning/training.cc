@@ -185,6 +185,7 @@ void Update(RoundReport& report, const Trainer& trainer, int64_t rounds) {
   report.weights_hash = last.weights_hash ? *last.weights_hash : report.weights.ComputeDigest();
   report.figures = last.figures;
   report.sites = last.sites;
+  report.device = last.device;
   report.is_last = report.round == rounds || trainer.finished();
 }
 

@@ -110,6 +110,7 @@ struct RoundReport {
   // Whether the rounds are done, the target is reached, or the privacy budget is spent.
   bool is_last = false;
   std::vector<std::string> sites;  // As in RoundSummary.
+  std::string device;              // As in RoundSummary.
 };
 
 // Runs the rounds on stacks from `factory`, and blocks until they are done. Calls `on_round`, which

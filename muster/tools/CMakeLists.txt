@@ -5,7 +5,8 @@ find_package(nlohmann_json 3.11 REQUIRED)
 find_library(MUSTER_PROMETHEUS_CORE prometheus-cpp-core REQUIRED)
 
 muster_layer(tools
-  PUBLIC muster::builder muster::cluster muster::kernels muster::learning muster::service muster::serving
+  PUBLIC muster::builder muster::cluster muster::gpu muster::kernels muster::learning
+         muster::service muster::serving
          muster::sites
   PRIVATE Boost::headers CLI11::CLI11 nlohmann_json::nlohmann_json ${MUSTER_PROMETHEUS_CORE})
 target_compile_definitions(muster_tools PRIVATE MUSTER_VERSION="${PROJECT_VERSION}")

@@ -42,6 +42,10 @@ class InProcess:
             threads=options.get("threads") or 0,
             data_root=os.path.abspath(data_root) if data_root else None,  # The program may change its working folder.
             patience=options.get("patience"),
+            device=options.get("device") or "cpu",
+            device_memory=options.get("device_memory") or 0,
+            precision=options.get("precision") or "float32",
+            allow_cpu=bool(options.get("allow_cpu")),
         )
 
     def connection(self) -> _core.Runtime:
@@ -159,6 +163,10 @@ def _muster_worker(options: Options) -> PrivateWorker[_core.Runtime]:
         "threads": options.get("threads") or None,
         "workers": ",".join(worker_list(options)) or None,
         "patience": options.get("patience"),
+        "device": options.get("device") or None,
+        "device-memory": options.get("device_memory"),
+        "precision": options.get("precision"),
+        "allow-cpu": "true" if options.get("allow_cpu") else None,
     }
     tls, seed = options.get("tls"), options.get("seed")
     if tls is not None:

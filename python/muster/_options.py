@@ -46,6 +46,14 @@ class Options(TypedDict, total=False):
     """
     patience: float | None
     """Seconds to wait for one of `workers` when none is left; 5 by default."""
+    device: str | None
+    """A GPU to compute on: "cuda" or "opencl", with ":N" for another than the first. `muster.devices()` lists them."""
+    device_memory: int | None
+    """The most bytes to take on the GPU; by default three quarters of what it has."""
+    precision: str | None
+    """Of the GPU's products: "float32" by default, "tf32" or "bfloat16"."""
+    allow_cpu: bool | None
+    """Run on the CPU the steps that the GPU cannot. By default they are an error."""
     flags: Sequence[str]
     """Flags for `muster worker`, such as "--max-memory=4G". With any, a private worker takes this process's place."""
 
@@ -80,7 +88,12 @@ def checked(options: Options) -> Options:
         raise invalid(f"`threads` is {threads}, and must be from 1 to {_MOST_THREADS}")
     if patience is not None and not patience >= 0:
         raise invalid(f"`patience` is {patience}, and must be 0 or more")
+    device_memory = options.get("device_memory")
+    if device_memory is not None and not 0 < operator.index(device_memory) < 2**60:
+        raise invalid(f"`device_memory` is {device_memory}, and must be a number of bytes above 0")
+    device = options.get("device")
     data_root = options.get("data_root")
     if data_root and not os.path.isdir(data_root):
         raise invalid(f"the data root {os.fspath(data_root)!r} is not a folder")
-    return {**options, "workers": workers or None}
+    # The device may be PyTorch's, which prints as its name.
+    return {**options, "workers": workers or None, "device": None if device is None else str(device)}

@@ -48,9 +48,15 @@ class Server:
     It shuts down when it is deleted, at the end of a `with` block, and when Python exits.
     """
 
-    def __init__(self, addresses: Iterable[str] | str, *, tls: Tls | None = None, insecure: bool = False) -> None:
-        """Each address is HOST:PORT or unix:PATH. One that other machines can reach needs `tls`, or `insecure`."""
-        self._server = _core.Server([addresses] if isinstance(addresses, str) else list(addresses), tls, insecure)
+    def __init__(
+        self, addresses: Iterable[str] | str, *, tls: Tls | None = None, insecure: bool = False, device: str = "cpu"
+    ) -> None:
+        """Each address is HOST:PORT or unix:PATH. One that other machines can reach needs `tls`, or `insecure`.
+
+        `device` is the GPU for the computations that it serves, as for a `Runtime`.
+        """
+        listed = [addresses] if isinstance(addresses, str) else list(addresses)
+        self._server = _core.Server(listed, tls, insecure, str(device))
         self._functions: list[Callable[..., Any]] = []
         weakref.finalize(self, self._server.shutdown)
 

@@ -306,7 +306,7 @@ def _is_interactive() -> bool:
 
 def _headlines(summary: Mapping[str, Any]) -> dict[str, float]:
     """The figures for a progress bar: the losses, the metrics, and the privacy that is spent."""
-    names = [name for name in summary if name not in ("weights_hash", "sites")]
+    names = [name for name in summary if name not in ("device", "weights_hash", "sites")]
     tested = names[names.index("test_loss") :] if "test_loss" in summary else []
     metrics = [name for name in tested if not name.startswith("client_")]
     means = [name for name in names if name.startswith("client_") and name.endswith("_mean")]

@@ -52,6 +52,7 @@ nb::dict ToDict(const RoundSummary& summary) {
   dict["round"] = summary.round;
   dict["seconds"] = summary.seconds;
   ToDict(summary.figures, dict);
+  if (!summary.device.empty()) dict["device"] = ToText(summary.device);
   if (summary.weights_hash) dict["weights_hash"] = summary.weights_hash->ToString();
   if (!summary.sites.empty()) dict["sites"] = summary.sites;
   return dict;

@@ -76,7 +76,8 @@ absl::Status WithCodeForCaller(const absl::Status& status, bool remote) {
 
 void Construct(Runtime* self, std::vector<std::string> workers, std::string address, nb::handle tls,
                std::optional<uint64_t> seed, int threads, nb::handle data_root,
-               std::optional<double> patience, bool tff) {
+               std::optional<double> patience, bool tff, const std::string& device,
+               size_t device_memory, const std::string& precision, bool allow_cpu) {
   RuntimeOptions options{.workers = std::move(workers),
                          .address = std::move(address),
                          .remote = {.tls = ToTlsOptions(tls)},
@@ -85,7 +86,15 @@ void Construct(Runtime* self, std::vector<std::string> workers, std::string addr
   if (!options.address.empty()) options.remote.connect_timeout = kConnectTimeout;
   if (tff) options.remote.mode = RemoteMode::kTff;
   if (patience) options.faults.patience = absl::Seconds(*patience);
+  options.local.engine.device = ToDevice(device, {precision, device_memory, allow_cpu});
   new (self) Runtime(std::move(options));
+}
+
+std::vector<std::string> DeviceNames() {
+  const WithoutGil unlocked;
+  std::vector<std::string> names = {"cpu"};
+  for (const DeviceDescription& device : ListDevices().devices) names.push_back(device.name);
+  return names;
 }
 
 nb::object CallFromPython(const Runtime& runtime, const Computation& computation,
@@ -211,6 +220,15 @@ std::optional<TlsOptions> ToTlsOptions(nb::handle tls) {
                     .ca_file = ToPath(tls.attr("ca"))};
 }
 
+std::shared_ptr<Accelerator> ToDevice(const std::string& name, const GpuOptions& options) {
+  const auto open = [&] {
+    const WithoutGil unlocked;
+    return OpenDevice(name, options);
+  };
+  std::shared_ptr<Accelerator> device = Unwrap(open());
+  return device ? DestroyedWithoutGil(std::move(device)) : nullptr;
+}
+
 std::string ToPath(nb::handle path) {
   if (path.is_none()) return "";
   PyObject* encoded = nullptr;
@@ -226,10 +244,14 @@ void BindRuntime(nb::module_& module) {
         self.Cancel();
       });
 
+  module.def("devices", &DeviceNames,
+             "What `device=` can name: \"cpu\", and each GPU, as in \"cuda:0\".");
+
   nb::class_<Runtime>(module, "Runtime", "What `muster.Runtime` wraps.")
       .def("__init__", &Construct, nb::kw_only(), "workers"_a = nb::tuple(), "address"_a = "",
            "tls"_a = nb::none(), "seed"_a = nb::none(), "threads"_a = 0, "data_root"_a = nb::none(),
-           "patience"_a = nb::none(), "tff"_a = false,
+           "patience"_a = nb::none(), "tff"_a = false, "device"_a = "cpu", "device_memory"_a = 0,
+           "precision"_a = "float32", "allow_cpu"_a = false,
            "With `tff`, it speaks TensorFlow Federated's protocol to `address`.")
       .def("connect", &Runtime::Connect, "Raises unless the worker at `address` answers.")
       .def("call", &CallFromPython, "computation"_a, "arguments"_a, "named"_a,

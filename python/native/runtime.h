@@ -13,6 +13,7 @@
 #include "arrays.h"
 #include "muster/executors/context.h"
 #include "muster/executors/pool.h"
+#include "muster/gpu/devices.h"
 #include "muster/service/remote.h"
 
 namespace muster::python {
@@ -80,6 +81,9 @@ std::shared_ptr<const Runtime> RuntimeOf(nb::handle runtime);
 
 // From a `muster.Tls`, or None.
 std::optional<TlsOptions> ToTlsOptions(nb::handle tls);
+
+// As OpenDevice. Drop the pointer with or without the GIL.
+std::shared_ptr<Accelerator> ToDevice(const std::string& name, const GpuOptions& options);
 
 // From a str, bytes or an os.PathLike. None gives the empty path.
 std::string ToPath(nb::handle path);

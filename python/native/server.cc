@@ -85,9 +85,11 @@ void DestroyWithoutWaiting(serving::Server* pointer) {
 
 class Server {
  public:
-  Server(std::vector<std::string> addresses, nb::handle tls, bool insecure) {
+  Server(std::vector<std::string> addresses, nb::handle tls, bool insecure,
+         const std::string& device) {
     ServerOptions options{.tls = ToTlsOptions(tls), .insecure = insecure};
     options.engine.ops = OpsWithPython();
+    options.engine.device = ToDevice(device, {});
     server_ = DestroyedWithoutGil(std::shared_ptr<serving::Server>(
         new serving::Server(std::move(addresses), std::move(options)), &DestroyWithoutWaiting));
   }
@@ -156,8 +158,8 @@ void BindServer(nb::module_& module) {
       .def("__init__", &MakeBindOptions, "batched"_a.none(), "batch_size"_a.none(),
            "max_wait"_a.none(), "max_pending_calls"_a, "max_pending_bytes"_a);
   nb::class_<Server>(module, "Server", "What `muster.Server` wraps.")
-      .def(nb::init<std::vector<std::string>, nb::handle, bool>(), "addresses"_a, "tls"_a.none(),
-           "insecure"_a)
+      .def(nb::init<std::vector<std::string>, nb::handle, bool, const std::string&>(),
+           "addresses"_a, "tls"_a.none(), "insecure"_a, "device"_a)
       .def("bind_callable", &Server::BindCallable, "name"_a, "signature"_a, "function"_a,
            "dlpack"_a, "options"_a)
       .def("bind_computation", &Server::BindComputation, "name"_a, "computation"_a, "options"_a)

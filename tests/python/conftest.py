@@ -53,8 +53,8 @@ def worker():
 
 @pytest.fixture(scope="session")
 def muster():
-    def run(*arguments):
+    def run(*arguments, timeout=60):
         command = [MUSTER, *map(str, arguments)]
-        return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=60)
+        return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=timeout)
 
     return run

@@ -62,7 +62,8 @@ def test_reports_tell_nothing_of_the_clients_and_the_seed_does_not_repeat_the_no
     clients = make_clients()
     first = history()
     for report in first:
-        assert set(report) == {"round", "seconds", "weights_hash", "test_loss", "epsilon", "delta", "noise_multiplier"}
+        public = {"round", "seconds", "device", "weights_hash", "test_loss", "epsilon", "delta", "noise_multiplier"}
+        assert set(report) == public
         spent = muster.privacy.epsilon(noise_multiplier=5, rate=0.3, rounds=report["round"], delta=1e-6)
         assert report["epsilon"] == pytest.approx(spent)
         # This much noise would make some of the normalisation's variances negative.

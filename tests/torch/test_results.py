@@ -38,7 +38,7 @@ def test_tensorboard_reads_back_every_number(runs, form, tmp_path):
     history = runs["_$private$"]
     write_tensorboard(form(history), tmp_path / "run")
     events = EventAccumulator(str(tmp_path / "run")).Reload()
-    assert set(events.Tags()["tensors"]) == set(history[-1]) - {"round", "weights_hash"}
+    assert set(events.Tags()["tensors"]) == set(history[-1]) - {"round", "device", "weights_hash"}
     for name in "epsilon", "accuracy", "seeded_noise":
         found = {event.step: make_ndarray(event.tensor_proto).item() for event in events.Tensors(name)}
         assert found == pytest.approx({report["round"]: float(report[name]) for report in history if name in report})

@@ -31,6 +31,8 @@ constexpr size_t kParts = 10;
 constexpr int64_t kFigureSize = 4;
 // A round is stored as the bits of its seconds, whether it has a hash, and the hash.
 constexpr int64_t kRoundSize = 4;
+// A device other than the CPU is stored as a figure, whose name is this and the device's.
+constexpr std::string_view kDevicePrefix = "device ";
 
 Tensor Table(const std::vector<int64_t>& numbers, int64_t width) {
   return *Tensor::Vector<int64_t>(numbers).Reshaped({std::ssize(numbers) / width, width});
@@ -47,7 +49,9 @@ Value EncodeHistory(const std::vector<RoundSummary>& history) {
     rounds.insert(rounds.end(),
                   {std::bit_cast<int64_t>(summary.seconds), summary.weights_hash ? 1 : 0,
                    std::bit_cast<int64_t>(hash.high), std::bit_cast<int64_t>(hash.low)});
-    for (const Figure& figure : summary.figures) {
+    Figures stored = summary.figures;
+    if (summary.device != "cpu") stored.push_back({Concat(kDevicePrefix, summary.device), true});
+    for (const Figure& figure : stored) {
       const int64_t name = std::ranges::find(names, figure.name) - names.begin();
       if (name == std::ssize(names)) names.push_back(figure.name);
       const auto* const whole = std::get_if<int64_t>(&figure.value);
@@ -90,6 +94,10 @@ absl::StatusOr<std::vector<RoundSummary>> DecodeHistory(const Value& saved, int6
       return absl::DataLossError("the checkpoint's history is damaged");
     }
     Figure figure{names[row[1]], std::bit_cast<double>(row[3])};
+    if (figure.name.starts_with(kDevicePrefix) && row[2] == 2) {
+      history[row[0]].device = figure.name.substr(kDevicePrefix.size());
+      continue;
+    }
     if (row[2] == 1) figure.value = row[3];
     if (row[2] == 2) figure.value = figure.number() != 0;
     history[row[0]].figures.push_back(std::move(figure));

@@ -88,6 +88,13 @@ std::vector<std::string> SitesThatTookPart(const SiteClients& sites,
   return names;
 }
 
+Figures ShareOfDevice(const DeviceUse& before, const DeviceUse& after) {
+  const auto on_device = static_cast<double>(after.device_steps - before.device_steps);
+  const auto on_cpu = static_cast<double>(after.cpu_steps - before.cpu_steps);
+  if (on_device + on_cpu == 0) return {};
+  return {{"device_share", on_device / (on_device + on_cpu)}};
+}
+
 }  // namespace
 
 // The key is given, and so does not depend on the arguments: no client's data changes another's
@@ -234,16 +241,21 @@ absl::StatusOr<RoundSummary> Trainer::Impl::Step(const RoundOptions& options) {
   const auto start = std::chrono::steady_clock::now();
   const int64_t number = round() + 1;
   states_->Abandon();
+  const DeviceUse before = context_.device_use();
   absl::StatusOr<Outcome> outcome = Train(options);
   MUSTER_RETURN_IF_ERROR(Annotate(outcome.status(), "round ", number));
   const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
 
+  const DeviceUse after = context_.device_use();
+  // Under privacy even the absence of steps would tell of the cohort.
+  if (!privacy_) Append(outcome->figures, ShareOfDevice(before, after));
   if (privacy_) Append(outcome->figures, privacy_->Commit());
   states_->Commit();
   server_ = std::move(outcome->server);
   arrivals_ = std::move(outcome->arrivals);
   history_.push_back({number, time.count(), HashOf(server_), std::move(outcome->figures)});
   history_.back().sites = std::move(outcome->sites);
+  history_.back().device = after.device;
 
   const bool scheduled = options_.eval_every > 0 && number % options_.eval_every == 0;
   const bool due = options.evaluate.value_or(scheduled || finished());

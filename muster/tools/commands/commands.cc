@@ -31,6 +31,7 @@ std::vector<NamedCommand> AllCommands() {
                  MakeInspectCommand(), "muster inspect sum_of_squares.muster"});
   all.push_back(
       {"ops", "List the supported ops, one a line", MakeOpsCommand(), "muster ops | grep Conv"});
+  all.push_back({"devices", "List what --device can name", MakeDevicesCommand(), "muster devices"});
   return all;
 }
 

@@ -6,6 +6,7 @@
 
 namespace muster::internal {
 
+std::unique_ptr<Command> MakeDevicesCommand();
 std::unique_ptr<Command> MakeOpsCommand();
 std::unique_ptr<Command> MakeSplitCommand();
 std::unique_ptr<Command> MakeStatsCommand();

@@ -9,6 +9,7 @@
 #include "muster/service/remote.h"
 #include "muster/tools/commands/commands.h"
 #include "muster/tools/flags/accept_flags.h"
+#include "muster/tools/flags/device_flags.h"
 #include "muster/tools/flags/limit_flags.h"
 #include "muster/tools/flags/pool_flags.h"
 #include "muster/tools/flags/tls_flags.h"
@@ -81,11 +82,12 @@ class RunCommand final : public Command {
         {"--remote", &remote_, "Run it on the worker at HOST:PORT or unix:PATH"},
         {"--mode", &mode_, "With --remote: streaming, request-reply, or tff for TFF's own worker"},
     })));
-    return Joined({own, accept_.Flags()});
+    return Joined({device_.After(own), accept_.Flags()});
   }
 
   absl::Status Run() override {
     MUSTER_RETURN_IF_ERROR(limits_.Apply());
+    MUSTER_RETURN_IF_ERROR(device_.ApplyTo(json_.engine));
     MUSTER_ASSIGN_OR_RETURN(const Computation computation, LoadComputation(path_));
     MUSTER_RETURN_IF_ERROR(accept_.Check());
     if (accept_.has_address()) return RunOnSites(computation);
@@ -142,6 +144,9 @@ class RunCommand final : public Command {
     MUSTER_ASSIGN_OR_RETURN(options.mode, ParseMode(mode_));
     if (remote_ && pool_.has_workers())
       return InvalidArgument("give --remote or --workers, not both");
+    if (remote_ && json_.engine.device) {
+      return InvalidArgument("with --remote, give --device to the worker");
+    }
     if (remote_) return MakeRemoteExecutorFactory(*remote_, options);
     if (options.mode != RemoteMode::kStreaming) return InvalidArgument("--mode needs --remote");
     if (options.tls && !pool_.has_workers())
@@ -165,6 +170,7 @@ class RunCommand final : public Command {
   std::optional<std::string> remote_;
   std::string mode_ = "streaming";
   TlsFlags tls_;
+  DeviceFlags device_;
   PoolFlags pool_;
   AcceptFlags accept_;
   LimitFlags limits_;

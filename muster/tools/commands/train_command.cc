@@ -14,6 +14,7 @@
 #include "muster/sites/site_training.h"
 #include "muster/tools/commands/commands.h"
 #include "muster/tools/flags/accept_flags.h"
+#include "muster/tools/flags/device_flags.h"
 #include "muster/tools/flags/flag_values.h"
 #include "muster/tools/flags/limit_flags.h"
 #include "muster/tools/flags/pool_flags.h"
@@ -96,8 +97,9 @@ class TrainCommand final : public Command {
          "The labels, with commas between, if some are too rare for any site to name"}};
     return Joined({model, population_.Common(), common, algorithm_.Flags(), optimizer_.Flags(),
                    population_.ForReading(), privacy_.Flags(), experiment_.Flags(),
-                   Grouped("Where it runs", tls_.After(pool_.After(places))), accept_.Flags(),
-                   Grouped("Sites", for_sites), Grouped("Limits", limits_.After({}))});
+                   Grouped("Where it runs", tls_.After(pool_.After(device_.After(places)))),
+                   accept_.Flags(), Grouped("Sites", for_sites),
+                   Grouped("Limits", limits_.After({}))});
   }
 
   absl::Status Run() override {
@@ -157,6 +159,7 @@ class TrainCommand final : public Command {
 
   absl::Status ApplyFlags() {
     MUSTER_RETURN_IF_ERROR(limits_.Apply());
+    MUSTER_RETURN_IF_ERROR(device_.ApplyTo(local_.engine));
     MUSTER_ASSIGN_OR_RETURN(options_.population, population_.Get());
     if (cohort_) MUSTER_RETURN_IF_ERROR(SetCohort(*cohort_, options_));
     MUSTER_RETURN_IF_ERROR(algorithm_.ApplyTo(options_));
@@ -199,6 +202,7 @@ class TrainCommand final : public Command {
   TrainingOptions options_;
   LocalOptions local_;
   LimitFlags limits_;
+  DeviceFlags device_;
   PoolFlags pool_;
   AcceptFlags accept_;
   TlsFlags tls_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <utility>
 
 #include "muster/base/scheduler.h"
 #include "muster/base/status.h"
@@ -24,7 +25,7 @@ std::vector<Flag> ListenFlags::Before(const std::vector<Flag>& flags) {
       {"--insecure", &options_.insecure,
        "Admit anyone who can reach the address, this machine's other users included"}};
   all.insert(all.end(), flags.begin(), flags.end());
-  return all;
+  return device_.After(std::move(all));
 }
 
 absl::Status ListenFlags::Apply(int most_threads, std::optional<int> default_port) {
@@ -39,7 +40,7 @@ absl::Status ListenFlags::Apply(int most_threads, std::optional<int> default_por
   options_.engine.scheduler = std::make_shared<Scheduler>(threads);
   options_.address = Address(port_.value_or(default_port.value_or(kUsualPort)));
   options_.tls = TlsIfNamed(tls_);
-  return absl::OkStatus();
+  return device_.ApplyTo(options_.engine);
 }
 
 std::string ListenFlags::Address(int64_t port) const {

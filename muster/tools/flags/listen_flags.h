@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "muster/service/server.h"
+#include "muster/tools/flags/device_flags.h"
 #include "muster/tools/internal/command.h"
 
 namespace muster::internal {
@@ -32,6 +33,7 @@ class ListenFlags {
   std::string listen_ = "localhost";
   int threads_ = 0;
   TlsOptions tls_;
+  DeviceFlags device_;
 };
 
 }  // namespace muster::internal

@@ -56,7 +56,8 @@ std::string Format(std::string_view name, double value) {
 std::string DescribeTests(const Figures& figures) {
   constexpr auto kOfTheRun = std::to_array<std::string_view>(
       {"loss", "dropped", "absent", "bytes_down", "bytes_up", "clock", "staleness", "rate_factor",
-       "epsilon", "delta", "noise_multiplier", "clip", "clipped_share", "seeded_noise"});
+       "epsilon", "delta", "noise_multiplier", "clip", "clipped_share", "seeded_noise",
+       "device_share"});
   const bool is_tested = FindFigure(figures, "test_loss").has_value();
   std::string text;
   for (const Figure& figure : figures) {
@@ -85,6 +86,11 @@ std::string DescribeTraining(const RoundReport& report, int64_t dropped) {
   if (dropped > 0) text += Concat("  dropped ", dropped);
   if (const std::string privacy = DescribePrivacy(figures); !privacy.empty())
     text += "  " + privacy;
+  if (!report.device.empty() && report.device != "cpu")
+    text += "  on " + EscapeForOneLine(report.device);
+  if (const double share = FindFigure(figures, "device_share").value_or(1); share < 1) {
+    text += Concat(" for ", Percent(share), " of the steps");
+  }
   return text;
 }
 
@@ -197,6 +203,7 @@ RoundDisplay JsonDisplay() {
     }
     if (line.contains("loss")) line["loss"] = JsonNumber(report.loss);
     if (!report.sites.empty()) line["sites"] = report.sites;
+    if (!report.device.empty()) line["device"] = EscapeForOneLine(report.device);
     line["weights_hash"] = report.weights_hash.ToString();
     // Memory follows the size of the cohort, which a private run keeps secret.
     if (!line.contains("epsilon")) line["peak_rss_mib"] = JsonNumber(PeakResidentMiB());

@@ -28,6 +28,8 @@ def _parser() -> argparse.ArgumentParser:
         "--clients", type=int, default=0, metavar="N", help="the number of clients, where a call's arguments do not say"
     )
     add("--threads", type=int, metavar="N", help="compute threads; by default one for each usable core")
+    add("--device", metavar="NAME", help="compute on this GPU: cuda[:N] or opencl[:N]")
+    add("--allow-cpu", action="store_true", help="run on the CPU the steps that the GPU cannot")
     add("--data-root", metavar="DIR", help="let computations read files only under this folder")
     add("--tls-ca", metavar="PEM", help="the CA that signed the workers' certificates")
     add("--tls-cert", metavar="PEM", help="the certificate to show them")
@@ -44,6 +46,8 @@ def _options(arguments: argparse.Namespace) -> Options:
         seed=arguments.seed,
         threads=arguments.threads,
         data_root=arguments.data_root and os.path.abspath(arguments.data_root),
+        device=arguments.device,
+        allow_cpu=arguments.allow_cpu or None,
         flags=arguments.worker_flag,
     )
     if arguments.tls_ca is not None:
