@@ -49,9 +49,6 @@ class PolicyEnforcer {
                                                               std::string state_folder,
                                                               std::shared_ptr<const SiteData> data);
 
-  const SitePolicy& policy() const { return policy_; }
-  const std::string& state_folder() const { return state_folder_; }
-
   struct Request {
     std::string asker;
 
