@@ -50,6 +50,10 @@ HWY_INLINE T* Opaque(T* address) {
   return address;
 }
 
+// Where registers are scarce, the compiler may read a factor from the stack for each of its uses,
+// and keep something that the loop never reads in a register.
+HWY_INLINE void KeepInRegister(Vector value) { __asm__ volatile("" : : "v"(value.raw)); }
+
 // The next tile's height: a short tile leaves the multipliers idle, so the last two share evenly.
 int NextHeight(int64_t rows_left, int most) {
   if (rows_left <= most) return static_cast<int>(rows_left);
@@ -124,6 +128,7 @@ HWY_INLINE void AddTerm(A a, const float* b, Strip<kVectors> strip,
   MUSTER_UNROLL for (int i = 0; i < kRows; ++i) {
     const Vector factor = hn::Set(kFloats, a(i));
     MUSTER_UNROLL for (int v = 0; v < kVectors; ++v) {
+      KeepInRegister(factors[v]);
       sums[i][v] = hn::MulAdd(factor, factors[v], sums[i][v]);
     }
   }
@@ -340,6 +345,7 @@ HWY_INLINE void AddDotTerms(const float* a, int64_t a_stride, const float* const
   MUSTER_UNROLL for (int j = 0; j < kDotColumns; ++j) {
     const Vector factor = strip.Load(b[j] + k, 0);
     MUSTER_UNROLL for (int i = 0; i < kRows; ++i) {
+      KeepInRegister(factors[i]);
       sums[i][j] = hn::MulAdd(factors[i], factor, sums[i][j]);
     }
   }
