@@ -17,17 +17,33 @@ using Kind = DataRequest::Kind;
 // A run asks for its training rows and its test rows by turns, and each may be as large as the
 // file.
 constexpr size_t kCachedAnswers = 2;
-constexpr size_t kMostColumnsInWords = 40;
+constexpr size_t kMostNamesInWords = 40;
+
+std::string ListInWords(std::vector<std::string> names) {
+  for (std::string& name : names) name = Quote(name);
+  if (names.size() > kMostNamesInWords) {
+    const size_t others = names.size() - kMostNamesInWords;
+    names.resize(kMostNamesInWords);
+    names.push_back(Concat("and ", others, " more"));
+  }
+  return Join(names, ", ");
+}
 
 std::string ListColumns(const DataRequest& request) {
   std::vector<std::string> names;
-  for (const ColumnRequest& column : request.columns) names.push_back(Quote(column.name));
-  if (names.size() > kMostColumnsInWords) {
-    const size_t others = names.size() - kMostColumnsInWords;
-    names.resize(kMostColumnsInWords);
-    names.push_back(Concat("and ", others, " more"));
+  for (const ColumnRequest& column : request.columns) names.push_back(column.name);
+  return Concat(names.size() == 1 ? "the column " : "the columns ", ListInWords(names));
+}
+
+// A driver that guesses a rare value could learn from training whether the site has it. So the
+// owner is shown the values that it asks about.
+std::string ListCategories(const DataRequest& request) {
+  std::string text;
+  for (const ColumnRequest& column : request.columns) {
+    if (column.categories.empty()) continue;
+    text += Concat("; ", Quote(column.name), " as one of ", ListInWords(column.categories));
   }
-  return Concat(names.size() == 1 ? "the column " : "the columns ", Join(names, ", "));
+  return text;
 }
 
 class SiteFile final : public SiteData {
@@ -149,7 +165,7 @@ class SiteFile final : public SiteData {
     }
     const bool drops = request.missing == TableOptions::Missing::kDrop;
     return Concat(ListColumns(request), " of ", which,
-                  drops ? ", without those that lack a value" : "");
+                  drops ? ", without those that lack a value" : "", ListCategories(request));
   }
 
   const internal::SiteTables tables_;

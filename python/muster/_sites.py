@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
+import atexit
 import os
+import weakref
 from collections.abc import Sequence
 from typing import Any, Literal
 
 from muster import _calls, _core
 from muster._options import Tls
 from muster.data import _decoded, _names
+
+_open: weakref.WeakSet[Sites] = weakref.WeakSet()
+
+
+@atexit.register
+def _close_all() -> None:
+    """Otherwise the sites would take the program's end for a lost connection, and not for the end of the run."""
+    for sites in list(_open):
+        sites.close()
 
 
 class Sites:
@@ -56,6 +67,7 @@ class Sites:
         self._classes, self._drops_missing = [str(name) for name in classes], missing == "drop"
         count, names = (sites, []) if isinstance(sites, int) else (0, _names(sites))
         self._sites = _core.Sites(address, count, names, secure, tls, min_sites, timeout, patience, approval_timeout)
+        _open.add(self)
         self.encoding: dict[str, Any] = {}
         """What the last trainer's sites agreed on, as in the file that `muster train --save` writes."""
 

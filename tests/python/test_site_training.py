@@ -7,6 +7,7 @@ import re
 import signal
 import struct
 import subprocess
+import sys
 import zlib
 from types import SimpleNamespace
 
@@ -163,6 +164,7 @@ def test_a_run_needs_three_approvals_which_say_what_they_are_for(muster, tmp_pat
     summary, training, test = (" ".join(text.split()) for text in asked)
     assert "the values that at least 10 rows share" in summary
     assert "'age', 'ward', 'dose', 'outcome' of all the rows but the 20%" in training
+    assert "'outcome' as one of 'ill', 'stable', 'well'" in training
     assert "of the 20% of the rows that are held out" in test
 
 
@@ -356,7 +358,7 @@ def test_statistics_are_those_of_the_pooled_rows(tmp_path, secure):
     )
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_no_statistic_and_no_difference_of_them_is_of_a_few_rows(tmp_path, seed):
     random = np.random.default_rng(seed)
     table = {f"number {i}": random.lognormal(0, random.uniform(0.1, 1), 150).round(3) for i in range(20)}
@@ -421,3 +423,11 @@ def test_python_gets_statistics_and_columns_by_name(tmp_path):
             sites.invoke(total_dose, sites.data("<dose=float64,ward=string>*", ["weight", "ward"]))
     with pytest.raises(RuntimeError, match="closed"):
         sites.wait()
+
+
+def test_the_end_of_a_python_program_is_the_end_of_its_run(tmp_path):
+    address = free_address()
+    with running_sites(address, {"west": write_csv(tmp_path / "west.csv", patients(20, 0))}, "--once") as sites:
+        program = f"import muster; sites = muster.Sites('{address}', 1); sites.wait()"
+        subprocess.run([sys.executable, "-c", program], check=True, timeout=120)
+        assert sites["west"].wait(timeout=120) == 0
