@@ -41,7 +41,8 @@ const SiteData& Patients() {
 absl::Status Ask(std::string_view input, absl::Duration /*patience*/) {
   const size_t end = std::min(input.find('\n'), input.size());
   MUSTER_ASSIGN_OR_RETURN(const Type type, Type::Parse(input.substr(0, end)));
-  const auto reference = internal::ReferenceTo("west", input.substr(std::min(end + 1, input.size())));
+  const auto reference =
+      internal::ReferenceTo("west", input.substr(std::min(end + 1, input.size())));
   MUSTER_ASSIGN_OR_RETURN(const SiteDataUse use, Patients().Explain(reference, type));
   MUSTER_ASSIGN_OR_RETURN(const int64_t rows, Patients().CountRows(reference, type));
   Expect(rows == 0 || rows >= kLeastRows, "no answer covers only a few rows");
@@ -61,20 +62,20 @@ std::string InputOf(std::string_view type, const DataRequest& request) {
 
 std::vector<std::string> SiteDataSeeds() {
   const std::vector<std::string> wards = {"heart", "lung"};
-  const DataRequest rows{.columns = {{.name = "age", .offsets = {40}, .scales = {9}},
-                               {.name = "dose", .fills = {2}},
-                               {.name = "ward", .form = Form::kIndicators, .categories = wards},
-                               {"ward", Form::kIndex, wards, /*tensor=*/1, /*is_label=*/true}},
-                   .test_share = 0.2,
-                   .batch_size = 8,
-                   .missing = TableOptions::Missing::kFill};
-  return {"<age=int8[?],ward=string[?]>\n",
-          InputOf("<float32[?,4],int32[?]>*", rows),
+  const DataRequest rows{
+      .columns = {{.name = "age", .offsets = {40}, .scales = {9}},
+                  {.name = "dose", .fills = {2}},
+                  {.name = "ward", .form = Form::kIndicators, .categories = wards},
+                  {"ward", Form::kIndex, wards, /*tensor=*/1, /*is_label=*/true}},
+      .test_share = 0.2,
+      .batch_size = 8,
+      .missing = TableOptions::Missing::kFill};
+  return {"<age=int8[?],ward=string[?]>\n", InputOf("<float32[?,4],int32[?]>*", rows),
           InputOf(Concat("int64[", internal::Moments::kSize, "]"), {Kind::kMoments, {{"dose"}}}),
           InputOf("<string[?],string[?]>", {Kind::kNames, {{"ward"}, {"age"}}}),
-          InputOf("int64[5]", {Kind::kCounts,
-                               {{.name = "ward", .categories = wards},
-                                {.name = "age", .edges = {{30, 50}}}}})};
+          InputOf("int64[5]",
+                  {Kind::kCounts,
+                   {{.name = "ward", .categories = wards}, {.name = "age", .edges = {{30, 50}}}}})};
 }
 
 FuzzTarget SiteDataTarget() { return {"site-data", Ask}; }

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import signal
 import struct
 import subprocess
@@ -431,3 +432,11 @@ def test_the_end_of_a_python_program_is_the_end_of_its_run(tmp_path):
         program = f"import muster; sites = muster.Sites('{address}', 1); sites.wait()"
         subprocess.run([sys.executable, "-c", program], check=True, timeout=120)
         assert sites["west"].wait(timeout=120) == 0
+
+
+def test_a_stored_checkpoint_of_a_run_on_sites_resumes(tmp_path):
+    shutil.copytree(ROOT / "tests/sites/format-2", tmp_path / "run")
+    files = write_sites(tmp_path, three_tables())
+    (line,) = train(files, f"--checkpoint={tmp_path}/run", "--rounds=2").lines
+    assert line["round"] == 2
+    assert line["loss"] == pytest.approx(train(files, "--rounds=2").lines[1]["loss"], rel=1e-4)
