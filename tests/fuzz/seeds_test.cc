@@ -122,6 +122,7 @@ Seeds MakeSeeds() {
   seeds["checkpoint"] = {checkpoint,
                          checkpoint.substr(checkpoint.find('\n', checkpoint.find('\n') + 1) + 1)};
   seeds["site-frames"] = SiteSeeds();
+  seeds["site-data"] = SiteDataSeeds();
   seeds["saved-value"] = {Read("tests/serialization/data/version_1.muster")};
   seeds["idx"] = {"\0\0\x0B\2\0\0\0\2\0\0\0\1\1\2\xFF\xFE"s};
   return seeds;
@@ -145,6 +146,22 @@ TEST_CASE("each target accepts its seeds, and survives changes to them and its p
     for (const fs::path& finding : Must(internal::ListFolder(findings)))
       target.run(Read(finding), brief).IgnoreError();
   }
+}
+
+TEST_CASE("a site's file keeps its promises whichever digit of a request is changed") {
+  int answered = 0;
+  int refused = 0;
+  for (const std::string& seed : SiteDataSeeds()) {
+    for (size_t at = seed.find_first_of("0123456789"); at != seed.npos;
+         at = seed.find_first_of("0123456789", at + 1)) {
+      for (const char* number : {"0", "1", "2", "4", "-1", "1e300", "99999999999", "1,1", ""}) {
+        const std::string input = std::string(seed).replace(at, 1, number);
+        ++(SiteDataTarget().run(input, absl::Minutes(2)).ok() ? answered : refused);
+      }
+    }
+  }
+  CHECK(answered > 50);
+  CHECK(refused > 50);
 }
 
 TEST_CASE("the cluster target dials no peer, not even one that a worker would") {

@@ -29,11 +29,13 @@ FuzzTarget KernelTarget();
 FuzzTarget RpcTarget();
 FuzzTarget ClusterTarget();
 FuzzTarget SiteTarget();
+FuzzTarget SiteDataTarget();
 
 inline std::vector<FuzzTarget> AllFuzzTargets() {
   std::vector<FuzzTarget> all = ParserTargets();
   for (const FuzzTarget& target : FileTargets()) all.push_back(target);
-  all.insert(all.end(), {KernelTarget(), RpcTarget(), ClusterTarget(), SiteTarget()});
+  all.insert(all.end(),
+             {KernelTarget(), RpcTarget(), ClusterTarget(), SiteTarget(), SiteDataTarget()});
   return all;
 }
 
@@ -45,6 +47,7 @@ std::string KernelInput(const GoldenCase& golden);
 std::vector<std::string> RpcSeeds();
 std::vector<std::string> ClusterSeeds();
 std::vector<std::string> SiteSeeds();
+std::vector<std::string> SiteDataSeeds();
 
 // Inputs that ask the worker to dial `peer`: as a master, and as a task.
 std::vector<std::string> ClusterInputsThatName(const std::string& peer);
