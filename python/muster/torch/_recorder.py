@@ -53,6 +53,10 @@ class Input(NamedTuple):
     is_fixed: bool = False
 
 
+class NeedsFixedSizes(TraceError):
+    """C++ code that takes no symbols has run, such as the second derivative of a convolution in PyTorch 2.11."""
+
+
 # Given the line of a branch on data: the outcome that the code insists on, if the other one raises.
 InsistedOutcome = Callable[[Line], Optional[bool]]
 
@@ -326,7 +330,8 @@ def _refusal(error: Exception) -> TraceError:
         cause = "the model writes to a tensor that is neither a parameter nor a buffer"
         return TraceError(cause, "make it a buffer with register_buffer", line_of(error))
     summary = str(error).strip().partition("\n")[0]
-    return TraceError(f"PyTorch could not trace the model: {type(error).__name__}: {summary}", line=line_of(error))
+    kind = NeedsFixedSizes if "with symbolic sizes" in summary else TraceError
+    return kind(f"PyTorch could not trace the model: {type(error).__name__}: {summary}", line=line_of(error))
 
 
 def record(

@@ -11,7 +11,7 @@ from muster.torch import _comparison, _patches, _reference
 from muster.torch._attributes import Attributes
 from muster.torch._data import Batches, Shapes, describe, seeded
 from muster.torch._errors import TraceError, line_of
-from muster.torch._recorder import Input, record
+from muster.torch._recorder import Input, NeedsFixedSizes, record
 from muster.torch._step import NotAScalar, Step, tensors_of
 from muster.torch._tensors import has_same_bits
 from muster.torch._trace import Trace
@@ -86,7 +86,10 @@ def _checked_trace(step: Step, batches: Batches, shapes: Shapes) -> Trace:
     start = Attributes(step.model, step.variables)
     first = run_in_pytorch(step, columns, owner)
     check_changes(step, first.changed)
-    trace = _record(step, batches.axes(shapes), columns, first)
+    try:
+        trace = _record(step, batches.axes(shapes), columns, first)
+    except NeedsFixedSizes:
+        trace = _record(step, [Input(column.dtype, column.shape) for column in columns], columns, first)
     constants = set(map(id, trace.constants.values()))
     caches = {name: tensor for name, tensor in start.new_tensors().items() if id(tensor) in constants}
 
