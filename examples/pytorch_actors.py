@@ -16,7 +16,7 @@ import numpy as np
 import muster
 
 ACTORS, GAMES = 2, 32  # Each actor plays so many games at once.
-WIDTH, STEPS, UPDATES = 5, 4, 150
+WIDTH, STEPS, UPDATES = 5, 4, 300
 
 
 def play(address: str, seed: int) -> None:
@@ -42,7 +42,8 @@ def main() -> None:
 
     torch.manual_seed(0)
     policy = torch.nn.Sequential(torch.nn.Linear(2, 32), torch.nn.Tanh(), torch.nn.Linear(32, 3))
-    optimizer = torch.optim.Adam(policy.parameters(), lr=0.02)
+    # Episodes are a few updates old when they arrive, which makes a higher rate unstable.
+    optimizer = torch.optim.Adam(policy.parameters(), lr=0.006)
     weights_lock = threading.Lock()  # So that no action comes from weights that are half updated.
     episodes: queue.Queue[Any] = queue.Queue(ACTORS)
 
@@ -79,7 +80,7 @@ def main() -> None:
             with weights_lock:
                 optimizer.step()
             caught.append(rewards.mean().item())
-            if update == 1 or update % 25 == 0:
+            if update == 1 or update % 50 == 0:
                 print(f"update {update}: caught {np.mean(caught[-25:]):.0%}")
 
     for actor in actors:
