@@ -179,10 +179,12 @@ TEST_CASE("A softmax is one kernel, and can replace its input", "[compiler]") {
 TEST_CASE("An optimiser's updates are one kernel, with no workspace", "[compiler]") {
   Ops p;
   const Twin rate = p.Random({}, Sharing::kShared);
-  const Twin gradient = p.Random({300});
-  const Twin weight = p.Random({300});
-  const Twin first = p.Random({300});
-  const Twin second = p.Random({300});
+  // In a large kernel each thread takes several elements.
+  const int64_t size = GENERATE(300, 65536 + 1025);
+  const Twin gradient = p.Random({size});
+  const Twin weight = p.Random({size});
+  const Twin first = p.Random({size});
+  const Twin second = p.Random({size});
   const Twin next_first = p.Add(p.Mul(first, rate), gradient);
   const Twin next_second = p.Add(p.Mul(second, rate), p.Mul(gradient, gradient));
   p.ExpectUpdate(first, next_first);
@@ -193,6 +195,16 @@ TEST_CASE("An optimiser's updates are one kernel, with no workspace", "[compiler
   CHECK(executable->WorkspaceBytes(100) == 0);
 }
 
+TEST_CASE("A value with two readers is stored only if it is costly", "[compiler]") {
+  const bool costly = GENERATE(false, true);
+  Ops p;
+  const Twin sum = p.Add(p.Random({30, 9}), p.Random({9}));
+  const Twin value = costly ? p.Tanh(sum) : p.Mul(sum, sum);
+  p.Expect(p.Reduced(kAdd, value, {0}), "the columns' sums");
+  p.Expect(p.Turned(value, {1, 0}), "the transpose");
+  CHECK((p.Check()->WorkspaceBytes(1) > 0) == costly);
+}
+
 TEST_CASE("An update waits for the other readers of its input", "[compiler]") {
   Ops p;
   const Twin weight = p.Random({6, 6});
@@ -200,6 +212,24 @@ TEST_CASE("An update waits for the other readers of its input", "[compiler]") {
   p.ExpectUpdate(weight, p.Add(weight, other));
   p.Expect(p.Times(other, weight), "the product with the old weight");
   CHECK(p.Check()->command_count() == 2);
+}
+
+TEST_CASE("A product that is only read transposed is computed transposed", "[compiler]") {
+  using Sizes = std::array<int64_t, 3>;
+  const auto [m, k, n] = GENERATE(Sizes{3, 4, 5}, Sizes{1, 4, 5}, Sizes{4, 4, 1}, Sizes{4, 4, 4});
+  const bool also_as_it_is = GENERATE(false, true);
+  CAPTURE(m, k, n, also_as_it_is);
+  Ops p;
+  const Twin a = p.Sliced(p.Random({6, 7}), {1, 2}, {m, k});
+  const Twin b = p.Turned(p.Random({n, k}, Sharing::kShared), {1, 0});
+  const Twin product = p.Times(a, b);
+  p.Expect(p.Turned(product, {1, 0}), "the transpose");
+  if (also_as_it_is) p.Expect(product, "the product");
+  p.Check();
+
+  const FusedProgram fused = Fuse(p);
+  const auto found = std::ranges::find(fused.nodes, Primitive::kProduct, &FusedNode::primitive);
+  CHECK((found->shape == (also_as_it_is ? Shape{1, m, n} : Shape{1, n, m})));
 }
 
 TEST_CASE("All nodes see an input as it was before its update", "[compiler]") {

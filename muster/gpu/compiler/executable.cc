@@ -230,7 +230,7 @@ class CompiledProgram final : public Executable {
             .batches = node.shape[0],
             .m = node.shape[1],
             .n = node.shape[2],
-            .k = node.factors[0].columns};
+            .k = node.terms};
   }
 
   CommandList MakeCommands(int clients) const {

@@ -17,8 +17,8 @@ constexpr int kMostStatements = 120;
 constexpr size_t kMostSources = 12;
 
 // Storing a value costs a write and a read. It is better to compute it again if that takes no more
-// than so many simple operations, and reads little more than the value itself would.
-constexpr int kCheapOperations = 6;
+// than so many loads and simple operations, and reads little more than the value itself would.
+constexpr size_t kCheapOperations = 16;
 constexpr double kCheapReadRatio = 1.25;
 
 bool IsView(const Node& node) {
@@ -66,10 +66,10 @@ std::optional<StridedMatrices> AsStrided(const Node& node, Index position,
   const int64_t rows = shape[1];
   const int64_t columns = shape[2];
   if ((columns == 1 || column == 1) && (rows == 1 || row >= columns)) {
-    return StridedMatrices{{}, position.constant, batch, std::max(row, columns), 1, columns};
+    return StridedMatrices{{}, position.constant, batch, std::max(row, columns), 1};
   }
   if ((rows == 1 || row == 1) && (columns == 1 || column >= rows)) {
-    return StridedMatrices{{}, position.constant, batch, 1, std::max(column, rows), columns};
+    return StridedMatrices{{}, position.constant, batch, 1, std::max(column, rows)};
   }
   return std::nullopt;
 }
@@ -99,6 +99,51 @@ StridedMatrices FindFactor(const FusedProgram& fused, NodeId id) {
   return found;
 }
 
+// Whether the view swaps the rows and columns of matrices of this shape, and does nothing else.
+bool IsTransposeOf(const FusedProgram& fused, const Node& view, const Shape& matrices) {
+  const Shape& from = fused[view.operands[0]].shape;
+  if (view.size() != from.ElementCount() || !IsTotal(view, from)) return false;
+  IndexAlgebra algebra;
+  const Index batch = algebra.Variable("", matrices[0]);
+  const Index row = algebra.Variable("", matrices[1]);
+  const Index column = algebra.Variable("", matrices[2]);
+  const Index position = Position({batch, column, row}, {matrices[0], matrices[2], matrices[1]});
+  return algebra.Expand(Position(algebra.Dividends(view, position), from)) ==
+         Position({batch, row, column}, matrices);
+}
+
+// A kernel that reads a matrix across its rows wastes most of what it fetches. So a product that is
+// only read transposed, as the gradient of a weight often is, computes its transpose instead.
+void TransposeProducts(FusedProgram& fused, const std::vector<bool>& needed) {
+  std::vector<int> readers(fused.nodes.size());
+  for (size_t number = 0; number < fused.nodes.size(); ++number) {
+    if (!needed[number]) continue;
+    for (const NodeId id : fused.nodes[number].operands) ++readers[static_cast<size_t>(id)];
+  }
+  const auto has_one_reader = [&](NodeId id) {
+    return readers[static_cast<size_t>(id)] == 1 && !fused[id].output;
+  };
+  for (size_t number = 0; number < fused.nodes.size(); ++number) {
+    FusedNode& view = fused.nodes[number];
+    if (!needed[number] || view.primitive != Primitive::kView) continue;
+    NodeId id = view.operands[0];
+    if (fused[id].primitive == Primitive::kReshape && has_one_reader(id))
+      id = fused[id].operands[0];
+    FusedNode& product = fused[id];
+    if (product.primitive != Primitive::kProduct || !has_one_reader(id) ||
+        !IsTransposeOf(fused, view, product.shape)) {
+      continue;
+    }
+    std::swap(product.factors[0], product.factors[1]);
+    for (StridedMatrices& factor : product.factors) {
+      std::swap(factor.row_stride, factor.column_stride);
+    }
+    std::swap(product.shape[1], product.shape[2]);
+    view.primitive = Primitive::kReshape;
+    view.operands.pop_back();
+  }
+}
+
 // Stores what no kernel can compute in passing. Returns which nodes the outputs need.
 std::vector<bool> StoreWhatMustBe(FusedProgram& fused) {
   std::vector<bool> needed(fused.nodes.size());
@@ -107,6 +152,7 @@ std::vector<bool> StoreWhatMustBe(FusedProgram& fused) {
     if (!needed[number] && !node.stored) continue;
     needed[number] = true;
     if (node.primitive == Primitive::kProduct) {
+      node.terms = fused[node.operands[0]].shape[2];
       for (int side = 0; side < 2; ++side) {
         node.factors[side] = FindFactor(fused, node.operands[side]);
         node.operands[side] = node.factors[side].node;
@@ -123,33 +169,40 @@ std::vector<bool> StoreWhatMustBe(FusedProgram& fused) {
 
 // Which nodes are cheap to compute from those that are stored so far.
 std::vector<bool> FindCheapNodes(const FusedProgram& fused) {
-  struct Cost {
-    int operations = 0;
-    double bytes_read = 0;
-  };
-  std::vector<Cost> costs;
-  std::vector<bool> cheap;
-  for (const FusedNode& node : fused.nodes) {
-    const auto bytes = static_cast<double>(node.size() * ElementSize(node.dtype));
-    Cost cost;
-    for (const NodeId operand : node.operands) {
-      cost.operations += costs[static_cast<size_t>(operand)].operations;
-      cost.bytes_read += costs[static_cast<size_t>(operand)].bytes_read;
-    }
+  // The operations and loads that an element takes, with the bytes that each reads in all. A key
+  // stands for a node and the views on the way to it, so what the generator does once counts once.
+  using Work = std::map<uint64_t, double>;
+  std::vector<Work> all_work(fused.nodes.size());
+  std::vector<bool> cheap(fused.nodes.size());
+  for (size_t number = 0; number < fused.nodes.size(); ++number) {
+    const FusedNode& node = fused.nodes[number];
+    const auto size = static_cast<double>(node.size());
+    const double bytes = size * static_cast<double>(ElementSize(node.dtype));
     if (node.stored) {
-      cost = {0, bytes};
-    } else if (IsView(node)) {
-      cost.bytes_read = std::min(cost.bytes_read, bytes);
-    } else if (!node.given()) {
-      const bool costly = node.primitive == Primitive::kRandomBits ||
-                          (node.function && InfoOf(*node.function).costly);
-      cost.operations = costly ? kCheapOperations + 1 : cost.operations + 1;
+      all_work[number] = {{number, bytes}};
+      cheap[number] = true;
+      continue;
     }
-    cost.operations = std::min(cost.operations, kCheapOperations + 1);
-    costs.push_back(cost);
-    const double allowed =
-        kCheapReadRatio * std::max(bytes, 4.0 * static_cast<double>(node.size()));
-    cheap.push_back(cost.operations <= kCheapOperations && cost.bytes_read <= allowed);
+    bool simple = node.primitive != Primitive::kRandomBits &&
+                  !(node.function && InfoOf(*node.function).costly);
+    Work work;
+    if (!IsView(node) && !node.given()) work[number] = 0;
+    for (const NodeId operand : node.operands) {
+      const auto operand_size = static_cast<double>(std::max<int64_t>(fused[operand].size(), 1));
+      simple = simple && cheap[static_cast<size_t>(operand)];
+      for (const auto& [key, read] : all_work[static_cast<size_t>(operand)]) {
+        if (node.primitive == Primitive::kView) {
+          work[internal::Mix(key, number)] = read * std::min(1.0, size / operand_size);
+        } else {
+          work[key] = read;
+        }
+      }
+    }
+    double bytes_read = 0;
+    for (const auto& [key, read] : work) bytes_read += read;
+    cheap[number] = simple && work.size() <= kCheapOperations &&
+                    bytes_read <= kCheapReadRatio * std::max(bytes, size * sizeof(float));
+    if (cheap[number]) all_work[number] = std::move(work);
   }
   return cheap;
 }
@@ -245,6 +298,7 @@ FusedProgram Fuse(const Program& program) {
   for (const Node& node : program.nodes()) fused.nodes.push_back({node});
   ChooseOutputNodes(program, fused);
   const std::vector<bool> needed = StoreWhatMustBe(fused);
+  TransposeProducts(fused, needed);
   StoreWhatIsReused(fused, needed);
   StoreWhatIsLarge(fused, needed);
   return fused;

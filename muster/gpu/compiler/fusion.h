@@ -17,7 +17,6 @@ struct StridedMatrices {
   int64_t batch_stride = 0;
   int64_t row_stride = 0;
   int64_t column_stride = 0;
-  int64_t columns = 0;
 };
 
 struct FusedNode : Node {
@@ -33,7 +32,9 @@ struct FusedNode : Node {
   // If it is one of the program's outputs, which.
   std::optional<int> output;
 
-  std::array<StridedMatrices, 2> factors;  // Of a product.
+  // Of a product: its operands, and the length of each of its sums.
+  std::array<StridedMatrices, 2> factors;
+  int64_t terms = 0;
 };
 
 struct FusedProgram {

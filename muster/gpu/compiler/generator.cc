@@ -30,6 +30,12 @@ int64_t LanesFor(const Domain& domain) {
   return std::clamp<int64_t>(std::min(lanes, useful), 1, kBlockThreads / 8);
 }
 
+// How many rows a thread takes. With one element each, a GPU's threads have too few loads under way
+// to keep its memory busy.
+int64_t TurnsFor(const Domain& domain) {
+  return domain.length == 1 && domain.rows() >= 4 * kEnoughThreads ? 4 : 1;
+}
+
 int64_t BlocksFor(int64_t threads) { return (threads + kBlockThreads - 1) / kBlockThreads; }
 
 std::string Combined(const Node& node, const std::string& a, const std::string& b) {
@@ -48,10 +54,11 @@ class GroupGenerator {
         domain_(group.domain),
         unwritten_(unwritten),
         lanes_(LanesFor(domain_)),
+        turns_(TurnsFor(domain_)),
         writer_(program) {}
 
   std::optional<GeneratedKernel> Generate() {
-    FindRow();
+    turns_ > 1 ? BeginTurns() : FindRow();
     std::map<NodeId, Reading> readings;
     for (size_t place = 0; place < members_.size(); ++place) {
       WriteMember(members_[place]);
@@ -62,10 +69,10 @@ class GroupGenerator {
         readings[load.node].last_member = place;
       }
     }
-    StoreRowValues();
+    turns_ > 1 ? StoreTurns() : StoreRowValues();
 
     GeneratedKernel kernel{writer_.Finish(), writer_.arguments(),
-                           BlocksFor(domain_.rows() * lanes_)};
+                           BlocksFor((domain_.rows() * lanes_ + turns_ - 1) / turns_)};
     for (const auto& [node, reading] : readings) {
       kernel.loaded.insert(node);
       for (size_t place = 0; place < members_.size(); ++place) {
@@ -115,6 +122,37 @@ class GroupGenerator {
     const Index along = writer_.Counter("along", domain_.length);
     row_ = outer * domain_.inner + inner;
     element_ = (outer * domain_.length + along) * domain_.inner + inner;
+  }
+
+  void OpenTurn() {
+    writer_.Line("#pragma unroll");
+    writer_.Open(Concat("for (int turn = 0; turn < ", turns_, "; ++turn)"));
+    writer_.Line(Concat("offset row = ((offset)BLOCK * ", turns_, " + turn) * ", kBlockThreads,
+                        " + THREAD;"));
+  }
+
+  // The first loop has no store and no branch, so that the compiler can start all its loads at
+  // once.
+  void BeginTurns() {
+    for (size_t i = 0; i < members_.size(); ++i) {
+      writer_.Line(Concat(TypeName(program_[members_[i]].dtype), " kept", i, "[", turns_, "];"));
+    }
+    OpenTurn();
+    writer_.Line(Concat("row = row < ", domain_.rows(), " ? row : 0;"));
+    row_ = writer_.Counter("row", domain_.rows());
+  }
+
+  void StoreTurns() {
+    for (size_t i = 0; i < members_.size(); ++i) {
+      writer_.Line(Concat("kept", i, "[turn] = ", row_values_[i].second, ";"));
+    }
+    writer_.Close();
+    OpenTurn();
+    writer_.Open(Concat("if (row < ", domain_.rows(), ")"));
+    for (size_t i = 0; i < members_.size(); ++i)
+      Store(members_[i], row_, Concat("kept", i, "[turn]"));
+    writer_.Close();
+    writer_.Close();
   }
 
   void EnterLoop() {
@@ -226,6 +264,7 @@ class GroupGenerator {
   const Domain domain_;
   const std::set<NodeId>& unwritten_;
   const int64_t lanes_;
+  const int64_t turns_;
   KernelWriter writer_;
   Index row_;
   Index element_;

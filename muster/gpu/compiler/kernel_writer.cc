@@ -38,7 +38,7 @@ std::string KernelWriter::DeclareShared(DType dtype) {
 
 Index KernelWriter::Counter(std::string name, int64_t count) {
   // The last block's threads, and a loop's last step, go a little past the count.
-  greatest_offset_ = std::max(greatest_offset_, count + kBlockThreads);
+  greatest_offset_ = std::max(greatest_offset_, count + 8 * kBlockThreads);
   return algebra_.Variable(std::move(name), count);
 }
 
