@@ -214,6 +214,16 @@ TEST_CASE("An update waits for the other readers of its input", "[compiler]") {
   CHECK(p.Check()->command_count() == 2);
 }
 
+TEST_CASE("A matrix that is broadcast over a product's batches is not copied", "[compiler]") {
+  Ops p;
+  const Twin one = p.Random({4, 4});
+  const Twin many = p.Random({5, 4, 4});
+  const NodeId repeated = p.Broadcast(one, {5, 4, 4});
+  p.Expect(p.Pair(p.Product(many, repeated), "BatchMatMulV2", {many, one}), "on the right");
+  p.Expect(p.Pair(p.Product(repeated, many), "BatchMatMulV2", {one, many}), "on the left");
+  CHECK(p.Check()->command_count() == 2);
+}
+
 TEST_CASE("A product that is only read transposed is computed transposed", "[compiler]") {
   using Sizes = std::array<int64_t, 3>;
   const auto [m, k, n] = GENERATE(Sizes{3, 4, 5}, Sizes{1, 4, 5}, Sizes{4, 4, 1}, Sizes{4, 4, 4});

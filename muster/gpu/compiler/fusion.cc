@@ -61,7 +61,7 @@ std::optional<StridedMatrices> AsStrided(const Node& node, Index position,
     return std::nullopt;
   }
   // One call of BLAS can then step through the batches of all clients.
-  if (node.per_client && shape[0] > 1 && batch * shape[0] != node.size()) return std::nullopt;
+  if (node.per_client && batch != 0 && batch * shape[0] != node.size()) return std::nullopt;
 
   const int64_t rows = shape[1];
   const int64_t columns = shape[2];
@@ -76,8 +76,7 @@ std::optional<StridedMatrices> AsStrided(const Node& node, Index position,
 
 // Looks through as many of the operand's views as strides can stand for. So a matrix and its
 // transpose are read from one copy, and a slice of an input from the input.
-StridedMatrices FindFactor(const FusedProgram& fused, NodeId id) {
-  const Shape shape = fused[id].shape;
+StridedMatrices FindFactor(const FusedProgram& fused, NodeId id, const Shape& shape) {
   IndexAlgebra algebra;
   std::vector<Index> variables;
   for (const int64_t size : shape) variables.push_back(algebra.Variable("", size));
@@ -97,6 +96,21 @@ StridedMatrices FindFactor(const FusedProgram& fused, NodeId id) {
     }
   }
   return found;
+}
+
+// Has the product read its operands through strides, from nodes that it marks as stored.
+void FindFactors(FusedProgram& fused, FusedNode& product) {
+  Shape& shape = product.shape;
+  auto& [a, b] = product.factors;
+  product.terms = fused[product.operands[0]].shape[2];
+  b = FindFactor(fused, product.operands[1], {shape[0], product.terms, shape[2]});
+  // With one matrix on the right for all batches, those on the left are the rows of one product.
+  if (b.batch_stride == 0 && shape[0] * shape[1] <= std::numeric_limits<int32_t>::max()) {
+    shape[1] *= std::exchange(shape[0], 1);
+  }
+  a = FindFactor(fused, product.operands[0], {shape[0], shape[1], product.terms});
+  product.operands = {a.node, b.node};
+  fused[a.node].stored = fused[b.node].stored = true;
 }
 
 // Whether the view swaps the rows and columns of matrices of this shape, and does nothing else.
@@ -151,14 +165,7 @@ std::vector<bool> StoreWhatMustBe(FusedProgram& fused) {
     FusedNode& node = fused.nodes[number];
     if (!needed[number] && !node.stored) continue;
     needed[number] = true;
-    if (node.primitive == Primitive::kProduct) {
-      node.terms = fused[node.operands[0]].shape[2];
-      for (int side = 0; side < 2; ++side) {
-        node.factors[side] = FindFactor(fused, node.operands[side]);
-        node.operands[side] = node.factors[side].node;
-        fused[node.operands[side]].stored = true;
-      }
-    }
+    if (node.primitive == Primitive::kProduct) FindFactors(fused, node);
     for (const NodeId operand : node.operands) needed[static_cast<size_t>(operand)] = true;
     node.stored |= node.primitive == Primitive::kInput || node.primitive == Primitive::kReduce ||
                    node.primitive == Primitive::kScatter || node.primitive == Primitive::kProduct ||

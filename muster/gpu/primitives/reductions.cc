@@ -113,23 +113,17 @@ NodeId Program::Product(NodeId a, NodeId b) {
     return Fail(InvalidArgument("cannot multiply ", dtype(a), left, " by ", dtype(b), right));
   };
   if (left.rank() < 2 || right.rank() < 2 || dtype(a) != dtype(b)) return mismatch();
-  const Shape right_leading = right.Axes(0, right.rank() - 2);
   const std::optional<Shape> leading =
-      BroadcastShapes(left.Axes(0, left.rank() - 2), right_leading);
-  int64_t m = left[left.rank() - 2];
+      BroadcastShapes(left.Axes(0, left.rank() - 2), right.Axes(0, right.rank() - 2));
+  const int64_t m = left[left.rank() - 2];
   const int64_t k = left.back();
   const int64_t n = right.back();
   if (!leading || right[right.rank() - 2] != k) return mismatch();
   const Shape result = WithMatrix(*leading, m, n);
 
-  // With only one matrix on the right, those on the left are the rows of one large product.
-  int64_t batches = leading->ElementCount().value_or(-1);
-  if (right_leading.ElementCount() == 1) {
-    m *= std::exchange(batches, 1);
-  } else {
-    a = Broadcast(a, WithMatrix(*leading, m, k));
-    b = Broadcast(b, WithMatrix(*leading, k, n));
-  }
+  const int64_t batches = leading->ElementCount().value_or(-1);
+  a = Broadcast(a, WithMatrix(*leading, m, k));
+  b = Broadcast(b, WithMatrix(*leading, k, n));
 
   const bool for_blas = dtype(a) == DType::kFloat32 && k > 1 &&
                         std::max({batches, m, n, k}) <= std::numeric_limits<int32_t>::max();
