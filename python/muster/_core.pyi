@@ -688,10 +688,13 @@ class Cancellation:
 
     def cancel(self) -> None: ...
 
+def devices() -> list[str]:
+    """What `device=` can name: "cpu", and each GPU, as in "cuda:0"."""
+
 class Runtime:
     """What `muster.Runtime` wraps."""
 
-    def __init__(self, *, workers: Sequence[str] = (), address: str = '', tls: object | None = None, seed: int | None = None, threads: int = 0, data_root: object | None = None, patience: float | None = None, tff: bool = False) -> None:
+    def __init__(self, *, workers: Sequence[str] = (), address: str = '', tls: object | None = None, seed: int | None = None, threads: int = 0, data_root: object | None = None, patience: float | None = None, tff: bool = False, device: str = 'cpu', device_memory: int = 0, precision: str = 'float32', allow_cpu: bool = False) -> None:
         """With `tff`, it speaks TensorFlow Federated's protocol to `address`."""
 
     def connect(self) -> None:
@@ -980,7 +983,7 @@ class BindOptions:
 class Server:
     """What `muster.Server` wraps."""
 
-    def __init__(self, addresses: Sequence[str], tls: object | None, insecure: bool) -> None: ...
+    def __init__(self, addresses: Sequence[str], tls: object | None, insecure: bool, device: str) -> None: ...
 
     def bind_callable(self, name: str, signature: str, function: object, dlpack: bool, options: BindOptions) -> None: ...
 
