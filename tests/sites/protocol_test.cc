@@ -5,8 +5,8 @@
 
 #include "muster/builder/builder.h"
 #include "muster/executors/support/passes/message_fields.h"
-#include "muster/executors/support/resident.h"
 #include "muster/sites/site/coordinator_connection.h"
+#include "muster/values/support/resident.h"
 #include "tests/sites/federation.h"
 #include "tests/support/eventually.h"
 
