@@ -3,7 +3,6 @@
 #include <openssl/evp.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <cmath>
 #include <cstring>
@@ -53,20 +52,16 @@ absl::StatusOr<SecureRandom> SecureRandom::Open(const SecretKey& key, uint64_t s
   return random;
 }
 
-void SecureRandom::Fill(std::span<uint64_t> words) {
-  std::ranges::fill(words, 0);
-  auto* const bytes = reinterpret_cast<unsigned char*>(words.data());
+void SecureRandom::Refill() {
+  block_.fill(0);
+  auto* const bytes = reinterpret_cast<unsigned char*>(block_.data());
   int written = 0;
   // A cipher that has started has no way to fail. Going on with zeros would mean no noise.
-  if (EVP_EncryptUpdate(cipher_->context, bytes, &written, bytes, words.size_bytes()) != 1 ||
-      written != words.size_bytes()) {
+  if (EVP_EncryptUpdate(cipher_->context, bytes, &written, bytes, sizeof(block_)) != 1 ||
+      written != sizeof(block_)) {
     StopProgram("OpenSSL stopped giving random numbers");
   }
-  for (uint64_t& word : words) boost::endian::little_to_native_inplace(word);
-}
-
-void SecureRandom::Refill() {
-  Fill(block_);
+  for (uint64_t& word : block_) boost::endian::little_to_native_inplace(word);
   next_ = 0;
 }
 

@@ -5,7 +5,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <span>
 
 #include "absl/status/statusor.h"
 
@@ -34,10 +33,6 @@ class SecureRandom {
     if (next_ == block_.size()) Refill();
     return block_[next_++];
   }
-
-  // Many at once, which is faster: at most 2^24 words. They come after those that Bits has drawn
-  // ahead, so no word is given twice.
-  void Fill(std::span<uint64_t> words);
 
   // Exactly uniform from 0 to `limit` - 1. The limit must be positive.
   uint64_t Below(uint64_t limit);

@@ -5,7 +5,6 @@
 #include <limits>
 #include <random>
 
-#include "muster/privacy/support/masking/protocol.h"
 #include "tests/support/status.h"
 
 namespace muster::testing {
@@ -16,6 +15,13 @@ using internal::SumEncoding;
 // Too many for an exact field each.
 constexpr int kLarge = 120'000;
 
+Tensor Encoded(const SumEncoding& encoding, Tensor term, const internal::Scale& scale) {
+  internal::Masks none;
+  std::vector<Tensor> terms;
+  terms.push_back(std::move(term));
+  return Must(encoding.Encode(std::move(terms), scale, none))[0];
+}
+
 // Encodes each site's tensor, adds up the integers, and decodes.
 absl::StatusOr<Tensor> SumOf(const std::vector<Tensor>& terms, uint64_t modulus = 0) {
   const SumEncoding encoding =
@@ -24,11 +30,12 @@ absl::StatusOr<Tensor> SumOf(const std::vector<Tensor>& terms, uint64_t modulus 
   for (const Tensor& term : terms) {
     scale.exponents = std::max(scale.exponents, Must(encoding.Measure({&term, 1})));
   }
-  std::vector<uint64_t> sum(encoding.words());
+  internal::Masks none;
+  internal::Integers sum = Must(encoding.Zeros());
   for (const Tensor& term : terms) {
-    internal::AddInteger(Must(encoding.Encode({&term, 1}, scale)).values<uint64_t>(), sum);
+    REQUIRE(encoding.Add(Must(encoding.Encode({term}, scale, none)), sum));
   }
-  return Must(encoding.Decode(sum, scale, scale.sites))[0];
+  return Must(encoding.Decode(std::move(sum), scale, scale.sites, none))[0];
 }
 
 template <typename T>
@@ -59,7 +66,7 @@ TEST_CASE("A modular sum gives the residue, and hides how often it passed the mo
 
   const Tensor term = Tensor::Scalar<uint64_t>(3);
   const SumEncoding encoding = Must(SumEncoding::For({{DType::kUInt64, {}, 5}}));
-  CHECK(Must(encoding.Encode({&term, 1}, {{}, 3})) != Must(encoding.Encode({&term, 1}, {{}, 3})));
+  CHECK(Encoded(encoding, term, {{}, 3}) != Encoded(encoding, term, {{}, 3}));
 }
 
 TEMPLATE_TEST_CASE("Small floating tensors are summed exactly, and rounded once", "", float,
@@ -134,8 +141,22 @@ TEST_CASE("The fields of a large tensor hold the greatest sum of the most sites"
   CHECK(sum.Rows(0, 4) == Tensor::Vector<float>({255, 0, -255, 0}));
 }
 
+TEST_CASE("A large tensor is encoded in place, but only if it has no other owner") {
+  const SumEncoding encoding = Must(SumEncoding::For({{DType::kFloat32, {kLarge}}}));
+  const std::vector<float> values(kLarge, GENERATE(1.5F, INFINITY));
+  Tensor term = Tensor::Vector<float>(values);
+  const internal::Scale scale = {Must(encoding.Measure({&term, 1})), 3};
+  const Tensor from_shared = Encoded(encoding, term, scale);
+  CHECK(term == Tensor::Vector<float>(values));
+  const std::byte* const place = term.bytes();
+  const Tensor from_own = Encoded(encoding, std::move(term), scale);
+  CHECK(from_own.bytes() == place);
+  CHECK(from_own == from_shared);
+}
+
 TEST_CASE("A large tensor takes four bytes an element, and fails if it is not finite") {
-  CHECK(Must(SumEncoding::For({{DType::kFloat32, {kLarge}}})).words() == 1 + kLarge / 2);
+  CHECK(Must(SumEncoding::For({{DType::kFloat32, {kLarge}}})).Zeros()->at(0).byte_size() ==
+        4 * kLarge);
   std::vector<float> values(kLarge);
   const Tensor zeros = Tensor::Vector<float>(values);
   CHECK(Must(SumOf({zeros, zeros, zeros})) == zeros);

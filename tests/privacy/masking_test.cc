@@ -80,17 +80,25 @@ TEST_CASE("A secure sum is exact while enough sites stay, whenever the others le
 TEST_CASE("A sum in which a mask is left is an error, and never a number") {
   const SumEncoding encoding = Must(SumEncoding::For({{DType::kInt32, {}}}));
   const Tensor term = Tensor::Scalar(5);
-  Tensor words = Must(encoding.Encode({&term, 1}, {{}, 3}));
-  const SecretKey seed = SecretKey::FromSeed(1, 2);
-  Must(AddMasks({{seed}}, words.mutable_values<uint64_t>()));
-  CHECK_ERROR(encoding.Decode(words.values<uint64_t>(), {{}, 3}, 1), kDataLoss, "did not cancel");
-  Must(AddMasks({{seed, true}}, words.mutable_values<uint64_t>()));
-  CHECK(Must(Must(encoding.Decode(words.values<uint64_t>(), {{}, 3}, 1))[0]) == term);
+  const auto mask = [](Masks::Sign sign) {
+    Masks masks;
+    Must(masks.Include(SecretKey::FromSeed(1, 2), sign));
+    return masks;
+  };
+  Masks plus = mask(Masks::Sign::kPlus);
+  const Integers masked = Must(encoding.Encode({term}, {{}, 3}, plus));
+  const auto decode = [&](Masks masks) {
+    Integers sum = Must(encoding.Zeros());
+    REQUIRE(encoding.Add(masked, sum));
+    return encoding.Decode(std::move(sum), {{}, 3}, 1, masks);
+  };
+  CHECK_ERROR(decode(Masks()), kDataLoss, "did not cancel");
+  CHECK(Must(Must(decode(mask(Masks::Sign::kMinus)))[0]) == term);
 }
 
 TEST_CASE("A carry passes through any number of words") {
   std::vector<uint64_t> sum = {~0UL, ~0UL, ~0UL - 1, 5, ~0UL};
-  AddInteger(std::vector<uint64_t>{1, 0, 1, ~0UL, 0}, sum);
+  AddWords(Addition::kWithCarries, std::vector<uint64_t>{1, 0, 1, ~0UL, 0}, sum);
   CHECK(sum == std::vector<uint64_t>{0, 0, 0, 5, 0});
 }
 

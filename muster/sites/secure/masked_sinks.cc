@@ -7,22 +7,10 @@
 #include "muster/executors/support/merge_analysis.h"
 #include "muster/executors/support/secure_sums.h"
 #include "muster/kernels/standard_ops.h"
+#include "muster/sites/policy/tensors.h"
 
 namespace muster::internal {
 namespace {
-
-// Depth first.
-void AppendTensors(const Value& tree, std::vector<Tensor>& tensors) {
-  if (tree.is_tensor()) tensors.push_back(tree.tensor());
-  if (!tree.is_tuple()) return;
-  for (const Value& element : tree.elements()) AppendTensors(element, tensors);
-}
-
-std::vector<Tensor> TensorsOf(const Value& tree) {
-  std::vector<Tensor> tensors;
-  AppendTensors(tree, tensors);
-  return tensors;
-}
 
 // The tree with its tensors replaced by the next ones of `tensors`.
 Value WithTensors(const Value& tree, std::span<Tensor>& tensors) {
@@ -64,7 +52,7 @@ std::vector<bool> MaskedSinks::flags() const {
 
 absl::Status MaskedSinks::Add(const Sink& sink) {
   if (sink.kind != Sink::Kind::kTree) return NoSum();
-  const std::vector<Tensor> zeros = TensorsOf(sink.zero());
+  const std::vector<Tensor> zeros = TensorsIn(sink.zero());
   std::optional<std::vector<bool>> summed;
   if (AccumulatesSecureSum(sink.accumulate())) {
     // The state is <sums, bounds>, with one bound for each sum.
@@ -92,7 +80,7 @@ absl::StatusOr<std::vector<Tensor>> MaskedSinks::TakeTerms(std::vector<Value>& v
   for (size_t sink = 0; sink < sums_.size(); ++sink) {
     if (!masks(sink)) continue;
     const std::vector<bool>& summed = sums_[sink]->summed;
-    std::vector<Tensor> state = TensorsOf(std::exchange(values[sink], Value()));
+    std::vector<Tensor> state = TensorsIn(std::exchange(values[sink], Value()));
     if (state.size() != summed.size()) return NoSum();
     for (size_t i = 0; i < state.size(); ++i) {
       if (summed[i]) terms.push_back(std::move(state[i]));
@@ -106,7 +94,7 @@ void MaskedSinks::SetResults(std::vector<absl::StatusOr<Tensor>> sums,
   auto next = sums.begin();
   for (size_t sink = 0; sink < sums_.size(); ++sink) {
     if (!masks(sink)) continue;
-    std::vector<Tensor> state = TensorsOf(sums_[sink]->zero);
+    std::vector<Tensor> state = TensorsIn(sums_[sink]->zero);
     absl::Status status;
     for (size_t i = 0; i < state.size(); ++i) {
       if (!sums_[sink]->summed[i]) continue;

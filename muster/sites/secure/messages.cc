@@ -19,6 +19,15 @@ void Read(FieldReader& in, Tensor& tensor) {
   if (in.Expect(part.is_tensor())) tensor = std::move(part).TakeTensor();
 }
 
+void Write(FieldWriter& out, const Integers& integers) {
+  out.Number(std::ssize(integers));
+  for (const Tensor& integer : integers) Write(out, integer);
+}
+void Read(FieldReader& in, Integers& integers) {
+  integers.resize(in.Count());
+  for (Tensor& integer : integers) Read(in, integer);
+}
+
 void Write(FieldWriter& out, const SecretShare& share) {
   out.Text(std::string(share.begin(), share.end()));
 }
@@ -113,7 +122,7 @@ absl::StatusOr<Message> DecodeMessage(Value encoded) {
 MUSTER_SECURE_MESSAGE(Advertisement);
 MUSTER_SECURE_MESSAGE(MaskingRoster);
 MUSTER_SECURE_MESSAGE(Texts);
-MUSTER_SECURE_MESSAGE(Tensor);
+MUSTER_SECURE_MESSAGE(Integers);
 MUSTER_SECURE_MESSAGE(SiteSet);
 MUSTER_SECURE_MESSAGE(std::string);
 MUSTER_SECURE_MESSAGE(Unmasking);

@@ -17,7 +17,7 @@ inline constexpr std::string_view kSecurePassRequest = "secure-pass";
 // Each with its body and its answer.
 inline constexpr std::string_view kShareKeysRequest =
     "secure-share-keys";                                             // MaskingRoster -> Texts
-inline constexpr std::string_view kMaskRequest = "secure-mask";      // Texts -> Tensor
+inline constexpr std::string_view kMaskRequest = "secure-mask";      // Texts -> Integers
 inline constexpr std::string_view kSignRequest = "secure-sign";      // SiteSet -> string
 inline constexpr std::string_view kUnmaskRequest = "secure-unmask";  // Texts -> Unmasking
 

@@ -70,9 +70,9 @@ absl::StatusOr<std::set<size_t>> RunSecureSum(const MaskedSinks& masked,
   MUSTER_ASSIGN_OR_RETURN(const auto routed, sum.RouteShares(std::move(sent)));
 
   const auto shares = [&](int site) { return EncodeMessage(routed.at(site)); };
-  MUSTER_ASSIGN_OR_RETURN(auto terms, cohort.Ask<Tensor>(kMaskRequest, least_terms, shares));
+  MUSTER_ASSIGN_OR_RETURN(auto terms, cohort.Ask<Integers>(kMaskRequest, least_terms, shares));
   for (auto& [site, term] : terms) {
-    MUSTER_RETURN_IF_ERROR(sum.AddMasked(site, std::exchange(term, Tensor())));
+    MUSTER_RETURN_IF_ERROR(sum.AddMasked(site, std::exchange(term, {})));
   }
   MUSTER_ASSIGN_OR_RETURN(const SiteSet survivors, sum.Survivors());
   std::set<size_t> summed;

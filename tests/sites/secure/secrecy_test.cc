@@ -39,13 +39,17 @@ bool LooksUniform(const Words& words) {
          std::ranges::all_of(changes, is_fair);
 }
 
-Words WordsOf(const Tensor& tensor) {
-  return {tensor.values<uint64_t>().begin(), tensor.values<uint64_t>().end()};
+Words WordsOf(const Integers& integers) {
+  Words words;
+  for (const Tensor& integer : integers) {
+    words.insert(words.end(), integer.values<uint64_t>().begin(), integer.values<uint64_t>().end());
+  }
+  return words;
 }
 
 Words MaskedTerms(const SecureFederation& federation, char site) {
   return WordsOf(
-      Must(DecodeMessage<Tensor>(federation.received.find(kMaskRequest)->second.at(site))));
+      Must(DecodeMessage<Integers>(federation.received.find(kMaskRequest)->second.at(site))));
 }
 
 template <typename T>
@@ -70,10 +74,12 @@ TEST_CASE("All that the coordinator receives looks random, and yet the sum is ex
       }
     }
     const Words first = MaskedTerms(federation, 'a');
+    const bool is_quantised = model.dtype() == DType::kFloat32;
+    const Addition addition = is_quantised ? Addition::kWordByWord : Addition::kWithCarries;
     Words total(first.size());
     for (const char site : {'a', 'b', 'c', 'd'}) {
       CHECK(LooksUniform(MaskedTerms(federation, site)));
-      AddInteger(MaskedTerms(federation, site), total);
+      AddWords(addition, MaskedTerms(federation, site), total);
       CHECK(LooksUniform(total));
     }
 
@@ -84,7 +90,9 @@ TEST_CASE("All that the coordinator receives looks random, and yet the sum is ex
       shares[site - 'a'] = Must(DecodeMessage<Unmasking>(answer)).shares.at(0);
     }
     Words uncovered = first;
-    Must(AddMasks({{RecoverSecret(shares), /*negative=*/true}}, uncovered));
+    Masks own;
+    Must(own.Include(RecoverSecret(shares), Masks::Sign::kMinus));
+    own.ApplyTo(addition, uncovered);
     CHECK(LooksUniform(uncovered));
 
     // Nor are any masks used again.
@@ -95,7 +103,8 @@ TEST_CASE("All that the coordinator receives looks random, and yet the sum is ex
 
     const SumEncoding encoding = Must(SumEncoding::For({{model.dtype(), model.shape()}}));
     const Scale scale = {Must(encoding.Measure({&model, 1})), 4};
-    CHECK_FALSE(LooksUniform(WordsOf(Must(encoding.Encode({&model, 1}, scale)))));
+    Masks none;
+    CHECK_FALSE(LooksUniform(WordsOf(Must(encoding.Encode({model}, scale, none)))));
   }
   for (const char* const stage : {"keys", "share-keys", "mask", "sign", "unmask"}) {
     CHECK_THAT(federation.AuditLog('b'), Catch::Contains(Concat("secure-", stage)));

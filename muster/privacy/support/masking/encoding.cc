@@ -4,6 +4,8 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <memory>
+#include <utility>
 
 #include "muster/base/status.h"
 #include "muster/privacy/secure_random.h"
@@ -15,9 +17,6 @@ namespace {
 
 __extension__ using Wide = __int128;
 __extension__ using UnsignedWide = unsigned __int128;
-
-// The first word is zero at every site. If it is not in the sum, the masks did not cancel.
-constexpr size_t kCheckWords = 1;
 
 // With a lower exponent, a step would be too small for a double.
 constexpr int16_t kLeastExponent = -960;
@@ -33,8 +32,8 @@ DType ScalarOf(DType dtype) {
 }
 
 template <typename T>
-std::span<const T> Scalars(const Tensor& tensor) {
-  return {reinterpret_cast<const T*>(tensor.bytes()), tensor.byte_size() / sizeof(T)};
+std::span<const T> Scalars(const std::byte* bytes, size_t count) {
+  return {reinterpret_cast<const T*>(bytes), count};
 }
 
 template <typename T>
@@ -138,6 +137,18 @@ size_t SumEncoding::FieldBytes(DType scalar, Format format) {
   return is_double ? sizeof(double) : sizeof(float);
 }
 
+Addition SumEncoding::AdditionOf(const Part& part) {
+  return part.format == Format::kScaled ? Addition::kWordByWord : Addition::kWithCarries;
+}
+
+Addition SumEncoding::AdditionAt(size_t integer) const {
+  return integer < parts_.size() ? AdditionOf(parts_[integer]) : Addition::kWordByWord;
+}
+
+int64_t SumEncoding::WordsOf(const Part& part) {
+  return (part.count * FieldBytes(part.scalar, part.format) + 7) / 8;
+}
+
 absl::StatusOr<SumEncoding> SumEncoding::For(const std::vector<Summand>& summands) {
   SumEncoding encoding;
   for (const Summand& summand : summands) {
@@ -165,10 +176,7 @@ absl::StatusOr<SumEncoding> SumEncoding::For(const std::vector<Summand>& summand
     part->format = Format::kExact;
   }
 
-  encoding.words_ = kCheckWords;
   for (Part& part : encoding.parts_) {
-    part.first_word = encoding.words_;
-    encoding.words_ += (part.count * FieldBytes(part.scalar, part.format) + 7) / 8;
     if (part.format == Format::kScaled) part.exponent = encoding.scaled_parts_++;
   }
   return encoding;
@@ -185,39 +193,85 @@ absl::StatusOr<Exponents> SumEncoding::Measure(std::span<const Tensor> tensors) 
   for (size_t i = 0; i < parts_.size(); ++i) {
     if (parts_[i].format != Format::kScaled) continue;
     MUSTER_RETURN_IF_ERROR(Dispatch(kFloats, parts_[i].scalar, [&]<typename T>() {
-      exponents.push_back(ExponentOf(Scalars<T>(tensors[i])));
+      exponents.push_back(ExponentOf(Scalars<T>(tensors[i].bytes(), parts_[i].count)));
     }));
   }
   return exponents;
 }
 
-absl::StatusOr<Tensor> SumEncoding::Encode(std::span<const Tensor> tensors,
-                                           const Scale& scale) const {
-  MUSTER_ASSIGN_OR_RETURN(Tensor encoded, Tensor::Zeros(DType::kUInt64, {words_}));
-  for (size_t i = 0; i < parts_.size(); ++i) {
-    const Part& part = parts_[i];
-    const Tensor& tensor = tensors[i];
-    auto* const out =
-        reinterpret_cast<uint8_t*>(encoded.mutable_data<uint64_t>() + part.first_word);
-    const size_t field_bytes = FieldBytes(part.scalar, part.format);
-    const auto write_integers = [&]<typename T>() { WriteIntegers(Scalars<T>(tensor), out); };
-    const auto write_floats = [&]<typename T>() {
-      if (part.format == Format::kExact) {
-        WriteFloats(Scalars<T>(tensor), ExactField<FloatFor<T>>(), field_bytes, out);
-      } else if (const int exponent = scale.exponents[part.exponent]; exponent < kNotFinite) {
-        const ScaledField<FloatFor<T>> field(exponent, scale.sites);
-        WriteFloats(Scalars<T>(tensor), field, field_bytes, out);
-      }
-    };
-    if (part.format == Format::kModular) {
-      MUSTER_RETURN_IF_ERROR(WriteResidues(tensor.values<uint64_t>(), part.summand.modulus, out));
-    } else if (part.format == Format::kInteger) {
-      MUSTER_RETURN_IF_ERROR(Dispatch(kIntegers, part.scalar, write_integers));
-    } else {
-      MUSTER_RETURN_IF_ERROR(Dispatch(kFloats, part.scalar, write_floats));
-    }
+absl::StatusOr<Integers> SumEncoding::Zeros() const {
+  Integers zeros;
+  for (const Part& part : parts_) {
+    MUSTER_ASSIGN_OR_RETURN(zeros.emplace_back(), Tensor::Zeros(DType::kUInt64, {WordsOf(part)}));
   }
-  return encoded;
+  zeros.push_back(Tensor::Vector<uint64_t>({0}));
+  return zeros;
+}
+
+absl::Status SumEncoding::WriteFields(const Part& part, const std::byte* scalars,
+                                      const Scale& scale, uint8_t* fields) {
+  if (part.format == Format::kModular) {
+    return WriteResidues(Scalars<uint64_t>(scalars, part.count), part.summand.modulus, fields);
+  }
+  if (part.format == Format::kInteger) {
+    return Dispatch(kIntegers, part.scalar,
+                    [&]<typename T>() { WriteIntegers(Scalars<T>(scalars, part.count), fields); });
+  }
+  const size_t field_bytes = FieldBytes(part.scalar, part.format);
+  return Dispatch(kFloats, part.scalar, [&]<typename T>() {
+    const std::span<const T> values = Scalars<T>(scalars, part.count);
+    if (part.format == Format::kExact) {
+      WriteFloats(values, ExactField<FloatFor<T>>(), field_bytes, fields);
+    } else if (const int exponent = scale.exponents[part.exponent]; exponent < kNotFinite) {
+      WriteFloats(values, ScaledField<FloatFor<T>>(exponent, scale.sites), field_bytes, fields);
+    } else {
+      // The sum is an error, so it must not tell anything of the values that the fields replace.
+      std::memset(fields, 0, part.count * field_bytes);
+    }
+  });
+}
+
+absl::StatusOr<Tensor> SumEncoding::EncodePart(const Part& part, Tensor tensor, const Scale& scale,
+                                               Masks& masks) {
+  const int64_t words = WordsOf(part);
+  const bool in_place = part.format == Format::kScaled && tensor.unique() &&
+                        tensor.byte_size() == words * sizeof(uint64_t) &&
+                        ElementSize(part.scalar) == FieldBytes(part.scalar, part.format) &&
+                        reinterpret_cast<uintptr_t>(tensor.bytes()) % alignof(uint64_t) == 0;
+  const auto storage = std::make_shared<Tensor>();
+  if (in_place) {
+    std::swap(*storage, tensor);
+  } else {
+    MUSTER_ASSIGN_OR_RETURN(*storage, Tensor::Zeros(DType::kUInt64, {words}));
+  }
+  MUSTER_RETURN_IF_ERROR(WriteFields(part, in_place ? storage->bytes() : tensor.bytes(), scale,
+                                     MutableScalars<uint8_t>(*storage).data()));
+  masks.ApplyTo(AdditionOf(part), MutableScalars<uint64_t>(*storage));
+  return Tensor::Borrow(DType::kUInt64, {words}, {storage->bytes(), storage->byte_size()}, storage);
+}
+
+absl::StatusOr<Integers> SumEncoding::Encode(std::vector<Tensor> tensors, const Scale& scale,
+                                             Masks& masks) const {
+  Integers integers;
+  for (size_t i = 0; i < parts_.size(); ++i) {
+    MUSTER_ASSIGN_OR_RETURN(integers.emplace_back(),
+                            EncodePart(parts_[i], std::move(tensors[i]), scale, masks));
+  }
+  // The last integer is zero at every site. If it is not in the sum, the masks did not cancel.
+  Tensor& check = integers.emplace_back(Tensor::Vector<uint64_t>({0}));
+  masks.ApplyTo(Addition::kWordByWord, check.mutable_values<uint64_t>());
+  return integers;
+}
+
+bool SumEncoding::Add(const Integers& term, Integers& sum) const {
+  const auto alike = [](const Tensor& a, const Tensor& b) {
+    return a.dtype() == b.dtype() && a.shape() == b.shape();
+  };
+  if (!std::ranges::equal(term, sum, alike)) return false;
+  for (size_t i = 0; i < sum.size(); ++i) {
+    AddWords(AdditionAt(i), term[i].values<uint64_t>(), sum[i].mutable_values<uint64_t>());
+  }
+  return true;
 }
 
 absl::StatusOr<Tensor> SumEncoding::DecodePart(const Part& part, const uint8_t* fields,
@@ -248,16 +302,21 @@ absl::StatusOr<Tensor> SumEncoding::DecodePart(const Part& part, const uint8_t* 
   return sum;
 }
 
-absl::StatusOr<std::vector<absl::StatusOr<Tensor>>> SumEncoding::Decode(
-    std::span<const uint64_t> sum, const Scale& scale, int terms) const {
-  if (std::ssize(sum) != words_ || sum[0] != 0 || scale.exponents.size() != scaled_parts_) {
+absl::StatusOr<std::vector<absl::StatusOr<Tensor>>> SumEncoding::Decode(Integers sum,
+                                                                        const Scale& scale,
+                                                                        int terms,
+                                                                        Masks& masks) const {
+  for (size_t i = 0; i < sum.size(); ++i) {
+    masks.ApplyTo(AdditionAt(i), sum[i].mutable_values<uint64_t>());
+  }
+  if (sum.back().scalar<uint64_t>() != 0 || scale.exponents.size() != scaled_parts_) {
     return Error(absl::StatusCode::kDataLoss,
                  "the masks of a secure sum did not cancel, so a site broke the protocol");
   }
   std::vector<absl::StatusOr<Tensor>> tensors;
-  for (const Part& part : parts_) {
-    const auto* const fields = reinterpret_cast<const uint8_t*>(sum.data() + part.first_word);
-    tensors.push_back(DecodePart(part, fields, scale, terms));
+  for (size_t i = 0; i < parts_.size(); ++i) {
+    const auto* const fields = reinterpret_cast<const uint8_t*>(sum[i].bytes());
+    tensors.push_back(DecodePart(parts_[i], fields, scale, terms));
   }
   return tensors;
 }

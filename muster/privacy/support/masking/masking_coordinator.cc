@@ -20,8 +20,7 @@ absl::StatusOr<MaskingCoordinator> MaskingCoordinator::Start(
   MaskingCoordinator coordinator(std::move(encoding), std::move(advertisements));
   MUSTER_RETURN_IF_ERROR(
       coordinator.CheckEnough(sites, LeastTermsOf(coordinator.roster_), "sent keys"));
-  MUSTER_ASSIGN_OR_RETURN(coordinator.sum_,
-                          Tensor::Zeros(DType::kUInt64, {coordinator.encoding_.words()}));
+  MUSTER_ASSIGN_OR_RETURN(coordinator.sum_, coordinator.encoding_.Zeros());
   return coordinator;
 }
 
@@ -51,12 +50,10 @@ absl::StatusOr<BySite<BySite<std::string>>> MaskingCoordinator::RouteShares(
   return received;
 }
 
-absl::Status MaskingCoordinator::AddMasked(int site, const Tensor& masked) {
-  if (masked.dtype() != sum_.dtype() || masked.shape() != sum_.shape() ||
-      !sharers_.contains(site) || !survivors_.insert(site).second) {
-    return BrokeProtocol(site);
-  }
-  AddInteger(masked.values<uint64_t>(), sum_.mutable_values<uint64_t>());
+absl::Status MaskingCoordinator::AddMasked(int site, const Integers& masked) {
+  const bool is_due = sharers_.contains(site) && !survivors_.contains(site);
+  if (!is_due || !encoding_.Add(masked, sum_)) return BrokeProtocol(site);
+  survivors_.insert(site);
   return absl::OkStatus();
 }
 
@@ -81,22 +78,20 @@ absl::StatusOr<std::vector<absl::StatusOr<Tensor>>> MaskingCoordinator::Unmask(
     for (const auto& [owner, share] : answer.shares) shares[owner][holder] = share;
   }
 
-  std::vector<Mask> masks;
+  Masks masks;
   const std::string view = ViewOf(roster_, sharers_);
   for (const int owner : sharers_) {
     const SecretKey secret = RecoverSecret(shares[owner]);
     if (survivors_.contains(owner)) {
-      masks.push_back({secret, /*negative=*/true});
+      MUSTER_RETURN_IF_ERROR(masks.Include(secret, Masks::Sign::kMinus));
       continue;
     }
-    // The survivors' masks with a site that dropped out cancel once its side of each is added.
+    // The survivors' masks with a site that dropped out cancel once its side of each is applied.
     for (const int peer : survivors_) {
-      MUSTER_ASSIGN_OR_RETURN(masks.emplace_back(),
-                              PairwiseMask(secret, owner, peer, roster_, view));
+      MUSTER_RETURN_IF_ERROR(IncludePairwiseMask(secret, owner, peer, roster_, view, masks));
     }
   }
-  MUSTER_RETURN_IF_ERROR(AddMasks(masks, sum_.mutable_values<uint64_t>()));
-  return encoding_.Decode(sum_.values<uint64_t>(), scale, survivors_.size());
+  return encoding_.Decode(std::move(sum_), scale, survivors_.size(), masks);
 }
 
 }  // namespace muster::internal

@@ -25,7 +25,7 @@ class MaskingCoordinator {
   absl::StatusOr<BySite<BySite<std::string>>> RouteShares(BySite<BySite<std::string>> sent);
 
   // Adds a site's masked terms to the sum. It keeps nothing else of them.
-  absl::Status AddMasked(int site, const Tensor& masked);
+  absl::Status AddMasked(int site, const Integers& masked);
 
   // The sites that have been added, for MaskingSite::SignSurvivors.
   absl::StatusOr<SiteSet> Survivors() const;
@@ -46,7 +46,7 @@ class MaskingCoordinator {
   MaskingRoster roster_;
   SiteSet sharers_;
   SiteSet survivors_;
-  Tensor sum_;
+  Integers sum_;
 };
 
 }  // namespace muster::internal

@@ -138,20 +138,21 @@ absl::Status MaskingSite::Receive(int sender, std::string_view message) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Tensor> MaskingSite::MaskTerms(const BySite<std::string>& messages) {
+absl::StatusOr<Integers> MaskingSite::MaskTerms(const BySite<std::string>& messages) {
   MUSTER_RETURN_IF_ERROR(Enter(Stage::kMask));
   for (const auto& [sender, message] : messages) MUSTER_RETURN_IF_ERROR(Receive(sender, message));
   MUSTER_RETURN_IF_ERROR(CheckEnough(held_.size(), LeastTermsOf(roster_), "sent shares"));
 
-  const Scale scale = {exponents_, static_cast<int>(held_.size())};
-  MUSTER_ASSIGN_OR_RETURN(Tensor masked, encoding_.Encode(std::exchange(terms_, {}), scale));
-  std::vector<Mask> masks = {{seed_}};
+  Masks masks;
+  MUSTER_RETURN_IF_ERROR(masks.Include(seed_, Masks::Sign::kPlus));
   const std::string view = ViewOf(roster_, SitesIn(held_));
   for (const auto& [peer, message] : messages) {
-    MUSTER_ASSIGN_OR_RETURN(masks.emplace_back(),
-                            PairwiseMask(mask_secret_, position_, peer, roster_, view));
+    MUSTER_RETURN_IF_ERROR(
+        IncludePairwiseMask(mask_secret_, position_, peer, roster_, view, masks));
   }
-  MUSTER_RETURN_IF_ERROR(AddMasks(masks, masked.mutable_values<uint64_t>()));
+  const Scale scale = {exponents_, static_cast<int>(held_.size())};
+  MUSTER_ASSIGN_OR_RETURN(Integers masked,
+                          encoding_.Encode(std::exchange(terms_, {}), scale, masks));
   stage_ = Stage::kSignSurvivors;
   return masked;
 }

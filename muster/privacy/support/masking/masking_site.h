@@ -32,7 +32,7 @@ class MaskingSite {
   absl::StatusOr<BySite<std::string>> ShareKeys(MaskingRoster roster);
 
   // Takes the messages that other sites made for this one, and gives the masked terms.
-  absl::StatusOr<Tensor> MaskTerms(const BySite<std::string>& messages);
+  absl::StatusOr<Integers> MaskTerms(const BySite<std::string>& messages);
 
   // Signs the list of the sites whose masked terms the coordinator says it has.
   absl::StatusOr<std::string> SignSurvivors(SiteSet survivors);

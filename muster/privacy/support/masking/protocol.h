@@ -6,10 +6,8 @@
 // docs/secure-aggregation.md goes through its stages.
 #pragma once
 
-#include <cstdint>
 #include <map>
 #include <set>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -69,20 +67,9 @@ std::string StatementOf(const Advertisement& site);
 // only among sites that were shown the same.
 std::string ViewOf(const MaskingRoster& roster, const SiteSet& sharers);
 
-// Arithmetic on integers of many words, the least significant first. A last carry is dropped.
-void AddInteger(std::span<const uint64_t> term, std::span<uint64_t> sum);
-
-// The integer that is a seed's stream of AES-256-CTR, or its negative.
-struct Mask {
-  SecretKey seed;
-  bool negative = false;
-};
-
-// The mask between `site`, whose secret mask key is given, and `peer`, as `site` adds it. That of
-// the peer is its negative.
-absl::StatusOr<Mask> PairwiseMask(const SecretKey& secret, int site, int peer,
-                                  const MaskingRoster& roster, std::string_view view);
-
-absl::Status AddMasks(const std::vector<Mask>& masks, std::span<uint64_t> words);
+// Includes the mask between `site`, whose secret mask key is given, and `peer`, as `site` does: the
+// earlier of the two in the roster adds it, and the later subtracts it.
+absl::Status IncludePairwiseMask(const SecretKey& secret, int site, int peer,
+                                 const MaskingRoster& roster, std::string_view view, Masks& masks);
 
 }  // namespace muster::internal
