@@ -19,6 +19,8 @@
 #include "muster/sites/policy/noise.h"
 #include "muster/sites/policy/request_store.h"
 #include "muster/sites/policy/sha256.h"
+#include "muster/sites/secure/pinned_peers.h"
+#include "muster/sites/secure/unmasked_sums.h"
 #include "tests/fuzz/targets.h"
 
 namespace muster::testing {
@@ -217,6 +219,16 @@ absl::Status FuzzArrays(std::string_view input, absl::Duration /*patience*/) {
   return Federate(internal::TableOfArrays(entries, population.table), population);
 }
 
+// The input is a site's pinned peers, or its record of unmasked sums.
+absl::Status FuzzSecureFiles(std::string_view input, absl::Duration /*patience*/) {
+  const std::string path = Write(internal::kUnmaskedSumsFile, {input});
+  if (internal::CheckPeersFile(path).ok()) return absl::OkStatus();
+  const internal::UnmaskedSums record(Folder());
+  MUSTER_RETURN_IF_ERROR(record.Add("subject", {"a", "b", "c"}));
+  Expect(!record.Check("subject", {"a", "b", "d"}).ok(), "a sum that was recorded is not repeated");
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 std::vector<FuzzTarget> FileTargets() {
@@ -227,6 +239,7 @@ std::vector<FuzzTarget> FileTargets() {
           {"policy", FuzzPolicy},
           {"audit-log", FuzzAuditLog},
           {"site-state", FuzzSiteState},
+          {"secure-files", FuzzSecureFiles},
           {"idx", FuzzIdx},
           {"npy", FuzzNpy},
           {"safetensors", FuzzSafetensors},

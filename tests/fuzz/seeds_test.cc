@@ -123,6 +123,10 @@ Seeds MakeSeeds() {
                          checkpoint.substr(checkpoint.find('\n', checkpoint.find('\n') + 1) + 1)};
   seeds["site-frames"] = SiteSeeds();
   seeds["site-data"] = SiteDataSeeds();
+  seeds["secure-message"] = SecureMessageSeeds();
+  seeds["secure-sum"] = SecureSumSeeds();
+  seeds["secure-files"] = {Read("tests/sites/secure/format-1/unmasked-sums.txt"),
+                           Read("tests/sites/secure/peers.pem")};
   seeds["saved-value"] = {Read("tests/serialization/data/version_1.muster")};
   seeds["idx"] = {"\0\0\x0B\2\0\0\0\2\0\0\0\1\1\2\xFF\xFE"s};
   return seeds;

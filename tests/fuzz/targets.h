@@ -25,6 +25,7 @@ struct FuzzTarget {
 
 std::vector<FuzzTarget> ParserTargets();
 std::vector<FuzzTarget> FileTargets();
+std::vector<FuzzTarget> SecureSumTargets();
 FuzzTarget KernelTarget();
 FuzzTarget RpcTarget();
 FuzzTarget ClusterTarget();
@@ -34,6 +35,7 @@ FuzzTarget SiteDataTarget();
 inline std::vector<FuzzTarget> AllFuzzTargets() {
   std::vector<FuzzTarget> all = ParserTargets();
   for (const FuzzTarget& target : FileTargets()) all.push_back(target);
+  for (const FuzzTarget& target : SecureSumTargets()) all.push_back(target);
   all.insert(all.end(),
              {KernelTarget(), RpcTarget(), ClusterTarget(), SiteTarget(), SiteDataTarget()});
   return all;
@@ -48,6 +50,8 @@ std::vector<std::string> RpcSeeds();
 std::vector<std::string> ClusterSeeds();
 std::vector<std::string> SiteSeeds();
 std::vector<std::string> SiteDataSeeds();
+std::vector<std::string> SecureMessageSeeds();
+std::vector<std::string> SecureSumSeeds();
 
 // Inputs that ask the worker to dial `peer`: as a master, and as a task.
 std::vector<std::string> ClusterInputsThatName(const std::string& peer);
