@@ -8,7 +8,7 @@ PYTEST := PYTHONDONTWRITEBYTECODE=1 MUSTER=$(CURDIR)/build/muster
 TFF_PYTHON := PYTHONPYCACHEPREFIX=$(CACHE)/bytecode MUSTER=$(CURDIR)/build/muster scripts/loopback_only.sh $(CACHE)/tff/bin/python
 WITH_PACKAGE := PYTHONPYCACHEPREFIX=$(CACHE)/bytecode PYTHONPATH=$(CURDIR)/python MUSTER=$(CURDIR)/build/muster
 
-.PHONY: run build module wheel deb test test-tff test-torch test-torch-quick test-tff-quick record-tff test-system test-asan test-tsan soak fuzz bench bench-peers bench-papers bench-python bench-torch bench-published bench-tff lint clean configure configure-module build-all build-asan dev-tools tff torch
+.PHONY: run build module wheel deb test test-tff test-torch test-torch-quick test-tff-quick record-tff test-system test-asan test-tsan soak fuzz bench bench-peers bench-papers bench-python bench-torch bench-published bench-secure bench-tff lint clean configure configure-module build-all build-asan dev-tools tff torch
 
 run: build
 	build/muster train $(ARGS)
@@ -111,6 +111,13 @@ bench-torch: build module torch
 # The accuracies of NIID-Bench, in about an hour.
 bench-published: module torch
 	$(WITH_PACKAGE) $(CACHE)/torch/bin/python benchmarks/published_results.py $(ARGS)
+
+# What secure aggregation costs a site, beside Flower's SecAgg+.
+bench-secure: configure
+	$(BUILD) --target secure_benchmark
+	scripts/install_packages.sh iproute2
+	@scripts/install_python.sh $(CACHE)/flower benchmarks/secure/requirements.txt /dev/null
+	scripts/loopback_only.sh $(CACHE)/flower/bin/python -B benchmarks/secure_aggregation.py $(ARGS)
 
 # Our worker beside TFF's, on rounds that TFF recorded.
 bench-tff: build tff
