@@ -92,6 +92,8 @@ function(muster_install_package)
           DESTINATION ${folder} COMPONENT development)
   if(TARGET muster)
     install(TARGETS muster COMPONENT runtime)
+    install(FILES muster/tools/completion.bash RENAME muster COMPONENT runtime
+            DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
     # Building the program then leaves all that is installed.
     get_property(layers TARGET muster_library PROPERTY INTERFACE_LINK_LIBRARIES)
     add_dependencies(muster ${layers})

@@ -32,6 +32,8 @@ std::vector<NamedCommand> AllCommands() {
   all.push_back(
       {"ops", "List the supported ops, one a line", MakeOpsCommand(), "muster ops | grep Conv"});
   all.push_back({"devices", "List what --device can name", MakeDevicesCommand(), "muster devices"});
+  all.push_back({"completion", "Print a script that completes commands and flags in a shell",
+                 MakeCompletionCommand(), "muster completion bash"});
   return all;
 }
 

@@ -19,5 +19,6 @@ std::unique_ptr<Command> MakeInspectCommand();
 std::unique_ptr<Command> MakeStatusCommand();
 std::unique_ptr<Command> MakeSiteCommand();
 std::unique_ptr<Command> MakeCertsCommand();
+std::unique_ptr<Command> MakeCompletionCommand();
 
 }  // namespace muster::internal

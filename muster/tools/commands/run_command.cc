@@ -70,7 +70,7 @@ std::optional<Type> ParameterOf(const Computation& computation) {
 class RunCommand final : public Command {
  public:
   std::vector<Flag> Flags() override {
-    const std::vector<Flag> own = limits_.After(tls_.After(pool_.After({
+    const std::vector<Flag> own = {
         {"FILE", &path_, "A saved computation, or a Computation message from TFF"},
         {"--arg", &argument_, "The argument as JSON, or @PATH of a file of JSON"},
         {"--clients", &clients_, "The number of clients, if the argument does not say", {{0, 1e9}}},
@@ -81,8 +81,9 @@ class RunCommand final : public Command {
         {"--data-root", &json_.engine.data_root, "The folder under which graphs may read files"},
         {"--remote", &remote_, "Run it on the worker at HOST:PORT or unix:PATH"},
         {"--mode", &mode_, "With --remote: streaming, request-reply, or tff for TFF's own worker"},
-    })));
-    return Joined({device_.After(own), accept_.Flags()});
+    };
+    return Joined({own, device_.After({}), pool_.After({}), accept_.Flags(), tls_.After({}),
+                   limits_.After({})});
   }
 
   absl::Status Run() override {

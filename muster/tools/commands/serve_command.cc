@@ -34,7 +34,7 @@ class ServeCommand final : public Command {
          {{0, 1e9}}},
         {"--max-pending",
          &binding_.max_pending_calls,
-         "Limit: one function's calls that are waiting or running",
+         "The most calls of one function that may be waiting or running",
          {{1, 1e15}}},
         {"--clients",
          &binding_.num_clients,

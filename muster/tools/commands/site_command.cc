@@ -54,8 +54,8 @@ class SiteCommand final : public Command {
         {"--tls-key", &tls_.key_file, "Its private key"},
         {"--peers", &options_.peers_file,
          "A file with the other sites' certificates, for secure aggregation"}};
-    return Joined({own, data_.Flags(), Grouped("Identity", identity), policy_.Flags(),
-                   Grouped("Limits", limits_.After({}))});
+    return Joined(
+        {own, data_.Flags(), Grouped("Identity", identity), policy_.Flags(), limits_.After({})});
   }
 
   absl::Status Run() override {

@@ -108,7 +108,7 @@ class StatsCommand final : public Command {
         {"--bins", &options_.bins, "About how many bins a histogram has; 0 for none",
          Flag::Range{0, 1000}},
         {"--json", &json_, "Print one JSON object"}};
-    return Joined({own, accept_.Flags(), Grouped("Sites", tls_.After({}))});
+    return Joined({own, accept_.Flags(), tls_.After({})});
   }
 
   absl::Status Run() override {

@@ -84,10 +84,10 @@ class TrainCommand final : public Command {
         {"--eval-every", &options_.eval_every,
          "The rounds between evaluations; 0 evaluates only the last", Flag::Range{0, 1e9}},
         {"--plot", &plot_, "An .svg file to draw the curves in"},
-        {"--json", &json_, "Print one JSON object a round"}};
-    const std::vector<Flag> places = {
+        {"--json", &json_, "Print one JSON object a round"},
         {"--threads", &local_.threads, "Compute threads; 0 is one for each usable core",
-         Flag::Range{0, 4096}},
+         Flag::Range{0, 4096}}};
+    const std::vector<Flag> for_pools = {
         {"--data-on-workers", &options_.data_on_workers,
          "Train on what `muster split` wrote; --data then needs only the test set"},
         {"--data-root", &local_.engine.data_root,
@@ -97,9 +97,9 @@ class TrainCommand final : public Command {
          "The labels, with commas between, if some are too rare for any site to name"}};
     return Joined({model, population_.Common(), common, algorithm_.Flags(), optimizer_.Flags(),
                    population_.ForReading(), privacy_.Flags(), experiment_.Flags(),
-                   Grouped("Where it runs", tls_.After(pool_.After(device_.After(places)))),
-                   accept_.Flags(), Grouped("Sites", for_sites),
-                   Grouped("Limits", limits_.After({}))});
+                   device_.After({}), pool_.After({}), Grouped(PoolFlags::kHeading, for_pools),
+                   accept_.Flags(), Grouped("Sites", for_sites), tls_.After({}),
+                   limits_.After({})});
   }
 
   absl::Status Run() override {

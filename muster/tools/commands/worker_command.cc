@@ -20,30 +20,30 @@ namespace {
 class WorkerCommand final : public Command {
  public:
   std::vector<Flag> Flags() override {
-    return server_limits_.After(
-        limits_.After(process_.After(pool_.After(cluster_.After(listen_.Before({
-            {"--tls-ca", &workers_ca_,
-             "The CA that signed the certificates of --workers and of peers; by default the client "
-             "CA"},
-            {"--pool-tls-cert", &to_pool_.certificate_file,
-             "The certificate to show --workers and peers; by default this worker's"},
-            {"--pool-tls-key", &to_pool_.key_file, "Its private key"},
-            {"--parent",
-             &parent_,
-             "End when the parent process, which has this id, does",
-             {{0, 1e9}}},
-            {"--warn-non-finite", &warn_non_finite_,
-             "Log the first client that brings NaN or infinity to an aggregate"},
-            {"--tff-sequence-lists", &options_.tff_sequence_lists,
-             "Return sequences as lists alone, as TFF 0.88 and later read them"},
-            {"--lease", &lease_seconds_, "Seconds that a silent session is kept", {{0.1, 86400}}},
-            {"--grpc_max_message_length_megabytes",
-             &max_message_megabytes_,
-             "The largest request, in MiB; gRPC allows at most 2047",
-             {{1, 1e9}}},
-            {"--max_concurrent_computation_calls", &most_threads_,
-             "As TFF's worker has it: if above 0, the most compute threads"},
-        }))))));
+    const std::vector<Flag> for_dialling = {
+        {"--tls-ca", &workers_ca_,
+         "The CA that signed the certificates of --workers and of peers; by default the client "
+         "CA"},
+        {"--pool-tls-cert", &to_pool_.certificate_file,
+         "The certificate to show --workers and peers; by default this worker's"},
+        {"--pool-tls-key", &to_pool_.key_file, "Its private key"}};
+    const std::vector<Flag> own = {
+        {"--parent", &parent_, "End when the parent process, which has this id, does", {{0, 1e9}}},
+        {"--warn-non-finite", &warn_non_finite_,
+         "Log the first client that brings NaN or infinity to an aggregate"},
+        {"--lease", &lease_seconds_, "Seconds that a silent session is kept", {{0.1, 86400}}}};
+    const std::vector<Flag> for_tff = {
+        {"--tff-sequence-lists", &options_.tff_sequence_lists,
+         "Return sequences as lists alone, as TFF 0.88 and later read them"},
+        {"--grpc_max_message_length_megabytes",
+         &max_message_megabytes_,
+         "The largest request, in MiB; gRPC allows at most 2047",
+         {{1, 1e9}}},
+        {"--max_concurrent_computation_calls", &most_threads_,
+         "As TFF's worker has it: if above 0, the most compute threads"}};
+    return Joined({listen_.Before(Joined({own, Grouped("TLS", for_dialling)})), pool_.After({}),
+                   Grouped("TFF's client", for_tff), cluster_.After({}), process_.After({}),
+                   server_limits_.After(limits_.After({}))});
   }
 
   absl::Status Run() override {

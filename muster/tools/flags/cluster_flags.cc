@@ -10,21 +10,20 @@
 namespace muster::internal {
 
 std::vector<Flag> ClusterFlags::After(std::vector<Flag> flags) {
-  flags.insert(
-      flags.end(),
-      {{"--cluster", &cluster_,
-        "For sessions that bring no cluster, as in 'ps=HOST:PORT;worker=HOST:PORT,HOST:PORT'"},
-       {"--job", &job_, "This worker's job in --cluster"},
-       {"--task", &task_, "Its number in that job, whose port is then the default", {{0, 1e9}}},
-       {"--cpu-devices", &cpu_devices_, "The devices that it has in a session", {{1, 1024}}},
-       {"--peers", &peers_,
-        "Whom a session may have it dial besides loopback: HOST, HOST:PORT, NETWORK/BITS, "
-        "unix:PATH or *, with commas between"},
-       {"--peer-timeout",
-        &peer_timeout_seconds_,
-        "Seconds after which a silent task fails its session's steps",
-        {{1, 86400}}}});
-  return flags;
+  const std::vector<Flag> own = {
+      {"--cluster", &cluster_,
+       "For sessions that bring no cluster, as in 'ps=HOST:PORT;worker=HOST:PORT,HOST:PORT'"},
+      {"--job", &job_, "This worker's job in --cluster"},
+      {"--task", &task_, "Its number in that job, whose port is then the default", {{0, 1e9}}},
+      {"--cpu-devices", &cpu_devices_, "The devices that it has in a session", {{1, 1024}}},
+      {"--peers", &peers_,
+       "Whom a session may have it dial besides loopback: HOST, HOST:PORT, NETWORK/BITS, "
+       "unix:PATH or *, with commas between"},
+      {"--peer-timeout",
+       &peer_timeout_seconds_,
+       "Seconds after which a silent task fails its session's steps",
+       {{1, 86400}}}};
+  return Joined({std::move(flags), Grouped("Cluster sessions", own)});
 }
 
 std::optional<int> ClusterFlags::OwnPort() const {

@@ -6,14 +6,13 @@
 namespace muster::internal {
 
 std::vector<Flag> DeviceFlags::After(std::vector<Flag> flags) {
-  flags.insert(
-      flags.end(),
-      {{"--device", &name_, "cpu, cuda[:N] or opencl[:N]; `muster devices` lists them"},
-       {"--device-memory", &memory_,
-        "The most memory to take on the GPU, as in 8G; by default three quarters of it"},
-       {"--precision", &options_.precision, "Of the GPU's products: float32, tf32 or bfloat16"},
-       {"--allow-cpu", &options_.allow_cpu, "Run on the CPU the steps that the GPU cannot"}});
-  return flags;
+  const std::vector<Flag> own = {
+      {"--device", &name_, "cpu, cuda[:N] or opencl[:N]; `muster devices` lists them"},
+      {"--device-memory", &memory_,
+       "The most memory to take on the GPU, as in 8G; by default three quarters of it"},
+      {"--precision", &options_.precision, "Of the GPU's products: float32, tf32 or bfloat16"},
+      {"--allow-cpu", &options_.allow_cpu, "Run on the CPU the steps that the GPU cannot"}};
+  return Joined({std::move(flags), Grouped("GPU", own)});
 }
 
 absl::Status DeviceFlags::ApplyTo(EngineOptions& engine) {

@@ -12,20 +12,20 @@
 namespace muster::internal {
 
 std::vector<Flag> ListenFlags::Before(const std::vector<Flag>& flags) {
-  std::vector<Flag> all = {
+  const std::vector<Flag> common = {
       {"--port", &port_, "The TCP port, by default 10000; 0 takes any free one", {{0, 65535}}},
       {"--listen", &listen_, "A host or an IP address of this machine, HOST:PORT, or unix:PATH"},
       {"--threads", &threads_, "Compute threads; 0 is one for each usable core", {{0, 4096}}},
       {"--seed", &options_.seed, "Makes random draws repeat from run to run"},
       {"--data-root", &options_.engine.data_root,
-       "The folder under which graphs and data references may read files"},
+       "The folder under which graphs and data references may read files"}};
+  const std::vector<Flag> admission = {
       {"--tls-cert", &tls_.certificate_file, "This server's certificate, in a PEM file"},
       {"--tls-key", &tls_.key_file, "Its private key, in a PEM file"},
       {"--tls-client-ca", &tls_.ca_file, "Admit only callers whose certificates this CA signed"},
       {"--insecure", &options_.insecure,
        "Admit anyone who can reach the address, this machine's other users included"}};
-  all.insert(all.end(), flags.begin(), flags.end());
-  return device_.After(std::move(all));
+  return device_.After(Joined({common, Grouped("TLS", admission), flags}));
 }
 
 absl::Status ListenFlags::Apply(int most_threads, std::optional<int> default_port) {

@@ -10,20 +10,20 @@
 namespace muster::internal {
 
 std::vector<Flag> PoolFlags::After(std::vector<Flag> flags) {
-  flags.insert(flags.end(),
-               {{"--workers", &workers_,
-                 "Run the clients on these workers: HOST:PORT or unix:PATH, with commas between"},
-                {"--worker-timeout",
-                 &timeout_seconds_,
-                 "Seconds after which a silent worker counts as lost",
-                 {{1, 86400}}},
-                {"--patience",
-                 &patience_seconds_,
-                 "Seconds to wait for a worker when none is left",
-                 {{0, 1e9}}},
-                {"--allow-missing-clients", &allow_missing_clients_,
-                 "Finish a round without the clients whose data no worker has"}});
-  return flags;
+  const std::vector<Flag> own = {
+      {"--workers", &workers_,
+       "Run the clients on these workers: HOST:PORT or unix:PATH, with commas between"},
+      {"--worker-timeout",
+       &timeout_seconds_,
+       "Seconds after which a silent worker counts as lost",
+       {{1, 86400}}},
+      {"--patience",
+       &patience_seconds_,
+       "Seconds to wait for a worker when none is left",
+       {{0, 1e9}}},
+      {"--allow-missing-clients", &allow_missing_clients_,
+       "Finish a round without the clients whose data no worker has"}};
+  return Joined({std::move(flags), Grouped(kHeading, own)});
 }
 
 absl::StatusOr<std::shared_ptr<ExecutorFactory>> PoolFlags::MakeFactory(

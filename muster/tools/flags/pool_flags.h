@@ -14,6 +14,8 @@ namespace muster::internal {
 // --workers and the flags that go with it, for every command that can run on a pool.
 class PoolFlags {
  public:
+  static constexpr char kHeading[] = "A pool of workers";
+
   // The command's own flags, and then these.
   std::vector<Flag> After(std::vector<Flag> flags);
 

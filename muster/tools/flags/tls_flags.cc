@@ -8,12 +8,11 @@ std::optional<TlsOptions> TlsIfNamed(const TlsOptions& files) {
 }
 
 std::vector<Flag> TlsFlags::After(std::vector<Flag> flags) {
-  flags.insert(flags.end(),
-               {{"--tls-ca", &files_.ca_file,
-                 "The CA that signed the certificates of the servers that it dials"},
-                {"--tls-cert", &files_.certificate_file, "The certificate to show them"},
-                {"--tls-key", &files_.key_file, "Its private key"}});
-  return flags;
+  const std::vector<Flag> own = {
+      {"--tls-ca", &files_.ca_file, "The CA that signed the certificates of the other end"},
+      {"--tls-cert", &files_.certificate_file, "This process's certificate"},
+      {"--tls-key", &files_.key_file, "Its private key"}};
+  return Joined({std::move(flags), Grouped("TLS", own)});
 }
 
 }  // namespace muster::internal

@@ -11,6 +11,7 @@
 #include <CLI/Formatter.hpp>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_split.h"
 #include "muster/base/status.h"
 #include "muster/base/support/escape.h"
 #include "muster/base/support/log.h"
@@ -32,6 +33,26 @@ int Complain(std::string_view message, int exit_status) {
   }
   return exit_status;
 }
+
+// CLI11 prints each description on one line, which a terminal would break in the flags' column.
+class WrappingFormatter final : public CLI::Formatter {
+ public:
+  std::string make_option_desc(const CLI::Option* option) const override {
+    constexpr size_t kLineWidth = 100;
+    std::string text;
+    size_t line_start = 0;
+    for (const auto word : absl::StrSplit(option->get_description(), ' ')) {
+      if (get_column_width() + text.size() - line_start + word.size() >= kLineWidth) {
+        text += '\n';
+        line_start = text.size();
+      } else if (!text.empty()) {
+        text += ' ';
+      }
+      text += FromAbsl(word);
+    }
+    return text;
+  }
+};
 
 // CLI11's own conversion reads "010" as octal, and "-1" as a large unsigned number.
 template <typename T>
@@ -161,6 +182,7 @@ absl::Status RunCatching(Command& command) try {
 
 int RunCommandLine(int argc, const char* const* argv) {
   CLI::App app("Muster runs federated computations.", "muster");
+  app.formatter(std::make_shared<WrappingFormatter>());
   app.set_version_flag("--version", std::string("muster " MUSTER_VERSION));
   app.footer("Example:\n  muster train --help");
   app.require_subcommand(0, 1);

@@ -28,12 +28,12 @@ absl::StatusOr<std::unique_ptr<Listener>> ServeHealth(const std::string& beside,
 }  // namespace
 
 std::vector<Flag> ServerProcess::After(std::vector<Flag> flags) {
-  flags.insert(flags.end(),
-               {{"--health-port", &health_port_,
-                 "Also answer gRPC health checks on this port, without TLS", Flag::Range{0, 65535}},
-                {"--drain-timeout", &drain_seconds_,
-                 "Seconds that running work has to finish after SIGTERM", Flag::Range{0, 86400}}});
-  return observing_.After(std::move(flags));
+  const std::vector<Flag> own = {
+      {"--health-port", &health_port_, "Also answer gRPC health checks on this port, without TLS",
+       Flag::Range{0, 65535}},
+      {"--drain-timeout", &drain_seconds_, "Seconds that running work has to finish after SIGTERM",
+       Flag::Range{0, 86400}}};
+  return observing_.After(Joined({std::move(flags), Grouped("Health and stopping", own)}));
 }
 
 absl::Status ServerProcess::Start() {

@@ -46,4 +46,5 @@ done
 dpkg-deb --extract "$package" "$scratch/unpacked"
 diff -r "$prefix/include" "$scratch/unpacked/usr/include"
 "$scratch/unpacked/usr/bin/muster" --version
+cmp "$prefix/share/bash-completion/completions/muster" "$scratch/unpacked/usr/share/bash-completion/completions/muster"
 echo "The C++ package installs, and trains."
