@@ -61,6 +61,6 @@ def test_no_folder_has_too_many_files() -> None:
 def test_the_manual_names_only_the_target_that_its_snippets_are_linked_with() -> None:
     layers = "|".join(folder.name for folder in (ROOT / "muster").iterdir())
     naming = re.compile(rf"[Ll]ink(?:s|ed)?\s+(?:with\s+)?`muster::(?:{layers})`")
-    pages = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    pages = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
     assert naming.search("and link `muster::builder`.")
     assert [page.name for page in pages if naming.search(page.read_text(encoding="utf-8"))] == []

@@ -3,13 +3,13 @@
 import re
 
 import numpy as np
-from manual import ROOT, blocks, run_block
+from manual import ROOT, blocks, run_block, run_page
 from processes import listening
 from wire_values import identity, number_in
 
 import muster as package
 
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
 
 
 def test_every_block_is_valid_python():
@@ -47,9 +47,7 @@ def test_invoking_a_saved_computation(worker, monkeypatch, capsys):
 
 
 def test_writing_computations(capsys):
-    names = {}
-    for number in range(1, len(blocks("docs/python-computations.md")) + 1):
-        names = run_block("docs/python-computations.md", number, **names)
+    run_page("docs/python-computations.md")
     assert capsys.readouterr().out.splitlines() == ["0.75", "[1. 2.]", "2.5"]
 
 

@@ -7,8 +7,8 @@ import sys
 import numpy as np
 import pytest
 import tensorflow_federated as tff
-from manual import ROOT, run_block
-from processes import listening
+from manual import ROOT, blocks, run_block
+from processes import MUSTER, listening
 
 
 @contextlib.contextmanager
@@ -40,3 +40,18 @@ def test_a_cluster_session():
         command = [sys.executable, "-c", program, first, second]
         run = subprocess.run(command, cwd=ROOT / "tests" / "docs", capture_output=True, text=True, timeout=300)
     assert run.stdout == "6.0 12.0\n", run.stderr
+
+
+def test_the_tutorial(tmp_path, monkeypatch):
+    def output_of(*command):
+        return subprocess.run(command, stdout=subprocess.PIPE, text=True, timeout=300, check=True).stdout
+
+    page = "docs/tutorials/from-tff.md"
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "train.py").write_text(blocks(page)[0])
+    assert output_of(sys.executable, "-m", "muster.tff", "train.py") == "slope 3.00\n"
+    with worker() as first, worker() as second:
+        on_pool = output_of(sys.executable, "-m", "muster.tff", "--workers", f"{first},{second}", "train.py")
+    assert on_pool == "slope 3.00\n"
+    run_block(page, 2)
+    assert output_of(MUSTER, "run", "mean.muster", "--arg", "[68, 70, 75]") == "71.0\n"
