@@ -29,8 +29,8 @@ namespace readme {
 #include "README_1.inc"
 }  // namespace readme
 
-#include "ops_1.inc"
-#include "ops_3.inc"
+#include "own-ops_1.inc"
+#include "own-ops_3.inc"
 
 TEST_CASE("The README's program succeeds") { CHECK(readme::main() == 0); }
 
@@ -87,14 +87,14 @@ TEST_CASE("A saved computation loads") {
 }
 
 TEST_CASE("An op of one's own runs") {
-#include "ops_2.inc"
+#include "own-ops_2.inc"
   const auto shrink = [](const Expr& x) { return RawOp("Shrink", {x}, {}, x.type()); };
   CHECK(Must(Context(Must(factory)).Invoke(Must(Build("float32", shrink)), 3.F)) == Value(2.F));
 }
 
 TEST_CASE("An op of one's own draws noise that a seed repeats") {
   auto ops = std::make_shared<OpTable>(*StandardOps());
-#include "ops_4.inc"
+#include "own-ops_4.inc"
   const auto add_noise = [](const Expr& x) { return RawOp("AddNoise", {x}, {}, x.type()); };
   const Computation noisy = Must(Build("float32[5000]", add_noise));
   const Value zeros = Must(Tensor::Zeros(DType::kFloat32, {5000}));
