@@ -8,7 +8,7 @@ PYTEST := PYTHONDONTWRITEBYTECODE=1 MUSTER=$(CURDIR)/build/muster
 TFF_PYTHON := PYTHONPYCACHEPREFIX=$(CACHE)/bytecode MUSTER=$(CURDIR)/build/muster scripts/loopback_only.sh $(CACHE)/tff/bin/python
 WITH_PACKAGE := PYTHONPYCACHEPREFIX=$(CACHE)/bytecode PYTHONPATH=$(CURDIR)/python MUSTER=$(CURDIR)/build/muster
 
-.PHONY: run build module wheel deb test test-tff test-torch test-torch-quick test-tff-quick record-tff test-system test-asan test-tsan soak fuzz bench bench-peers bench-papers bench-python bench-torch bench-published bench-secure bench-tff lint clean configure configure-module build-all build-asan dev-tools tff torch
+.PHONY: run build module wheel deb docs test test-tff test-torch test-torch-quick test-tff-quick record-tff test-system test-asan test-tsan soak fuzz bench bench-peers bench-papers bench-python bench-torch bench-published bench-secure bench-tff lint clean configure configure-module build-all build-asan dev-tools tff torch
 
 run: build
 	build/muster train $(ARGS)
@@ -26,6 +26,12 @@ wheel: build module
 
 deb: build
 	cpack --config build/CPackConfig.cmake -B build/packages
+
+# The manual as a web site, in build/site/.
+docs:
+	@scripts/install_packages.sh python3-venv
+	@scripts/install_python.sh $(CACHE)/docs requirements-docs.txt
+	NO_MKDOCS_2_WARNING=1 $(CACHE)/docs/bin/python -B -m mkdocs build
 
 test: build-all dev-tools
 	$(PYTEST) $(CACHE)/dev/bin/python -m pytest -q tests/python tests/conformance
