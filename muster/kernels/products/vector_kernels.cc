@@ -400,7 +400,14 @@ void DotTile(const RowDots& dots, int64_t row, int height, int64_t column) {
 }
 
 void DotRows(const RowDots& dots) {
+  // The processor foresees only long rows, which are streams of their own.
+  constexpr int64_t kLongRow = 512;
+  const bool prefetch = dots.b_rows.table == nullptr && dots.b_rows.stride < kLongRow;
+  const int64_t tile_size = kDotColumns * dots.b_rows.stride;
   for (int64_t column = 0; column < dots.columns; column += kDotColumns) {
+    for (int64_t j = 0; prefetch && j < tile_size; j += kFloatsOfLine) {
+      __builtin_prefetch(dots.b + dots.b_rows[column] + 2 * tile_size + j);
+    }
     for (int64_t row = 0; row < dots.rows;) {
       const int height = NextHeight(dots.rows - row, kDotRows);
       DotTile<kDotRows>(dots, row, height, column);
