@@ -123,6 +123,23 @@ TEST_CASE("an update has the same bits whether or not it works in place", "[nn]"
   }
 }
 
+TEST_CASE("a row of a float64 product has the same bits among few rows or many", "[nn]") {
+  std::mt19937 random(8);
+  Tensor a = SmallNumbers({40, 300}, random);
+  Tensor b = SmallNumbers({300, 100}, random);
+  for (Tensor* const factor : {&a, &b}) {
+    for (float& value : factor->mutable_values<float>())
+      value /= static_cast<float>(1 + random() % 997);
+  }
+  Tensor first = Must(Tensor::Allocate(DType::kFloat32, {1, 300}));
+  std::copy_n(a.data<float>(), first.size(), first.mutable_data<float>());
+  Network net;
+  const Names products = {net.Op("MatMul", {net.Input(first), net.Input(b)}),
+                          net.Op("MatMul", {net.Input(a), net.Input(b)})};
+  const std::vector<Tensor> results = Must(net.Run(products, {.floats = DType::kFloat64}));
+  CHECK(std::ranges::equal(results[0].values<double>(), results[1].values<double>().first(100)));
+}
+
 TEST_CASE("a zero that meets an infinity gives NaN, however many zeros there are", "[nn]") {
   const bool transposed = GENERATE(false, true);
   const bool met_by_others = GENERATE(false, true);

@@ -190,19 +190,22 @@ absl::Status SumFilterParts(const RunContext& run, const Convolution& c, const T
   const std::vector<TapRange> column_ranges = FindTapRanges(c.columns);
   for (const TapRange down : FindTapRanges(c.rows)) {
     for (const TapRange across : column_ranges) {
-      // These taps meet only padding, so an update in place has nothing to add to them.
-      if (down.outputs * across.outputs == 0 && epilogue.addend == dfilter) continue;
+      // Taps that meet only padding keep the addend's very bits, so in place there is nothing to
+      // do.
+      const bool has_terms = down.outputs * across.outputs > 0;
+      if (!has_terms && epilogue.addend == dfilter) continue;
       const FilterPart part(c, down, across);
-      const Product<T> all = {.rows = std::ssize(part.targets),
-                              .depth = part.depth,
-                              .a = x,
-                              .a_rows = {.table = part.sources.data()},
-                              .a_step = part.x_step,
-                              .b = dy,
-                              .b_step = part.dy_step,
-                              .c = dfilter,
-                              .c_rows = {.table = part.targets.data()},
-                              .epilogue = epilogue};
+      const Product<T> all = {
+          .rows = std::ssize(part.targets),
+          .depth = part.depth,
+          .a = x,
+          .a_rows = {.table = part.sources.data()},
+          .a_step = part.x_step,
+          .b = dy,
+          .b_step = part.dy_step,
+          .c = dfilter,
+          .c_rows = {.table = part.targets.data()},
+          .epilogue = has_terms ? epilogue : Epilogue<T>{.addend = epilogue.addend}};
       std::vector<Product<T>> products;
       for (int64_t group = 0; group < c.groups; ++group) {
         products.push_back(all.Columns(group * c.group_depth(), c.group_depth()));

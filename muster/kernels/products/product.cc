@@ -25,11 +25,15 @@ constexpr int64_t kDepthOfWideBlock = 64;
 // Otherwise it is copied one panel at a time, which is a strip wide and at most this deep.
 constexpr int64_t kDepthOfPanel = 256;
 
-// Adds up `count` columns of one row. With a constant count, the sums stay in registers.
+// Adds up some columns of one row. If their number is a constant, the sums stay in registers.
 template <typename T, size_t kMost, typename Count>
 void MultiplyColumnsPlainly(const Product<T>& p, int64_t row, int64_t column, Count columns) {
   const int64_t count = columns;
+  const T* const addend = p.AddendRow(row);
+  const bool scaled = p.epilogue.scale != T(1);
+  // Starting from the addend, a sum has the same bits however it is cut into blocks.
   std::array<T, kMost> sums{};
+  if (addend != nullptr && !scaled) std::copy_n(addend + column, count, sums.begin());
   for (const DepthRun& run : p.depth) {
     for (int64_t k = 0; k < run.length; ++k) {
       const T factor = p.a[p.a_rows[row] + run.a + k * p.a_step];
@@ -38,14 +42,11 @@ void MultiplyColumnsPlainly(const Product<T>& p, int64_t row, int64_t column, Co
       for (int64_t j = 0; j < count; ++j) sums[j] += factor * b[j];
     }
   }
-  const T* const addend = p.AddendRow(row);
   T* const c = p.c + p.c_rows[row] + column;
   for (int64_t j = 0; j < count; ++j) {
+    c[j] = scaled ? sums[j] * p.epilogue.scale + addend[column + j] : sums[j];
     if constexpr (std::is_same_v<T, float>) {
-      const float value = sums[j] * p.epilogue.scale + (addend != nullptr ? addend[column + j] : 0);
-      c[j] = p.epilogue.relu && value < 0 ? 0 : value;
-    } else {
-      c[j] = addend != nullptr ? sums[j] + addend[column + j] : sums[j];
+      if (p.epilogue.relu && c[j] < 0) c[j] = 0;
     }
   }
 }

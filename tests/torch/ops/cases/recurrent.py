@@ -36,6 +36,7 @@ for kind, options in (
     layer_case(kind(3, 4, bias=False, **options).double(), call, randn(5, 3, dtype=torch.float64))
     layer_case(kind(3, 4, 2, bidirectional=True, **options), packed, randn(4, 6, 3), torch.tensor([2, 5, 1, 5]))
 
+layer_case(nn.GRU(3, 70), call, randn(5, 2, 3), slack=8)  # Wide enough that the gradient packs its weights too.
 layer_case(nn.LSTM(3, 4, 2), lambda layer, x, h, c: layer(x, (h, c)), randn(5, 2, 3), randn(2, 2, 4), randn(2, 2, 4))
 layer_case(nn.GRU(3, 4, 2, dropout=0.5).eval(), call, randn(1, 2, 3), randn(2, 2, 4))
 layer_case(nn.GRU(3, 4), lambda layer, x: layer(x)[1], randn(5, 2, 3))
