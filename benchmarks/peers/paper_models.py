@@ -54,7 +54,8 @@ class LoraGpt(nn.Module):
         import transformers
 
         super().__init__()
-        base = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=6, vocab_size=2000, use_cache=False))
+        config = transformers.GPT2Config(n_layer=6, vocab_size=2000, bos_token_id=0, eos_token_id=0, use_cache=False)
+        base = transformers.GPT2LMHeadModel(config)
         self.model = peft.get_peft_model(base, peft.LoraConfig(r=8, target_modules=["c_attn"], fan_in_fan_out=True))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:

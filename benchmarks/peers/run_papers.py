@@ -54,7 +54,7 @@ def count_operations() -> int:
     """Those of a round's products and convolutions. PyTorch cannot count inside its fused kernels, so they are off."""
     inputs, labels = clients[0]
     with (
-        torch.backends.mkldnn.flags(enabled=False),
+        torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
         sdpa_kernel(SDPBackend.MATH),
         FlopCounterMode(display=False) as flops,
     ):
