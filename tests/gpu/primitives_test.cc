@@ -73,12 +73,11 @@ TEST_CASE("Functions of floats agree with the CPU's, on infinities and NaN too",
   p.Check();
 }
 
-TEST_CASE("A multiplication and an addition are fused only on request", "[primitives]") {
+TEST_CASE("A multiplication and an addition are never fused", "[primitives]") {
   TwinProgram p;
   const float x = 1 + 0x1p-12F;
   const Twin a = EachGets(p, Tensor::Scalar(x));
   const Twin c = EachGets(p, Tensor::Scalar(-(x * x)));
-  p.Expect({p.Apply(kFma, {a, a, c}), std::vector(3, Tensor::Scalar(0x1p-24F))}, "fused", 0);
   p.Expect({p.Apply(kAdd, {p.Apply(kMul, {a, a}), c}), std::vector(3, Tensor::Scalar(0.0F))},
            "apart", 0);
   p.Check();
@@ -276,20 +275,6 @@ TEST_CASE("Each function reduces from its identity", "[primitives]") {
     const Twin& operand = function == kAnd || function == kOr ? flags : x;
     p.Expect(p.Pair(p.Reduce(function, operand, {1}), op, {operand, Fixed({1})}), op);
   }
-  p.Check();
-}
-
-TEST_CASE("A reduction in order has the bits of one addition after another", "[primitives]") {
-  TwinProgram p;
-  const Twin x = p.Random({1500, 4});
-  const Twin sums = p.Pair(p.ReduceInOrder(kAdd, x, 0), "Sum", {x, Fixed({0})});
-  Twin exact{sums.id};
-  for (const Tensor& rows : x.values) {
-    Tensor& total = exact.values.emplace_back(Must(Tensor::Zeros(DType::kFloat32, {4})));
-    for (int64_t i = 0; i < rows.size(); ++i)
-      total.mutable_data<float>()[i % 4] += rows.data<float>()[i];
-  }
-  p.Expect(exact, "sum", 0);
   p.Check();
 }
 

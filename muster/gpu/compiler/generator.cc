@@ -19,7 +19,7 @@ constexpr int64_t kEnoughThreads = 16384;
 // on nothing but the domain: not on the device, and not on the number of clients.
 int64_t LanesFor(const Domain& domain) {
   constexpr int64_t kShortRow = 16;
-  if (domain.in_order || domain.length <= kShortRow) return 1;
+  if (domain.length <= kShortRow) return 1;
   const auto lanes = static_cast<int64_t>(std::bit_ceil<uint64_t>(domain.length / 4));
   if (domain.inner == 1) return std::min<int64_t>(lanes, kBlockThreads);
 

@@ -24,7 +24,6 @@ struct Domain {
   int64_t outer = 1;
   int64_t length = 1;
   int64_t inner = 1;
-  bool in_order = false;
 };
 
 // Stored nodes that one kernel computes, in order. Each has a value for each row or for each

@@ -90,7 +90,7 @@ Domain DomainOf(const FusedProgram& fused, NodeId id) {
   const Node& node = fused[id];
   if (node.primitive != Primitive::kReduce) return {node.size()};
   const Shape& shape = fused[node.operands[0]].shape;
-  return {shape[0], shape[1], shape[2], node.in_order};
+  return {shape[0], shape[1], shape[2]};
 }
 
 // Whether one kernel for both saves memory traffic. Scalars are worth joining for the launch alone.

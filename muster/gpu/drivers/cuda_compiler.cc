@@ -31,7 +31,7 @@ absl::StatusOr<std::unique_ptr<CudaCompiler>> CudaCompiler::Make(
 }
 
 absl::StatusOr<std::string> CudaCompiler::Compile(const std::string& text) {
-  // As on the CPU, nothing is fused unless the text says so, and subnormal numbers are zero.
+  // As on the CPU, no multiplication is fused with an addition, and subnormal numbers are zero.
   // Division and the square root are correctly rounded by default.
   const std::string target = "--gpu-architecture=" + architecture_;
   const std::array options = {target.c_str(), "--fmad=false", "--ftz=true", "--disable-warnings"};

@@ -50,7 +50,6 @@ constexpr FunctionInfo kFunctions[] = {
     {kXor, "xor", 2, "", "$0 ^ $1", true},
     {kShiftLeft, "shift_left", 2, "", "($U)$0 << ($1 > $W ? $W : $1 > 0 ? $1 : 0)"},
     {kShiftRight, "shift_right", 2, "", "$0 >> ($1 > $W ? $W : $1 > 0 ? $1 : 0)"},
-    {kFma, "fma", 3, "fma($0, $1, $2)"},
     {kSelect, "select", 3, "$0 ? $1 : $2", "$0 ? $1 : $2", true},
 };
 

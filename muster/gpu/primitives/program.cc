@@ -25,8 +25,7 @@ Digest DigestOf(const Node& node) {
     for (const auto number : numbers) digester.AddNumber(static_cast<uint64_t>(number));
   };
   add_all(std::vector<int>{static_cast<int>(node.primitive), static_cast<int>(node.dtype),
-                           node.function ? static_cast<int>(*node.function) : -1, node.axis,
-                           node.in_order});
+                           node.function ? static_cast<int>(*node.function) : -1, node.axis});
   add_all(node.shape);
   add_all(node.operands);
   for (const AxisMap& map : node.maps) {

@@ -23,7 +23,7 @@ bool IsDeviceDType(DType dtype);
 enum class Sharing : uint8_t { kShared, kPerClient };
 
 // Operands have one dtype, which the result has too unless the comment says otherwise. Integers
-// wrap around. A multiplication and an addition are fused only by kFma.
+// wrap around. A multiplication and an addition are never fused.
 enum class Function : uint8_t {
   // Of one number.
   kNeg,
@@ -67,8 +67,6 @@ enum class Function : uint8_t {
   // Of two integers. The count is clamped to the width less one.
   kShiftLeft,
   kShiftRight,
-  // Of three floats: a * b + c, rounded once.
-  kFma,
   // Of a bool and two of any dtype: a ? b : c.
   kSelect,
 };
@@ -116,7 +114,6 @@ struct Node {
   // are what it reads and its fill. Those of kProduct have three axes.
   std::optional<Function> function;  // Of kApply, kReduce and kScatter.
   int axis = 0;                      // Of kGather.
-  bool in_order = false;             // Of kReduce.
   std::vector<AxisMap> maps;         // Of kView.
   Tensor constant;                   // Of kConstant.
 };
@@ -202,9 +199,6 @@ class Program {
   // applications follows from the shape alone.
   NodeId Reduce(Function function, NodeId x, std::vector<int> axes);
 
-  // Reduces one axis strictly from first to last. It is slow if the result is small.
-  NodeId ReduceInOrder(Function function, NodeId x, int axis);
-
   // For base [B,R,D], indices [B,N] and updates [B,N,D]: combines each updates[b,n] into
   // base[b,indices[b,n]], in the order of n. Without a function it replaces the row. An index that
   // is out of range is passed over.
@@ -219,8 +213,7 @@ class Program {
   NodeId Fail(absl::Status status);
   NodeId Zeros(DType dtype, Shape shape);
   NodeId Identity(Function function, DType dtype);
-  NodeId ReduceAxes(Function function, NodeId x, std::vector<int> axes, bool in_order);
-  NodeId ReduceMiddle(Function function, NodeId x, bool in_order);
+  NodeId ReduceMiddle(Function function, NodeId x);
 
   absl::Status status_;
   std::vector<Node> nodes_;

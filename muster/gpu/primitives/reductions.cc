@@ -48,14 +48,6 @@ NodeId Program::Identity(Function function, DType type) {
 }
 
 NodeId Program::Reduce(Function function, NodeId x, std::vector<int> axes) {
-  return ReduceAxes(function, x, std::move(axes), /*in_order=*/false);
-}
-
-NodeId Program::ReduceInOrder(Function function, NodeId x, int axis) {
-  return ReduceAxes(function, x, {axis}, /*in_order=*/true);
-}
-
-NodeId Program::ReduceAxes(Function function, NodeId x, std::vector<int> axes, bool in_order) {
   const Shape from = shape(x);
   std::ranges::sort(axes);
   if (!axes.empty() && (axes.front() < 0 || axes.back() >= from.rank() ||
@@ -79,10 +71,10 @@ NodeId Program::ReduceAxes(Function function, NodeId x, std::vector<int> axes, b
       parts[axis < last ? 0 : 2] *= from[axis];
     }
   }
-  return Reshape(ReduceMiddle(function, Reshape(Transpose(x, order), parts), in_order), result);
+  return Reshape(ReduceMiddle(function, Reshape(Transpose(x, order), parts)), result);
 }
 
-NodeId Program::ReduceMiddle(Function function, NodeId x, bool in_order) {
+NodeId Program::ReduceMiddle(Function function, NodeId x) {
   const NodeId identity = Identity(function, dtype(x));
   if (!status_.ok()) return identity;
   const int64_t outer = node(x).shape[0];
@@ -92,7 +84,7 @@ NodeId Program::ReduceMiddle(Function function, NodeId x, bool in_order) {
   if (length == 1) return x;
 
   const int64_t chunk = inner == 1 ? kConsecutiveChunk : kStridedChunk;
-  if (!in_order && length > 4 * chunk && outer * inner < kFewResults) {
+  if (length > 4 * chunk && outer * inner < kFewResults) {
     const int64_t chunks = (length + chunk - 1) / chunk;
     const NodeId padded = Pad(x, {0, 0, 0}, {outer, chunks * chunk, inner}, identity);
     const NodeId partial = Reduce(function, Reshape(padded, {outer, chunks, chunk, inner}), {2});
@@ -102,8 +94,7 @@ NodeId Program::ReduceMiddle(Function function, NodeId x, bool in_order) {
               .dtype = dtype(x),
               .shape = {outer, inner},
               .operands = {x, identity},
-              .function = function,
-              .in_order = in_order});
+              .function = function});
 }
 
 NodeId Program::Product(NodeId a, NodeId b) {

@@ -60,7 +60,7 @@ Number Convert(Number x, DType from, DType to) {
 }
 
 // clang-format off
-Number OfFloats(Function function, Number a, Number b, Number c) {
+Number OfFloats(Function function, Number a, Number b) {
   switch (function) {
     case Function::kNeg: return -a;
     case Function::kAbs: return std::abs(a);
@@ -84,7 +84,6 @@ Number OfFloats(Function function, Number a, Number b, Number c) {
     case Function::kRem: return std::fmod(a, b);
     case Function::kPow: return std::pow(a, b);
     case Function::kAtan2: return std::atan2(a, b);
-    case Function::kFma: return a * b + c;
     default: throw std::logic_error("no such function of floats");
   }
 }
@@ -119,7 +118,7 @@ Number Compute(Function function, DType dtype, Number a, Number b, Number c = 0)
     case Function::kSelect: return a != 0 ? b : c;
     default: break;
   }
-  if (IsFloating(dtype)) return Rounded(OfFloats(function, a, b, c), dtype);
+  if (IsFloating(dtype)) return Rounded(OfFloats(function, a, b), dtype);
   const auto bits = static_cast<int>(8 * ElementSize(dtype));
   return Wrapped(OfIntegers(function, static_cast<Wide>(a), static_cast<Wide>(b), bits), dtype);
 }
