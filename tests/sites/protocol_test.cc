@@ -92,6 +92,34 @@ TEST_CASE("an answer holds only tensors, and an error's text is fit for a log") 
   CHECK(text.size() < 3000);
 }
 
+TEST_CASE("a few bytes that stand for a large tensor are refused before it is made") {
+  using internal::Writer;
+  // A tuple of 2 MiB of zeros and a faulty element, which only a reader that goes on would see.
+  const Rope value = Must(internal::Encode([](Writer& out) {
+    const auto zeros = [&] {
+      out.Number(1, 1);
+      out.Message(2, [&] { out.Message(2, [&] { out.Number(1, 1 << 19); }); });
+    };
+    const auto tensor = [&] {
+      out.Text(1, "type.googleapis.com/tensorflow.TensorProto");
+      out.Message(2, zeros);
+    };
+    out.Message(3, [&] {
+      out.Message(1, [&] { out.Message(2, [&] { out.Message(1, tensor); }); });
+      out.Message(1, [&] { out.Message(2, [&] { out.Message(1, [] {}); }); });
+    });
+  }));
+  const auto whole = [&](Writer& out) { out.Bytes(1, value); };
+  const auto in_a_chunk = [&](Writer& out) {
+    out.Message(2, [&] {
+      out.Number(1, internal::Flatten(value).size());
+      out.Bytes(2, value);
+    });
+  };
+  CHECK_ERROR(ReadFrame(Must(internal::Encode(whole))), kResourceExhausted, "1048576 bytes");
+  CHECK_ERROR(ReadFrame(Must(internal::Encode(in_a_chunk))), kResourceExhausted, "1048576 bytes");
+}
+
 TEST_CASE("a coordinator ends the stream of a site that speaks out of turn") {
   const Federation federation({.sites = 1});
   const FakeSite site(federation.coordinator->address());

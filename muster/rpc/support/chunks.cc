@@ -65,7 +65,11 @@ std::optional<Value> Assembler::Add(Reader& in) {
   if (!sizes.empty()) Begin(in, std::move(sizes));
   std::optional<Value> value;
   if (in.ok() && !sizes_.empty() && parts_.size() == sizes_.size()) {
-    value = in.Take(DecodeFromParts(parts_, options_.cache));
+    ValueReading reading{.later_parts = std::span(parts_).subspan(1), .cache = options_.cache};
+    value = in.Take(Decode(parts_[0].bytes, [&](Reader& whole) {
+      whole.Expand(in.expanded());  // The value may expand only as far as its last chunk still may.
+      return ReadValue(whole, reading);
+    }));
   }
   if (value || !in.ok()) Reset();
   if (!in.ok()) ignoring_ = true;

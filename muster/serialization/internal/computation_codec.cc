@@ -381,9 +381,10 @@ Computation ComputationCache::Read(Reader& in) {
   counters.computations.Count(found.has_value());
   if (found) return *std::move(found);
   Reader inner(message.bytes);
+  inner.Expand(in.expanded());  // The two share one allowance.
   Computation computation = ReadComputation(inner);
   in.Fail(inner.status());
-  in.Expand(inner.expanded());
+  in.Expand(inner.expanded() - in.expanded());
   const size_t cost = computation.MemorySize() + message.bytes.size();
   if (in.ok() && cost <= capacity_) parsed_.Insert(digest, computation, cost);
   return computation;

@@ -186,6 +186,9 @@ absl::Status FrameReader::TooLarge() const {
 
 absl::StatusOr<std::optional<SiteMessage>> FrameReader::Add(const Received& frame) try {
   const auto read_frame = [&](Reader& in) {
+    // A few bytes can stand for a large tensor that repeats one element. Using up the rest of the
+    // reader's allowance for those refuses one before it takes any memory.
+    in.Expand(kMaxMessageBytes - std::min(max_bytes_, kMaxMessageBytes));
     std::optional<Value> value;
     int contents = 0;
     ValueReading reading{.cache = cache_};
@@ -203,11 +206,16 @@ absl::StatusOr<std::optional<SiteMessage>> FrameReader::Add(const Received& fram
     return value;
   };
   absl::StatusOr<std::optional<Value>> decoded = Decode(frame.pieces, read_frame);
-  // The assembler's error names a worker's flag.
-  if (absl::EndsWith(decoded.status().message(), "(max-value)")) return TooLarge();
+  // The assembler's error names a worker's flag, and the reader's names its whole allowance.
+  const auto error_ends_with = [&](const char* text) {
+    return absl::EndsWith(decoded.status().message(), text);
+  };
+  if (error_ends_with("(max-value)") ||
+      (max_bytes_ < kMaxMessageBytes && error_ends_with("2 GiB"))) {
+    return TooLarge();
+  }
   MUSTER_ASSIGN_OR_RETURN(std::optional<Value> value, std::move(decoded));
   if (!value) return std::nullopt;
-  // A few bytes can stand for a large tensor that repeats one element.
   if (value->MemorySize() > max_bytes_) return TooLarge();
   MUSTER_ASSIGN_OR_RETURN(SiteMessage message, ReadMessage(*std::move(value)));
   return message;
