@@ -32,9 +32,6 @@ class SiteCohort {
   virtual size_t size() const = 0;
   virtual const std::string& name(size_t site) const = 0;
 
-  // The PEM certificate with which it last joined. Empty without TLS.
-  virtual std::string certificate(size_t site) const = 0;
-
   // Sends `request(site)` to each site that is not left out, and waits for the answers. It leaves
   // out those that are late or lost. An answer holds only tensors and tuples; check the rest. Fails
   // with a site's own error, which then names it; with UNAVAILABLE if too few sites answer; or with

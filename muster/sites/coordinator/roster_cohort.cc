@@ -23,11 +23,6 @@ RosterCohort::RosterCohort(Roster& roster, const std::vector<std::string>& names
   least_ = std::min(options_.min_sites.value_or(count / 2 + 1), count);
 }
 
-std::string RosterCohort::certificate(size_t site) const {
-  const Roster::Presence presence = roster_.Find(name(site));
-  return presence.certificate ? presence.certificate->pem : "";
-}
-
 absl::StatusOr<SiteCohort::Answers> RosterCohort::Ask(
     absl::FunctionRef<SiteRequest(size_t site)> request, const AskOptions& options) {
   std::vector<Exchange> exchanges(size(), {.deadline = absl::Now() + options_.timeout});

@@ -18,7 +18,6 @@ class RosterCohort final : public SiteCohort {
 
   size_t size() const override { return sites_.size(); }
   const std::string& name(size_t site) const override { return sites_[site].name; }
-  std::string certificate(size_t site) const override;
   absl::StatusOr<Answers> Ask(absl::FunctionRef<SiteRequest(size_t site)> request,
                               const AskOptions& options) override;
   absl::Status LeaveOut(size_t site, std::string reason) override;

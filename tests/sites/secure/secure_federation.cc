@@ -34,7 +34,6 @@ class WatchedCohort final : public internal::SiteCohort {
 
   size_t size() const override { return real_.size(); }
   const std::string& name(size_t site) const override { return real_.name(site); }
-  std::string certificate(size_t site) const override { return real_.certificate(site); }
   void NoteContribution(size_t site) override { real_.NoteContribution(site); }
   absl::Status LeaveOut(size_t site, std::string reason) override {
     return real_.LeaveOut(site, std::move(reason));
