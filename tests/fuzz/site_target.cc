@@ -2,6 +2,8 @@
 // length.
 #include "muster/builder/builder.h"
 #include "muster/sites/link/messages.h"
+#include "muster/sites/policy/pass_review.h"
+#include "muster/sites/secure/masked_sinks.h"
 #include "muster/sites/site_value.h"
 #include "tests/fuzz/scripted_calls.h"
 #include "tests/fuzz/targets.h"
@@ -14,6 +16,17 @@ namespace message = internal::site_message;
 
 constexpr size_t kMostBytes = 1 << 20;
 
+// All that a site does with a pass before its owner has approved it.
+absl::Status Review(const internal::Pass& pass) {
+  static const auto data = MakeSiteData(7, /*rows=*/100).value();
+  internal::MaskedSinks::Of(pass, /*secure=*/true).IgnoreError();
+  MUSTER_RETURN_IF_ERROR(ReviewPass(pass, /*secure=*/false, *data).status());
+  for (const internal::Sink& sink : pass.sinks) {
+    Expect(sink.kind == internal::Sink::Kind::kTree, "only aggregates can be approved");
+  }
+  return absl::OkStatus();
+}
+
 // What a site or a coordinator does with a message before it trusts any of it.
 absl::Status Examine(const SiteMessage& read) {
   if (const auto* const answer = std::get_if<message::Answer>(&read)) {
@@ -24,7 +37,8 @@ absl::Status Examine(const SiteMessage& read) {
   for (const std::optional<int64_t>& slot : request->slots) {
     Expect(!slot || (*slot >= 0 && *slot < internal::kKeptSlots), "a slot exists");
   }
-  return internal::ReadPassRequest(request->request).status();
+  MUSTER_ASSIGN_OR_RETURN(const internal::Pass pass, internal::ReadPassRequest(request->request));
+  return Review(pass);
 }
 
 absl::Status ReadFrames(std::string_view input, absl::Duration /*patience*/) {
@@ -58,13 +72,14 @@ message::Request SumRequest() {
   const Computation twice = Build("int32", [](const Expr& x) { return 2 * x; }).value();
   const Computation add = Build("<int32,int32>", [](const Expr& x) { return x[0] + x[1]; }).value();
   const internal::Pass pass{
-      .steps = {{ClientStep::Kind::kGiven, {}, {Value::Tuple({SiteReference("west")})}},
-                {ClientStep::Kind::kMap, {0}, {twice}}},
-      .sinks = {{internal::Sink::Kind::kTree, 1, {0, add, add}}},
+      .steps = {{ClientStep::Kind::kSame, {}, {1.5F}},
+                {ClientStep::Kind::kGiven, {}, {Value::Tuple({SiteReference("west")})}},
+                {ClientStep::Kind::kMap, {1}, {twice}}},
+      .sinks = {{internal::Sink::Kind::kTree, 2, {0, add, add}}},
       .range = {.total = 3, .first = 2, .count = 1}};
   message::Request request{1, internal::MakePassRequest(pass)};
   request.slots.resize(request.request.shared.size());
-  request.slots[1] = 0;
+  request.slots[0] = 0;
   return request;
 }
 
