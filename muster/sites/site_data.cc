@@ -17,15 +17,10 @@ using Kind = DataRequest::Kind;
 // A run asks for its training rows and its test rows by turns, and each may be as large as the
 // file.
 constexpr size_t kCachedAnswers = 2;
-constexpr size_t kMostNamesInWords = 40;
 
+// No name is left out, or a driver could put the one that matters last.
 std::string ListInWords(std::vector<std::string> names) {
   for (std::string& name : names) name = Quote(name);
-  if (names.size() > kMostNamesInWords) {
-    const size_t others = names.size() - kMostNamesInWords;
-    names.resize(kMostNamesInWords);
-    names.push_back(Concat("and ", others, " more"));
-  }
   return Join(names, ", ");
 }
 
@@ -144,7 +139,7 @@ class SiteFile final : public SiteData {
     if (std::optional<EncodedRows> known = answers_.Find(query.key)) return *std::move(known);
     const int64_t rows = description().rows;
     if (rows < least_rows_)
-      return FailedPrecondition("the site has fewer than ", least_rows_, " rows");
+      return InvalidArgument("the site has fewer than ", least_rows_, " rows");
     MUSTER_ASSIGN_OR_RETURN(
         EncodedRows answer,
         query.request.is_for_rows()

@@ -73,7 +73,8 @@ class SiteData : public DataResolver {
   // How many rows the reference gives, or describes. It is 0 or at least `least_rows`: a test set
   // with fewer rows is given as an empty one, and so few training rows are an error. Its errors
   // tell something of the rows, such as that a column has missing values, so call it only for an
-  // approved use. If it succeeds, so does Resolve. Blocks.
+  // approved use. An error is INVALID_ARGUMENT only if it follows from the description, or from
+  // which columns have missing values. Resolve succeeds just if this does. Blocks.
   virtual absl::StatusOr<int64_t> CountRows(const Computation::Data& reference,
                                             const std::optional<Type>& type) const = 0;
 };

@@ -153,13 +153,32 @@ TEST_CASE("only the whole digest of a request can be approved") {
   CHECK(Must(TestSite({.approved = {site.asked_for}}).Run(Total())) == Value(12.0F));
 }
 
-TEST_CASE("a flood of requests is bounded, and displaces no approval") {
+TEST_CASE("a flood of requests is bounded, and displaces no decision") {
   TestSite site;
   Must(site.Run(Total(), ApproveRequest));
+  const Pass unwanted = Total(1.0);
+  CHECK_ERROR(site.Run(unwanted, DenyRequest), kPermissionDenied, "denied");
   const internal::RequestStore store(site.state());
-  for (int i = 0; i < 105; ++i) Must(store.Add({.digest = Concat(std::string(61, '0'), 100 + i)}));
-  CHECK(Must(store.List()).size() == 101);
+  for (int i = 0; i < 105; ++i) {
+    Must(store.Add({.digest = Concat(std::string(61, '0'), 100 + i), .time = internal::UtcNow()}));
+  }
+  CHECK(Must(store.List()).size() == 102);
   Must(site.Run(Total()));
+  site.Restart({.approve_all = true});
+  CHECK_ERROR(site.Run(unwanted), kPermissionDenied, "denied");
+}
+
+TEST_CASE("the owner is shown the ops of a fold, and numbers that are for this site alone") {
+  Pass pass = HandOver(SiteReference("west"), SumOf(2));
+  pass.steps.push_back(Given(int64_t{3}));
+  pass.steps.push_back({.kind = ClientStep::Kind::kZip, .inputs = {0, 1}});
+  pass.sinks[0].operands[1] = Must(Build("<float32,<<x=float32[?]>,int64>>", [](const Expr& x) {
+    return x[0] + Gather(x[1][0][0], x[1][1]);
+  }));
+  TestSite site;
+  CHECK_ERROR(site.Run(pass), kPermissionDenied, "not approved");
+  CHECK_THAT(Join(Must(ListRequests(site.state())).at(0).description, "\n"),
+             Contains("Gather") && Contains("1 number (int64) for this site alone"));
 }
 
 TEST_CASE("the digest leaves out only the numbers of a round, its keys and the site's name") {

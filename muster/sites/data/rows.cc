@@ -212,22 +212,30 @@ class Source {
   int64_t width_ = 0;
 };
 
+// It looks at whole columns, since the driver could otherwise choose the rows that it asks about.
+absl::Status CheckNothingIsMissing(const SiteTable& table, const DataRequest& request) {
+  for (const ColumnRequest& wanted : request.columns) {
+    MUSTER_ASSIGN_OR_RETURN(const DataColumn* const column, table.Find(wanted.name));
+    if (!FindMissingValue(*column)) continue;
+    return InvalidArgument("the column ", Quote(column->name),
+                           " has missing values; give --missing drop or --missing fill to go on");
+  }
+  return absl::OkStatus();
+}
+
 absl::Status LeaveOutUnusableRows(const Source& source, Missing missing, int64_t least,
                                   Rows& rows) {
   const auto is_missing = [&](int64_t row) { return source.IsMissing(row); };
-  if (missing == Missing::kError && std::ranges::any_of(rows, is_missing)) {
-    return InvalidArgument("the column ", Quote(source.name()),
-                           " has missing values; give --missing drop or --missing fill to go on");
-  }
   if (missing == Missing::kDrop || !source.CanBeFilled()) std::erase_if(rows, is_missing);
 
   const auto before = static_cast<double>(rows.size());
   const auto unknown = static_cast<int64_t>(
       std::erase_if(rows, [&](int64_t row) { return source.IsUnknownClass(row); }));
   if (unknown >= least && static_cast<double>(unknown) > kMostUnknownLabels * before) {
-    return InvalidArgument("many rows have a value in ", Quote(source.name()),
-                           " that is too rare to be named as a class; give --regression to predict "
-                           "a number, or list the classes in --classes");
+    return FailedPrecondition(
+        "many rows have a value in ", Quote(source.name()),
+        " that is too rare to be named as a class; give --regression to predict "
+        "a number, or list the classes in --classes");
   }
   if (unknown > 0) {
     LogWarning(unknown, " rows are left out, as their ", Quote(source.name()),
@@ -264,8 +272,8 @@ absl::StatusOr<Tensor> MakeTensor(std::span<const Source* const> sources, const 
       numbers.resize(source->width());
       source->Read(row, bound, numbers);
       if (!std::ranges::all_of(numbers, fits)) {
-        return InvalidArgument("the column ", Quote(source->name()), " has a number that ", dtype,
-                               " cannot hold");
+        return FailedPrecondition("the column ", Quote(source->name()), " has a number that ",
+                                  dtype, " cannot hold");
       }
       MUSTER_RETURN_IF_ERROR(Dispatch(kReals | kBools, dtype, [&]<typename T>() {
         Store(numbers, tensor.mutable_data<T>() + at);
@@ -303,6 +311,9 @@ absl::StatusOr<EncodedRows> EncodeRows(const SiteTables& tables, const DataReque
   const bool is_test = request.kind == DataRequest::Kind::kTestRows;
   const SiteTable& table = is_test && tables.test ? *tables.test : tables.train;
   MUSTER_ASSIGN_OR_RETURN(const std::vector<Shape> shapes, RowShapes(table, request, type));
+  if (request.missing == Missing::kError) {
+    MUSTER_RETURN_IF_ERROR(CheckNothingIsMissing(table, request));
+  }
   MUSTER_ASSIGN_OR_RETURN(Rows rows,
                           ChooseRows(table.rows(), tables.test ? 0 : request.test_share,
                                      is_test && !tables.test, request.shuffled, least_rows));

@@ -75,14 +75,10 @@ absl::Status CheckNumbers(const DataTable& table, const DataColumn& column) {
 // The driver is told only that a column has missing values, so the owner is told where.
 void WarnOfMissingValues(const DataTable& table, const DataColumn& column,
                          const std::string& path) {
-  const Numbers values(column.values);
-  for (int64_t at = 0; at < column.values.size(); ++at) {
-    if (column.categories ? values[at] != DataColumn::kNoCategory : !std::isnan(values[at]))
-      continue;
-    LogWarning(Quote(path), ": ", table.Where(at / column.width(), column, at % column.width()),
-               " is the column's first missing value");
-    return;
-  }
+  const std::optional<int64_t> at = FindMissingValue(column);
+  if (!at) return;
+  LogWarning(Quote(path), ": ", table.Where(*at / column.width(), column, *at % column.width()),
+             " is the column's first missing value");
 }
 
 absl::StatusOr<DataTable> ReadColumns(const std::string& path, const TableOptions& given) {
@@ -214,6 +210,16 @@ absl::StatusOr<SiteTables> ReadSiteTables(const SiteDataOptions& options) try {
 
 absl::StatusOr<Tensor> ReadPixels(ImageFiles images, const ImageOptions& options) {
   return ReadImageFiles(images, AllRows(images.files.size()), options);
+}
+
+std::optional<int64_t> FindMissingValue(const DataColumn& column) {
+  if (!column.categories && !IsFloating(column.values.dtype())) return std::nullopt;
+  const Numbers values(column.values);
+  for (int64_t at = 0; at < column.values.size(); ++at) {
+    if (column.categories ? values[at] == DataColumn::kNoCategory : std::isnan(values[at]))
+      return at;
+  }
+  return std::nullopt;
 }
 
 DataColumn AsCategories(const DataColumn& column) {

@@ -40,6 +40,9 @@ absl::StatusOr<SiteTables> ReadSiteTables(const SiteDataOptions& options);
 // The pixels of a folder's images as [row,height,width,channel], with the last three as given.
 absl::StatusOr<Tensor> ReadPixels(ImageFiles images, const ImageOptions& options);
 
+// The place of the column's first missing value among all its values.
+std::optional<int64_t> FindMissingValue(const DataColumn& column);
+
 // A column of texts as it is, or one of single numbers with each number as a category.
 DataColumn AsCategories(const DataColumn& column);
 

@@ -37,7 +37,7 @@ std::string DescribeOps(const OpCounts& ops) {
 }
 
 std::string_view DescribeMasking(bool masked) {
-  return masked ? "They leave masked, so the driver learns only their sum over the sites."
+  return masked ? "They leave masked, so the driver gets only their sum over the sites."
                 : "They leave unmasked, so the driver sees this site's own.";
 }
 
@@ -63,9 +63,14 @@ std::vector<std::string> DescribePass(const PassReview& review, const Admission&
   }
 
   lines.push_back(DescribeOps(review.ops));
-  if (!review.changing.empty()) {
-    lines.push_back(Concat("Each time, the driver may choose anew ",
-                           DescribeNumbers(review.changing), ", such as a model's weights."));
+  if (!review.shared_numbers.empty()) {
+    lines.push_back(
+        Concat("Each time, the driver may choose anew ", DescribeNumbers(review.shared_numbers),
+               ", such as a model's weights or a threshold. An approval covers all their values."));
+  }
+  if (!review.own_numbers.empty()) {
+    lines.push_back(Concat("Each time, the driver may choose ", DescribeNumbers(review.own_numbers),
+                           " for this site alone, such as an id or a weight."));
   }
   const std::vector<Tensor> results = TensorsIn(Value::Tuple(admission.zeros));
   lines.push_back(Concat("Each time, ", DescribeNumbers(results), " would leave the site. ",

@@ -34,6 +34,7 @@ Admission Prepare(const PolicyEnforcer::Request& request, const Pass& pass,
                   const PassReview& review, const SitePolicy& policy) {
   Admission admission{.asker = request.asker,
                       .digest = review.digest,
+                      .only_statistics = review.only_statistics,
                       .secure = request.secure,
                       .masks_all_sums = true,
                       .adds_noise = policy.noise && review.reads_rows()};
@@ -135,8 +136,12 @@ absl::StatusOr<Admission> PolicyEnforcer::Admit(const Request& request, Pass& pa
   MUSTER_ASSIGN_OR_RETURN(std::string approver, ObtainApproval(request, *review, admission));
   // Whether this fails depends on the rows, so it comes after the approval.
   const absl::StatusOr<int64_t> rows = CountRows(*review);
-  if (!rows.ok()) return refuse(admission.digest, rows.status());
-  admission.rows = *rows;
+  // A refusal that follows from the rows' values would be an exact answer to the driver's question.
+  // So under noise such a pass is admitted. It fails when it reads them, and gives noise.
+  if (!rows.ok() && (!admission.adds_noise || absl::IsInvalidArgument(rows.status()))) {
+    return refuse(admission.digest, rows.status());
+  }
+  admission.rows = rows.value_or(0);
   TurnOffExtras(pass);
   MUSTER_RETURN_IF_ERROR(Record({.decision = "admitted",
                                  .asker = admission.asker,
@@ -169,16 +174,21 @@ absl::Status PolicyEnforcer::CheckDemands(const Pass& pass, const PassReview& re
 
 absl::StatusOr<int64_t> PolicyEnforcer::CountRows(const PassReview& review) const {
   int64_t most = 0;
+  absl::Status failure;
   for (const PassReview::Reference& reference : review.references) {
-    MUSTER_ASSIGN_OR_RETURN(
-        const int64_t rows,
-        data_->CountRows(*reference.data.As<Computation::Data>(), reference.data.type()));
+    const absl::StatusOr<int64_t> counted =
+        data_->CountRows(*reference.data.As<Computation::Data>(), reference.data.type());
+    // This error comes first, or its absence would tell of a failure that noise must hide.
+    if (absl::IsInvalidArgument(counted.status())) return counted;
+    failure.Update(counted.status());
+    const int64_t rows = counted.value_or(0);
     // Each must have enough, because a function can ignore the others. No rows reveal nothing.
     if (rows != 0 && rows < policy_.min_rows) {
       return InvalidArgument("it reads fewer than ", policy_.min_rows, " rows");
     }
     most = std::max(most, rows);
   }
+  MUSTER_RETURN_IF_ERROR(failure);
   return most;
 }
 

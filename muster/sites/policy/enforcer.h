@@ -31,6 +31,7 @@ struct Admission {
   std::vector<Value> zeros;
   std::vector<bool> folds;
   bool gives_names = false;
+  bool only_statistics = false;  // As in PassReview.
 
   bool secure = false;
   bool masks_all_sums = false;

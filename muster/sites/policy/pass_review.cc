@@ -75,19 +75,21 @@ class Reviewer {
     const bool has_data = step.kind == ClientStep::Kind::kGiven ||
                           step.kind == ClientStep::Kind::kSame ||
                           step.kind == ClientStep::Kind::kSelect;
+    std::vector<Tensor>& numbers =
+        step.kind == ClientStep::Kind::kGiven ? review_.own_numbers : review_.shared_numbers;
     for (size_t i = 0; i < step.operands.size(); ++i) {
-      MUSTER_RETURN_IF_ERROR(has_data && i == 0 ? AddData(step.operands[i])
+      MUSTER_RETURN_IF_ERROR(has_data && i == 0 ? AddData(step.operands[i], numbers)
                                                 : AddFixed(step.operands[i], review_.ops));
     }
     return absl::OkStatus();
   }
 
-  absl::Status AddData(const Value& value) {
+  absl::Status AddData(const Value& value, std::vector<Tensor>& numbers) {
     if (value.is_tuple()) {
       transcript_.Add("tuple", value.elements().size());
       for (size_t i = 0; i < value.elements().size(); ++i) {
         transcript_.Add(value.names()[i]);
-        MUSTER_RETURN_IF_ERROR(AddData(value[i]));
+        MUSTER_RETURN_IF_ERROR(AddData(value[i], numbers));
       }
       return absl::OkStatus();
     }
@@ -95,7 +97,7 @@ class Reviewer {
     // A model's state is numbers. Text could be a pattern or a key to look for among the rows.
     if (!value.is_tensor() || !IsPlain(value.tensor().dtype())) return AddFixed(value, review_.ops);
     transcript_.Add("numbers", value.tensor().TypeString());
-    review_.changing.push_back(value.tensor());
+    numbers.push_back(value.tensor());
     return absl::OkStatus();
   }
 
@@ -135,8 +137,10 @@ class Reviewer {
     if (sink.kind == Sink::Kind::kCollect || sink.kind == Sink::Kind::kKeep) {
       return InvalidArgument("it asks for the site's own members, and only aggregates may leave");
     }
-    OpCounts of_fold;
-    for (const Value& operand : sink.operands) MUSTER_RETURN_IF_ERROR(AddFixed(operand, of_fold));
+    // A fold can compute anything from a member before it adds, so the owner must see its ops too.
+    OpCounts of_plain_sum;
+    OpCounts& ops = sink.folds() && IsPlainSum(sink) ? of_plain_sum : review_.ops;
+    for (const Value& operand : sink.operands) MUSTER_RETURN_IF_ERROR(AddFixed(operand, ops));
     if (!IsAggregate(sink)) {
       return InvalidArgument(
           "it has an ordered fold, or another that is not a sum, a minimum or a maximum");

@@ -20,8 +20,8 @@ struct PassReview {
   bool reads_rows() const;
   bool reads_statistics() const;
 
-  // What an approval is for. It covers all of the pass but the values of `changing`, the random
-  // keys and the client's number.
+  // What an approval is for. It covers all of the pass but the values of the two lists of numbers
+  // below, the random keys and the client's number.
   std::string digest;
 
   // Whether the pass only hands over statistics that the site computes itself. The digest then
@@ -29,8 +29,13 @@ struct PassReview {
   bool only_statistics = false;
 
   std::vector<Reference> references;  // Each once.
-  std::vector<Tensor> changing;       // The numbers that the driver gives as members.
-  OpCounts ops;                       // Those of the steps.
+
+  // The numbers that the driver gives as members: those for all sites, which the sites of a secure
+  // sum compare, and those for this site alone.
+  std::vector<Tensor> shared_numbers;
+  std::vector<Tensor> own_numbers;
+
+  OpCounts ops;  // All but the additions of plain sums.
 };
 
 // Fails, with the reason, for a pass that no policy allows. The pass is well formed and is for one

@@ -66,9 +66,9 @@ absl::StatusOr<std::vector<ApprovalRequest>> RequestStore::List() const {
 absl::Status RequestStore::Add(const ApprovalRequest& request) const {
   MUSTER_ASSIGN_OR_RETURN(std::vector<ApprovalRequest> others, List());
   std::erase_if(others, [](const ApprovalRequest& other) {
-    return other.state == ApprovalRequest::State::kApproved;
+    return other.state != ApprovalRequest::State::kPending;
   });
-  for (size_t oldest = 0; others.size() - oldest >= kMostUnapproved; ++oldest) {
+  for (size_t oldest = 0; others.size() - oldest >= kMostPending; ++oldest) {
     const std::filesystem::path path = folder_ / others[oldest].digest;
     std::error_code error;
     std::filesystem::remove(path, error);

@@ -16,8 +16,8 @@ namespace muster::internal {
 // step, so the site and its owner's commands need no lock. The methods block.
 class RequestStore {
  public:
-  // Of the requests that are not approved, only so many are kept.
-  static constexpr size_t kMostUnapproved = 100;
+  // Of the requests that the owner has yet to decide on, only so many are kept.
+  static constexpr size_t kMostPending = 100;
 
   explicit RequestStore(const std::filesystem::path& state_folder)
       : folder_(state_folder / "requests") {}
@@ -31,7 +31,7 @@ class RequestStore {
   // Oldest first.
   absl::StatusOr<std::vector<ApprovalRequest>> List() const;
 
-  // The request is on the disk when these return. Add first forgets old ones, to make room.
+  // The request is on the disk when these return. Add first makes room among the pending ones.
   absl::Status Add(const ApprovalRequest& request) const;
   absl::Status Save(const ApprovalRequest& request) const;
 

@@ -88,7 +88,7 @@ absl::StatusOr<std::unique_ptr<const Peers>> SiteSums::ReadPeers(
 }
 
 absl::StatusOr<Value> SiteSums::Begin(const Pass& pass, const MaskedSinks& masked,
-                                      std::vector<Value> values,
+                                      std::string_view statistic, std::vector<Value> values,
                                       const std::optional<TlsMaterial>& tls) {
   sum_.reset();
   MUSTER_ASSIGN_OR_RETURN(std::vector<Tensor> terms, masked.TakeTerms(values));
@@ -96,6 +96,8 @@ absl::StatusOr<Value> SiteSums::Begin(const Pass& pass, const MaskedSinks& maske
   MUSTER_ASSIGN_OR_RETURN(auto peers, ReadPeers(tls));
   MUSTER_ASSIGN_OR_RETURN(sum_, MaskingSite::Start(std::move(peers), SubjectOf(pass),
                                                    std::move(encoding), std::move(terms)));
+  // One approval covers many requests for the same statistics, such as the columns in any order.
+  recorded_as_ = statistic.empty() ? sum_->advertisement().subject : std::string(statistic);
   return Value::Tuple({EncodeMessage(sum_->advertisement()), Value::Tuple(std::move(values))});
 }
 
@@ -114,18 +116,17 @@ absl::StatusOr<Value> SiteSums::Continue(const SiteRequest& request) {
     MUSTER_ASSIGN_OR_RETURN(const Texts shares, DecodeMessage<Texts>(request.body));
     return Encoded(sum_->MaskTerms(shares));
   }
-  const std::string& subject = sum_->advertisement().subject;
   if (request.kind == kSignRequest) {
     MUSTER_ASSIGN_OR_RETURN(SiteSet survivors, DecodeMessage<SiteSet>(request.body));
     MUSTER_ASSIGN_OR_RETURN(const std::string signature, sum_->SignSurvivors(std::move(survivors)));
     // A repeat is refused already here, so that peers that have not seen the first sum do not go on
     // to record this one.
-    MUSTER_RETURN_IF_ERROR(record_.Check(subject, sites()));
+    MUSTER_RETURN_IF_ERROR(record_.Check(recorded_as_, sites()));
     return EncodeMessage(signature);
   }
   MUSTER_ASSIGN_OR_RETURN(const Texts signatures, DecodeMessage<Texts>(request.body));
   MUSTER_ASSIGN_OR_RETURN(const Unmasking unmasking, sum_->Unmask(signatures));
-  MUSTER_RETURN_IF_ERROR(record_.Add(subject, sites()));
+  MUSTER_RETURN_IF_ERROR(record_.Add(recorded_as_, sites()));
   return EncodeMessage(unmasking);
 }
 

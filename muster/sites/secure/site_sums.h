@@ -26,9 +26,11 @@ class SiteSums {
                                        const std::filesystem::path& state_folder);
 
   // The answer to a pass that has a masked sink, from the value of each sink. Those that are masked
-  // stay here. Any earlier sum is given up.
+  // stay here. Any earlier sum is given up. `statistic` is the approval's digest if the pass only
+  // hands over the site's own statistics, and otherwise empty.
   absl::StatusOr<Value> Begin(const Pass& pass, const MaskedSinks& masked,
-                              std::vector<Value> values, const std::optional<TlsMaterial>& tls);
+                              std::string_view statistic, std::vector<Value> values,
+                              const std::optional<TlsMaterial>& tls);
 
   // Whether this is one of the four requests that follow such a pass.
   static bool Continues(std::string_view kind);
@@ -47,6 +49,7 @@ class SiteSums {
   std::string peers_file_;
   UnmaskedSums record_;
   std::optional<MaskingSite> sum_;
+  std::string recorded_as_;  // The sum's subject in the record.
 };
 
 }  // namespace muster::internal

@@ -101,8 +101,10 @@ absl::StatusOr<Value> Responder::AnswerPass(const SiteRequest& request,
   MUSTER_ASSIGN_OR_RETURN(ReleasedPass released, RunPass(*pass, secure, masked->flags(), context));
   if (!masked->any()) return Value::Tuple(std::move(released.values));
   summed_digest_ = released.admission.digest;
+  const std::string statistic = released.admission.only_statistics ? summed_digest_ : "";
   return Audited("secure-keys",
-                 sums_->Begin(*pass, *masked, std::move(released.values), context.tls), context);
+                 sums_->Begin(*pass, *masked, statistic, std::move(released.values), context.tls),
+                 context);
 }
 
 absl::StatusOr<Value> Responder::Audited(std::string_view what, absl::StatusOr<Value> message,
