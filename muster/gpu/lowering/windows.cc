@@ -17,7 +17,9 @@ Windows Windows::OfTensorFlow(const Call& call, const Shape& input, const Shape&
   Windows windows(call.program());
   for (int i = 1; i < input.rank() - 1; ++i) {
     WindowAxis axis = {input[i], output[i], taps[i - 1], strides[i], dilations[i]};
-    if (padding == "EXPLICIT") axis.padding = call.GetIntegers("explicit_paddings")[2 * size_t(i)];
+    if (padding == "EXPLICIT") {
+      axis.padding = call.GetIntegers("explicit_paddings")[2 * static_cast<size_t>(i)];
+    }
     if (padding == "SAME") {
       const int64_t extent = axis.Position(axis.output - 1, axis.taps - 1) + 1;
       axis.padding = std::max<int64_t>(extent - axis.input, 0) / 2;
