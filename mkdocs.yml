@@ -52,60 +52,60 @@ nav:
       - tutorials/from-tff.md
       - tutorials/from-flower.md
   - Guides:
-      - install.md
+      - guides/install.md
       - Training:
-          - pytorch.md
-          - training.md
-          - privacy.md
-          - results.md
-          - gpu.md
+          - guides/pytorch.md
+          - guides/training.md
+          - guides/privacy.md
+          - guides/results.md
+          - guides/gpu.md
       - Sites:
-          - sites.md
-          - site-administration.md
-          - certificates.md
-          - site-computations.md
+          - guides/sites.md
+          - guides/site-administration.md
+          - guides/certificates.md
+          - guides/site-computations.md
       - Computations:
-          - python-computations.md
-          - tff.md
-          - builder.md
-          - own-ops.md
-          - embedding.md
+          - guides/python-computations.md
+          - guides/tff.md
+          - guides/builder.md
+          - guides/own-ops.md
+          - guides/embedding.md
       - Pools and servers:
-          - pools.md
-          - serving.md
-          - cluster.md
-          - operations.md
-          - kubernetes.md
+          - guides/pools.md
+          - guides/serving.md
+          - guides/cluster.md
+          - guides/operations.md
+          - guides/kubernetes.md
   - Reference:
-      - glossary.md
-      - command-line.md
-      - python-api.md
+      - reference/glossary.md
+      - reference/command-line.md
+      - reference/python-api.md
       - Training:
-          - algorithms.md
-          - aggregators.md
-          - tables.md
-          - images.md
+          - reference/algorithms.md
+          - reference/aggregators.md
+          - reference/tables.md
+          - reference/images.md
       - Sites:
-          - site-data.md
-          - site-policy.md
-          - secure-aggregation.md
-          - threat-model.md
+          - reference/site-data.md
+          - reference/site-policy.md
+          - reference/secure-aggregation.md
+          - reference/threat-model.md
       - Computations:
-          - python.md
-          - executors.md
-          - remote.md
-          - ops.md
-          - gpu-ops.md
-          - datasets.md
-          - randomness.md
-          - file-format.md
-      - limits.md
+          - reference/python.md
+          - reference/executors.md
+          - reference/remote.md
+          - reference/ops.md
+          - reference/gpu-ops.md
+          - reference/datasets.md
+          - reference/randomness.md
+          - reference/file-format.md
+      - reference/limits.md
       - Changelog: source/CHANGELOG.md
   - benchmarks.md
   - Maintainers:
-      - contributing.md
+      - maintainers/contributing.md
       - architecture.md
-      - internals.md
-      - adding-ops.md
-      - neural-networks.md
-      - gpu-compiler.md
+      - maintainers/internals.md
+      - maintainers/adding-ops.md
+      - maintainers/neural-networks.md
+      - maintainers/gpu-compiler.md

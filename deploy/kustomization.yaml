@@ -1,4 +1,4 @@
-# A pool of workers, and a job that trains on it. docs/kubernetes.md says how to use them.
+# A pool of workers, and a job that trains on it. docs/guides/kubernetes.md says how to use them.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

@@ -1,4 +1,4 @@
-// Everything for writing computations in C++. docs/builder.md is the guide.
+// Everything for writing computations in C++. docs/guides/builder.md is the guide.
 #pragma once
 
 // IWYU pragma: begin_exports

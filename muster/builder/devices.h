@@ -1,5 +1,5 @@
-// Where the ops of a graph run, in a cluster session (see docs/cluster.md). Anywhere else, every op
-// runs where its graph does.
+// Where the ops of a graph run, in a cluster session (see docs/guides/cluster.md). Anywhere else,
+// every op runs where its graph does.
 #pragma once
 
 #include <string>

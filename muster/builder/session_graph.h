@@ -1,4 +1,5 @@
-// Writes a plain graph with named nodes, of which a session runs any part (see docs/cluster.md).
+// Writes a plain graph with named nodes, of which a session runs any part (see
+// docs/guides/cluster.md).
 #pragma once
 
 #include <functional>

@@ -1,4 +1,4 @@
-// The built-in aggregators. docs/aggregators.md has their formulas.
+// The built-in aggregators. docs/reference/aggregators.md has their formulas.
 #pragma once
 
 #include <cstdint>

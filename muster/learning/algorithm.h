@@ -1,4 +1,4 @@
-// The built-in federated algorithms. docs/algorithms.md has their formulas.
+// The built-in federated algorithms. docs/reference/algorithms.md has their formulas.
 #pragma once
 
 #include <cstdint>

@@ -49,7 +49,7 @@ absl::StatusOr<Model> ClassifierModel(const Classifier& classifier, const Classi
 // "mlp": two hidden layers of 200, with ReLU.
 // "cnn": 5x5 convolutions of 32 and 64 channels, each with ReLU and 2x2 max pooling, then a hidden
 //   layer of 512. For images only.
-// Their state_dicts are those of the nn.Sequential modules in docs/training.md.
+// Their state_dicts are those of the nn.Sequential modules in docs/guides/training.md.
 // Any other name gives INVALID_ARGUMENT.
 absl::StatusOr<Classifier> StandardClassifier(std::string_view name);
 

@@ -1,4 +1,4 @@
-// Differential privacy at the level of clients, for a Trainer. docs/privacy.md is the guide.
+// Differential privacy at the level of clients, for a Trainer. docs/guides/privacy.md is the guide.
 #pragma once
 
 #include <memory>

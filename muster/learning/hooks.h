@@ -1,5 +1,5 @@
 // The hooks through which a federated algorithm is written. The built-in ones (algorithm.h) use
-// them too. docs/algorithms.md is the guide.
+// them too. docs/reference/algorithms.md lists them.
 #pragma once
 
 #include <cstdint>

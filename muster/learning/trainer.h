@@ -119,7 +119,7 @@ class Trainer {
 
   // The same on sites, which test the model too unless the options have a test set. The trainer
   // then uses its attachment itself. Fails with INVALID_ARGUMENT for options that need more of a
-  // site than its part in a sum: docs/sites.md lists them.
+  // site than its part in a sum: docs/guides/sites.md lists them.
   static absl::StatusOr<Trainer> Create(Model model, SiteClients sites, TrainerOptions options);
 
   Trainer(Trainer&&) noexcept;

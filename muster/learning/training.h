@@ -130,8 +130,8 @@ absl::StatusOr<RoundReport> Train(
     std::shared_ptr<ExecutorFactory> factory,
     const std::function<void(const RoundReport&)>& on_round = nullptr);
 
-// The same for a model that states its batch type. docs/training.md says how the data is fitted to
-// that. Fails with INVALID_ARGUMENT, naming the column, if it does not fit.
+// The same for a model that states its batch type. docs/guides/training.md says how the data is
+// fitted to that. Fails with INVALID_ARGUMENT, naming the column, if it does not fit.
 absl::StatusOr<RoundReport> Train(
     const Model& model, const TrainingOptions& options, std::shared_ptr<ExecutorFactory> factory,
     const std::function<void(const RoundReport&)>& on_round = nullptr);

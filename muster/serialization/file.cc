@@ -1,4 +1,4 @@
-// docs/file-format.md describes the layout.
+// docs/reference/file-format.md describes the layout.
 
 #include "muster/serialization/file.h"
 

@@ -72,7 +72,7 @@ struct CoordinatorOptions {
 
   // Whether every aggregate is a secure sum, of which the coordinator learns only the total over
   // three or more sites. A computation with any other kind of aggregate then fails. TFF's secure
-  // sums are secure without this. See docs/secure-aggregation.md.
+  // sums are secure without this. See docs/reference/secure-aggregation.md.
   bool secure = false;
 
   // The largest answer that a site may send. A pass holds one answer of each site at a time.

@@ -1,5 +1,6 @@
 // A site: a process that keeps its own data, dials a coordinator, and runs one client of each of
-// that coordinator's computations. It opens no port. docs/site-administration.md is the guide.
+// that coordinator's computations. It opens no port. docs/guides/site-administration.md is the
+// guide.
 #pragma once
 
 #include <cstdint>

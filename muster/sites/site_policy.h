@@ -1,4 +1,4 @@
-// What a site's owner lets leave the site. docs/site-policy.md describes the file.
+// What a site's owner lets leave the site. docs/reference/site-policy.md describes the file.
 #pragma once
 
 #include <cstdint>

@@ -31,7 +31,6 @@ class Loader:
     rows: int
     load: Callable[[int, int], Sequence[Any]]
 
-
 # A list of arrays with a row for each example, in the order of the tensors in the model's batch; or a loader of such.
 Data = Union[Sequence[Any], Loader]
 Clients = Union[Sequence[Data], Mapping[Any, Data]]
@@ -69,9 +68,9 @@ class _WeakCallback:
 class Trainer:
     """Trains a model a round at a time. Arrays of data are borrowed, and must not change while it lives.
 
-    The options are those of muster/learning/trainer.h, and docs/algorithms.md describes them. A `schedule` is a
-    function from the round, which counts from 1, to a factor on the rates; or a text such as "cosine:50". A `target` is
-    a text such as "accuracy>=0.9".
+    The options are those of muster/learning/trainer.h, and docs/reference/algorithms.md describes them. A
+    `schedule` is a function from the round, which counts from 1, to a factor on the rates; or a text such as
+    "cosine:50". A `target` is a text such as "accuracy>=0.9".
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""Federated algorithms, for a trainer's `algorithm`. docs/algorithms.md has their formulas.
+"""Federated algorithms, for a trainer's `algorithm`. docs/reference/algorithms.md has their formulas.
 
 Derive from `Algorithm` to write one of your own. Every algorithm takes `local`, the layers of which each client keeps
 its own, as FedBN and FedPer do: names such as "head" or "bn1.weight", or patterns with * and ?. The built-in ones also

@@ -1,7 +1,7 @@
 """The builder's functions, for the bodies of `muster.computation`.
 
-Each takes expressions, numbers or arrays, and gives an expression. They are the C++ builder's, which docs/builder.md
-describes, and many have a builtin's name, so write `ops.sum` rather than importing `sum`.
+Each takes expressions, numbers or arrays, and gives an expression. They are the C++ builder's, which
+docs/guides/builder.md describes. Many have a builtin's name, so write `ops.sum` rather than importing `sum`.
 """
 
 from muster._core import (

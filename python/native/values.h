@@ -1,5 +1,5 @@
-// Python objects to and from values; docs/python.md has the table. All of these need the GIL, and
-// may throw what users' objects raise.
+// Python objects to and from values; docs/reference/python.md has the table. All of these need the
+// GIL, and may throw what users' objects raise.
 #pragma once
 
 #include <nanobind/nanobind.h>

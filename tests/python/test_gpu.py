@@ -97,5 +97,5 @@ def test_a_function_without_a_loop_runs_and_is_served_there(muster, tmp_path):
 
 
 def test_the_manual(capsys):
-    run_block("docs/gpu.md", 1)
+    run_block("docs/guides/gpu.md", 1)
     assert capsys.readouterr().out == "[4. 6.]\n"

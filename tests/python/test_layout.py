@@ -1,4 +1,4 @@
-"""The rules for the folders under muster/, which docs/contributing.md states."""
+"""The rules for the folders under muster/, which docs/maintainers/contributing.md states."""
 
 import re
 from pathlib import Path

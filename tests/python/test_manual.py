@@ -42,12 +42,12 @@ def test_every_flag_is_in_the_manual(muster):
 
 def test_invoking_a_saved_computation(worker, monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
-    run_block("docs/python.md", 1, worker.address)
+    run_block("docs/reference/python.md", 1, worker.address)
     assert capsys.readouterr().out.splitlines() == ["({int32}@CLIENTS -> int32@SERVER)", "14"]
 
 
 def test_writing_computations(capsys):
-    run_page("docs/python-computations.md")
+    run_page("docs/guides/python-computations.md")
     assert capsys.readouterr().out.splitlines() == ["0.75", "[1. 2.]", "2.5"]
 
 
@@ -55,12 +55,14 @@ def test_calling_a_function_server(pb, tmp_path):
     policy = pb.value.Computation(**identity({"tensor": {"dtype": "DT_FLOAT"}}))
     package.Computation(policy.SerializeToString()).save(tmp_path / "policy")
     with listening("serve", f"policy={tmp_path / 'policy'}") as server:
-        assert run_block("docs/python.md", 2, server.address, muster=package, observation=1.5)["action"] == 1.5
+        assert (
+            run_block("docs/reference/python.md", 2, server.address, muster=package, observation=1.5)["action"] == 1.5
+        )
 
 
 def test_a_generated_client(pb, worker):
     stub = pb.service_grpc.ExecutorServiceStub(worker.channel)
-    left = run_block("docs/remote.md", 1, **{**vars(pb.service), "stub": stub})
+    left = run_block("docs/reference/remote.md", 1, **{**vars(pb.service), "stub": stub})
     assert number_in(stub.Compute(pb.service.ComputeRequest(ref=left["ref"])).value) == 10
 
 
@@ -69,5 +71,5 @@ def test_predicting_from_saved_weights(muster, tmp_path, monkeypatch):
     (tmp_path / "t.csv").write_text("x,label\n" + "".join(f"{x},{'high' if x > 100 else 'low'}\n" for x in range(200)))
     run = muster("train", "--data=t.csv", "--label-column=label", "--model=softmax", "--rounds=5", "--save=model.npz")
     assert run.returncode == 0, run.stderr
-    labels = run_block("docs/training.md", 3, numpy=np, rows=np.array([[5.0], [195.0]]))["labels"]
+    labels = run_block("docs/guides/training.md", 3, numpy=np, rows=np.array([[5.0], [195.0]]))["labels"]
     assert labels.tolist() == ["low", "high"]

@@ -44,7 +44,7 @@ def server():
 
 
 def test_the_manuals_server():
-    assert run_block("docs/serving.md", 1, muster=muster, np=np)["actions"].tolist() == [1, 3]
+    assert run_block("docs/guides/serving.md", 1, muster=muster, np=np)["actions"].tolist() == [1, 3]
 
 
 def test_a_function_is_served_under_its_name_and_shares_the_hosts_state(server):

@@ -18,7 +18,7 @@ from processes import BUILD, until
 
 import muster as package
 
-GUIDE = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/site-administration.md").read_text(), re.DOTALL)
+GUIDE = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/guides/site-administration.md").read_text(), re.DOTALL)
 TLS = "--tls-ca authority/ca.crt --tls-cert {0}.crt --tls-key {0}.key"
 
 

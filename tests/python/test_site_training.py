@@ -383,7 +383,7 @@ def test_a_file_of_one_column(tmp_path):
 
 
 def test_the_guides_trial(tmp_path):
-    script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/sites.md").read_text(), re.DOTALL))
+    script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/guides/sites.md").read_text(), re.DOTALL))
     script = script.replace("localhost:7000", free_address())
     environment = {**os.environ, "PATH": f"{BUILD}:{os.environ['PATH']}"}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
@@ -404,7 +404,7 @@ def test_the_guides_trial(tmp_path):
 def test_the_guides_computation(tmp_path, capsys):
     tables, address = three_tables(), free_address()
     with running_sites(address, write_sites(tmp_path, tables)):
-        run_block("docs/sites.md", 2, address, muster=package)
+        run_block("docs/guides/sites.md", 2, address, muster=package)
     assert int(capsys.readouterr().out) == sum(np.sum(table["age"] > 65) for table in tables)
 
 

@@ -31,7 +31,7 @@ TEST_CASE("a policy file sets each setting") {
 }
 
 TEST_CASE("the manual's policy allows as many passes as it says") {
-  const std::string page = ReadBytes("docs/site-policy.md");
+  const std::string page = ReadBytes("docs/reference/site-policy.md");
   const size_t start = page.find("```toml") + 7;
   const SitePolicy policy =
       Must(SitePolicy::Parse(page.substr(start, page.find("```", start) - start)));

@@ -26,7 +26,7 @@ def test_a_sum_runs_in_the_context_that_a_block_sets(number):
     before = tff.framework.get_context_stack().current
     with worker() as address:
         try:
-            run_block("docs/tff.md", number, address)
+            run_block("docs/guides/tff.md", number, address)
             assert tff.framework.get_context_stack().current is not before
             assert total([1, 2, 3]) == 6
         finally:
@@ -35,7 +35,7 @@ def test_a_sum_runs_in_the_context_that_a_block_sets(number):
 
 def test_a_cluster_session():
     """In a process of its own, since the block turns eager execution off."""
-    program = "import manual, sys; manual.run_block('docs/cluster.md', 1, *sys.argv[1:])"
+    program = "import manual, sys; manual.run_block('docs/guides/cluster.md', 1, *sys.argv[1:])"
     with worker() as first, worker() as second:
         command = [sys.executable, "-c", program, first, second]
         run = subprocess.run(command, cwd=ROOT / "tests" / "docs", capture_output=True, text=True, timeout=300)
@@ -54,4 +54,4 @@ def test_the_tutorial(tmp_path, monkeypatch):
         on_pool = output_of(sys.executable, "-m", "muster.tff", "--workers", f"{first},{second}", "train.py")
     assert on_pool == "slope 3.00\n"
     run_block(page, 2)
-    assert output_of(MUSTER, "run", "mean.muster", "--arg", "[68, 70, 75]") == "71.0\n"
+    assert output_of(MUSTER, "run", "mean.muster", "--arg", "[68, 70, 75]") == "71\n"

@@ -90,7 +90,7 @@ def test_arguments_are_flattened_and_results_keep_their_nest(serve, lead, batche
 
 
 def test_the_manuals_learner_and_actor(address):
-    assert run_block("docs/serving.md", 2, address, tf=tf)["result"]["action"].numpy().tolist() == [5, 6]
+    assert run_block("docs/guides/serving.md", 2, address, tf=tf)["result"]["action"].numpy().tolist() == [5, 6]
 
 
 def test_rows_and_slices_of_actors_make_one_batch(serve, threads):

@@ -146,7 +146,7 @@ def test_one_hash_on_threads_on_a_pool_and_across_a_resume(options, pool, tmp_pa
 
 
 def attacked_accuracy(data, aggregator, attack):
-    """The run that docs/aggregators.md reports."""
+    """The run that docs/reference/aggregators.md reports."""
     training, test = data
     torch.manual_seed(0)
     model = nn.Sequential(nn.Flatten(), nn.Linear(784, 10))

@@ -272,7 +272,9 @@ def test_the_manual():
         model = torch.nn.Linear(3, 1, dtype=torch.float64)
         names = {"muster": muster, "model": model, "clients": list(map(tuple, CLIENTS)), **names}
         names["loss"] = lambda model, batch: (model(batch[0]) - batch[1]).square().mean()
-        return run_block("docs/algorithms.md", block, optimizer=torch.optim.SGD(model.parameters(), 0.02), **names)
+        return run_block(
+            "docs/reference/algorithms.md", block, optimizer=torch.optim.SGD(model.parameters(), 0.02), **names
+        )
 
     assert len(run(1)["history"]) == 20
     assert {"absent", "rate_factor", "client_loss_std"} <= set(run(3)["history"][-1])

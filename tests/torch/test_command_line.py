@@ -39,7 +39,7 @@ def assert_scores(model, batch, report):
 
 
 def from_manual(name, channels, height, width, classes):
-    return run_block("docs/training.md", 2, nn=nn)["built_in"](name, channels, height, width, classes)
+    return run_block("docs/guides/training.md", 2, nn=nn)["built_in"](name, channels, height, width, classes)
 
 
 def load_folder(folder, size):
@@ -98,7 +98,7 @@ def test_a_saved_model_trains_and_comes_back(stripes, tmp_path, monkeypatch):
     model = nn.Sequential(*layers)
     model[0].bias.requires_grad = False
     monkeypatch.chdir(tmp_path)
-    run_block("docs/training.md", 1, torch=torch, muster=muster, model=model, images=test[0], labels=test[1])
+    run_block("docs/guides/training.md", 1, torch=torch, muster=muster, model=model, images=test[0], labels=test[1])
     assert "  5.weight float32[3,240]\n" in subprocess.check_output(
         [os.environ["MUSTER"], "inspect", "net.muster"], text=True
     )

@@ -38,7 +38,7 @@ def test_lora_lowers_the_test_loss_of_a_pretrained_model():
 def test_the_manual(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     names = {}
-    for block in blocks("docs/pytorch.md"):
+    for block in blocks("docs/guides/pytorch.md"):
         exec(block, names)
     assert names["history"][-1]["accuracy"] > 0.7
     assert names["trainer"].round == 5

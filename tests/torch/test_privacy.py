@@ -93,9 +93,9 @@ def test_the_manual(capsys):
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     clients = [(inputs[:4], labels[:4]) for inputs, labels in make_clients(20)]
     names = {"muster": muster, "model": model, "clients": clients, "loss": loss, "optimizer": optimizer}
-    assert len(run_block("docs/privacy.md", 1, **names)["history"]) == 30
+    assert len(run_block("docs/guides/privacy.md", 1, **names)["history"]) == 30
     assert 3.99 < float(capsys.readouterr().out.split()[0]) <= 4
-    assert 1 < run_block("docs/privacy.md", 2, **names)["spent"] < 2
-    correlated = run_block("docs/privacy.md", 3, **names)["privacy"]
+    assert 1 < run_block("docs/guides/privacy.md", 2, **names)["spent"] < 2
+    correlated = run_block("docs/guides/privacy.md", 3, **names)["privacy"]
     assert 3.99 < train(model, clients, 20, cohort=2, privacy=correlated)[-1]["epsilon"] <= 4
-    assert run_block("docs/aggregators.md", 1, **names)["history"][-1]["clip"] == 2
+    assert run_block("docs/reference/aggregators.md", 1, **names)["history"][-1]["clip"] == 2

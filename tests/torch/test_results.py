@@ -80,6 +80,8 @@ def test_a_partition_shows_each_clients_labels():
 @pytest.mark.quick
 def test_the_manual(runs, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    run_block("docs/results.md", 1, muster=muster, plain=runs["plain"], robust=runs["plain"], clients=make_clients())
+    run_block(
+        "docs/guides/results.md", 1, muster=muster, plain=runs["plain"], robust=runs["plain"], clients=make_clients()
+    )
     assert all((tmp_path / name).read_bytes().startswith(b"\x89PNG") for name in ("runs.png", "labels.png"))
     assert len(list((tmp_path / "logs" / "median").glob("events.*"))) == 1

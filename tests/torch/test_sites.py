@@ -118,7 +118,7 @@ def test_images_reach_the_model_as_in_a_simulation(tmp_path):
 def test_the_guide(tmp_path):
     address = free_address()
     with running_sites(address, survival_tables(tmp_path)):
-        names = run_block("docs/sites.md", 1, address, muster=muster, torch=torch)
+        names = run_block("docs/guides/sites.md", 1, address, muster=muster, torch=torch)
     assert names["model"].weight[0].tolist() == pytest.approx([1.0, -0.5], abs=0.25)
 
 

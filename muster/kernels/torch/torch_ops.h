@@ -1,5 +1,5 @@
 // The ops that graphs from PyTorch use where TensorFlow has none of that meaning, or only a slow
-// composition. docs/ops.md describes their inputs and attributes.
+// composition. docs/maintainers/adding-ops.md describes their inputs and attributes.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// docs/file-format.md describes the fields.
+// docs/reference/file-format.md describes the fields.
 #include "muster/learning/model_file.h"
 
 #include <array>

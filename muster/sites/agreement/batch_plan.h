@@ -18,7 +18,7 @@ struct TensorPlan {
 absl::StatusOr<std::vector<const SharedColumn*>> GivenLabels(const SharedColumns& shared,
                                                              const TableOptions& options);
 
-// docs/sites.md has the rules. The result borrows the columns.
+// docs/guides/sites.md has the rules. The result borrows the columns.
 absl::StatusOr<std::vector<TensorPlan>> PlanBatch(const Type& batch, const SharedColumns& shared,
                                                   const TableOptions& options);
 

@@ -15,7 +15,7 @@
 namespace muster::testing {
 namespace {
 
-// What docs/gpu-ops.md says that a device cannot do.
+// What docs/reference/gpu-ops.md says that a device cannot do.
 bool IsKnownLimit(const absl::Status& status) {
   const auto says = [&](absl::string_view text) {
     return status.message().find(text) != absl::string_view::npos;

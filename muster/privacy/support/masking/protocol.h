@@ -3,7 +3,7 @@
 //
 // The protocol is that of Bonawitz et al., "Practical Secure Aggregation for Privacy-Preserving
 // Machine Learning" (2017), on the complete graph, in its variant for an active adversary.
-// docs/secure-aggregation.md goes through its stages.
+// docs/reference/secure-aggregation.md goes through its stages.
 #pragma once
 
 #include <map>
