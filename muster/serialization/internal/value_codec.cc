@@ -296,9 +296,9 @@ absl::StatusOr<std::vector<Rope>> EncodeInParts(const Value& value) {
   return parts;
 }
 
-absl::StatusOr<Value> DecodeFromParts(std::span<const SharedBytes> parts, ComputationCache* cache) {
+absl::StatusOr<Value> DecodeFromParts(std::span<const SharedBytes> parts) {
   if (parts.empty()) return InvalidArgument("a value has no parts");
-  ValueReading reading{.later_parts = parts.subspan(1), .cache = cache};
+  ValueReading reading{.later_parts = parts.subspan(1)};
   return Decode(parts[0].bytes, [&](Reader& in) { return ReadValue(in, reading); });
 }
 

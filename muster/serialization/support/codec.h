@@ -106,8 +106,7 @@ void WriteValue(Writer& out, const Value& value, const ValueWriting& writing);
 
 // A value of any size, in Muster's own dialect. Part 0 is its message.
 absl::StatusOr<std::vector<Rope>> EncodeInParts(const Value& value);
-absl::StatusOr<Value> DecodeFromParts(std::span<const SharedBytes> parts,
-                                      ComputationCache* cache = nullptr);
+absl::StatusOr<Value> DecodeFromParts(std::span<const SharedBytes> parts);
 
 // Whole messages, with any exception turned into a status.
 absl::StatusOr<Rope> Encode(absl::FunctionRef<void(Writer&)> write);
