@@ -5,9 +5,11 @@
 #include <string_view>
 #include <utility>
 
+#include "absl/strings/escaping.h"
 #include "muster/base/status.h"
 #include "muster/builder/support/reductions.h"
 #include "muster/executors/support/passes/sink_checks.h"
+#include "muster/privacy/support/masking/primitives.h"
 #include "muster/serialization/wire.h"
 #include "muster/sites/policy/sha256.h"
 #include "muster/sites/policy/tensors.h"
@@ -18,22 +20,8 @@ namespace {
 // Each is counted, which may take the site a pass over its rows.
 constexpr size_t kMostReferences = 1024;
 
-// The input of the digest. Each field carries its length, so no two series of fields give the same.
-class Transcript {
- public:
-  template <typename... Fields>
-  void Add(const Fields&... fields) {
-    (AddText(Concat(fields)), ...);
-  }
-
-  // A change of what is covered must change the number, so that earlier approvals lapse.
-  std::string Finish() const { return Sha256Hex(Concat("muster approval 1\n", text_)); }
-
- private:
-  void AddText(std::string_view text) { text_ += Concat(text.size(), ":", text); }
-
-  std::string text_;
-};
+// A change of what a digest covers must change the number, so that earlier approvals lapse.
+constexpr std::string_view kDigestPurpose = "muster approval 1";
 
 const Computation::Data* AsReference(const Value& value) {
   return value.is_computation() ? value.computation().As<Computation::Data>() : nullptr;
@@ -63,7 +51,8 @@ class Reviewer {
     for (const ClientStep& step : pass_.steps) MUSTER_RETURN_IF_ERROR(AddStep(step));
     for (const Sink& sink : pass_.sinks) MUSTER_RETURN_IF_ERROR(AddSink(sink));
     review_.only_statistics = HandsOverOnlyStatistics();
-    review_.digest = review_.only_statistics ? DigestOfStatistic(secure) : transcript_.Finish();
+    review_.digest = absl::BytesToHexString(review_.only_statistics ? DigestOfStatistic(secure)
+                                                                    : transcript_.Finish());
     return std::move(review_);
   }
 
@@ -183,14 +172,12 @@ class Reviewer {
   }
 
   std::string DigestOfStatistic(bool secure) const {
-    Transcript transcript;
-    transcript.Add("statistic", secure, *statistic_);
-    return transcript.Finish();
+    return Transcript(kDigestPurpose).Add("statistic", secure, *statistic_).Finish();
   }
 
   const Pass& pass_;
   const SiteData& data_;
-  Transcript transcript_;
+  Transcript transcript_{kDigestPurpose};
   std::optional<std::string> statistic_;  // The subject of the references to totals and names.
   PassReview review_;
 };

@@ -18,6 +18,10 @@ class Transcript {
 
   Transcript& Add(std::string_view bytes);
   Transcript& Add(int64_t number);
+  template <typename First, typename Second, typename... Rest>
+  Transcript& Add(const First& first, const Second& second, const Rest&... rest) {
+    return Add(first).Add(second, rest...);
+  }
   std::string Finish() const;
 
  private:
