@@ -41,9 +41,10 @@ class WorkerCommand final : public Command {
          {{1, 1e9}}},
         {"--max_concurrent_computation_calls", &most_threads_,
          "As TFF's worker has it: if above 0, the most compute threads"}};
-    return Joined({listen_.Before(Joined({own, Grouped("TLS", for_dialling)})), pool_.After({}),
-                   Grouped("TFF's client", for_tff), cluster_.After({}), process_.After({}),
-                   server_limits_.After(limits_.After({}))});
+    // The process checks that its outputs replace no input, so it must see every flag.
+    return process_.After(Joined({listen_.Before(Joined({own, Grouped("TLS", for_dialling)})),
+                                  pool_.After({}), Grouped("TFF's client", for_tff),
+                                  cluster_.After({}), server_limits_.After(limits_.After({}))}));
   }
 
   absl::Status Run() override {
