@@ -13,14 +13,15 @@
 namespace muster::gpu {
 namespace {
 
-#define MUSTER_OPENCL_FUNCTIONS(X)                                                                \
-  X(clBuildProgram)                                                                               \
-  X(clCreateBuffer) X(clCreateCommandQueue) X(clCreateContext) X(clCreateKernel)                  \
-      X(clCreateProgramWithSource) X(clEnqueueCopyBuffer) X(clEnqueueNDRangeKernel)               \
-          X(clEnqueueReadBuffer) X(clEnqueueWriteBuffer) X(clFinish) X(clFlush) X(clGetDeviceIDs) \
-              X(clGetDeviceInfo) X(clGetPlatformIDs) X(clGetProgramBuildInfo)                     \
-                  X(clReleaseCommandQueue) X(clReleaseContext) X(clReleaseKernel)                 \
-                      X(clReleaseMemObject) X(clReleaseProgram) X(clSetKernelArg)
+// clang-format off
+#define MUSTER_OPENCL_FUNCTIONS(X)                                                             \
+  X(clBuildProgram) X(clCreateBuffer) X(clCreateCommandQueue) X(clCreateContext)               \
+  X(clCreateKernel) X(clCreateProgramWithSource) X(clEnqueueCopyBuffer)                        \
+  X(clEnqueueNDRangeKernel) X(clEnqueueReadBuffer) X(clEnqueueWriteBuffer) X(clFinish)         \
+  X(clFlush) X(clGetDeviceIDs) X(clGetDeviceInfo) X(clGetPlatformIDs) X(clGetProgramBuildInfo) \
+  X(clReleaseCommandQueue) X(clReleaseContext) X(clReleaseKernel) X(clReleaseMemObject)        \
+  X(clReleaseProgram) X(clSetKernelArg)
+// clang-format on
 
 struct OpenCl {
 #define MUSTER_DECLARE(name) decltype(&::name) name = nullptr;
