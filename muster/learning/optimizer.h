@@ -44,7 +44,9 @@ struct Optimizer {
   std::string_view name() const;
 
   static Optimizer Sgd(double learning_rate) {
-    return {.groups = {{.learning_rate = learning_rate}}};
+    Optimizer sgd;
+    sgd.groups[0].learning_rate = learning_rate;
+    return sgd;
   }
 
   // With the default of each setting that the kind has. Fails with INVALID_ARGUMENT for a setting
