@@ -147,7 +147,8 @@ class Sites {
 }  // namespace
 
 void BindSites(nb::module_& module) {
-  nb::class_<ClientValue>(module, "SiteColumns", "Stands for columns that stay at the sites.");
+  const nb::class_<ClientValue> columns(module, "SiteColumns",
+                                        "Stands for columns that stay at the sites.");
 
   nb::class_<SiteClients>(module, "SiteClients", "What the sites have agreed on, for a trainer.")
       .def_ro("batch", &SiteClients::batch)

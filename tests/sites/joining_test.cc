@@ -188,7 +188,8 @@ TEST_CASE("a site that is restarted within the patience is asked again") {
           .InvokeAsync(SumOf("int32"), federation.coordinator->data(Type::Tensor(DType::kInt32)));
   REQUIRE(Eventually([&] { return held->readers > 0; }));
   federation.Join("north", 10);
-  CHECK(Must(std::move(sum).Wait()) == Total(111));
+  const Value sum_value = Must(std::move(sum).Wait());
+  CHECK(sum_value == Total(111));
 }
 
 TEST_CASE("a late site is left out, and stops its work") {

@@ -151,7 +151,8 @@ TEST_CASE("a site whose answer does not fit is left out, and a stale answer is i
   const int64_t id = site.AwaitTask().id;
   Must(site->Send(Answer{id - 1, Value::Tuple({1000})}));
   Must(site->Send(Answer{id, wrong}));
-  CHECK(Must(std::move(sum).Wait()) == Value::AtServer(101));
+  const Value sum_value = Must(std::move(sum).Wait());
+  CHECK(sum_value == Value::AtServer(101));
   CHECK_THAT(federation.passes.at(0).left_out.at(0).reason, Catch::Contains("does not fit"));
 }
 
@@ -174,7 +175,8 @@ TEST_CASE("without references, each site gets only its own member, in the order 
     CHECK(given == Value::Tuple({member}));
     Must((*site)->Send(Answer{task.id, Value::Tuple({given})}));
   }
-  CHECK(Must(std::move(folded).Wait()) == Value::AtServer(12));
+  const Value folded_value = Must(std::move(folded).Wait());
+  CHECK(folded_value == Value::AtServer(12));
 }
 
 TEST_CASE("members cannot be collected without every site") {
