@@ -90,7 +90,10 @@ def test_a_seeded_run_repeats_only_for_the_same_arguments(source):
 def seeded_steps(servers):
     with task(1):
         draws = [tf.random.uniform([3], seed=5), tf.random.shuffle(tf.range(6), seed=5)]
-        loop = tf.while_loop(lambda i, _: i < 3, lambda i, _: (i + 1, tf.random.uniform([], seed=5)), (0, 0.0))
+        # TensorFlow would otherwise run the iterations at once, and they would draw in any order.
+        loop = tf.while_loop(
+            lambda i, _: i < 3, lambda i, _: (i + 1, tf.random.uniform([], seed=5)), (0, 0.0), parallel_iterations=1
+        )
         draws.append(loop[1])
         queue = tf.queue.RandomShuffleQueue(9, 0, tf.int32, [[]], seed=5)
         with tf.control_dependencies([queue.enqueue_many(tf.range(6))]):
